@@ -1,0 +1,44 @@
+# Each target first installs what it needs and this machine lacks, saying so. See scripts/setup.
+
+# The release profile shares its compiled dependencies. Only dayroll differs: quick to compile, with
+# assertions and test hooks on, and in its own folder so that target/release/dayroll stays as shipped.
+CHECKED = --release --locked --features test-hooks --target-dir target/test \
+	--config profile.release.package.dayroll.opt-level=1 \
+	--config profile.release.package.dayroll.debug-assertions=true \
+	--config profile.release.package.dayroll.overflow-checks=true
+
+.PHONY: help build demo demo-kafka test lint bench
+.NOTPARALLEL:
+
+help:
+	@echo 'make build       build target/release/dayroll'
+	@echo 'make demo        run the main job on generated events, with no broker'
+	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
+	@echo 'make test        run every test, with that broker; ARGS=NAME picks some'
+	@echo 'make lint        check formatting and lints'
+	@echo 'make bench       compare with DuckDB and ClickHouse; ARGS=--quick for a tenth of the size'
+
+build:
+	@scripts/setup build
+	scripts/cargo build --release --locked
+
+demo: build
+	target/release/dayroll demo
+
+demo-kafka: build
+	@scripts/setup kafka
+	scripts/kafka with scripts/demo-kafka
+
+# Compiles first, so that the broker does not idle through the build.
+test:
+	@scripts/setup build kafka readers
+	scripts/cargo test $(CHECKED) --no-run
+	scripts/kafka with scripts/cargo test $(CHECKED) $(ARGS)
+
+lint:
+	@scripts/setup build lint
+	scripts/lint
+
+bench: build
+	@scripts/setup bench
+	scripts/bench $(ARGS)

@@ -1,0 +1,21 @@
+# shellcheck shell=bash disable=SC2034
+# Sourced by the other scripts: where downloads and build products live.
+
+export DAYROLL_CACHE=${DAYROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dayroll}
+ROCKSDB_VERSION=11.8.1
+ROCKSDB_PREFIX=$DAYROLL_CACHE/rocksdb-$ROCKSDB_VERSION
+KAFKA_VERSION=4.4.0
+KAFKA_JARS=$DAYROLL_CACHE/kafka-$KAFKA_VERSION
+VENV_READERS=$DAYROLL_CACHE/readers
+VENV_LINT=$DAYROLL_CACHE/lint
+VENV_BENCH=$DAYROLL_CACHE/peers
+
+# The tests read dayroll's output back with this Python's DuckDB and pyarrow.
+export DAYROLL_PYTHON=${DAYROLL_PYTHON:-$VENV_READERS/bin/python}
+
+# Outside the checkout, so that a fresh clone does not compile every dependency again.
+export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$DAYROLL_CACHE/build}
+
+if [[ -e $ROCKSDB_PREFIX/lib/librocksdb.so ]]; then
+  export ROCKSDB_LIB_DIR=${ROCKSDB_LIB_DIR:-$ROCKSDB_PREFIX/lib}
+fi
