@@ -1,0 +1,60 @@
+"""Checks that engines wrote the same rows, whatever their order and their files."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+from .comparison import BenchError, Table
+
+
+class Digest(NamedTuple):
+    rows: int
+    checksum: int
+
+
+def digest(table: Table, folder: Path) -> dict[str, Digest]:
+    """A row count and a sum of row hashes for each partition."""
+    import duckdb  # Only in the child process: see `measure`.
+
+    files = [str(file) for file in table.files(folder)]
+    if not files:
+        raise BenchError(f"{folder} has no files of {table.name}")
+    database = duckdb.connect()
+    database.execute("SET enable_progress_bar = false")
+    rows = database.read_parquet(files, hive_partitioning=True)
+    if odd := set(rows.columns) ^ set(table.columns):
+        raise BenchError(f"{table.name} in {folder} lacks or adds {', '.join(sorted(odd))}")
+
+    values = ", ".join(f'"{name}"::{kind}' for name, kind in table.columns.items())
+    partition = f'"{table.partition}"::VARCHAR' if table.partition else "'all'"
+    groups = rows.aggregate(f"{partition}, count(*), sum(hash({values}))").fetchall()
+    return {str(name): Digest(count, checksum) for name, count, checksum in groups}
+
+
+def differences(table: Table, digests: Mapping[str, Mapping[str, Digest]]) -> Iterator[str]:
+    for partition in sorted({name for found in digests.values() for name in found}):
+        answers = {engine: found.get(partition, Digest(0, 0)) for engine, found in digests.items()}
+        if len(set(answers.values())) > 1:
+            details = "; ".join(
+                f"{engine} has {rows:,} rows, hash {checksum % 2**64:016x}"
+                for engine, (rows, checksum) in answers.items()
+            )
+            yield f"{table.name}, {partition}: {details}"
+
+
+def verify(tables: Sequence[Table], folders: Mapping[str, Path]) -> dict[str, int]:
+    """Returns each table's row count, or raises with the partitions that differ."""
+    counts = {}
+    with ProcessPoolExecutor(1, get_context("spawn")) as child:
+        for table in tables:
+            digests = {
+                engine: child.submit(digest, table, folder).result()
+                for engine, folder in folders.items()
+            }
+            if found := list(differences(table, digests)):
+                heading = f"the engines disagree in {len(found)} partition(s), starting with:"
+                raise BenchError("\n  ".join([heading, *found[:5]]))
+            counts[table.name] = sum(part.rows for part in next(iter(digests.values())).values())
+    return counts
