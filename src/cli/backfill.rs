@@ -1,0 +1,64 @@
+//! `dayroll backfill`
+
+use anyhow::Result;
+use indicatif::HumanCount;
+
+use super::{Gaps, Settings, print, signals, status};
+use crate::calendar::{Day, describe_days};
+use crate::error::usage;
+use crate::pipeline::backfill::{Options, Summary, backfill};
+use crate::state::StateDir;
+use crate::state::requests::Request;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Rewrite the days from this one on, and publish no others. Earlier events still fill the arrays
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    from: Option<Day>,
+    /// Rewrite the days up to and including this one, and publish no others
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    to: Option<Day>,
+    /// Rebuild the state from the earliest record, beside the old one, and switch over when done
+    #[arg(long)]
+    replay: bool,
+    /// Replay although the source no longer holds everything. The days that it lacks are kept
+    #[arg(long, requires = "replay")]
+    force: bool,
+    /// Publish although most records are rejected, or a needed column is in none of them
+    #[arg(long)]
+    accept_bad_input: bool,
+    #[command(flatten)]
+    gaps: Gaps,
+}
+
+pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
+    let Arguments { from, to, replay, force, accept_bad_input, gaps } = arguments;
+    let range = from.or(to).map(|_| from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX));
+    if range.as_ref().is_some_and(|range| range.is_empty()) {
+        return Err(usage("--from is after --to"));
+    }
+    let job = settings.job(gaps.accept_gap)?;
+    let dir = StateDir::new(&job.config.state.dir);
+    if range.is_some() && !replay && dir.takes_requests() {
+        tracing::info!("asking the running process to rewrite the days");
+        return print(&dir.request(Request::Rewrite { from, to })?);
+    }
+    signals::watch(&job.stop)?;
+    let started = std::time::Instant::now();
+    let summary = backfill(&job, &Options { range, replay, force, accept_bad_input })?;
+    print(&describe(&summary, started.elapsed()))
+}
+
+pub fn describe(summary: &Summary, took: std::time::Duration) -> String {
+    let mut lines = Vec::new();
+    for (name, (read, written)) in &summary.models {
+        lines.extend(status::describe_model(name, &summary.status.models[name]));
+        let wrote = match written.days.len() {
+            0 => "nothing was due".to_owned(),
+            _ => format!("wrote {} rows for {}", HumanCount(written.rows), describe_days(&written.days)),
+        };
+        lines.push(status::line("this run", format!("read {} records, and {wrote}", HumanCount(*read))));
+    }
+    lines.push(format!("done in {:.1} s", took.as_secs_f64()));
+    lines.join("\n")
+}

@@ -1,0 +1,87 @@
+//! `dayroll generate`
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::value_parser;
+use indicatif::HumanCount;
+
+use super::{print, signals};
+use crate::calendar::{Calendar, Day};
+use crate::clock::Clock;
+use crate::generate::topic::Topic;
+use crate::generate::{Generator, JsonLines, Outlet};
+use crate::pipeline::Flag;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A JSON Lines file to create or, with --live, to add to
+    #[arg(long, value_name = "FILE", required_unless_present = "topic", conflicts_with = "topic")]
+    out: Option<PathBuf>,
+    /// A topic to send to, keyed by user. It is created if it is missing
+    #[arg(long, value_name = "NAME", requires = "brokers")]
+    topic: Option<String>,
+    /// The topic's brokers
+    #[arg(long, value_name = "HOST:PORT", requires = "topic")]
+    brokers: Option<String>,
+    /// The partitions of a topic that is created
+    #[arg(long, default_value_t = 6, value_parser = value_parser!(i32).range(1..))]
+    partitions: i32,
+    /// How many users there are to draw from; low ids are the most active
+    #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u64).range(1..=1 << 53))]
+    users: u64,
+    /// The same seed gives the same events
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many events of history
+    #[arg(long, default_value_t = 1_000_000, conflicts_with = "live")]
+    events: u64,
+    /// How many days of history
+    #[arg(long, default_value_t = 60, conflicts_with = "live", value_parser = value_parser!(i32).range(1..=36_500))]
+    days: i32,
+    /// The history's first day, in UTC [default: so that it ends yesterday]
+    #[arg(long, value_name = "YYYY-MM-DD", conflicts_with = "live")]
+    start: Option<Day>,
+    /// Instead of history, trickle events dated now until stopped
+    #[arg(long)]
+    live: bool,
+    /// Live events per second
+    #[arg(long, default_value_t = 100, requires = "live")]
+    rate: u32,
+    /// Stop the trickle after this long, such as 30s
+    #[arg(long = "for", value_name = "DURATION", requires = "live", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<()> {
+    let mut outlet: Box<dyn Outlet> = match (&arguments.out, &arguments.brokers, &arguments.topic) {
+        (Some(path), ..) => Box::new(JsonLines::create(path, arguments.live)?),
+        (None, Some(brokers), Some(topic)) => Box::new(Topic::open(brokers, topic, arguments.partitions)?),
+        _ => unreachable!("clap requires one of them"),
+    };
+    let (clock, mut generator) = (Clock::from_environment(), Generator::new(arguments.seed, arguments.users));
+    if !arguments.live {
+        let start = arguments.start.unwrap_or(Calendar::UTC.day_of(clock.now()) - arguments.days);
+        generator.history(arguments.events, start, arguments.days, &mut *outlet)?;
+        return print(&format!(
+            "wrote {} events, from {start} to {}",
+            HumanCount(arguments.events),
+            start + (arguments.days - 1)
+        ));
+    }
+    let (stop, started, mut sent) = (Flag::default(), Instant::now(), 0);
+    signals::watch(&stop)?;
+    let limit = arguments.duration.unwrap_or(Duration::MAX);
+    let mut elapsed = Duration::ZERO;
+    while !stop.is_set() && elapsed < limit {
+        std::thread::sleep(Duration::from_millis(100));
+        elapsed = started.elapsed().min(limit);
+        while sent < (elapsed.as_secs_f64() * f64::from(arguments.rate)) as u64 {
+            generator.emit(clock.now(), &mut *outlet)?;
+            sent += 1;
+        }
+        outlet.flush()?;
+    }
+    print(&format!("wrote {} live events", HumanCount(sent)))
+}

@@ -1,0 +1,160 @@
+//! The command line. Results go to standard output; logs and progress bars go to standard error.
+
+mod backfill;
+mod demo;
+mod generate;
+mod get;
+mod run;
+mod signals;
+mod status;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tracing_subscriber::EnvFilter;
+
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::error::Usage;
+use crate::pipeline::{self, Flag, Job};
+use crate::state::StateDir;
+use crate::state::requests::Request;
+
+/// Keeps cumulative warehouse tables current from Kafka and files.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 bad usage or configuration.\nNew here? Try: dayroll demo"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Settings {
+    /// The pipeline's configuration
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "dayroll.toml")]
+    config: PathBuf,
+    /// Override a key of the configuration, such as state.memory=1GiB
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// The form of the log on standard error; RUST_LOG sets its level
+    #[arg(long, global = true, value_enum, default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Consume and publish until stopped
+    ///
+    /// Each day is published once it is closed, and recent days are rewritten for late events. Serves /metrics,
+    /// /healthz and /readyz on `http.listen`. SIGTERM or Ctrl-C checkpoints and exits with 0.
+    Run(Gaps),
+    /// Read what the sources hold now, publish every missing or stale day, and exit
+    ///
+    /// Run again, it reads only what is new. After a kill it resumes, with the same days and end offsets.
+    Backfill(backfill::Arguments),
+    /// Show the last day, stale days, record counts, and what the next day waits for
+    Status(status::Arguments),
+    /// Print one key's row as JSON
+    Get(get::Arguments),
+    /// Check the configuration, the state, and that sources and sinks can be reached
+    Check,
+    /// Let publishing go on after `run` has held it because of bad input
+    Resume,
+    /// Write seeded example events to a file or a topic
+    Generate(generate::Arguments),
+    /// Show the whole job on generated events, with no broker and no configuration
+    Demo(demo::Arguments),
+}
+
+#[derive(Args)]
+struct Gaps {
+    /// Go on although records expired unread, or the topic was recreated
+    #[arg(long, value_name = "TOPIC[:PARTITION]")]
+    accept_gap: Vec<String>,
+}
+
+impl Settings {
+    fn job(&self, accepted_gaps: Vec<String>) -> Result<Job> {
+        Ok(Job {
+            config: Config::load(&self.config, &self.set)?,
+            clock: Clock::from_environment(),
+            stop: Flag::default(),
+            accepted_gaps,
+        })
+    }
+}
+
+/// Prints a result. A reader that has gone, as `head` does, is no failure.
+fn print(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn start_logging(format: LogFormat, level: &str) {
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| EnvFilter::new(format!("{level},librdkafka=off,rdkafka=off")));
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(|| pipeline::progress::LogWriter);
+    match format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+/// Each shard keeps its files open, which the usual soft limit of 1,024 does not allow for.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!("the limit on open files stays as it is: {error}");
+    }
+}
+
+fn execute(command: Command, settings: &Settings) -> Result<()> {
+    match command {
+        Command::Run(gaps) => run::execute(&settings.job(gaps.accept_gap)?),
+        Command::Backfill(arguments) => backfill::execute(arguments, settings),
+        Command::Status(arguments) => status::execute(&arguments, &settings.job(Vec::new())?),
+        Command::Get(arguments) => get::execute(&arguments, &settings.job(Vec::new())?),
+        Command::Check => print(&pipeline::check::all(&settings.job(Vec::new())?)?.join("\n")),
+        Command::Resume => {
+            let job = settings.job(Vec::new())?;
+            let dir = StateDir::new(&job.config.state.dir);
+            print(&if dir.takes_requests() { dir.request(Request::Resume)? } else { pipeline::run::resume(&job)? })
+        }
+        Command::Generate(arguments) => generate::execute(&arguments),
+        Command::Demo(arguments) => demo::execute(&arguments, settings),
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, settings } = Cli::parse();
+    let _failpoints = fail::FailScenario::setup();
+    start_logging(settings.log_format, if matches!(command, Command::Demo(_)) { "warn" } else { "info" });
+    raise_open_file_limit();
+    let Err(error) = execute(command, &settings) else { return ExitCode::SUCCESS };
+    match settings.log_format {
+        LogFormat::Json => tracing::error!("{error:#}"),
+        LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {error:#}")),
+    }
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}

@@ -1,0 +1,35 @@
+//! Turns SIGTERM and Ctrl-C into a flag that the pipeline looks at between steps.
+
+use anyhow::Result;
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::pipeline::Flag;
+
+/// Starts the thread that serves I/O, and watches for signals on it.
+pub fn watch(stop: &Flag) -> Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (handle, stop) = (runtime.handle().clone(), stop.clone());
+    let (mut terminate, mut interrupt) = {
+        let _inside = handle.enter();
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
+    std::thread::Builder::new().name("io".to_owned()).spawn(move || {
+        runtime.block_on(async {
+            loop {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    // A second Ctrl-C does not wait. That is safe: it is a crash like any other.
+                    _ = interrupt.recv() => if stop.is_set() { signal_self_to_end() },
+                }
+                tracing::info!("stopping");
+                stop.set(true);
+            }
+        })
+    })?;
+    Ok(handle)
+}
+
+fn signal_self_to_end() {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+}

@@ -1,0 +1,88 @@
+//! `dayroll status`
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use indicatif::HumanCount;
+
+use super::print;
+use crate::calendar::describe_days;
+use crate::config::Connection;
+use crate::pipeline::Job;
+use crate::pipeline::status::{self, ModelStatus, Status};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
+    let status = status::read(&job.config)?;
+    if arguments.json {
+        return print(&serde_json::to_string_pretty(&status)?);
+    }
+    let process = match (&status.listen, status.running, status.backfill_unfinished) {
+        (Some(address), ..) => format!("running, on http://{address}"),
+        (None, true, _) => "a backfill is running".to_owned(),
+        (None, false, true) => "not running; a backfill was interrupted".to_owned(),
+        (None, false, false) => "not running".to_owned(),
+    };
+    let mut lines =
+        vec![format!("{process}; last checkpoint: {}", status.checkpointed_at.as_deref().unwrap_or("none"))];
+    lines.extend(describe_models(&status));
+    for settings in &job.config.sources {
+        let Some(source) = status.sources.get(&settings.name) else { continue };
+        let unit = if matches!(settings.connection, Connection::Files { .. }) { "bytes" } else { "offsets" };
+        let lag = source.lag.map(|lag| format!("{} {unit} behind", HumanCount(lag)));
+        let held = source.held.as_ref().map(|why| format!("publishing is held until `dayroll resume`: {why}"));
+        lines.extend(
+            [lag, source.trouble.clone(), held]
+                .into_iter()
+                .flatten()
+                .map(|text| format!("source {}: {text}", settings.name)),
+        );
+    }
+    lines.extend(
+        status
+            .sinks
+            .iter()
+            .filter_map(|(name, sink)| Some(format!("sink {name} is failing: {}", sink.error.as_ref()?))),
+    );
+    print(&lines.join("\n"))
+}
+
+pub fn line(label: &str, text: impl Display) -> String {
+    format!("  {label:<12}{text}")
+}
+
+pub fn describe_models(status: &Status) -> Vec<String> {
+    status.models.iter().flat_map(|(name, model)| describe_model(name, model)).collect()
+}
+
+pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
+    let outcomes = model.counts.outcomes().map(|(outcome, count)| format!("{} {outcome}", HumanCount(count)));
+    let mut lines = vec![
+        name.to_owned(),
+        line("records", format!("{} read = {}", HumanCount(model.counts.read), outcomes.join(" + "))),
+        line("last day", model.last_day.map_or("none yet".to_owned(), |day| day.to_string())),
+    ];
+    for (label, days, advice) in [
+        ("stale", &model.stale_days, "`dayroll backfill` rewrites them"),
+        ("missing", &model.missing_days, "closed, and not in every sink yet"),
+        ("kept", &model.kept_days, "as they were before a forced replay"),
+    ] {
+        lines.extend((!days.is_empty()).then(|| line(label, format!("{} ({advice})", describe_days(days)))));
+    }
+    let warming_up = model.first_day.zip(model.warming_up_through).filter(|_| model.last_day.is_some());
+    lines.extend(warming_up.map(|(first, last)| {
+        line("warming up", format!("{first} to {last} (their windows reach back before the first event)"))
+    }));
+    lines.extend(
+        (model.overflowed_sums > 0)
+            .then(|| line("overflowed", format!("{} sums, published as null", model.overflowed_sums))),
+    );
+    lines.extend(model.waiting_for.iter().map(|what| line("next day", format!("waits for {what}"))));
+    lines
+}

@@ -1,0 +1,191 @@
+//! The TOML file, checked into a typed plan. docs/configuration.md lists the keys.
+
+mod cumulative;
+mod document;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::document::Item;
+pub use self::source::{Connection, Secret, SourceConfig};
+use crate::calendar::Calendar;
+use crate::error::{suggest, usage};
+use crate::model::cumulative::Cumulative;
+use crate::table::{Table, builtin};
+
+const MAX_NAME_BYTES: usize = 63;
+
+pub struct Config {
+    pub calendar: Calendar,
+    pub state: StateConfig,
+    pub listen: SocketAddr,
+    pub sources: Vec<SourceConfig>,
+    pub models: Vec<Cumulative>,
+    pub sinks: Vec<SinkConfig>,
+}
+
+pub struct StateConfig {
+    pub dir: PathBuf,
+    pub shards: u16,
+    /// In bytes. `None` leaves it to the container's limit.
+    pub memory: Option<usize>,
+    pub keep_days: Option<i32>,
+    pub checkpoint_every: Duration,
+}
+
+pub struct SinkConfig {
+    pub name: String,
+    pub path: PathBuf,
+    pub partition_column_in_files: bool,
+    tables: Option<Vec<String>>,
+}
+
+impl SinkConfig {
+    pub fn takes(&self, table: &str) -> bool {
+        self.tables.as_ref().is_none_or(|tables| tables.iter().any(|name| name == table))
+    }
+}
+
+impl Config {
+    pub fn load(file: &Path, overrides: &[String]) -> Result<Self> {
+        let text = fs_err::read_to_string(file)
+            .map_err(|error| usage(format!("{error}\n  Name a configuration file with -c, or try `dayroll demo`.")))?;
+        let folder = std::path::absolute(file)?.parent().expect("a file lies in a folder").to_owned();
+        Self::parse(&file.display().to_string(), &text, &folder, overrides)
+    }
+
+    fn parse(file: &str, text: &str, folder: &Path, overrides: &[String]) -> Result<Self> {
+        let mut root = Item::parse(file, text)?;
+        overrides.iter().try_for_each(|assignment| root.set(assignment))?;
+        root.allow(&["timezone", "max_reject_ratio", "state", "http", "sources", "models", "sinks"])?;
+        let calendar = root.optional("timezone", read_zone)?.unwrap_or(Calendar::UTC);
+        let max_reject_ratio = root.optional("max_reject_ratio", |item| item.number(0.0..=1.0))?.unwrap_or(0.5);
+        let read_source = |(name, item): &(String, Item)| source::read(name, item, folder, calendar, max_reject_ratio);
+        let sources: Vec<_> = named(&root, "sources")?.iter().map(read_source).collect::<Result<_>>()?;
+
+        let mut tables = vec![builtin::rejects(), builtin::publications()];
+        let mut models = Vec::new();
+        for (name, item) in named(&root, "models")? {
+            item.require("kind")?.choice(&[("cumulative", ())])?;
+            let model = cumulative::read(name, item, &sources, calendar)?;
+            for table in model.tables() {
+                check_names(&table, &tables).map_err(|why| item.error(why))?;
+                tables.push(table);
+            }
+            models.push(model);
+        }
+        for (index, (_, item)) in named(&root, "sources")?.iter().enumerate() {
+            if !models.iter().any(|model| model.source == index) {
+                return Err(item.error("no model reads this source"));
+            }
+        }
+
+        let mut sinks: Vec<SinkConfig> = Vec::new();
+        for (name, item) in named(&root, "sinks")? {
+            let sink = read_sink(name, item, folder, &tables)?;
+            let shares_a_table =
+                |other: &&SinkConfig| tables.iter().any(|table| other.takes(&table.name) && sink.takes(&table.name));
+            if let Some(other) = sinks.iter().filter(shares_a_table).find(|other| other.path == sink.path) {
+                return Err(item.error(format!("sink \"{}\" writes the same table to this path", other.name)));
+            }
+            sinks.push(sink);
+        }
+
+        let listen = root.section("http", &["listen"])?.optional("listen", read_address)?;
+        let listen = listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9464)));
+        Ok(Self { calendar, state: read_state(&root, folder)?, listen, sources, models, sinks })
+    }
+
+    pub fn model(&self, name: &str) -> Result<&Cumulative> {
+        let names = || self.models.iter().map(|model| model.name.as_str());
+        let found = self.models.iter().find(|model| model.name == name);
+        found.ok_or_else(|| usage(format!("there is no model \"{name}\"; {}", suggest(name, names()))))
+    }
+
+    /// Every table that the pipeline publishes.
+    pub fn tables(&self) -> Vec<Table> {
+        self.models.iter().flat_map(Cumulative::tables).chain([builtin::rejects(), builtin::publications()]).collect()
+    }
+}
+
+/// The `[KIND.NAME]` tables, of which there must be one or more.
+fn named<'a>(root: &'a Item, kind: &str) -> Result<&'a [(String, Item)]> {
+    let group = root.require(kind)?;
+    Some(group.entries()?).filter(|entries| !entries.is_empty()).ok_or_else(|| group.error("at least one is needed"))
+}
+
+fn read_zone(item: &Item) -> Result<Calendar> {
+    item.read(|name| match name.parse() {
+        Ok(zone) => Ok(Calendar::new(zone)),
+        Err(_) => {
+            let distance = |zone: &str| strsim::osa_distance(&zone.to_lowercase(), &name.to_lowercase());
+            let nearest = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).find(|zone| distance(zone) <= 1);
+            Err(format!("unknown zone; expected an IANA name such as \"{}\"", nearest.unwrap_or("Europe/Paris")))
+        }
+    })
+}
+
+fn read_address(item: &Item) -> Result<SocketAddr> {
+    item.read(|text| {
+        text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| "expected an address such as \"127.0.0.1:9464\"")
+    })
+}
+
+fn read_path(item: &Item, folder: &Path) -> Result<PathBuf> {
+    item.read(|text| match text {
+        "" => Err("the path is empty"),
+        _ if text.contains("://") => Err("expected a local path; URLs are not supported"),
+        _ => Ok(folder.join(text)),
+    })
+}
+
+fn read_state(root: &Item, folder: &Path) -> Result<StateConfig> {
+    let state = root.section("state", &["dir", "shards", "memory", "keep_days", "checkpoint_every"])?;
+    let memory = |text: &str| match text.parse::<bytesize::ByteSize>() {
+        Ok(size) if size.as_u64() >= 64 << 10 => Ok(size.as_u64() as usize),
+        _ => Err("expected a size of 64KiB or more, such as \"512MiB\""),
+    };
+    Ok(StateConfig {
+        dir: state.optional("dir", |item| read_path(item, folder))?.unwrap_or(folder.join("state")),
+        shards: state.optional("shards", |item| item.number(1..=1024))?.unwrap_or(16),
+        memory: state.optional("memory", |item| item.read(memory))?,
+        keep_days: state.optional("keep_days", |item| item.number(1..=100_000))?,
+        checkpoint_every: state.optional("checkpoint_every", Item::duration)?.unwrap_or(Duration::from_secs(10)),
+    })
+}
+
+fn read_sink(name: &str, item: &Item, folder: &Path, tables: &[Table]) -> Result<SinkConfig> {
+    item.require("type")?.choice(&[("parquet", ())])?;
+    item.allow(&["type", "path", "tables", "partition_column_in_files"])?;
+    let choices: Vec<_> = tables.iter().map(|table| (table.name.as_str(), table.name.as_str())).collect();
+    let read_tables = |list: &Item| list.items().iter().map(|name| name.choice(&choices).map(str::to_owned)).collect();
+    Ok(SinkConfig {
+        name: name.to_owned(),
+        path: read_path(item.require("path")?, folder)?,
+        partition_column_in_files: item.optional("partition_column_in_files", Item::parsed)?.unwrap_or(false),
+        tables: item.optional("tables", read_tables)?,
+    })
+}
+
+/// Warehouses ignore case, and PostgreSQL cuts names at 63 bytes.
+fn check_names(table: &Table, others: &[Table]) -> Result<(), String> {
+    if others.iter().any(|other| other.name.eq_ignore_ascii_case(&table.name)) {
+        return Err(format!("there is another table named \"{}\"", table.name));
+    }
+    let columns = table.fields.iter().map(|field| &field.name).chain([&table.partition_column]);
+    let mut seen = std::collections::HashSet::new();
+    if let Some(twice) = columns.clone().find(|name| !seen.insert(name.to_lowercase())) {
+        return Err(format!("table \"{}\" would have two columns named \"{twice}\"", table.name));
+    }
+    let unfit = |name: &&String| name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control);
+    match columns.chain([&table.name]).find(unfit) {
+        Some(name) => Err(format!("the name {name:?} must have 1 to {MAX_NAME_BYTES} bytes and no control characters")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,38 @@
+//! The one error kind that callers tell apart: a mistake in the command line or the configuration.
+
+use std::fmt;
+
+/// Ends the process with status 2. Every other error ends it with 1.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub fn usage(message: impl Into<String>) -> anyhow::Error {
+    Usage(message.into()).into()
+}
+
+/// "did you mean" for a close name, else the whole list.
+pub fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let valid: Vec<&str> = valid.into_iter().collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), name);
+    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(name) if likeness(name) > 0.7 => format!("did you mean \"{name}\"?"),
+        Some(_) => format!("the choices are {}", valid.join(", ")),
+        None => "none is defined".to_owned(),
+    }
+}
+
+/// A user's value for a message: quoted, escaped and cut short.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

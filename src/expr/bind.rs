@@ -1,0 +1,344 @@
+//! Checks a parsed expression against the declared columns, and makes every conversion explicit.
+//! Only the forms listed here are accepted.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+use std::collections::BTreeSet;
+
+use sqlparser::ast::{self, BinaryOperator, DataType, ExactNumberInfo, Expr as Sql, UnaryOperator};
+
+use super::cast::{Cast, common_type};
+use super::{Function, Node, Operator, Scope};
+use crate::error::suggest;
+use crate::value::{MAX_PRECISION, TimeFormat, Type, Value};
+
+const MAX_DEPTH: usize = 100;
+
+const FUNCTIONS: [(&str, Function); 8] = [
+    ("coalesce", Function::Coalesce),
+    ("nullif", Function::NullIf),
+    ("least", Function::Least),
+    ("greatest", Function::Greatest),
+    ("abs", Function::Abs),
+    ("lower", Function::Lower),
+    ("upper", Function::Upper),
+    ("length", Function::Length),
+];
+
+pub struct Typed {
+    pub node: Node,
+    /// `None` for NULL, which fits every type.
+    pub of: Option<Type>,
+}
+
+type Bound = Result<Typed, String>;
+
+fn typed(node: Node, of: Type) -> Bound {
+    Ok(Typed { node, of: Some(of) })
+}
+
+fn boolean(node: Node, negated: bool) -> Bound {
+    typed(if negated { Node::Not(Box::new(node)) } else { node }, Type::Bool)
+}
+
+fn pair(nodes: Vec<Node>) -> Box<[Node; 2]> {
+    nodes.try_into().expect("two operands were bound")
+}
+
+pub struct Binder<'a> {
+    scope: &'a Scope,
+    depth: usize,
+    pub columns: BTreeSet<usize>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(scope: &'a Scope) -> Self {
+        Self { scope, depth: 0, columns: BTreeSet::new() }
+    }
+
+    pub fn bind(&mut self, sql: &Sql) -> Bound {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(format!("the expression nests deeper than {MAX_DEPTH}; IN (...) can replace a chain of ORs"));
+        }
+        let bound = self.bind_form(sql);
+        self.depth -= 1;
+        bound
+    }
+
+    fn bind_form(&mut self, sql: &Sql) -> Bound {
+        let constant = |value| Sql::value(value);
+        match sql {
+            Sql::Nested(inner) | Sql::UnaryOp { op: UnaryOperator::Plus, expr: inner } => self.bind(inner),
+            Sql::Identifier(name) => {
+                let hint = if name.quote_style == Some('"') { " (text takes single quotes)" } else { "" };
+                let column = self.scope.find(&name.value).map_err(|why| why + hint)?;
+                self.columns.insert(column);
+                typed(Node::Column(column), self.scope.columns[column].1)
+            }
+            Sql::Value(value) => self.literal(&value.value),
+            Sql::TypedString(text) => {
+                let literal = self.literal(&text.value.value)?;
+                self.cast(literal, sql_type(&text.data_type)?)
+            }
+            Sql::Cast {
+                kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, format: None, ..
+            } => {
+                let inner = self.bind(expr)?;
+                self.cast(inner, sql_type(data_type)?)
+            }
+            Sql::UnaryOp { op: UnaryOperator::Not, expr } => boolean(self.expect(expr, Type::Bool)?, true),
+            Sql::UnaryOp { op: UnaryOperator::Minus, expr } => {
+                self.arithmetic(Operator::Subtract, &constant(ast::Value::Number("0".to_owned(), false)), expr)
+            }
+            Sql::BinaryOp { left, op, right } => self.binary(left, op, right),
+            Sql::IsNull(inner) => self.same(inner, &constant(ast::Value::Null), false),
+            Sql::IsNotNull(inner) => self.same(inner, &constant(ast::Value::Null), true),
+            Sql::IsTrue(inner) => self.same(inner, &constant(ast::Value::Boolean(true)), false),
+            Sql::IsNotTrue(inner) => self.same(inner, &constant(ast::Value::Boolean(true)), true),
+            Sql::IsFalse(inner) => self.same(inner, &constant(ast::Value::Boolean(false)), false),
+            Sql::IsNotFalse(inner) => self.same(inner, &constant(ast::Value::Boolean(false)), true),
+            Sql::IsNotDistinctFrom(left, right) => self.same(left, right, false),
+            Sql::IsDistinctFrom(left, right) => self.same(left, right, true),
+            Sql::InList { expr, list, negated } => {
+                let (mut nodes, _) = self.alike(std::iter::once(&**expr).chain(list))?;
+                boolean(Node::In(Box::new(nodes.remove(0)), nodes), *negated)
+            }
+            Sql::Between { expr, negated, low, high } => {
+                let bounds = [self.compare(expr, low, &[Equal, Greater])?, self.compare(expr, high, &[Less, Equal])?];
+                boolean(Node::And(Box::new(bounds)), *negated)
+            }
+            Sql::Like { negated, any: false, expr, pattern, escape_char }
+            | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
+                let regex = like_regex(pattern, escape_char.as_ref(), matches!(sql, Sql::ILike { .. }))?;
+                let mut text = self.expect(expr, Type::Text)?;
+                if matches!(sql, Sql::ILike { .. }) {
+                    text = Node::Call(Function::Lower, vec![text]);
+                }
+                boolean(Node::Like(Box::new(text), regex), *negated)
+            }
+            Sql::Case { operand, conditions, else_result, .. } => {
+                let null = constant(ast::Value::Null);
+                let results =
+                    conditions.iter().map(|when| &when.result).chain([else_result.as_deref().unwrap_or(&null)]);
+                let (mut results, of) = self.alike(results)?;
+                let otherwise = results.pop().expect("ELSE was added");
+                let mut branches = Vec::new();
+                for (when, result) in conditions.iter().zip(results) {
+                    let test = match operand {
+                        Some(operand) => self.compare(operand, &when.condition, &[Equal])?,
+                        None => self.expect(&when.condition, Type::Bool)?,
+                    };
+                    branches.push([test, result]);
+                }
+                Ok(Typed { node: Node::Case(branches, Box::new(otherwise)), of })
+            }
+            Sql::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => {
+                self.call(Function::Trim, &[expr])
+            }
+            Sql::Function(call) => {
+                let (name, arguments) = plain_call(call)?;
+                let Some((_, function)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
+                    return Err(format!(
+                        "unknown function {name}; {}",
+                        suggest(&name, FUNCTIONS.map(|(name, _)| name))
+                    ));
+                };
+                self.call(*function, &arguments).map_err(|why| format!("{name}: {why}"))
+            }
+            _ => Err(format!("`{sql}` is not supported")),
+        }
+    }
+
+    fn literal(&self, value: &ast::Value) -> Bound {
+        let (text, of) = match value {
+            ast::Value::Null => return Ok(Typed { node: Node::Literal(Value::Null), of: None }),
+            ast::Value::Boolean(value) => return typed(Node::Literal(Value::Bool(*value)), Type::Bool),
+            ast::Value::SingleQuotedString(text) => (text, Type::Text),
+            ast::Value::Number(text, _) if text.parse::<i64>().is_ok() => (text, Type::Int),
+            ast::Value::Number(text, _) if text.contains(['e', 'E']) => (text, Type::Float),
+            ast::Value::Number(text, _) => {
+                let places = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+                (text, Type::wide_decimal(places.min(MAX_PRECISION.into()) as u8))
+            }
+            _ => return Err(format!("`{value}` is not supported")),
+        };
+        typed(Node::Literal(of.parse(text.clone().into(), &TimeFormat::Iso, &self.scope.calendar)?), of)
+    }
+
+    fn cast(&self, inner: Typed, to: Type) -> Bound {
+        let Some(from) = inner.of.filter(|from| *from != to) else { return typed(inner.node, to) };
+        let cast = Cast::new(from, to, self.scope.calendar)?;
+        match inner.node {
+            Node::Literal(value) => typed(Node::Literal(cast.apply(value)?), to),
+            node => typed(Node::Cast(Box::new(node), cast), to),
+        }
+    }
+
+    fn expect(&mut self, sql: &Sql, wanted: Type) -> Result<Node, String> {
+        match self.bind(sql)? {
+            Typed { of: Some(of), .. } if of != wanted => Err(format!("`{sql}` is of type {of}, not {wanted}")),
+            bound => Ok(bound.node),
+        }
+    }
+
+    /// Binds operands that must have one type. Quoted text takes the type of a date or time beside it.
+    fn alike<'s>(&mut self, operands: impl IntoIterator<Item = &'s Sql>) -> Result<(Vec<Node>, Option<Type>), String> {
+        let bound = operands.into_iter().map(|sql| self.bind(sql)).collect::<Result<Vec<_>, _>>()?;
+        let has_time = bound.iter().any(|operand| operand.of.is_some_and(Type::is_time));
+        let mut common: Option<Type> = None;
+        for operand in &bound {
+            let of = match (&operand.node, operand.of) {
+                (Node::Literal(Value::Text(text)), _) if has_time && text.len() > 10 => Type::Timestamp,
+                (Node::Literal(Value::Text(_)), _) if has_time => Type::Date,
+                (_, Some(of)) => of,
+                (_, None) => continue,
+            };
+            let so_far = common.unwrap_or(of);
+            common = Some(common_type(so_far, of).ok_or_else(|| format!("{so_far} and {of} do not go together"))?);
+        }
+        let convert = |operand: Typed| match common {
+            Some(to) => self.cast(operand, to).map(|cast| cast.node),
+            None => Ok(operand.node),
+        };
+        Ok((bound.into_iter().map(convert).collect::<Result<_, _>>()?, common))
+    }
+
+    fn same(&mut self, left: &Sql, right: &Sql, negated: bool) -> Bound {
+        // sqlparser takes all that follows IS DISTINCT FROM as its operand, which SQL does not.
+        if matches!(right, Sql::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }) {
+            return Err("before AND or OR, put `a IS DISTINCT FROM b` in parentheses".to_owned());
+        }
+        boolean(Node::Same(pair(self.alike([left, right])?.0)), negated)
+    }
+
+    fn compare(&mut self, left: &Sql, right: &Sql, wanted: &'static [Ordering]) -> Result<Node, String> {
+        let (nodes, _) = self.alike([left, right]).map_err(|why| format!("`{left}` and `{right}`: {why}"))?;
+        Ok(match (&nodes[..], wanted) {
+            ([Node::Column(column), Node::Literal(Value::Text(text))], [Equal]) => {
+                Node::TextIs(*column, text.to_string())
+            }
+            _ => Node::Compare(pair(nodes), wanted),
+        })
+    }
+
+    fn binary(&mut self, left: &Sql, operator: &BinaryOperator, right: &Sql) -> Bound {
+        let wanted: &[Ordering] = match operator {
+            BinaryOperator::Eq => &[Equal],
+            BinaryOperator::NotEq => &[Less, Greater],
+            BinaryOperator::Lt => &[Less],
+            BinaryOperator::LtEq => &[Less, Equal],
+            BinaryOperator::Gt => &[Greater],
+            BinaryOperator::GtEq => &[Equal, Greater],
+            BinaryOperator::And | BinaryOperator::Or => {
+                let both = Box::new([self.expect(left, Type::Bool)?, self.expect(right, Type::Bool)?]);
+                return boolean(if *operator == BinaryOperator::And { Node::And(both) } else { Node::Or(both) }, false);
+            }
+            BinaryOperator::StringConcat => return self.call(Function::Concat, &[left, right]),
+            BinaryOperator::Plus => return self.arithmetic(Operator::Add, left, right),
+            BinaryOperator::Minus => return self.arithmetic(Operator::Subtract, left, right),
+            BinaryOperator::Multiply => return self.arithmetic(Operator::Multiply, left, right),
+            BinaryOperator::Divide => return self.arithmetic(Operator::Divide, left, right),
+            BinaryOperator::Modulo => return self.arithmetic(Operator::Remainder, left, right),
+            _ => return Err(format!("the operator {operator} is not supported")),
+        };
+        boolean(self.compare(left, right, wanted)?, false)
+    }
+
+    fn arithmetic(&mut self, operator: Operator, left: &Sql, right: &Sql) -> Bound {
+        let (left, right) = (self.bind(left)?, self.bind(right)?);
+        let (a, b) = (left.of.unwrap_or(Type::Int), right.of.unwrap_or(Type::Int));
+        let common = common_type(a, b).filter(|of| of.is_number());
+        let common = common.ok_or_else(|| format!("arithmetic needs numbers, not {a} and {b}"))?;
+        let (left_as, right_as, result) = match (operator, common) {
+            (Operator::Divide, _) => (Type::Float, Type::Float, Type::Float),
+            (Operator::Multiply, Type::Decimal { .. }) if a.scale() + b.scale() > MAX_PRECISION => {
+                return Err(format!("the product has more than {MAX_PRECISION} decimal places"));
+            }
+            (Operator::Multiply, Type::Decimal { .. }) => (
+                Type::wide_decimal(a.scale()),
+                Type::wide_decimal(b.scale()),
+                Type::wide_decimal(a.scale() + b.scale()),
+            ),
+            (_, Type::Decimal { scale, .. }) => (common, common, Type::wide_decimal(scale)),
+            _ => (common, common, common),
+        };
+        let operands = [self.cast(left, left_as)?.node, self.cast(right, right_as)?.node];
+        typed(Node::Arithmetic(operator, Box::new(operands)), result)
+    }
+
+    fn call(&mut self, function: Function, arguments: &[&Sql]) -> Bound {
+        let (nodes, of) = match (function, arguments) {
+            (Function::Coalesce | Function::Least | Function::Greatest, [_, ..]) | (Function::NullIf, [_, _]) => {
+                self.alike(arguments.iter().copied())?
+            }
+            (Function::Abs, [number]) => match self.alike([*number])? {
+                (_, Some(of)) if !of.is_number() => return Err(format!("expected a number, not {of}")),
+                bound => bound,
+            },
+            (Function::Lower | Function::Upper | Function::Trim, [text]) => {
+                (vec![self.expect(text, Type::Text)?], Some(Type::Text))
+            }
+            (Function::Length, [text]) => (vec![self.expect(text, Type::Text)?], Some(Type::Int)),
+            (Function::Concat, _) => {
+                let as_text =
+                    |sql: &&Sql| self.bind(sql).and_then(|part| self.cast(part, Type::Text)).map(|part| part.node);
+                (arguments.iter().map(as_text).collect::<Result<_, _>>()?, Some(Type::Text))
+            }
+            _ => return Err("wrong number of arguments".to_owned()),
+        };
+        Ok(Typed { node: Node::Call(function, nodes), of })
+    }
+}
+
+/// The lower-case name and the arguments of a call with no DISTINCT, FILTER, OVER or the like.
+fn plain_call(call: &ast::Function) -> Result<(String, Vec<&Sql>), String> {
+    let unsupported = || format!("`{call}` is not supported");
+    let ast::FunctionArguments::List(list) = &call.args else { return Err(unsupported()) };
+    let arguments = list.args.iter().map(|argument| match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(sql)) => Some(sql),
+        _ => None,
+    });
+    let arguments: Vec<&Sql> = arguments.collect::<Option<_>>().ok_or_else(unsupported)?;
+    // Comparing the text catches every decoration, also those that a later sqlparser learns.
+    let bare = format!("{}({})", call.name, arguments.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    if bare == call.to_string() { Ok((call.name.to_string().to_lowercase(), arguments)) } else { Err(unsupported()) }
+}
+
+fn sql_type(name: &DataType) -> Result<Type, String> {
+    if let DataType::Decimal(digits) | DataType::Numeric(digits) = name {
+        return match digits {
+            ExactNumberInfo::None => Err("a decimal needs its precision and scale, such as decimal(10,2)".to_owned()),
+            digits => format!("decimal{digits}").parse(),
+        };
+    }
+    match name.to_string().to_lowercase().as_str() {
+        "boolean" => Ok(Type::Bool),
+        "int" | "integer" | "bigint" => Ok(Type::Int),
+        "float" | "double" | "double precision" => Ok(Type::Float),
+        "text" | "varchar" => Ok(Type::Text),
+        other => other.parse(),
+    }
+}
+
+fn like_regex(pattern: &Sql, escape: Option<&ast::ValueWithSpan>, lower: bool) -> Result<regex_lite::Regex, String> {
+    let text = |value: &ast::ValueWithSpan| value.value.clone().into_string();
+    let pattern = if let Sql::Value(value) = pattern { text(value) } else { None };
+    let pattern = pattern.ok_or("LIKE needs a pattern in single quotes")?;
+    let escape = escape.and_then(text).and_then(|escape| escape.chars().next());
+    let mut regex = String::from("(?s)^");
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        let literal = match character {
+            _ if Some(character) == escape => {
+                characters.next().ok_or("the LIKE pattern ends in its escape character")?
+            }
+            '%' | '_' => {
+                regex += if character == '%' { ".*" } else { "." };
+                continue;
+            }
+            _ => character,
+        };
+        regex += &regex_lite::escape(&if lower { literal.to_lowercase().to_string() } else { literal.to_string() });
+    }
+    regex_lite::Regex::new(&(regex + "$")).map_err(|error| error.to_string())
+}

@@ -1,0 +1,151 @@
+//! SQL expressions over a record's columns: typed at start, evaluated per record with SQL's null logic.
+
+mod bind;
+mod cast;
+mod eval;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+use sqlparser::ast;
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use crate::calendar::Calendar;
+use crate::value::{Type, Value};
+
+const MAX_SQL_BYTES: usize = 64 << 10;
+
+/// The columns that an expression may name, in the order of a record's values.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub columns: Vec<(String, Type)>,
+    pub calendar: Calendar,
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr {
+    node: Node,
+    pub of: Type,
+    /// The SQL in a normal form, so that a change of spacing or keyword case is no change of definition.
+    pub sql: String,
+    /// The columns that it reads.
+    pub columns: BTreeSet<usize>,
+}
+
+#[derive(Clone, Debug)]
+enum Node {
+    Column(usize),
+    Literal(Value<'static>),
+    /// True if the ordering of the two is one of those listed.
+    Compare(Box<[Node; 2]>, &'static [Ordering]),
+    /// `column = 'text'`, the usual filter, without the general comparison's copies.
+    TextIs(usize, String),
+    Same(Box<[Node; 2]>),
+    In(Box<Node>, Vec<Node>),
+    Like(Box<Node>, regex_lite::Regex),
+    Not(Box<Node>),
+    And(Box<[Node; 2]>),
+    Or(Box<[Node; 2]>),
+    Arithmetic(Operator, Box<[Node; 2]>),
+    Case(Vec<[Node; 2]>, Box<Node>),
+    Cast(Box<Node>, cast::Cast),
+    Call(Function, Vec<Node>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Function {
+    Coalesce,
+    NullIf,
+    Least,
+    Greatest,
+    Abs,
+    Lower,
+    Upper,
+    Trim,
+    Length,
+    Concat,
+}
+
+impl Scope {
+    pub fn compile(&self, sql: &str) -> Result<Expr, String> {
+        self.bind(&parse_whole(sql, |parser| parser.parse_expr())?)
+    }
+
+    /// Compiles an expression that must be true, false or null.
+    pub fn condition(&self, sql: &str) -> Result<Expr, String> {
+        let expr = self.compile(sql)?;
+        if expr.of == Type::Bool {
+            Ok(expr)
+        } else {
+            Err(format!("expected a condition, but this is of type {}", expr.of))
+        }
+    }
+
+    fn bind(&self, tree: &ast::Expr) -> Result<Expr, String> {
+        let mut binder = bind::Binder::new(self);
+        let typed = binder.bind(tree)?;
+        let of = typed.of.ok_or("a bare NULL has no type; write CAST(NULL AS type)")?;
+        Ok(Expr { node: typed.node, of, sql: tree.to_string(), columns: binder.columns })
+    }
+
+    /// Finds a column by its exact name or, as SQL does, by its name in any case.
+    pub fn find(&self, name: &str) -> Result<usize, String> {
+        let names = || self.columns.iter().map(|(name, _)| name.as_str());
+        names()
+            .position(|declared| declared == name)
+            .or_else(|| names().position(|declared| declared.eq_ignore_ascii_case(name)))
+            .ok_or_else(|| format!("no column \"{name}\" is declared; {}", crate::error::suggest(name, names())))
+    }
+}
+
+fn parse_whole<T>(sql: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, String> {
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(format!("an expression may have at most {MAX_SQL_BYTES} bytes"));
+    }
+    let whole = || {
+        let mut parser = Parser::new(&GenericDialect).try_with_sql(sql)?;
+        let parsed = parse(&mut parser)?;
+        parser.expect_token(&Token::EOF).map(|_| parsed)
+    };
+    whole().map_err(|error| error.to_string())
+}
+
+impl Expr {
+    /// Fails only where a value does not fit its type; the record then becomes a reject.
+    #[inline]
+    pub fn eval<'a>(&'a self, record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
+        self.node.eval(record).map_err(|why| self.explain(&why))
+    }
+
+    /// Whether a condition is true, and not false or null.
+    #[inline]
+    pub fn holds(&self, record: &[Value<'_>]) -> Result<bool, String> {
+        if let Node::TextIs(column, wanted) = &self.node {
+            return Ok(matches!(&record[*column], Value::Text(text) if text == wanted));
+        }
+        Ok(self.eval(record)? == Value::Bool(true))
+    }
+
+    fn explain(&self, why: &str) -> String {
+        format!("{}: {why}", self.sql)
+    }
+}
+
+/// An absent condition lets every record through.
+#[inline]
+pub fn passes(condition: Option<&Expr>, record: &[Value<'_>]) -> Result<bool, String> {
+    condition.map_or(Ok(true), |condition| condition.holds(record))
+}

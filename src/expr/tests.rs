@@ -1,0 +1,81 @@
+use super::*;
+use crate::calendar::tests::instant;
+
+fn run(sql: &str) -> Result<String, String> {
+    let columns = [
+        ("kind", Type::Text, Value::text("Like")),
+        ("nothing", Type::Text, Value::Null),
+        ("n", Type::Int, Value::Int(7)),
+        ("price", Type::Decimal { precision: 10, scale: 2 }, Value::Decimal(1250)),
+        ("at", Type::Timestamp, Value::Time(instant("2026-03-01T15:30:00Z"))),
+    ];
+    let scope = Scope {
+        columns: columns.iter().map(|(name, of, _)| (name.to_string(), *of)).collect(),
+        calendar: Calendar::new(chrono_tz::Asia::Tokyo),
+    };
+    let record = columns.map(|(_, _, value)| value);
+    let expr = scope.compile(sql)?;
+    let value = expr.eval(&record)?;
+    assert_eq!(expr.holds(&record), Ok(value == Value::Bool(true)));
+    Ok(value.to_text(expr.of).unwrap_or("null".to_owned()))
+}
+
+#[test]
+fn expressions_give_sql_results() {
+    for (sql, expected) in [
+        ("kind = 'Like'", "true"),
+        ("nothing = 'Like'", "null"),
+        ("not (nothing = 'x')", "null"),
+        ("nothing = 'x' and n = 0", "false"),
+        ("nothing = 'x' and n = 7", "null"),
+        ("nothing = 'x' or N = 7", "true"),
+        ("nothing = 'x' or n = 0", "null"),
+        ("n in (1, 7.0)", "true"),
+        ("n not in (1, null)", "null"),
+        ("nothing is null and kind is not null", "true"),
+        ("(nothing is distinct from 'x') and n = 7", "true"),
+        ("(nothing = 'x') is not true", "true"),
+        ("price between 12 and 12.5", "true"),
+        ("kind like 'L_k%' and kind not like 'l%' and kind ilike 'LIK_'", "true"),
+        ("'5%' like '5!%' escape '!' and 'ab' not like 'a.'", "true"),
+        ("price * n - 0.005", "87.495"),
+        ("price * price", "156.2500"),
+        ("-n % 4", "-3"),
+        ("n / 2", "3.5"),
+        ("n / 0", "null"),
+        ("cast(price as bigint)", "13"),
+        ("cast(-price as decimal(5,0))", "-13"),
+        ("'12'::int + 1", "13"),
+        ("cast(at as date)", "2026-03-02"),
+        ("at >= '2026-03-02' and at < timestamp '2026-03-02 00:31:00'", "true"),
+        ("case when n > 7 then 1 when n = 7 then price end", "12.50"),
+        ("case kind when 'x' then 1 end", "null"),
+        ("coalesce(nothing, lower(kind)) || '-' || n", "like-7"),
+        ("greatest(n, null, 3) + least(n, 3) + abs(-1) + length(trim(' é '))", "12"),
+        ("nullif(n, 7)", "null"),
+    ] {
+        assert_eq!(run(sql).as_deref(), Ok(expected), "{sql}");
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    let chain = vec!["n = 1"; 200].join(" or ");
+    for (sql, cause) in [
+        ("knd = 'x'", "did you mean \"kind\""),
+        ("kind = \"like\"", "single quotes"),
+        ("kind = 1", "string and int64"),
+        ("n = 1; drop table x", "Expected: EOF"),
+        ("n in (select 1)", "not supported"),
+        ("lower(distinct kind)", "not supported"),
+        ("true is distinct from false and false", "in parentheses"),
+        ("now()", "unknown function"),
+        ("at > 'soon'", "ISO 8601"),
+        ("n and true", "not bool"),
+        ("n * 9223372036854775807", "does not fit"),
+        (&chain, "nests deeper"),
+    ] {
+        let error = run(sql).unwrap_err();
+        assert!(error.contains(cause), "{sql}: {error}");
+    }
+}

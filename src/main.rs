@@ -1,0 +1,28 @@
+//! The `dayroll` binary. docs/architecture.md shows how the modules fit together.
+
+mod calendar;
+mod cli;
+mod clock;
+mod config;
+mod decode;
+mod disk;
+mod error;
+mod expr;
+mod failpoint;
+mod generate;
+mod http;
+mod leb128;
+mod model;
+mod pipeline;
+mod sink;
+mod source;
+mod state;
+mod table;
+mod value;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,218 @@
+//! Cells, each a key with its accumulators: in a hash table, and in stored blocks.
+//!
+//! A block is: a version byte; the number of accumulators and a code for each; the number of cells; then per
+//! cell the key's length, the key, and each word. Numbers are LEB128, words zigzagged first. No key occurs twice.
+
+use std::hash::BuildHasher;
+
+use anyhow::{Context, Result};
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::accumulator::{Accumulator, total_width};
+use crate::leb128::{put_number, take_number};
+use crate::model::key::{BUCKETS, Key, KeyList};
+
+const BLOCK_VERSION: u8 = 1;
+
+pub struct CellTable {
+    accumulators: Vec<Accumulator>,
+    width: usize,
+    /// Seeded at random, so that chosen keys cannot make the table slow.
+    hasher: foldhash::fast::RandomState,
+    /// Each key's tag and slot.
+    index: HashTable<(u64, u32)>,
+    pub keys: KeyList,
+    words: Vec<u64>,
+}
+
+impl CellTable {
+    pub fn new(accumulators: &[Accumulator], capacity: usize) -> Self {
+        let width = total_width(accumulators);
+        Self {
+            accumulators: accumulators.to_vec(),
+            width,
+            hasher: Default::default(),
+            index: HashTable::with_capacity(capacity),
+            keys: KeyList::with_capacity(capacity),
+            words: Vec::with_capacity(capacity * width),
+        }
+    }
+
+    #[inline]
+    fn is_at(keys: &KeyList, key: Key<'_>, &(tag, slot): &(u64, u32)) -> bool {
+        tag == key.tag && (Key::is_short(tag) || keys.get(slot as usize) == key)
+    }
+
+    #[inline]
+    pub fn add(&mut self, key: Key<'_>, words: &[u64]) {
+        let Self { hasher, keys, .. } = self;
+        match self.index.entry(
+            hasher.hash_one(key.tag),
+            |entry| Self::is_at(keys, key, entry),
+            |(tag, _)| hasher.hash_one(*tag),
+        ) {
+            Entry::Vacant(entry) => {
+                entry.insert((key.tag, keys.len() as u32));
+                keys.push(key);
+                self.words.extend_from_slice(words);
+            }
+            Entry::Occupied(entry) => {
+                let (cell, mut at) = (&mut self.words[entry.get().1 as usize * self.width..][..self.width], 0);
+                for accumulator in &self.accumulators {
+                    accumulator.combine(&mut cell[at..], &words[at..]);
+                    at += accumulator.width();
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub fn slot_of(&self, key: Key<'_>) -> Option<usize> {
+        self.index
+            .find(self.hasher.hash_one(key.tag), |entry| Self::is_at(&self.keys, key, entry))
+            .map(|(_, slot)| *slot as usize)
+    }
+
+    pub fn words(&self, slot: usize) -> &[u64] {
+        &self.words[slot * self.width..][..self.width]
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + self.index.allocation_size() + self.keys.memory() + 8 * self.words.capacity()
+    }
+
+    /// Hands `take` a block for each bucket that has cells.
+    pub fn blocks(&self, mut take: impl FnMut(u8, &[u8])) {
+        let mut slots: Vec<(u8, u32)> =
+            (0..self.len()).map(|slot| (self.keys.get(slot).bucket(), slot as u32)).collect();
+        if slots.len() > BUCKETS {
+            let mut starts = [0; BUCKETS + 1];
+            slots.iter().for_each(|(bucket, _)| starts[usize::from(*bucket) + 1] += 1);
+            (0..BUCKETS).for_each(|bucket| starts[bucket + 1] += starts[bucket]);
+            for entry in slots.clone() {
+                slots[starts[usize::from(entry.0)]] = entry;
+                starts[usize::from(entry.0)] += 1;
+            }
+        } else {
+            slots.sort_unstable();
+        }
+        let mut block = Vec::new();
+        for bucket in slots.chunk_by(|a, b| a.0 == b.0) {
+            block.clear();
+            self.write_block(bucket.iter().map(|(_, slot)| *slot as usize), &mut block);
+            take(bucket[0].0, &block);
+        }
+    }
+
+    fn write_block(&self, slots: impl ExactSizeIterator<Item = usize>, block: &mut Vec<u8>) {
+        block.push(BLOCK_VERSION);
+        put_number(block, self.accumulators.len() as u64);
+        block.extend(self.accumulators.iter().map(|accumulator| *accumulator as u8));
+        put_number(block, slots.len() as u64);
+        for slot in slots {
+            self.keys.get(slot).with_bytes(|key| {
+                put_number(block, key.len() as u64);
+                block.extend_from_slice(key);
+            });
+            self.words(slot).iter().for_each(|word| put_number(block, word << 1 ^ (*word as i64 >> 63) as u64));
+        }
+    }
+}
+
+pub struct Block<'a> {
+    codes: &'a [u8],
+    width: usize,
+    pub cells: usize,
+    body: &'a [u8],
+}
+
+const DAMAGED: &str = "a block of the state is damaged; rebuild it with `dayroll backfill --replay`";
+
+impl<'a> Block<'a> {
+    pub fn open(mut bytes: &'a [u8]) -> Result<Self> {
+        let mut open = || {
+            bytes.split_off_first().filter(|version| **version == BLOCK_VERSION)?;
+            let count = take_number(&mut bytes)?;
+            let codes = bytes.split_off(..count as usize)?;
+            let width =
+                codes.iter().map(|code| Accumulator::from_code(*code).map(Accumulator::width)).sum::<Option<_>>()?;
+            let cells = take_number(&mut bytes).filter(|cells| *cells <= bytes.len() as u64)? as usize;
+            Some(Self { codes, width, cells, body: bytes })
+        };
+        open().context(DAMAGED)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.body.len()
+    }
+
+    #[inline]
+    pub fn for_each(&self, mut take: impl FnMut(Key<'a>, &[u64])) -> Result<()> {
+        let (mut body, mut words) = (self.body, vec![0; self.width]);
+        let mut read_cell = |_| {
+            let length = take_number(&mut body)?;
+            let key = Key::from_bytes(body.split_off(..length as usize)?);
+            for word in &mut words {
+                let zigzag = take_number(&mut body)?;
+                *word = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
+            }
+            take(key, &words);
+            Some(())
+        };
+        (0..self.cells).try_for_each(&mut read_cell).context(DAMAGED)
+    }
+}
+
+/// Combines blocks into one; `None` if one is damaged. RocksDB calls this, so it must not panic.
+pub fn merge_blocks<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
+    let blocks: Vec<Block<'_>> = blocks.map(|bytes| Block::open(bytes).ok()).collect::<Option<_>>()?;
+    let codes = blocks.first()?.codes;
+    let accumulators: Vec<_> = codes.iter().map(|code| Accumulator::from_code(*code)).collect::<Option<_>>()?;
+    let mut table = CellTable::new(&accumulators, blocks.iter().map(|block| block.cells).max()?);
+    for block in &blocks {
+        (block.codes == codes).then(|| block.for_each(|key, words| table.add(key, words)).ok())??;
+    }
+    let mut merged = Vec::new();
+    table.write_block(0..table.len(), &mut merged);
+    Some(merged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The key "u1" with a count of 300 and a sum of -2.
+    const STORED: &[u8] = &[1, 2, 0, 1, 1, 2, b'u', b'1', 0xD8, 4, 3, 1, 1];
+
+    #[test]
+    fn the_stored_form_never_changes() {
+        let mut table = CellTable::new(&[Accumulator::Count, Accumulator::Sum], 0);
+        table.add(Key::from_bytes(b"u1"), &[&[300], &Accumulator::Sum.start(-2)[..]].concat());
+        let mut blocks = Vec::new();
+        table.blocks(|_, block| blocks.push(block.to_vec()));
+        assert_eq!(blocks, [STORED]);
+        assert_eq!(
+            merge_blocks([STORED, STORED].into_iter()).unwrap(),
+            [1, 2, 0, 1, 1, 2, b'u', b'1', 0xB0, 9, 7, 1, 1]
+        );
+    }
+
+    #[test]
+    fn damage_is_an_error_and_never_a_panic() {
+        for length in 0..STORED.len() {
+            assert_eq!(merge_blocks([STORED, &STORED[..length]].into_iter()), None);
+        }
+        let mut random = fastrand::Rng::with_seed(1);
+        let merges_after_damage = |_: &i32| {
+            let mut damaged = STORED.to_vec();
+            damaged[random.usize(..STORED.len())] = random.u8(..);
+            merge_blocks([&damaged, STORED].into_iter()).is_some()
+        };
+        assert!((0..10_000).filter(merges_after_damage).count() < 5000);
+    }
+}

@@ -1,0 +1,147 @@
+//! Notices input that is wrong as a whole, such as a misspelled column or a new format, before it becomes a wrong day.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+/// The fewest records that `run` judges.
+pub const SMALLEST_SAMPLE: u64 = 1000;
+
+/// What a source's records must be like.
+pub struct Expectations {
+    pub max_reject_ratio: f64,
+    /// Keys and times, without which a record is of no use.
+    pub essential: BTreeSet<String>,
+    /// Columns in expressions, which may well be in few records.
+    pub optional: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub read: u64,
+    pub rejected: u64,
+    /// Per column, how many records had the field.
+    pub presence: BTreeMap<String, u64>,
+    pub example: Option<String>,
+}
+
+impl Sample {
+    pub fn add(&mut self, more: Self) {
+        self.read += more.read;
+        self.rejected += more.rejected;
+        more.presence.into_iter().for_each(|(column, count)| *self.presence.entry(column).or_default() += count);
+        self.example = self.example.take().or(more.example);
+    }
+
+    fn lacks(&self, column: &str) -> bool {
+        self.read > self.rejected && self.presence.get(column).is_none_or(|count| *count == 0)
+    }
+}
+
+/// Part of a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    /// The records since the last judgement.
+    pub sample: Sample,
+    /// The sample that was judged before, in this backfill.
+    previous: Option<Sample>,
+    seen: BTreeSet<String>,
+    /// The columns that most records had last time. Only these are missed when they vanish.
+    usual: BTreeSet<String>,
+    /// Why publishing is held.
+    pub hold: Option<String>,
+}
+
+impl Guard {
+    /// What is wrong with the sample, other than a column that has never shown up.
+    pub fn fault(&self, expected: &Expectations) -> Option<String> {
+        let Sample { read, rejected, example, .. } = &self.sample;
+        if *rejected as f64 > expected.max_reject_ratio * *read as f64 {
+            let (limit, example) = (expected.max_reject_ratio, example.as_deref().unwrap_or_default());
+            return Some(format!(
+                "{rejected} of {read} records were rejected, which is over max_reject_ratio ({limit}). The first: {example}"
+            ));
+        }
+        self.absent(expected.essential.iter().chain(expected.optional.intersection(&self.usual)))
+    }
+
+    /// A needed column that no record has had so far.
+    pub fn never_seen(&self, expected: &Expectations) -> Option<String> {
+        self.absent(expected.optional.difference(&self.seen))
+    }
+
+    fn absent<'a>(&self, mut columns: impl Iterator<Item = &'a String>) -> Option<String> {
+        let column = columns.find(|column| self.sample.lacks(column))?;
+        Some(format!("the column {column} is in none of {} records; check its name and `path`", self.sample.read))
+    }
+
+    pub fn next_sample(&mut self) {
+        let sample = std::mem::take(&mut self.sample);
+        if sample.read > 0 {
+            let above = |least| {
+                sample.presence.iter().filter(move |(_, count)| **count > least).map(|(column, _)| column.clone())
+            };
+            self.seen.extend(above(0));
+            // Most of a handful says little.
+            self.usual = above(if sample.read < 10 { u64::MAX } else { sample.read / 2 }).collect();
+            self.previous = Some(sample);
+        }
+    }
+
+    /// Starts on a new run's records.
+    pub fn restart(&mut self) {
+        self.next_sample();
+        self.previous = None;
+    }
+
+    /// Widens a backfill's last few records by those before them, so that one bad last line is not "all of them".
+    pub fn widen_small_sample(&mut self) {
+        if let Some(previous) = self.previous.take_if(|_| self.sample.read < SMALLEST_SAMPLE) {
+            self.sample.add(previous);
+        }
+    }
+
+    /// The operator says that the input is as it should be.
+    pub fn accept(&mut self, expected: &Expectations) {
+        self.restart();
+        self.seen.extend(expected.optional.iter().cloned());
+        self.hold = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expected() -> Expectations {
+        Expectations {
+            max_reject_ratio: 0.5,
+            essential: ["key".to_owned()].into(),
+            optional: ["amount".to_owned()].into(),
+        }
+    }
+
+    /// Judges one sample of 1,000 records as `run` does.
+    fn judge(guard: &mut Guard, rejected: u64, keys: u64, amounts: u64) -> String {
+        let presence = [("key".to_owned(), keys), ("amount".to_owned(), amounts)].into();
+        guard.sample.add(Sample { read: 1000, rejected, presence, example: None });
+        let verdict = guard.fault(&expected()).or(guard.never_seen(&expected()));
+        guard.next_sample();
+        verdict.unwrap_or_default()
+    }
+
+    #[test]
+    fn half_may_be_rejected_and_no_more() {
+        assert_eq!(judge(&mut Guard::default(), 500, 1, 1), "");
+        assert!(judge(&mut Guard::default(), 501, 1, 1).contains("501 of 1000"));
+    }
+
+    #[test]
+    fn a_rare_column_may_be_absent_once_seen_but_a_usual_one_is_missed() {
+        let mut guard = Guard::default();
+        assert!(judge(&mut guard, 0, 1000, 0).contains("amount"));
+        assert_eq!([3, 0, 900].map(|amounts| judge(&mut guard, 0, 1000, amounts)), ["", "", ""]);
+        assert!(judge(&mut guard, 0, 1000, 0).contains("amount"));
+        assert!(judge(&mut guard, 0, 0, 1).contains("key"));
+    }
+}

@@ -1,0 +1,66 @@
+//! Shares `state.memory` out.
+
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub total: usize,
+    pub workers: usize,
+}
+
+impl Budget {
+    pub fn new(configured: Option<usize>) -> Self {
+        let workers = rayon::current_num_threads();
+        // More than this makes nothing faster. Half of a container is left for code, stacks and the allocator's slack.
+        let useful = (192 * MIB * workers).max(384 * MIB);
+        Self {
+            total: configured.unwrap_or_else(|| container_limit().map_or(useful, |limit| useful.min(limit / 2))),
+            workers,
+        }
+    }
+
+    pub fn folds(self) -> usize {
+        self.total / 4
+    }
+
+    pub fn rocksdb(self) -> usize {
+        self.total / 8
+    }
+
+    /// Kafka's queues, over all sources.
+    pub fn prefetch(self) -> usize {
+        self.total / 8
+    }
+
+    /// Chunks decoded in one round. As many may wait in the queue.
+    pub fn round_chunks(self) -> usize {
+        4 * self.workers
+    }
+
+    pub fn chunk_bytes(self) -> usize {
+        (self.total / 32 / self.round_chunks()).clamp(256, MIB)
+    }
+
+    /// What one worker may hold while it publishes. The folds are empty then.
+    pub fn render(self) -> usize {
+        self.total / 2 / self.workers
+    }
+}
+
+/// The tightest memory limit on this process's control group or those above it.
+fn container_limit() -> Option<usize> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (root, file) = match controllers {
+            "" => ("/sys/fs/cgroup", "memory.max"),
+            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let limit_of = |group: &std::path::Path| {
+            std::fs::read_to_string(format!("{root}/{}/{file}", group.display())).ok()?.trim().parse::<usize>().ok()
+        };
+        std::path::Path::new(group).ancestors().filter_map(limit_of).min()
+    });
+    limits.min()
+}

@@ -1,0 +1,58 @@
+//! Finds out whether a pipeline could start, without changing anything.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Job, definition, feed};
+use crate::config::{Config, Connection};
+use crate::state::{Slot, StateDir};
+use crate::{disk, sink};
+
+pub fn sinks(config: &Config, state_id: &str) -> Result<()> {
+    let tables = config.tables();
+    for settings in &config.sinks {
+        let sink = sink::open(settings);
+        let mut taken = tables.iter().filter(|table| settings.takes(&table.name));
+        taken.try_for_each(|table| sink.check(table, state_id)).with_context(|| format!("sink {}", settings.name))?;
+    }
+    Ok(())
+}
+
+/// A line for each thing that is in order, or the first thing that is not.
+pub fn all(job: &Job) -> Result<Vec<String>> {
+    let config = &job.config;
+    let describe = |model: &crate::model::cumulative::Cumulative| {
+        let tables =
+            model.tables().into_iter().map(|table| format!("{} ({} columns)", table.name, table.fields.len() + 1));
+        format!("model {}: {}", model.name, tables.collect::<Vec<_>>().join(", "))
+    };
+    let mut lines: Vec<String> = config.models.iter().map(describe).collect();
+
+    disk::check_writable(&config.state.dir).context("state.dir")?;
+    let stored = StateDir::new(&config.state.dir).manifest(Slot::Current)?;
+    lines.push(format!("state: {}", if stored.is_some() { "fits the configuration" } else { "none yet" }));
+    let manifest = stored.unwrap_or_else(|| definition::new_manifest(config));
+    definition::check(config, &manifest)?;
+
+    for (settings, mut source) in config.sources.iter().zip(feed::open_sources(job)?) {
+        let position = &manifest.sources[&settings.name].position;
+        let parts = source.ends().and_then(|ends| source.verify(position).map(|()| ends.parts()));
+        let parts = parts.with_context(|| format!("source {}", settings.name))?;
+        lines.push(match &settings.connection {
+            Connection::Kafka { topic, .. } => format!("source {}: topic {topic}, partitions: {parts}", settings.name),
+            Connection::Files { folder, path } => {
+                let was_read = *position != Default::default();
+                ensure!(
+                    parts > 0 || was_read || folder.join(path).is_dir(),
+                    "source {}: there is no file at {}",
+                    settings.name,
+                    folder.join(path).display()
+                );
+                format!("source {}: files: {parts}", settings.name)
+            }
+        });
+    }
+
+    sinks(config, &manifest.id)?;
+    lines.extend(config.sinks.iter().map(|sink| format!("sink {}: {} can be written", sink.name, sink.path.display())));
+    Ok(lines)
+}

@@ -1,0 +1,156 @@
+//! Brings one sink up to the last checkpoint. Progress is recorded only after the sink's commit,
+//! so a crash between the two repeats a commit, which changes nothing.
+
+mod appended;
+mod shares;
+mod snapshots;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use anyhow::Result;
+
+use super::engine::Engine;
+use super::{days, telemetry};
+use crate::calendar::Day;
+use crate::config::SinkConfig;
+use crate::failpoint::failpoint;
+use crate::sink::{self, Change, Draft, SegmentWriter, Sink};
+use crate::state::manifest::{Published, TableProgress};
+use crate::table::builtin::{PUBLICATIONS, Publication};
+use crate::table::{Batch, Generation, Segment, SegmentId, Table};
+
+pub struct Target<'a> {
+    pub config: &'a SinkConfig,
+    sink: Box<dyn Sink>,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(config: &'a SinkConfig) -> Self {
+        Self { config, sink: sink::open(config) }
+    }
+}
+
+/// A partition that a draft has changed, and what to note of it.
+struct Outcome<'a> {
+    change: Change<'a>,
+    published: Published,
+}
+
+/// A segment that is created by its first row.
+struct LazySegment<'a> {
+    draft: &'a dyn Draft,
+    table: &'a Table,
+    partition: Day,
+    id: SegmentId,
+    creating: Mutex<()>,
+    writer: OnceLock<Box<dyn SegmentWriter>>,
+    rows: AtomicU64,
+}
+
+impl<'a> LazySegment<'a> {
+    fn new(draft: &'a dyn Draft, table: &'a Table, partition: Day, id: SegmentId) -> Self {
+        Self { draft, table, partition, id, creating: Mutex::new(()), writer: OnceLock::new(), rows: AtomicU64::new(0) }
+    }
+
+    fn write(&self, batch: &Batch) -> Result<()> {
+        if batch.rows == 0 {
+            return Ok(());
+        }
+        let creating = self.creating.lock().expect("no holder panics");
+        if self.writer.get().is_none() {
+            let writer = self.draft.create(self.table, self.partition, self.id)?;
+            self.writer.get_or_init(|| writer);
+        }
+        drop(creating);
+        self.rows.fetch_add(batch.rows as u64, Ordering::Relaxed);
+        self.writer.get().expect("it was just made").write(batch)
+    }
+
+    fn finish(self, generation: Generation) -> Result<Option<Segment>> {
+        let segment = Segment { id: self.id, generation, rows: self.rows.into_inner() };
+        self.writer.into_inner().map(|writer| writer.finish().map(|()| segment)).transpose()
+    }
+}
+
+/// What a publish wrote.
+#[derive(Default)]
+pub struct Written {
+    /// Ascending.
+    pub days: Vec<Day>,
+    pub rows: u64,
+    /// Some of the days had been published before.
+    pub restated: bool,
+}
+
+impl Engine<'_> {
+    /// Stamps the table, and forgets what was published there if the sink no longer has it.
+    fn claim(&mut self, target: &Target<'_>, table: &Table) -> Result<()> {
+        let claim = target.sink.claim(table, &self.manifest.id)?;
+        let progress = self.manifest.progress_mut(&target.config.name, &table.name);
+        if progress.claim != claim {
+            *progress = TableProgress { claim, ..TableProgress::default() };
+        }
+        Ok(())
+    }
+
+    fn begin<'t>(&self, target: &'t Target<'_>) -> Result<Box<dyn Draft + 't>> {
+        target.sink.begin(&self.manifest.id, self.manifest.generation)
+    }
+
+    /// Commits the draft, then checkpoints the sink's progress and the rows for `publications`.
+    fn commit_draft(
+        &mut self,
+        target: &Target<'_>,
+        draft: Box<dyn Draft + '_>,
+        outcomes: Vec<Outcome<'_>>,
+    ) -> Result<()> {
+        let (changes, published): (Vec<_>, Vec<_>) =
+            outcomes.into_iter().map(|outcome| (outcome.change, outcome.published)).unzip();
+        draft.commit(&changes)?;
+        failpoint("publish.record")?;
+        let (sink, mut log) = (target.config.name.as_str(), Vec::new());
+        for (Change { table, partition, segments }, published) in changes.into_iter().zip(published) {
+            let rows = segments.map(|segments| segments.iter().map(|segment| segment.rows).sum());
+            if published.overflows > 0 {
+                tracing::warn!(table = table.name, %partition, "{} sums do not fit their type, and were published as null", published.overflows);
+            }
+            telemetry::published(sink, &table.name, rows.unwrap_or(0), published.overflows);
+            let model = self.config.models.iter().find(|model| model.name == table.name);
+            let warming_up =
+                model.is_some_and(|model| Some(partition) <= days::warming_up_through(model, self.timeline(model)));
+            let (generation, at) = (self.manifest.generation, self.job.clock.now());
+            if table.name != PUBLICATIONS {
+                log.push(Publication { sink, table: &table.name, partition, generation, rows, warming_up, at }.row());
+            }
+            let partitions = &mut self.manifest.progress_mut(sink, &table.name).partitions;
+            match rows {
+                Some(_) => partitions.insert(partition, published),
+                None => partitions.remove(&partition),
+            };
+        }
+        self.append(PUBLICATIONS, &log)?;
+        self.checkpoint()
+    }
+
+    fn remove_partitions(
+        &mut self,
+        target: &Target<'_>,
+        table: &Table,
+        is_unwanted: impl Fn(&Self, Day) -> bool,
+    ) -> Result<()> {
+        let mut partitions = target.sink.partitions(table)?;
+        partitions.extend(self.manifest.published(&target.config.name, &table.name).keys());
+        partitions.sort();
+        partitions.dedup();
+        let removal = |partition| Outcome {
+            change: Change { table, partition, segments: None },
+            published: Published::default(),
+        };
+        let removals: Vec<_> = partitions.into_iter().filter(|day| is_unwanted(self, *day)).map(removal).collect();
+        if removals.is_empty() {
+            return Ok(());
+        }
+        self.commit_draft(target, self.begin(target)?, removals)
+    }
+}

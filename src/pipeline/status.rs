@@ -1,0 +1,131 @@
+//! Where the pipeline stands: from the last checkpoint, and from what a running process says of itself.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::days::{Standing, days_that_are, standing, tables_in, warming_up_through};
+use super::definition;
+use crate::calendar::Day;
+use crate::config::Config;
+use crate::disk;
+use crate::model::Counts;
+use crate::model::cumulative::Cumulative;
+use crate::state::{Manifest, Slot, StateDir};
+
+pub const REPORT_VERSION: u32 = 1;
+
+/// What only a running process knows. It changes too often for a checkpoint, and means nothing after a stop.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub listen: Option<String>,
+    pub lag: BTreeMap<String, u64>,
+    pub source_troubles: BTreeMap<String, String>,
+    pub sink_errors: BTreeMap<String, String>,
+    pub waiting_for: BTreeMap<String, String>,
+}
+
+/// Its fields are `status --json`, which scripts depend on.
+#[derive(Serialize)]
+pub struct Status {
+    pub running: bool,
+    pub listen: Option<String>,
+    pub generation: u64,
+    pub checkpointed_at: Option<String>,
+    pub backfill_unfinished: bool,
+    pub sources: BTreeMap<String, SourceStatus>,
+    pub models: BTreeMap<String, ModelStatus>,
+    pub sinks: BTreeMap<String, SinkStatus>,
+}
+
+#[derive(Serialize)]
+pub struct SourceStatus {
+    pub lag: Option<u64>,
+    pub trouble: Option<String>,
+    pub held: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct SinkStatus {
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct ModelStatus {
+    pub first_day: Option<Day>,
+    /// The last day that every sink has.
+    pub last_day: Option<Day>,
+    pub stale_days: Vec<Day>,
+    /// Closed, and not in every sink yet.
+    pub missing_days: Vec<Day>,
+    /// Left as they were by a forced replay.
+    pub kept_days: Vec<Day>,
+    pub warming_up_through: Option<Day>,
+    pub waiting_for: Option<String>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub overflowed_sums: u64,
+}
+
+pub fn read(config: &Config) -> Result<Status> {
+    let dir = StateDir::new(&config.state.dir);
+    let running = dir.is_locked();
+    let report = if running { disk::read_versioned(&dir.report_path(), REPORT_VERSION)? } else { None };
+    let manifest = dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(config));
+    Ok(Status::new(config, &manifest, running, &report.unwrap_or_default()))
+}
+
+impl Status {
+    pub fn new(config: &Config, manifest: &Manifest, running: bool, report: &Report) -> Self {
+        let sources = manifest.sources.iter().map(|(name, state)| {
+            let (lag, trouble) = (report.lag.get(name).copied(), report.source_troubles.get(name).cloned());
+            (name.clone(), SourceStatus { lag, trouble, held: state.guard.hold.clone() })
+        });
+        let models = config.models.iter().filter(|model| manifest.models.contains_key(&model.name));
+        let sinks = config
+            .sinks
+            .iter()
+            .map(|sink| (sink.name.clone(), SinkStatus { error: report.sink_errors.get(&sink.name).cloned() }));
+        Self {
+            running,
+            listen: report.listen.clone(),
+            generation: manifest.generation.0,
+            checkpointed_at: (manifest.generation.0 > 0).then(|| manifest.written_at.to_string()),
+            backfill_unfinished: manifest.backfill.is_some(),
+            sources: sources.collect(),
+            models: models.map(|model| (model.name.clone(), model_status(config, manifest, model, report))).collect(),
+            sinks: sinks.collect(),
+        }
+    }
+}
+
+fn model_status(config: &Config, manifest: &Manifest, model: &Cumulative, report: &Report) -> ModelStatus {
+    let state = &manifest.models[&model.name];
+    let (timeline, places) = (&state.timeline, config.sinks.iter().map(|sink| (&sink.name, tables_in(sink, model))));
+    let places: Vec<_> = places.collect();
+    let is_everywhere = |day: &Day| {
+        places.iter().all(|(sink, tables)| {
+            tables.iter().all(|table| standing(manifest, model, sink, &table.name, *day) != Standing::Missing)
+        })
+    };
+    let overflows_in = |(sink, tables): &(&String, Vec<crate::table::Table>)| {
+        tables
+            .iter()
+            .flat_map(|table| manifest.published(sink, &table.name).values())
+            .map(|published| published.overflows)
+            .sum()
+    };
+    ModelStatus {
+        first_day: timeline.first_day(),
+        last_day: timeline.publishable().rev().find(is_everywhere).max(timeline.kept.last().copied()),
+        stale_days: days_that_are(Standing::Stale, config, manifest, model),
+        missing_days: days_that_are(Standing::Missing, config, manifest, model),
+        kept_days: timeline.kept.iter().copied().collect(),
+        warming_up_through: warming_up_through(model, timeline),
+        waiting_for: report.waiting_for.get(&model.name).cloned(),
+        counts: state.counts,
+        overflowed_sums: places.iter().map(overflows_in).max().unwrap_or(0),
+    }
+}

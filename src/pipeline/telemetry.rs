@@ -1,0 +1,48 @@
+//! Every Prometheus metric. docs/operations.md explains them.
+
+use std::time::Duration;
+
+use metrics::{counter, gauge};
+
+use super::status::Status;
+use crate::calendar::{Calendar, Instant};
+
+fn seconds(instant: Instant) -> f64 {
+    instant.0 as f64 / 1e6
+}
+
+pub fn checkpointed(took: Duration) {
+    counter!("dayroll_checkpoints_total").increment(1);
+    gauge!("dayroll_checkpoint_duration_seconds").set(took);
+}
+
+pub fn published(sink: &str, table: &str, rows: u64, overflows: u64) {
+    let labels = [("sink", sink.to_owned()), ("table", table.to_owned())];
+    counter!("dayroll_published_partitions_total", &labels).increment(1);
+    counter!("dayroll_published_rows_total", &labels).increment(rows);
+    counter!("dayroll_overflowed_sums_total", &labels).increment(overflows);
+}
+
+pub fn sink_failures(sink: &str, more: u64) {
+    counter!("dayroll_sink_failures_total", "sink" => sink.to_owned()).increment(more);
+}
+
+pub fn report(status: &Status, calendar: &Calendar, checkpointed_at: Instant, now: Instant) {
+    gauge!("dayroll_checkpoint_timestamp_seconds").set(seconds(checkpointed_at));
+    for (name, source) in &status.sources {
+        let labels = [("source", name.clone())];
+        source.lag.inspect(|lag| gauge!("dayroll_source_lag", &labels).set(*lag as f64));
+        gauge!("dayroll_source_waiting", &labels).set(u8::from(source.trouble.is_some()));
+        gauge!("dayroll_publishing_held", &labels).set(u8::from(source.held.is_some()));
+    }
+    for (name, model) in &status.models {
+        for (outcome, count) in model.counts.outcomes() {
+            counter!("dayroll_records_total", "model" => name.clone(), "outcome" => outcome).absolute(count);
+        }
+        gauge!("dayroll_stale_days", "model" => name.clone()).set(model.stale_days.len() as f64);
+        if let Some(day) = model.last_day {
+            gauge!("dayroll_last_day_age_seconds", "model" => name.clone())
+                .set(seconds(now) - seconds(calendar.end_of(day)));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! One Parquet file, with a row group per batch.
+
+mod pages;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use arrow_array::Date32Array;
+use arrow_schema::{Schema, SchemaRef};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+
+use super::SegmentWriter;
+use crate::calendar::Day;
+use crate::failpoint::failpoint;
+use crate::table::{Batch, Column, Field, Table, arrow};
+use crate::value::Type;
+
+/// Higher levels cost far more time than they save space on bit-packed counts.
+const ZSTD_LEVEL: i32 = 1;
+
+pub struct ParquetFile {
+    path: PathBuf,
+    schema: SchemaRef,
+    descriptor: SchemaDescriptor,
+    general_writers: ArrowRowGroupWriterFactory,
+    writer: Mutex<SerializedFileWriter<Appender>>,
+    /// The partition, where it goes in the file as a last column.
+    partition: Option<Day>,
+}
+
+enum Encoded {
+    Ready(pages::ColumnChunk),
+    General(ArrowColumnChunk),
+}
+
+impl ParquetFile {
+    pub fn create(path: PathBuf, table: &Table, partition: Option<Day>) -> Result<Self> {
+        let partition_field = partition.map(|_| Field::scalar(&table.partition_column, Type::Date));
+        let schema =
+            Arc::new(Schema::new(table.fields.iter().chain(&partition_field).map(arrow::field).collect::<Vec<_>>()));
+        let descriptor = ArrowSchemaConverter::new().convert(&schema)?;
+        let properties = WriterProperties::builder()
+            .set_compression(compression())
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
+            .build();
+        let file = Appender { path: path.clone(), pending: Vec::new() };
+        let writer = SerializedFileWriter::new(file, descriptor.root_schema_ptr(), Arc::new(properties))?;
+        let general_writers = ArrowRowGroupWriterFactory::new(&writer, schema.clone());
+        Ok(Self { path, schema, descriptor, general_writers, writer: Mutex::new(writer), partition })
+    }
+
+    fn encode(&self, batch: &Batch) -> Result<Vec<Encoded>> {
+        let partition = self.partition.map(|day| Column::Array(Arc::new(Date32Array::from_value(day.0, batch.rows))));
+        let mut general_writers = Vec::new();
+        let encode = |(index, column): (usize, &Column)| {
+            if let Some(chunk) = pages::encode(column, self.descriptor.column(index))? {
+                return Ok(Encoded::Ready(chunk));
+            }
+            if general_writers.is_empty() {
+                general_writers.extend(self.general_writers.create_column_writers(0)?.into_iter().map(Some));
+            }
+            let mut writer = general_writers[index].take().expect("each column has one leaf");
+            compute_leaves(self.schema.field(index), &column.to_array())?
+                .iter()
+                .try_for_each(|leaf| writer.write(leaf))?;
+            Ok(Encoded::General(writer.close()?))
+        };
+        batch.columns.iter().chain(&partition).enumerate().map(encode).collect()
+    }
+
+    fn append(&self, columns: Vec<Encoded>) -> Result<()> {
+        let mut writer = self.writer.lock().expect("no holder panics");
+        let mut row_group = writer.next_row_group()?;
+        for column in columns {
+            match column {
+                Encoded::Ready(chunk) => row_group.append_column(&chunk.bytes, chunk.summary)?,
+                Encoded::General(chunk) => chunk.append_to_row_group(&mut row_group)?,
+            }
+        }
+        row_group.close()?;
+        Ok(writer.flush()?)
+    }
+}
+
+fn compression() -> Compression {
+    Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).expect("the level is valid"))
+}
+
+impl SegmentWriter for ParquetFile {
+    fn write(&self, batch: &Batch) -> Result<()> {
+        self.append(self.encode(batch)?).with_context(|| format!("writing {}", self.path.display()))
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        let mut file = self.writer.into_inner().expect("no holder panics").into_inner()?;
+        file.flush().with_context(|| format!("writing {}", self.path.display()))
+    }
+}
+
+/// Opens the file only to flush, since a backfill fills more files at once than a process may hold open.
+struct Appender {
+    path: PathBuf,
+    pending: Vec<u8>,
+}
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pending.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.pending.is_empty() {
+            return Ok(());
+        }
+        failpoint("publish.write")?;
+        std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&self.path)?
+            .write_all(&std::mem::take(&mut self.pending))
+    }
+}

@@ -1,0 +1,143 @@
+//! The two things that librdkafka offers and the safe bindings lack: a topic's id, and consuming in batches.
+//! Batches also carry the offset of an end-of-partition event, which the safe `poll` drops.
+
+use std::ffi::{CStr, CString};
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use rdkafka::bindings as c;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::RDKafkaErrorCode;
+
+const BATCH: usize = 8192;
+
+/// Owns a librdkafka object, and destroys it with its own function.
+struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self> {
+        ensure!(!object.is_null(), "no answer");
+        Ok(Self(object, destroy))
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is not null, and has no other owner.
+        unsafe { (self.1)(self.0) }
+    }
+}
+
+pub struct Description {
+    /// All zero bits from brokers older than Kafka 2.8.
+    pub id: String,
+    pub partitions: i32,
+}
+
+pub fn describe(consumer: &BaseConsumer<impl ConsumerContext>, topic: &str, timeout: Duration) -> Result<Description> {
+    let (client, name, millis) = (consumer.client().native_ptr(), CString::new(topic)?, timeout.as_millis() as i32);
+    // SAFETY: `client` outlives this block. What is read from the event is copied before the event is destroyed.
+    unsafe {
+        let queue = Owned::new(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy)?;
+        let topics = c::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+        let topics = Owned::new(topics, c::rd_kafka_TopicCollection_destroy)?;
+        let options = c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        let options = Owned::new(options, c::rd_kafka_AdminOptions_destroy)?;
+        let mut unused = [0; 256];
+        c::rd_kafka_AdminOptions_set_request_timeout(options.0, millis, unused.as_mut_ptr(), unused.len());
+        c::rd_kafka_DescribeTopics(client, topics.0, options.0, queue.0);
+        let event = Owned::new(c::rd_kafka_queue_poll(queue.0, millis + 1000), c::rd_kafka_event_destroy)?;
+        if c::rd_kafka_event_error(event.0) != c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+            bail!("{}", CStr::from_ptr(c::rd_kafka_event_error_string(event.0)).to_string_lossy());
+        }
+        let mut count = 0;
+        let found =
+            c::rd_kafka_DescribeTopics_result_topics(c::rd_kafka_event_DescribeTopics_result(event.0), &mut count);
+        ensure!(count == 1, "the broker described {count} topics");
+        let error = c::rd_kafka_TopicDescription_error(*found);
+        if !error.is_null() {
+            bail!("{}", CStr::from_ptr(c::rd_kafka_error_string(error)).to_string_lossy());
+        }
+        c::rd_kafka_TopicDescription_partitions(*found, &mut count);
+        let id = c::rd_kafka_TopicDescription_topic_id(*found);
+        let halves = (c::rd_kafka_Uuid_most_significant_bits(id), c::rd_kafka_Uuid_least_significant_bits(id));
+        Ok(Description { id: format!("{:016x}{:016x}", halves.0, halves.1), partitions: count as i32 })
+    }
+}
+
+pub enum Event<'a> {
+    Record {
+        offset: i64,
+        millis: Option<i64>,
+        value: &'a [u8],
+    },
+    /// Everything before this offset has been delivered.
+    End {
+        offset: i64,
+    },
+    Error(RDKafkaErrorCode),
+}
+
+/// A queue for records alone. Logs and client errors stay on the consumer's own queue, which `poll` serves.
+pub struct Records<'a> {
+    client: *mut c::rd_kafka_t,
+    queue: Owned<c::rd_kafka_queue_t>,
+    consumer: PhantomData<&'a ()>,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(consumer: &'a BaseConsumer<impl ConsumerContext>) -> Result<Self> {
+        let client = consumer.client().native_ptr();
+        // SAFETY: the lifetime keeps the queue from outliving its client.
+        let queue = Owned::new(unsafe { c::rd_kafka_queue_new(client) }, c::rd_kafka_queue_destroy)?;
+        Ok(Self { client, queue, consumer: PhantomData })
+    }
+
+    /// Routes a partition here. Must come before it is assigned.
+    pub fn include(&self, topic: &str, partition: i32) -> Result<()> {
+        let name = CString::new(topic)?;
+        // SAFETY: both queues are alive, and librdkafka counts references to them.
+        unsafe {
+            let own = c::rd_kafka_queue_get_partition(self.client, name.as_ptr(), partition);
+            c::rd_kafka_queue_forward(Owned::new(own, c::rd_kafka_queue_destroy)?.0, self.queue.0);
+        }
+        Ok(())
+    }
+
+    /// Hands `take` up to `most` events, each with its partition, that come within `timeout`.
+    pub fn consume(&self, timeout: Duration, most: usize, mut take: impl FnMut(i32, Event<'_>)) {
+        let mut batch = [std::ptr::null_mut(); BATCH];
+        // SAFETY: `batch` has room for BATCH pointers.
+        let count = unsafe {
+            c::rd_kafka_consume_batch_queue(
+                self.queue.0,
+                timeout.as_millis() as i32,
+                batch.as_mut_ptr(),
+                most.clamp(1, BATCH),
+            )
+        };
+        for owned in batch[..count.max(0) as usize].iter().map(|message| Owned(*message, c::rd_kafka_message_destroy)) {
+            // SAFETY: the message and its payload live until `owned` is dropped.
+            let (message, event) = unsafe {
+                let message = &*owned.0;
+                let event = match message.err.into() {
+                    RDKafkaErrorCode::NoError => Event::Record {
+                        offset: message.offset,
+                        millis: Some(c::rd_kafka_message_timestamp(message, std::ptr::null_mut()))
+                            .filter(|time| *time >= 0),
+                        value: if message.payload.is_null() {
+                            &[]
+                        } else {
+                            std::slice::from_raw_parts(message.payload.cast(), message.len)
+                        },
+                    },
+                    RDKafkaErrorCode::PartitionEOF => Event::End { offset: message.offset },
+                    error => Event::Error(error),
+                };
+                (message, event)
+            };
+            take(message.partition, event);
+        }
+    }
+}

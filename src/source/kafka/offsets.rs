@@ -1,0 +1,80 @@
+//! Whether a checkpoint's offsets still fit the topic. No I/O.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+/// What the broker says of a topic.
+pub struct Survey {
+    pub id: String,
+    /// Per partition, its first offset and its high watermark.
+    pub offsets: Vec<Range<i64>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopicRead {
+    pub id: Option<String>,
+    /// Per partition, from the first offset read to the next one to read.
+    pub partitions: BTreeMap<i32, Range<i64>>,
+    /// Part of what was read came from a topic that has been replaced.
+    pub replaced: bool,
+}
+
+impl TopicRead {
+    /// Takes on new partitions from their start. Fails where records were lost, unless that is `accepted`.
+    pub fn follow(&mut self, topic: &str, survey: &Survey, accepted: &[String]) -> Result<()> {
+        let whole_topic = accepted.iter().any(|gap| gap == topic);
+        if self.id.as_ref().is_some_and(|id| *id != survey.id) {
+            if !whole_topic {
+                bail!(
+                    "topic \"{topic}\" is not the one that the checkpoint was read from: it was recreated, or is another\n  \
+                     The checkpoint's offsets mean nothing in it.\n  \
+                     To keep the state and add this topic from its start, give --accept-gap {topic}"
+                );
+            }
+            *self = Self { replaced: true, ..Self::default() };
+        }
+        self.id = Some(survey.id.clone());
+        for (partition, held) in (0..).zip(&survey.offsets) {
+            let read = self.partitions.entry(partition).or_insert(held.start..held.start);
+            let next = read.end.clamp(held.start, held.end.max(held.start));
+            if next != read.end && !whole_topic && !accepted.contains(&format!("{topic}:{partition}")) {
+                let (edge, cause) = if next > read.end {
+                    ("starts", format!("{} records expired before they were read", next - read.end))
+                } else {
+                    ("ends", "The broker has lost records that were read".to_owned())
+                };
+                bail!(
+                    "topic \"{topic}\", partition {partition} now {edge} at offset {next}, but the checkpoint is at {}\n  \
+                     {cause}.\n  To go on without them, give --accept-gap {topic}:{partition}",
+                    read.end
+                );
+            }
+            read.end = next;
+        }
+        Ok(())
+    }
+
+    /// What the topic lacks of all that was read.
+    pub fn loss(&self, topic: &str, survey: &Survey) -> Option<String> {
+        if self.replaced || self.id.as_ref().is_some_and(|id| *id != survey.id) {
+            return Some(format!("topic \"{topic}\" was recreated"));
+        }
+        (0..).zip(&survey.offsets).find_map(|(partition, held)| {
+            let read = self.partitions.get(&partition).filter(|read| !read.is_empty())?;
+            (held.start > read.start || held.end < read.end).then(|| {
+                format!("topic \"{topic}\", partition {partition} holds offsets {held:?}, and {read:?} were read")
+            })
+        })
+    }
+
+    /// How many offsets lie between here and `ends`.
+    pub fn behind(&self, ends: &[i64]) -> u64 {
+        (0..)
+            .zip(ends)
+            .map(|(partition, end)| (end - self.partitions.get(&partition).map_or(0, |read| read.end)).max(0) as u64)
+            .sum()
+    }
+}

@@ -1,0 +1,244 @@
+//! The consuming loop: copies records into chunks, and asks the broker every second where the topic ends.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+
+use super::native::{Event, Records};
+use super::{LastError, Topic, TopicRead};
+use crate::calendar::Instant;
+use crate::decode::{Layout, MAX_RECORD_BYTES};
+use crate::source::{Advance, Chunk, Message, Outbox, PROBE_EVERY, Record};
+
+/// With records left and none coming for this long, the source says that it is waiting.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
+
+pub struct Reader<'a> {
+    topic: &'a Topic,
+    consumer: &'a BaseConsumer<LastError>,
+    records: Records<'a>,
+    outbox: &'a Outbox,
+    read: TopicRead,
+    /// What the pipeline was last told of `read`.
+    sent: TopicRead,
+    assigned: BTreeSet<i32>,
+    /// A backfill's end offsets.
+    until: Option<Vec<i64>>,
+    /// The newest end offsets.
+    ends: Vec<i64>,
+    /// The oldest end offsets that are not reached yet, and when they were asked for.
+    goal: Option<(Instant, Vec<i64>)>,
+    /// `--accept-gap` covers what is found at the start, not a later loss.
+    accepted_gaps: &'a [String],
+    advanced_at: std::time::Instant,
+    /// As many as fill a chunk, going by the last batch.
+    batch_records: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(
+        topic: &'a Topic,
+        consumer: &'a BaseConsumer<LastError>,
+        read: TopicRead,
+        until: Option<Vec<i64>>,
+        outbox: &'a Outbox,
+    ) -> Result<Self> {
+        Ok(Self {
+            topic,
+            consumer,
+            records: Records::new(consumer)?,
+            outbox,
+            sent: read.clone(),
+            read,
+            assigned: BTreeSet::new(),
+            until,
+            ends: Vec::new(),
+            goal: None,
+            accepted_gaps: &topic.options.accepted_gaps,
+            advanced_at: std::time::Instant::now(),
+            batch_records: 16,
+        })
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        loop {
+            // Nothing is consumed without a fresh answer, since the topic may have been replaced during an outage.
+            if !self.probe()? {
+                std::thread::sleep(PROBE_EVERY);
+                continue;
+            }
+            let probed_at = std::time::Instant::now();
+            while probed_at.elapsed() < PROBE_EVERY {
+                self.send_chunk()?;
+                if self.until.as_ref().is_some_and(|ends| self.read.behind(ends) == 0) {
+                    return Ok(());
+                }
+                if let Some((as_of, _)) = self.goal.take_if(|(_, ends)| self.read.behind(ends) == 0) {
+                    self.outbox.send(Message::CaughtUp { as_of })?;
+                }
+                self.assign()?;
+            }
+            self.commit_hint()?;
+        }
+    }
+
+    /// Returns whether the broker answered.
+    fn probe(&mut self) -> Result<bool> {
+        while let Some(event) = self.consumer.poll(Duration::ZERO) {
+            if let Ok(record) = event {
+                bail!("librdkafka delivered offset {} outside its queue", record.offset());
+            }
+        }
+        let asked_at = self.topic.options.clock.now();
+        let mut survey = match self.topic.survey() {
+            Ok(survey) => survey,
+            Err(error) => return self.outbox.send(Message::Waiting(error.to_string())).map(|()| false),
+        };
+        // Records that were fetched before they expired may still be queued. The consumer reports a real gap.
+        for (partition, held) in
+            (0..).zip(&mut survey.offsets).filter(|(partition, _)| self.assigned.contains(partition))
+        {
+            let next = self.read.partitions[&partition].end;
+            *held = held.start.min(next)..held.end;
+        }
+        self.read.follow(&self.topic.name, &survey, std::mem::take(&mut self.accepted_gaps))?;
+        self.ends = survey.offsets.iter().map(|held| held.end).collect();
+        if let Some(until) = &mut self.until {
+            // The topic may have lost records since an interrupted backfill chose its ends.
+            until.truncate(self.ends.len());
+            until.iter_mut().zip(&self.ends).for_each(|(until, end)| *until = (*until).min(*end));
+            self.ends.clone_from(until);
+        }
+        self.goal.get_or_insert((asked_at, self.ends.clone()));
+        let behind = self.read.behind(&self.ends);
+        self.outbox.send(Message::Behind(behind))?;
+        if behind == 0 || self.assigned.is_empty() {
+            self.advanced_at = std::time::Instant::now();
+        } else if self.advanced_at.elapsed() > STUCK_AFTER {
+            let topic = &self.topic.name;
+            let why = format!(
+                "topic \"{topic}\" has {behind} offsets that cannot be read yet, most likely behind an open transaction"
+            );
+            self.outbox.send(Message::Waiting(why))?;
+        }
+        Ok(true)
+    }
+
+    fn end_of(until: Option<&Vec<i64>>, partition: i32) -> i64 {
+        until.map_or(i64::MAX, |ends| ends.get(partition as usize).copied().unwrap_or(0))
+    }
+
+    /// Starts on the partitions that have something to give, and stops on those that a backfill is done with.
+    fn assign(&mut self) -> Result<()> {
+        let (mut start, mut stop) = (TopicPartitionList::new(), TopicPartitionList::new());
+        for (&partition, read) in &self.read.partitions {
+            let wanted = read.end < Self::end_of(self.until.as_ref(), partition);
+            if wanted && self.assigned.insert(partition) {
+                self.records.include(&self.topic.name, partition)?;
+                start.add_partition_offset(&self.topic.name, partition, Offset::Offset(read.end))?;
+            } else if !wanted && self.assigned.remove(&partition) {
+                stop.add_partition(&self.topic.name, partition);
+            }
+        }
+        if start.count() > 0 {
+            self.consumer.incremental_assign(&start)?;
+        }
+        if stop.count() > 0 {
+            self.consumer.incremental_unassign(&stop)?;
+        }
+        Ok(())
+    }
+
+    fn send_chunk(&mut self) -> Result<()> {
+        let (chunk, failure) = self.consume();
+        if self.read != self.sent {
+            self.sent.clone_from(&self.read);
+            let chunk = Some(chunk).filter(|chunk| !chunk.records.is_empty());
+            self.outbox.send(Message::Read(chunk, Advance::Topic(self.read.clone())))?;
+            self.outbox.send(Message::Behind(self.read.behind(&self.ends)))?;
+            self.advanced_at = std::time::Instant::now();
+        }
+        let Some((partition, code)) = failure else { return Ok(()) };
+        let topic = &self.topic.name;
+        // A survey says what was lost, and the way out.
+        self.read.follow(topic, &self.topic.survey_patiently()?, &[])?;
+        bail!(
+            "topic \"{topic}\", partition {partition} cannot be read at offset {}: {code}",
+            self.read.partitions[&partition].end
+        )
+    }
+
+    /// One batch, and the error that cut it short if there was one.
+    fn consume(&mut self) -> (Chunk, Option<(i32, Code)>) {
+        let mut chunk =
+            Chunk { origin: self.topic.name.clone(), layout: Layout::Json, bytes: Vec::new(), records: Vec::new() };
+        if self.assigned.is_empty() {
+            return (chunk, None);
+        }
+        let (now, mut failure) = (self.topic.options.clock.now(), None);
+        let is_busy = self.read.behind(&self.ends) > 0;
+        chunk.bytes.reserve(if is_busy { self.topic.options.chunk_bytes } else { 0 });
+        let timeout = Duration::from_millis(if is_busy { 10 } else { 250 });
+        self.records.consume(timeout, self.batch_records, |partition, event| {
+            let Some(read) = self.read.partitions.get_mut(&partition).filter(|_| failure.is_none()) else { return };
+            let end = Self::end_of(self.until.as_ref(), partition);
+            match event {
+                Event::Record { offset, .. } | Event::End { offset } if offset < read.end => {}
+                Event::Record { offset, millis, value } if offset < end => {
+                    let start = chunk.bytes.len() as u32;
+                    chunk.bytes.extend_from_slice(&value[..value.len().min(MAX_RECORD_BYTES + 1)]);
+                    let time = millis.map_or(now, |millis| Instant(millis.saturating_mul(1000)));
+                    chunk.records.push(Record {
+                        span: start..chunk.bytes.len() as u32,
+                        partition: Some(partition),
+                        position: offset,
+                        time,
+                    });
+                    read.end = offset + 1;
+                }
+                Event::Record { offset, .. } | Event::End { offset } => read.end = read.end.max(offset.min(end)),
+                Event::Error(code) if is_passing(code) => tracing::debug!(partition, "fetching: {code}"),
+                Event::Error(code) => failure = Some((partition, code)),
+            }
+        });
+        if let Some(record_bytes) = chunk.bytes.len().checked_div(chunk.records.len()) {
+            self.batch_records =
+                (self.topic.options.chunk_bytes / record_bytes.max(1)).min(self.batch_records * 4).max(1);
+        }
+        (chunk, failure)
+    }
+
+    fn commit_hint(&self) -> Result<()> {
+        let Some(position) = self.outbox.take_acknowledged() else { return Ok(()) };
+        let mut offsets = TopicPartitionList::new();
+        for (partition, read) in &position.topic.partitions {
+            offsets.add_partition_offset(&self.topic.name, *partition, Offset::Offset(read.end))?;
+        }
+        if let Err(error) = self.consumer.commit(&offsets, CommitMode::Async) {
+            tracing::debug!("offsets for lag monitors were not committed: {error}");
+        }
+        Ok(())
+    }
+}
+
+/// Errors after which librdkafka fetches the same offset again. After any other it may have skipped records.
+fn is_passing(code: Code) -> bool {
+    matches!(
+        code,
+        Code::BrokerTransportFailure
+            | Code::OperationTimedOut
+            | Code::RequestTimedOut
+            | Code::NetworkException
+            | Code::LeaderNotAvailable
+            | Code::NotLeaderForPartition
+            | Code::BrokerNotAvailable
+            | Code::UnknownTopicOrPartition
+            | Code::UnknownPartition
+            | Code::UnknownTopic
+            | Code::UnknownTopicId
+    )
+}

@@ -1,0 +1,149 @@
+//! Everything in a checkpoint but the shards' data. Stored as JSON, so that an operator can read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::appended::AppendedTable;
+use crate::calendar::{Day, Instant};
+use crate::disk;
+use crate::model::Counts;
+use crate::model::cumulative::timeline::Timeline;
+use crate::model::guard::Guard;
+use crate::source::{Ends, Position};
+use crate::table::{Generation, Segment};
+
+/// Covers the manifest, the layout of keys in the shards, and the hash that places keys.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    version: u32,
+    crc32: u32,
+    checkpoint: Box<RawValue>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Stamped on the sinks' tables. A replay keeps it.
+    pub id: String,
+    /// Goes up with each replay.
+    pub lineage: u32,
+    pub generation: Generation,
+    pub written_at: Instant,
+    /// Per shard, the generation of its newest snapshot.
+    pub snapshots: Vec<Generation>,
+    pub sources: BTreeMap<String, SourceState>,
+    pub models: BTreeMap<String, ModelState>,
+    pub appended: BTreeMap<String, AppendedTable>,
+    /// By sink, then table.
+    pub sinks: BTreeMap<String, BTreeMap<String, TableProgress>>,
+    /// Set from a backfill's start to its end.
+    pub backfill: Option<BackfillPlan>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceState {
+    pub position: Position,
+    pub guard: Guard,
+}
+
+/// Setting to value.
+pub type Definition = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelState {
+    /// Its keys' prefix in the shards.
+    pub id: u16,
+    /// What decides the content of the state.
+    pub definition: Definition,
+    /// What decides only how the state is shown.
+    pub presentation: Definition,
+    pub counts: Counts,
+    pub timeline: Timeline,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableProgress {
+    /// What the sink answered when the table was claimed.
+    pub claim: String,
+    pub partitions: BTreeMap<Day, Published>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Published {
+    /// `NONE` when the partition is there, but must be written again whole.
+    pub generation: Generation,
+    /// Only where a later commit may keep some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub overflows: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackfillPlan {
+    pub started_at: Instant,
+    pub ends: BTreeMap<String, Ends>,
+    /// For a replay, the generation of the state that it is to replace.
+    pub replaces: Option<Generation>,
+}
+
+impl Manifest {
+    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
+        let Some(Envelope { crc32, checkpoint, .. }) = disk::read_versioned(path, FORMAT_VERSION)? else {
+            return Ok(None);
+        };
+        let damaged = || format!("{} is damaged; restore it from a backup", path.display());
+        ensure!(crc32fast::hash(checkpoint.get().as_bytes()) == crc32, damaged());
+        serde_json::from_str(checkpoint.get()).with_context(damaged)
+    }
+
+    pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
+        let checkpoint = serde_json::value::to_raw_value(self)?;
+        Ok(serde_json::to_vec(&Envelope {
+            version: FORMAT_VERSION,
+            crc32: crc32fast::hash(checkpoint.get().as_bytes()),
+            checkpoint,
+        })?)
+    }
+
+    pub fn source_mut(&mut self, name: &str) -> &mut SourceState {
+        self.sources.get_mut(name).expect("the state was checked against the configuration")
+    }
+
+    pub fn model_mut(&mut self, name: &str) -> &mut ModelState {
+        self.models.get_mut(name).expect("the state was checked against the configuration")
+    }
+
+    pub fn published(&self, sink: &str, table: &str) -> &BTreeMap<Day, Published> {
+        static NOTHING: BTreeMap<Day, Published> = BTreeMap::new();
+        self.sinks.get(sink).and_then(|tables| tables.get(table)).map_or(&NOTHING, |progress| &progress.partitions)
+    }
+
+    pub fn progress_mut(&mut self, sink: &str, table: &str) -> &mut TableProgress {
+        self.sinks.entry(sink.to_owned()).or_default().entry(table.to_owned()).or_default()
+    }
+
+    /// The partitions that any sink has of a table.
+    pub fn published_anywhere(&self, table: &str) -> BTreeSet<Day> {
+        self.sinks.keys().flat_map(|sink| self.published(sink, table).keys().copied()).collect()
+    }
+
+    /// Has every sink write the table's `chosen` partitions again.
+    pub fn invalidate(&mut self, table: &str, chosen: impl Fn(Day) -> bool) {
+        let partitions = self
+            .sinks
+            .values_mut()
+            .filter_map(|tables| tables.get_mut(table))
+            .flat_map(|progress| &mut progress.partitions);
+        partitions.filter(|(day, _)| chosen(**day)).for_each(|(_, published)| *published = Published::default());
+    }
+}

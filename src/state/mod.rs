@@ -1,0 +1,159 @@
+//! The state folder, and checkpoints in it.
+//!
+//! A checkpoint is one manifest, which names an immutable snapshot of every shard. Snapshots are made first, and
+//! the manifest is replaced last and atomically, so positions, cells, counts and sink progress commit together.
+//! The live databases are scratch: every start rebuilds them from the snapshots, by hard links.
+//!
+//! ```text
+//! lock  checkpoint.json  replay.json  running.json  requests/  lineage-N/{snapshots,live}/
+//! ```
+
+pub mod appended;
+mod codec;
+pub mod ledger;
+pub mod manifest;
+pub mod requests;
+mod shards;
+
+use std::fs::TryLockError;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use self::manifest::Manifest;
+pub use self::shards::Shards;
+use crate::disk;
+use crate::failpoint::failpoint;
+
+/// Which of the folder's two states is meant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slot {
+    Current,
+    /// What `backfill --replay` is building.
+    Replay,
+}
+
+#[derive(Clone)]
+pub struct StateDir(PathBuf);
+
+/// The right to change the state. The system releases it when the process ends, however that happens.
+pub struct Lock {
+    pub dir: StateDir,
+    _file: std::fs::File,
+}
+
+impl StateDir {
+    pub fn new(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    fn manifest_path(&self, slot: Slot) -> PathBuf {
+        self.0.join(if slot == Slot::Current { "checkpoint.json" } else { "replay.json" })
+    }
+
+    fn lineage_path(&self, lineage: u32) -> PathBuf {
+        self.0.join(format!("lineage-{lineage}"))
+    }
+
+    pub fn report_path(&self) -> PathBuf {
+        self.0.join("running.json")
+    }
+
+    pub fn manifest(&self, slot: Slot) -> Result<Option<Manifest>> {
+        Manifest::read(&self.manifest_path(slot))
+    }
+
+    /// The checkpoint's shards, for reading beside a running process. They vanish with that process's next checkpoint.
+    pub fn snapshots(&self, manifest: &Manifest) -> Shards {
+        Shards::read_only(self.lineage_path(manifest.lineage), &manifest.snapshots)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        let file = std::fs::File::open(self.0.join("lock"));
+        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        disk::create_folder(&self.0)?;
+        let file = fs_err::File::options().create(true).append(true).open(self.0.join("lock"))?.into_parts().0;
+        // `status` holds the lock for a moment to test it, and a killed process takes a moment to end.
+        for _ in 0..40 {
+            match file.try_lock() {
+                Ok(()) => {
+                    disk::missing_is_fine(fs_err::remove_file(self.report_path()))?;
+                    return Ok(Lock { dir: self.clone(), _file: file });
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
+                Err(TryLockError::Error(error)) => return Err(error).context("locking the state"),
+            }
+        }
+        bail!(
+            "another dayroll process is using the state in {}\n  Stop it first, or give this one its own `state.dir`. \
+             Beside `run`, `backfill --from DAY` has that process rewrite days.",
+            self.0.display()
+        )
+    }
+}
+
+impl Lock {
+    /// Rebuilds the manifest's live databases, and removes what a crash left.
+    pub fn open_shards(&self, manifest: &Manifest, memory: usize) -> Result<Shards> {
+        let shards = Shards::writable(self.dir.lineage_path(manifest.lineage), &manifest.snapshots, memory)?;
+        shards.sweep()?;
+        Ok(shards)
+    }
+
+    /// Commits the shards and the manifest as the next generation.
+    pub fn checkpoint(&self, slot: Slot, manifest: &mut Manifest, shards: &Shards) -> Result<()> {
+        let generation = manifest.generation.next();
+        let mut commit = || {
+            manifest.snapshots = shards.snapshot(generation)?;
+            manifest.generation = generation;
+            self.write_manifest(slot, manifest)?;
+            failpoint("checkpoint.sweep")?;
+            shards.sweep()
+        };
+        commit().with_context(|| {
+            format!("cannot write a checkpoint in {}; the last one still stands", self.dir.0.display())
+        })
+    }
+
+    pub fn write_manifest(&self, slot: Slot, manifest: &Manifest) -> Result<()> {
+        failpoint("checkpoint.manifest")?;
+        Ok(disk::replace_file(&self.dir.manifest_path(slot), &manifest.to_bytes()?)?)
+    }
+
+    /// Makes the replayed state the current one.
+    pub fn switch_to_replay(&self) -> Result<()> {
+        failpoint("replay.switch")?;
+        fs_err::rename(self.dir.manifest_path(Slot::Replay), self.dir.manifest_path(Slot::Current))?;
+        disk::sync(&self.dir.0)?;
+        failpoint("replay.switched")?;
+        self.sweep_lineages()
+    }
+
+    pub fn discard_replay(&self) -> Result<()> {
+        disk::missing_is_fine(fs_err::remove_file(self.dir.manifest_path(Slot::Replay)))?;
+        self.sweep_lineages()
+    }
+
+    /// Removes the shards that neither manifest names.
+    pub fn sweep_lineages(&self) -> Result<()> {
+        let manifests = [self.dir.manifest(Slot::Current)?, self.dir.manifest(Slot::Replay)?];
+        for entry in fs_err::read_dir(&self.dir.0)? {
+            let path = entry?.path();
+            let is_lineage = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("lineage-"));
+            if is_lineage && !manifests.iter().flatten().any(|manifest| self.dir.lineage_path(manifest.lineage) == path)
+            {
+                ensure!(
+                    manifests[0].is_some(),
+                    "{} is missing, though the state has data\n  Restore it, or remove the whole folder to start afresh.",
+                    self.dir.manifest_path(Slot::Current).display()
+                );
+                disk::remove_folder(&path)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! One RocksDB per shard, opened when first needed.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, MergeOperands, Options, ReadOptions, WriteBatch,
+    WriteBufferManager, WriteOptions,
+};
+
+use crate::disk;
+use crate::failpoint::failpoint;
+use crate::model::cumulative::cells::merge_blocks;
+use crate::table::Generation;
+
+/// Pinned, so that a newer RocksDB does not change what is stored.
+const TABLE_FORMAT_VERSION: i32 = 6;
+
+/// The first byte of every key. The owner's id follows it.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Space {
+    Appended = b'a',
+    Ledger = b'l',
+    Roster = b'r',
+}
+
+impl Space {
+    pub fn key(self, owner: u16, rest: &[&[u8]]) -> Vec<u8> {
+        [&[self as u8][..], &owner.to_be_bytes()].iter().chain(rest).flat_map(|part| part.iter().copied()).collect()
+    }
+
+    pub const PREFIX_BYTES: usize = 3;
+}
+
+pub struct Shards {
+    folder: PathBuf,
+    options: Options,
+    is_writable: bool,
+    shards: Vec<Shard>,
+}
+
+struct Shard {
+    db: OnceLock<DB>,
+    /// The newest snapshot. Also held while the database is opened.
+    snapshot: Mutex<Generation>,
+    changed: AtomicBool,
+}
+
+fn merge(_: &[u8], stored: Option<&[u8]>, more: &MergeOperands) -> Option<Vec<u8>> {
+    merge_blocks(stored.into_iter().chain(more))
+}
+
+fn options(memory: usize, shards: usize) -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache((memory / 4).max(1 << 20)));
+    table.set_block_size(16 << 10);
+    table.set_format_version(TABLE_FORMAT_VERSION);
+    let mut options = Options::default();
+    let memtables = (memory / 4 * 3).max(shards << 20);
+    options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager(memtables, false));
+    options.set_write_buffer_size((memtables / shards).min(64 << 20));
+    options.set_arena_block_size(128 << 10);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_merge_operator_associative("dayroll.cells", merge);
+    options.create_if_missing(true);
+    options.set_max_file_opening_threads(1);
+    options.set_log_level(rocksdb::LogLevel::Warn);
+    options.set_keep_log_file_num(1);
+    options.set_stats_dump_period_sec(0);
+    options.set_manifest_preallocation_size(4 << 10);
+    options
+}
+
+impl Shards {
+    fn new(folder: PathBuf, snapshots: &[Generation], memory: usize, is_writable: bool) -> Self {
+        let shard = |snapshot: &Generation| Shard {
+            db: OnceLock::new(),
+            snapshot: Mutex::new(*snapshot),
+            changed: false.into(),
+        };
+        Self {
+            folder,
+            options: options(memory, snapshots.len()),
+            is_writable,
+            shards: snapshots.iter().map(shard).collect(),
+        }
+    }
+
+    pub(super) fn read_only(folder: PathBuf, snapshots: &[Generation]) -> Self {
+        Self::new(folder, snapshots, 0, false)
+    }
+
+    pub(super) fn writable(folder: PathBuf, snapshots: &[Generation], memory: usize) -> Result<Self> {
+        disk::remove_folder(&folder.join("live"))?;
+        Ok(Self::new(folder, snapshots, memory, true))
+    }
+
+    pub fn count(&self) -> usize {
+        self.shards.len()
+    }
+
+    fn snapshot_path(&self, shard: usize, generation: Generation) -> PathBuf {
+        self.folder.join(format!("snapshots/shard-{shard}-g{}", generation.0))
+    }
+
+    /// `None` for a shard that has never been written, unless `create`.
+    fn db(&self, index: usize, create: bool) -> Result<Option<&DB>> {
+        let shard = &self.shards[index];
+        let snapshot = shard.snapshot.lock().expect("no holder panics");
+        if shard.db.get().is_some() || (*snapshot == Generation::NONE && !create) {
+            return Ok(shard.db.get());
+        }
+        let stored = self.snapshot_path(index, *snapshot);
+        let open = || -> Result<DB> {
+            if !self.is_writable {
+                return Ok(DB::open_for_read_only(&self.options, &stored, false)?);
+            }
+            let live = self.folder.join(format!("live/shard-{index}"));
+            disk::remove_folder(&live)?;
+            fs_err::create_dir_all(&live)?;
+            let mut options = self.options.clone();
+            if *snapshot != Generation::NONE {
+                options.create_if_missing(false);
+                restore(&stored, &live)?;
+            }
+            Ok(DB::open(&options, &live)?)
+        };
+        let db =
+            open().with_context(|| format!("cannot open shard {index} of the state in {}", self.folder.display()))?;
+        Ok(Some(shard.db.get_or_init(|| db)))
+    }
+
+    pub fn write(&self, shard: usize, batch: WriteBatch) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        failpoint("state.write")?;
+        // No log: after a crash the last checkpoint is the truth, and the source is read again from there.
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        self.db(shard, true)?
+            .expect("it was created")
+            .write_opt(batch, &options)
+            .context("cannot write to the state")?;
+        self.shards[shard].changed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// An iterator that stands on `from`, and ends before `to`. Its `status` must be checked at the end.
+    pub fn cursor(&self, shard: usize, from: &[u8], to: Vec<u8>) -> Result<Option<DBRawIterator<'_>>> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(to);
+        let mut cursor = self.db(shard, false)?.map(|db| db.raw_iterator_opt(options));
+        cursor.iter_mut().for_each(|cursor| cursor.seek(from));
+        Ok(cursor)
+    }
+
+    /// Hands `take` each value from `from` to before `to`, with its key less the space and owner.
+    pub fn scan(
+        &self,
+        shard: usize,
+        from: &[u8],
+        to: Vec<u8>,
+        mut take: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Some(mut cursor) = self.cursor(shard, from, to)? else { return Ok(()) };
+        while let Some((key, value)) = cursor.item() {
+            take(&key[Space::PREFIX_BYTES..], value)?;
+            cursor.next();
+        }
+        cursor.status().context("cannot read the state")
+    }
+
+    pub fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
+        (0..self.count()).into_par_iter().try_for_each(|shard| {
+            let mut batch = WriteBatch::default();
+            if let Some(cursor) = self.cursor(shard, from, to.to_vec())? {
+                cursor.status()?;
+                cursor.valid().then(|| batch.delete_range(from, to));
+            }
+            self.write(shard, batch)
+        })
+    }
+
+    /// Snapshots the shards that changed. Returns every shard's newest snapshot.
+    pub(super) fn snapshot(&self, generation: Generation) -> Result<Vec<Generation>> {
+        let snapshot = |(index, shard): (usize, &Shard)| {
+            let mut newest = shard.snapshot.lock().expect("no holder panics");
+            if let Some(db) = shard.db.get().filter(|_| shard.changed.swap(false, Ordering::Relaxed)) {
+                failpoint("checkpoint.flush")?;
+                db.flush()?;
+                failpoint("checkpoint.snapshot")?;
+                Checkpoint::new(db)?.create_checkpoint(self.snapshot_path(index, generation))?;
+                *newest = generation;
+            }
+            Ok(*newest)
+        };
+        let has_changes = self.shards.iter().any(|shard| shard.changed.load(Ordering::Relaxed));
+        let folder = self.folder.join("snapshots");
+        if has_changes {
+            fs_err::create_dir_all(&folder)?;
+        }
+        let snapshots = self.shards.par_iter().enumerate().map(snapshot).collect::<Result<_>>()?;
+        if has_changes {
+            folder.ancestors().take(3).try_for_each(disk::sync)?;
+        }
+        Ok(snapshots)
+    }
+
+    /// Removes all snapshots but the newest, which must be committed.
+    pub(super) fn sweep(&self) -> Result<()> {
+        let newest = |(index, shard): (usize, &Shard)| {
+            self.snapshot_path(index, *shard.snapshot.lock().expect("no holder panics"))
+        };
+        let keep: Vec<PathBuf> = self.shards.iter().enumerate().map(newest).collect();
+        for entry in disk::missing_is_fine(fs_err::read_dir(self.folder.join("snapshots")))?.into_iter().flatten() {
+            let path = entry?.path();
+            if !keep.contains(&path) {
+                disk::remove_folder(&path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Table files never change, so they are shared. The small files that RocksDB appends to are copied.
+fn restore(snapshot: &Path, live: &Path) -> Result<()> {
+    for entry in fs_err::read_dir(snapshot)? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), live.join(entry.file_name()));
+        if from.extension().is_none_or(|extension| extension != "sst") || fs_err::hard_link(&from, &to).is_err() {
+            fs_err::copy(from, to)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! The two tables that every pipeline has.
+
+use std::fmt::Write;
+
+use super::{Field, Generation, Table};
+use crate::calendar::{Day, Instant};
+use crate::decode::MAX_RECORD_BYTES;
+use crate::value::{Row, Type, Value};
+
+pub const REJECTS: &str = "rejects";
+pub const PUBLICATIONS: &str = "publications";
+
+/// What is kept of a record that is over the size limit.
+const OVERSIZE_PAYLOAD_BYTES: usize = 64 << 10;
+
+fn table(name: &str, partition_column: &str, fields: &[(&str, Type)]) -> Table {
+    let fields = fields.iter().map(|(name, of)| Field::scalar(*name, *of)).collect();
+    Table { name: name.to_owned(), fields, partition_column: partition_column.to_owned() }
+}
+
+pub fn rejects() -> Table {
+    let fields = [
+        ("source", Type::Text),
+        ("origin", Type::Text),
+        ("position", Type::Int),
+        ("reason", Type::Text),
+        ("payload", Type::Text),
+    ];
+    table(REJECTS, "rejected_date", &fields)
+}
+
+pub fn reject(source: &str, origin: String, position: i64, reason: &str, payload: &[u8]) -> Row {
+    let payload = if payload.len() > MAX_RECORD_BYTES { &payload[..OVERSIZE_PAYLOAD_BYTES] } else { payload };
+    vec![Value::text(source), Value::text(origin), Value::Int(position), storable(reason.as_bytes()), storable(payload)]
+}
+
+/// Writes as `\xNN` the bytes that a warehouse's text type would refuse.
+fn storable(bytes: &[u8]) -> Value<'static> {
+    let mut text = String::with_capacity(bytes.len());
+    for part in bytes.utf8_chunks() {
+        text += &part.valid().replace('\0', "\\x00");
+        part.invalid().iter().for_each(|byte| write!(text, "\\x{byte:02x}").expect("a string takes any text"));
+    }
+    Value::text(text)
+}
+
+pub fn publications() -> Table {
+    let fields = [
+        ("sink", Type::Text),
+        ("table_name", Type::Text),
+        ("partition", Type::Date),
+        ("generation", Type::Int),
+        ("row_count", Type::Int),
+        ("warming_up", Type::Bool),
+        ("published_at", Type::Timestamp),
+    ];
+    table(PUBLICATIONS, "published_date", &fields)
+}
+
+pub struct Publication<'a> {
+    pub sink: &'a str,
+    pub table: &'a str,
+    pub partition: Day,
+    pub generation: Generation,
+    /// `None` when the partition was removed.
+    pub rows: Option<u64>,
+    pub warming_up: bool,
+    pub at: Instant,
+}
+
+impl Publication<'_> {
+    pub fn row(&self) -> Row {
+        vec![
+            Value::text(self.sink),
+            Value::text(self.table),
+            Value::Date(self.partition),
+            Value::Int(self.generation.0 as i64),
+            self.rows.map_or(Value::Null, |rows| Value::Int(rows as i64)),
+            Value::Bool(self.warming_up),
+            Value::Time(self.at),
+        ]
+    }
+}

@@ -1,0 +1,237 @@
+//! Column types and single values.
+
+mod number;
+mod time;
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::number::{MAX_PRECISION, fits_precision, format_decimal, parse_scaled};
+pub use self::time::{TimeFormat, time_in_path};
+use crate::calendar::{Calendar, Day, Instant};
+use crate::error::{quoted, suggest};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Bool,
+    Int,
+    Float,
+    Decimal { precision: u8, scale: u8 },
+    Text,
+    Date,
+    Timestamp,
+}
+
+impl Type {
+    pub fn wide_decimal(scale: u8) -> Self {
+        Self::Decimal { precision: MAX_PRECISION, scale }
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Int | Self::Float | Self::Decimal { .. })
+    }
+
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp)
+    }
+
+    pub fn scale(self) -> u8 {
+        if let Self::Decimal { scale, .. } = self { scale } else { 0 }
+    }
+
+    /// Reads a value of this type from text. The error completes "column x: ".
+    #[inline]
+    pub fn parse<'a>(self, text: Cow<'a, str>, format: &TimeFormat, calendar: &Calendar) -> Result<Value<'a>, String> {
+        let wrong = |why: &str| format!("{} {why}", quoted(&text));
+        match self {
+            Self::Text => Ok(Value::Text(text)),
+            Self::Int => match text.parse() {
+                Ok(number) => Ok(Value::Int(number)),
+                Err(_) => parse_scaled(text.trim_ascii(), 0)
+                    .ok()
+                    .and_then(|number| number.try_into().ok())
+                    .map(Value::Int)
+                    .ok_or_else(|| wrong("is not an int64")),
+            },
+            Self::Float => match text.trim_ascii().parse::<f64>() {
+                Ok(number) if number.is_finite() => Ok(Value::Float(number)),
+                _ => Err(wrong("is not a finite float64")),
+            },
+            Self::Decimal { precision, scale } => match parse_scaled(text.trim_ascii(), scale) {
+                Ok(number) if fits_precision(number, precision) => Ok(Value::Decimal(number)),
+                Ok(_) => Err(wrong(&format!("is too large for {self}"))),
+                Err(why) => Err(wrong(&format!("{why} for {self}"))),
+            },
+            Self::Bool => match text.trim_ascii().to_ascii_lowercase().as_str() {
+                "true" | "t" | "yes" | "1" => Ok(Value::Bool(true)),
+                "false" | "f" | "no" | "0" => Ok(Value::Bool(false)),
+                _ => Err(wrong("is not a bool")),
+            },
+            Self::Date => format.day(text.trim_ascii(), calendar).map(Value::Date).map_err(|why| wrong(&why)),
+            Self::Timestamp => format.instant(text.trim_ascii(), calendar).map(Value::Time).map_err(|why| wrong(&why)),
+        }
+    }
+}
+
+const PLAIN_TYPES: [(&str, Type); 6] = [
+    ("bool", Type::Bool),
+    ("int64", Type::Int),
+    ("float64", Type::Float),
+    ("string", Type::Text),
+    ("date", Type::Date),
+    ("timestamp", Type::Timestamp),
+];
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Decimal { precision, scale } = self {
+            return write!(f, "decimal({precision},{scale})");
+        }
+        f.write_str(PLAIN_TYPES.iter().find(|(_, plain)| plain == self).expect("every other type is listed").0)
+    }
+}
+
+impl FromStr for Type {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some((_, plain)) = PLAIN_TYPES.iter().find(|(name, _)| *name == text) {
+            return Ok(*plain);
+        }
+        let Some(digits) = text.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) else {
+            let names = PLAIN_TYPES.iter().map(|(name, _)| *name).chain(["decimal(p,s)"]);
+            return Err(format!("unknown type {}; {}", quoted(text), suggest(text, names)));
+        };
+        let (precision, scale) = digits.split_once(',').unwrap_or((digits, "0"));
+        match (precision.trim().parse(), scale.trim().parse()) {
+            (Ok(precision @ 1..=MAX_PRECISION), Ok(scale)) if scale <= precision => {
+                Ok(Self::Decimal { precision, scale })
+            }
+            _ => Err(format!("decimal(p,s) needs p from 1 to {MAX_PRECISION} and s from 0 to p")),
+        }
+    }
+}
+
+/// Rows of these are stored: add variants at the end only.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Value<'a> {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    /// Unscaled; the scale is the type's.
+    Decimal(i128),
+    Text(Cow<'a, str>),
+    Date(Day),
+    Time(Instant),
+}
+
+pub type Row = Vec<Value<'static>>;
+
+impl Value<'_> {
+    pub fn text(text: impl Into<String>) -> Value<'static> {
+        Value::Text(Cow::Owned(text.into()))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    #[inline]
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Text(text) => Value::Text(Cow::Borrowed(text)),
+            other => other.to_static(),
+        }
+    }
+
+    #[inline]
+    pub fn to_static(&self) -> Value<'static> {
+        match *self {
+            Self::Null => Value::Null,
+            Self::Bool(value) => Value::Bool(value),
+            Self::Int(value) => Value::Int(value),
+            Self::Float(value) => Value::Float(value),
+            Self::Decimal(value) => Value::Decimal(value),
+            Self::Text(ref text) => Value::text(text.as_ref()),
+            Self::Date(day) => Value::Date(day),
+            Self::Time(time) => Value::Time(time),
+        }
+    }
+
+    /// Orders two values of one type; `None` if either is null.
+    #[inline]
+    pub fn compare(&self, other: &Value<'_>) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
+            (Self::Int(a), Value::Int(b)) => Some(a.cmp(b)),
+            (Self::Float(a), Value::Float(b)) => a.partial_cmp(b),
+            (Self::Decimal(a), Value::Decimal(b)) => Some(a.cmp(b)),
+            (Self::Text(a), Value::Text(b)) => Some(a.as_ref().cmp(b.as_ref())),
+            (Self::Date(a), Value::Date(b)) => Some(a.cmp(b)),
+            (Self::Time(a), Value::Time(b)) => Some(a.cmp(b)),
+            _ => None,
+        }
+    }
+
+    pub fn to_text(&self, of: Type) -> Option<String> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Bool(value) => value.to_string(),
+            Self::Int(value) => value.to_string(),
+            Self::Float(value) => value.to_string(),
+            Self::Decimal(value) => format_decimal(*value, of.scale()),
+            Self::Text(text) => text.to_string(),
+            Self::Date(day) => day.to_string(),
+            Self::Time(time) => time.to_string(),
+        })
+    }
+
+    /// Decimals become strings, since JSON readers would round them.
+    pub fn to_json(&self, of: Type) -> serde_json::Value {
+        match self {
+            Self::Bool(value) => (*value).into(),
+            Self::Int(value) => (*value).into(),
+            Self::Float(value) => (*value).into(),
+            other => other.to_text(of).into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(of: &str, text: &str) -> Result<Value<'static>, String> {
+        of.parse::<Type>()?.parse(text.to_owned().into(), &TimeFormat::Iso, &Calendar::UTC)
+    }
+
+    #[test]
+    fn an_integer_may_be_spelled_as_a_whole_float() {
+        for text in ["42", "+42", " 42 ", "42.0", "4.2e1", "4200E-2"] {
+            assert_eq!(parse("int64", text), Ok(Value::Int(42)), "{text}");
+        }
+        assert_eq!(parse("int64", "9007199254740993.0"), Ok(Value::Int(9_007_199_254_740_993)));
+        for text in ["42.5", "9223372036854775808", "", "abc", "1e999999999999", "1,000", "-", "."] {
+            assert!(parse("int64", text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_decimal_is_never_rounded() {
+        assert_eq!(parse("decimal(5,2)", "-12.3"), Ok(Value::Decimal(-1230)));
+        assert_eq!(parse("decimal(5,2)", ".500"), Ok(Value::Decimal(50)));
+        assert!(parse("decimal(5,2)", "12.345").unwrap_err().contains("too many decimal places"));
+        assert!(parse("decimal(5,2)", "1000").unwrap_err().contains("too large"));
+        assert_eq!(format_decimal(-5, 2), "-0.05");
+    }
+
+    #[test]
+    fn floats_are_finite() {
+        assert!(["NaN", "inf", "1e999"].iter().all(|text| parse("float64", text).is_err()));
+    }
+}

@@ -1,0 +1,43 @@
+//! Exact decimal numbers, held as an integer and a scale.
+
+pub const MAX_PRECISION: u8 = 38;
+
+pub fn fits_precision(unscaled: i128, precision: u8) -> bool {
+    unscaled.unsigned_abs() < 10_u128.pow(precision.into())
+}
+
+/// The number in `text` times ten to the `scale`, if that is whole. Unlike a float parser, it never rounds.
+pub fn parse_scaled(text: &str, scale: u8) -> Result<i128, &'static str> {
+    const NOT_A_NUMBER: &str = "is not a number";
+    const TOO_LARGE: &str = "is too large";
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i32>().map_err(|_| NOT_A_NUMBER)?),
+        None => (text, 0),
+    };
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = || whole.bytes().chain(fraction.bytes());
+    if digits().next().is_none() || !digits().all(|byte| byte.is_ascii_digit()) {
+        return Err(NOT_A_NUMBER);
+    }
+    let wanted = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
+    let mut number: i128 = 0;
+    for (index, digit) in digits().map(|byte| i128::from(byte - b'0')).enumerate() {
+        if (index as i64) < wanted {
+            number = number.checked_mul(10).and_then(|tens| tens.checked_add(digit)).ok_or(TOO_LARGE)?;
+        } else if digit != 0 {
+            return Err("has too many decimal places");
+        }
+    }
+    let zeros = wanted - (whole.len() + fraction.len()) as i64;
+    if number != 0 && zeros > 0 {
+        let power = u32::try_from(zeros).ok().and_then(|zeros| 10_i128.checked_pow(zeros));
+        number = power.and_then(|power| number.checked_mul(power)).ok_or(TOO_LARGE)?;
+    }
+    Ok(if mantissa.starts_with('-') { -number } else { number })
+}
+
+pub fn format_decimal(unscaled: i128, scale: u8) -> String {
+    use arrow_array::types::{Decimal128Type, DecimalType};
+    Decimal128Type::format_decimal(unscaled, MAX_PRECISION, scale as i8)
+}

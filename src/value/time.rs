@@ -1,0 +1,326 @@
+//! Dates and timestamps from text. Units and day-month order are never guessed.
+
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use chrono::NaiveDate;
+use chrono::format::{Item, Parsed, StrftimeItems};
+use regex_lite::Regex;
+
+use super::parse_scaled;
+use crate::calendar::{Calendar, Day, Instant, MICROS_PER_DAY};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TimeFormat {
+    Iso,
+    /// A count of units since 1970, where a second is ten to the `exponent` units.
+    Epoch {
+        exponent: u8,
+    },
+    EpochDays,
+    Pattern {
+        text: String,
+        items: Vec<Item<'static>>,
+    },
+}
+
+/// What the text said, in microseconds since 1970.
+enum Reading {
+    Absolute(i64),
+    WallClock(i64),
+}
+
+const OUT_OF_RANGE: &str = "lies outside the years 1 to 9999";
+
+impl FromStr for TimeFormat {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text {
+            "epoch_seconds" => Self::Epoch { exponent: 0 },
+            "epoch_millis" => Self::Epoch { exponent: 3 },
+            "epoch_micros" => Self::Epoch { exponent: 6 },
+            "epoch_nanos" => Self::Epoch { exponent: 9 },
+            "epoch_days" => Self::EpochDays,
+            _ => {
+                // Python's %f is a fraction of a second; chrono's is a count of nanoseconds.
+                let items = StrftimeItems::new(&text.replace(".%f", "%.f")).parse_to_owned().ok();
+                let items = items.filter(|_| text.contains('%')).ok_or(
+                    "expected a strftime pattern such as \"%d/%m/%Y %H:%M\", \
+                     or epoch_seconds, epoch_millis, epoch_micros, epoch_nanos or epoch_days",
+                )?;
+                if text.contains("%Z") {
+                    return Err("%Z is ambiguous (CST has three meanings); use %z, or write the letters out".to_owned());
+                }
+                Self::Pattern { text: text.to_owned(), items }
+            }
+        })
+    }
+}
+
+impl TimeFormat {
+    #[inline]
+    pub fn instant(&self, text: &str, calendar: &Calendar) -> Result<Instant, String> {
+        let instant = match self.read(text)? {
+            Reading::Absolute(micros) => Instant(micros),
+            Reading::WallClock(micros) => calendar.instant_of_local(micros),
+        };
+        if Instant::STORABLE.contains(&instant) { Ok(instant) } else { Err(OUT_OF_RANGE.to_owned()) }
+    }
+
+    pub fn day(&self, text: &str, calendar: &Calendar) -> Result<Day, String> {
+        let day = match self.read(text)? {
+            Reading::Absolute(micros) => calendar.day_of(Instant(micros)),
+            Reading::WallClock(micros) => Calendar::UTC.day_of(Instant(micros)),
+        };
+        if (Day::MIN..=Day::MAX).contains(&day) { Ok(day) } else { Err(OUT_OF_RANGE.to_owned()) }
+    }
+
+    #[inline]
+    fn read(&self, text: &str) -> Result<Reading, String> {
+        let bounded = |micros: Option<i128>| {
+            let micros = micros.and_then(|micros| i64::try_from(micros).ok());
+            micros
+                .filter(|micros| Instant::STORABLE.contains(&Instant(*micros)))
+                .ok_or("lies outside the years 1 to 9999; check the unit in `format`")
+        };
+        match self {
+            Self::Iso => read_iso(text.as_bytes()).ok_or_else(|| why_not_iso(text).to_owned()),
+            Self::Epoch { exponent } => {
+                // 18 places hold any float that a producer prints.
+                let units =
+                    parse_scaled(text, 18).map_err(|why| format!("{why}, and `format` expects a count since 1970"))?;
+                Ok(Reading::Absolute(bounded(Some(units.div_euclid(10_i128.pow(12 + u32::from(*exponent)))))?))
+            }
+            Self::EpochDays => {
+                let days = parse_scaled(text, 0).map_err(|_| "is not a whole number of days")?;
+                Ok(Reading::WallClock(bounded(days.checked_mul(MICROS_PER_DAY.into()))?))
+            }
+            Self::Pattern { text: pattern, items } => {
+                read_pattern(text, items).map_err(|why| format!("does not match the `format` {pattern:?}: {why}"))
+            }
+        }
+    }
+}
+
+fn read_pattern(text: &str, items: &[Item<'static>]) -> chrono::ParseResult<Reading> {
+    let mut parsed = Parsed::new();
+    chrono::format::parse(&mut parsed, text, items.iter())?;
+    if parsed.timestamp().is_some() {
+        let offset = parsed.offset().unwrap_or(0);
+        let local = parsed.to_naive_datetime_with_offset(offset)?.and_utc().timestamp_micros();
+        return Ok(Reading::Absolute(local - i64::from(offset) * 1_000_000));
+    }
+    if parsed.hour_mod_12().is_none() {
+        parsed.set_hour(0)?;
+    }
+    if parsed.minute().is_none() {
+        parsed.set_minute(0)?;
+    }
+    let local = parsed.to_naive_datetime_with_offset(0)?.and_utc().timestamp_micros();
+    Ok(match parsed.offset() {
+        Some(offset) => Reading::Absolute(local - i64::from(offset) * 1_000_000),
+        None => Reading::WallClock(local),
+    })
+}
+
+fn why_not_iso(text: &str) -> &'static str {
+    let unsigned = text.trim_start_matches('+');
+    let rest = unsigned.trim_start_matches(|c: char| c.is_ascii_digit());
+    let first_digits = unsigned.len() - rest.len();
+    if text.parse::<f64>().is_ok_and(f64::is_finite) {
+        "is a bare number; set the column's `format` to epoch_seconds, epoch_millis, epoch_micros, epoch_nanos, \
+         epoch_days or a pattern such as \"%Y%m%d\""
+    } else if (1..=2).contains(&first_digits) && rest.starts_with(['/', '.', '-']) {
+        "is ambiguous: it could be day-month or month-day; set the column's `format`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\""
+    } else if first_digits > 4 && rest.starts_with('-') {
+        OUT_OF_RANGE
+    } else {
+        "is not an ISO 8601 date or time; for another spelling, set the column's `format`"
+    }
+}
+
+/// The unread rest of a text.
+struct Scanner<'a>(&'a [u8]);
+
+impl Scanner<'_> {
+    #[inline]
+    fn digits<const COUNT: usize>(&mut self) -> Option<u32> {
+        let (digits, rest) = self.0.split_first_chunk::<COUNT>()?;
+        let mut number = 0;
+        for digit in digits.map(|byte| byte.wrapping_sub(b'0')) {
+            number = number * 10 + u32::from(Some(digit).filter(|digit| *digit < 10)?);
+        }
+        self.0 = rest;
+        Some(number)
+    }
+
+    #[inline]
+    fn skip<const COUNT: usize>(&mut self, any_of: &[u8; COUNT]) -> bool {
+        let found = self.0.first().is_some_and(|byte| any_of.iter().any(|wanted| wanted == byte));
+        self.0 = &self.0[usize::from(found)..];
+        found
+    }
+
+    /// Two more digits of a time, with or without their colon; 0 if the time ends before them.
+    #[inline]
+    fn optional_part(&mut self) -> Option<u32> {
+        if self.skip(b":") { self.digits::<2>() } else { Some(self.digits::<2>().unwrap_or(0)) }
+    }
+}
+
+/// Written out because it runs once per event, and trying chrono's patterns in turn costs more than the rest of decoding.
+#[inline]
+fn read_iso(text: &[u8]) -> Option<Reading> {
+    let mut text = Scanner(text);
+    let year = text.digits::<4>()?;
+    let separated = text.skip(b"-/");
+    let month = text.digits::<2>()?;
+    if text.skip(b"-/") != separated {
+        return None;
+    }
+    let date = NaiveDate::from_ymd_opt(year as i32, month, text.digits::<2>()?)?;
+    let midnight = i64::from(Day::from(date).0) * MICROS_PER_DAY;
+    if !text.skip(b"Tt ") {
+        // 20240301 alone could as well be a count of seconds.
+        return (separated && text.0.is_empty()).then_some(Reading::WallClock(midnight));
+    }
+    let (hour, minute) = (text.digits::<2>()?, text.optional_part()?);
+    let before_seconds = text.0.len();
+    let second = text.optional_part()?;
+    let mut micros = 0;
+    if text.0.len() < before_seconds && text.skip(b".,") {
+        let mut unit = 100_000;
+        micros = text.digits::<1>()? * unit;
+        while let Some(digit) = text.digits::<1>() {
+            unit /= 10;
+            micros += digit * unit;
+        }
+    }
+    if minute > 59 || second > 60 || (hour > 23 && (hour, minute, second, micros) != (24, 0, 0, 0)) {
+        return None;
+    }
+    // A leap second stays in its own day.
+    let (second, micros) = if second == 60 { (59, 999_999) } else { (second, micros) };
+    let local = midnight + i64::from(hour * 3600 + minute * 60 + second) * 1_000_000 + i64::from(micros);
+    text.skip(b" ");
+    let sign = match text.0 {
+        b"" => return Some(Reading::WallClock(local)),
+        b"Z" | b"z" | b"UTC" | b"GMT" => return Some(Reading::Absolute(local)),
+        [b'+', ..] => 1,
+        [b'-', ..] => -1,
+        _ => return None,
+    };
+    text.skip(b"+-");
+    let (hours, minutes) = (text.digits::<2>()?, text.optional_part()?);
+    let offset = sign * i64::from(hours * 60 + minutes) * 60_000_000;
+    (text.0.is_empty() && hours < 24 && minutes < 60).then_some(Reading::Absolute(local - offset))
+}
+
+/// The last ISO date or time in a file's path, such as `day=2024-03-01/a.csv` or `dump-2024-03-01T12-30.csv`.
+pub fn time_in_path(path: &str, calendar: &Calendar) -> Option<Instant> {
+    static TIME: LazyLock<Regex> = LazyLock::new(|| {
+        let time = r"(?:[T ](\d\d)(?:[:-]?(\d\d)(?:[:-]?(\d\d))?)?(Z|\+\d\d:?\d\d)?)?";
+        Regex::new(&format!(r"(?:^|\D)(\d{{4}}-\d\d-\d\d){time}")).expect("the pattern is valid")
+    });
+    let times = TIME.captures_iter(path).filter_map(|found| {
+        let part = |index, absent| found.get(index).map_or(absent, |part| part.as_str());
+        let text = format!("{}T{}:{}:{}{}", &found[1], part(2, "00"), part(3, "00"), part(4, "00"), part(5, ""));
+        TimeFormat::Iso.instant(&text, calendar).ok()
+    });
+    times.last()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calendar::tests::{day, instant};
+
+    fn tokyo() -> Calendar {
+        Calendar::new(chrono_tz::Asia::Tokyo)
+    }
+
+    #[test]
+    fn iso_spellings_agree() {
+        for text in [
+            "2026-03-01T15:30:00Z",
+            "2026-03-01t15:30:00.000000000z",
+            "2026-03-01 15:30:00 UTC",
+            "2026-03-01 15:30:00+00",
+            "2026-03-01T15:30Z",
+            "20260301T153000Z",
+            "2026-03-01T10:30:00-05:00",
+            "2026-03-01 21:00:00 +0530",
+            "2026-03-02 00:30",
+            "2026/03/02 00:30:00,0",
+        ] {
+            assert_eq!(TimeFormat::Iso.instant(text, &tokyo()), Ok(instant("2026-03-01T15:30:00Z")), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_parser_agrees_with_chrono_and_survives_damage() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let micros = random.i64(-60_000_000_000_000_000..250_000_000_000_000_000);
+            let zone = chrono::FixedOffset::east_opt(random.i32(-800..800) * 60).unwrap();
+            let text = chrono::DateTime::from_timestamp_micros(micros).unwrap().with_timezone(&zone).to_rfc3339();
+            assert_eq!(TimeFormat::Iso.instant(&text, &tokyo()), Ok(Instant(micros)), "{text}");
+            let mut damaged = text.into_bytes();
+            let at = random.usize(..damaged.len());
+            damaged[at] = random.u8(32..127);
+            let damaged = String::from_utf8(damaged).unwrap();
+            if let (Ok(ours), Ok(theirs)) =
+                (TimeFormat::Iso.instant(&damaged, &tokyo()), chrono::DateTime::parse_from_rfc3339(&damaged))
+            {
+                let leap_second = theirs.timestamp_subsec_nanos() >= 1_000_000_000;
+                assert!(leap_second || ours.0 == theirs.timestamp_micros(), "{damaged}");
+            }
+        }
+    }
+
+    #[test]
+    fn nothing_is_guessed() {
+        for (text, cause) in [
+            ("1709251200", "`format`"),
+            ("20240301", "`format`"),
+            ("03/04/2026", "ambiguous"),
+            ("10013-01-01T00:00:00Z", "outside the years"),
+            ("0000-01-01T00:00:00Z", "outside the years"),
+            ("2026-02-30", "not an ISO"),
+            ("2026-03-01T24:00:01", "not an ISO"),
+            ("2026-03-01T10:00:00 EST", "not an ISO"),
+            ("+1é", "not an ISO"),
+        ] {
+            assert!(TimeFormat::Iso.instant(text, &Calendar::UTC).unwrap_err().contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn formats_give_their_unit() {
+        for (format, text, expected) in [
+            ("epoch_seconds", "1772379000.25", "2026-03-01T15:30:00.25Z"),
+            ("epoch_millis", "1772379000250", "2026-03-01T15:30:00.25Z"),
+            ("epoch_micros", "1772379000250000", "2026-03-01T15:30:00.25Z"),
+            ("epoch_nanos", "1772379000250000999", "2026-03-01T15:30:00.25Z"),
+            ("epoch_days", "20513", "2026-03-01T00:00:00+09:00"),
+            ("%d/%m/%Y", "01/03/2026", "2026-03-01T00:00:00+09:00"),
+            ("%m/%d/%y %I:%M %p %z", "03/01/26 03:30 PM +0100", "2026-03-01T14:30:00Z"),
+            ("%Y-%m-%d %H:%M:%S.%f", "2026-03-01 09:00:00.25", "2026-03-01T00:00:00.25Z"),
+        ] {
+            assert_eq!(
+                format.parse::<TimeFormat>().unwrap().instant(text, &tokyo()),
+                Ok(instant(expected)),
+                "{format}"
+            );
+        }
+        assert_eq!(TimeFormat::Iso.day("2026-03-01T15:30:00Z", &tokyo()), Ok(day("2026-03-02")));
+    }
+
+    #[test]
+    fn a_path_may_hold_a_time() {
+        let found = |path| time_in_path(path, &Calendar::UTC);
+        assert_eq!(found("2020-01-01/orders-2024-03-01.csv"), Some(instant("2024-03-01T00:00:00Z")));
+        assert_eq!(found("dump-2024-03-01T12-30.csv"), Some(instant("2024-03-01T12:30:00Z")));
+        assert_eq!(found("12024-03-01.csv"), None);
+    }
+}
