@@ -3,6 +3,7 @@
 mod calendar;
 mod cli;
 mod clock;
+mod codec;
 mod config;
 mod decode;
 mod disk;

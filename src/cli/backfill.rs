@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 
 use super::{Gaps, Settings, print, signals, status};
-use crate::calendar::{Day, describe_days};
+use crate::calendar::Day;
 use crate::error::usage;
 use crate::pipeline::backfill::{Options, Summary, backfill};
 use crate::state::StateDir;
@@ -53,11 +53,7 @@ pub fn describe(summary: &Summary, took: std::time::Duration) -> String {
     let mut lines = Vec::new();
     for (name, (read, written)) in &summary.models {
         lines.extend(status::describe_model(name, &summary.status.models[name]));
-        let wrote = match written.days.len() {
-            0 => "nothing was due".to_owned(),
-            _ => format!("wrote {} rows for {}", HumanCount(written.rows), describe_days(&written.days)),
-        };
-        lines.push(status::line("this run", format!("read {} records, and {wrote}", HumanCount(*read))));
+        lines.push(status::line("this run", format!("read {} records, and {}", HumanCount(*read), written.describe())));
     }
     lines.push(format!("done in {:.1} s", took.as_secs_f64()));
     lines.join("\n")

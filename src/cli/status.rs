@@ -66,11 +66,14 @@ pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
     let mut lines = vec![
         name.to_owned(),
         line("records", format!("{} read = {}", HumanCount(model.counts.read), outcomes.join(" + "))),
-        line("last day", model.last_day.map_or("none yet".to_owned(), |day| day.to_string())),
     ];
+    lines.extend(model.last_day.map(|day| line("last day", day)));
+    lines.extend(
+        (model.pending_partitions > 0).then(|| line("pending", format!("{} partitions", model.pending_partitions))),
+    );
     for (label, days, advice) in [
         ("stale", &model.stale_days, "`dayroll backfill` rewrites them"),
-        ("missing", &model.missing_days, "closed, and not in every sink yet"),
+        ("missing", &model.missing_days, "not in every sink yet"),
         ("kept", &model.kept_days, "as they were before a forced replay"),
     ] {
         lines.extend((!days.is_empty()).then(|| line(label, format!("{} ({advice})", describe_days(days)))));

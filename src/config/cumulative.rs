@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::document::Item;
-use super::{SourceConfig, source};
+use super::{SourceConfig, condition, source};
 use crate::calendar::Calendar;
-use crate::expr::{Expr, Scope};
+use crate::expr::Scope;
 use crate::model::cumulative::{Aggregate, ClosePolicy, Cumulative, LatePolicy, Metric};
 use crate::value::Type;
 
@@ -53,7 +53,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         key_name: scope.columns[key].0.clone(),
         key_type: scope.columns[key].1,
         time: column(item.require("event_time")?, scope, &[Type::Timestamp, Type::Date])?,
-        filter: condition(item, scope)?,
+        filter: condition(item, "where", scope)?,
         daily_table: item.optional("daily_table", Item::text)?,
         length,
         windows: windows.unwrap_or(vec![7, 30]),
@@ -80,10 +80,6 @@ fn column(item: &Item, scope: &Scope, types: &[Type; 2]) -> Result<usize> {
     }
 }
 
-fn condition(item: &Item, scope: &Scope) -> Result<Option<Expr>> {
-    item.optional("where", |sql| sql.read(|sql| scope.condition(sql)))
-}
-
 fn read_metric(item: &Item, scope: &Scope) -> Result<Metric> {
     let name = item.allow(&["name", "array", "agg", "of", "where"])?.require("name")?.text()?;
     let aggregate = item.optional("agg", |agg| agg.choice(&Aggregate::NAMES))?.unwrap_or(Aggregate::Count);
@@ -93,5 +89,5 @@ fn read_metric(item: &Item, scope: &Scope) -> Result<Metric> {
     if item.get("agg").is_none() && of.is_some() {
         return Err(item.error("a metric with `of` needs `agg`: sum, min, max, or count for values that are not null"));
     }
-    Metric::new(name, array, aggregate, of, condition(item, scope)?).map_err(|why| item.error(why))
+    Metric::new(name, array, aggregate, of, condition(item, "where", scope)?).map_err(|why| item.error(why))
 }

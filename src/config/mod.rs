@@ -2,6 +2,8 @@
 
 mod cumulative;
 mod document;
+mod history;
+mod incremental;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -15,8 +17,10 @@ use anyhow::Result;
 use self::document::Item;
 pub use self::source::{Connection, Secret, SourceConfig};
 use crate::calendar::Calendar;
-use crate::error::{suggest, usage};
+use crate::error::usage;
+use crate::expr::{Expr, Scope};
 use crate::model::cumulative::Cumulative;
+use crate::model::rows::RowModel;
 use crate::table::{Table, builtin};
 
 const MAX_NAME_BYTES: usize = 63;
@@ -26,7 +30,8 @@ pub struct Config {
     pub state: StateConfig,
     pub listen: SocketAddr,
     pub sources: Vec<SourceConfig>,
-    pub models: Vec<Cumulative>,
+    pub cumulative_models: Vec<Cumulative>,
+    pub row_models: Vec<RowModel>,
     pub sinks: Vec<SinkConfig>,
 }
 
@@ -69,19 +74,24 @@ impl Config {
         let read_source = |(name, item): &(String, Item)| source::read(name, item, folder, calendar, max_reject_ratio);
         let sources: Vec<_> = named(&root, "sources")?.iter().map(read_source).collect::<Result<_>>()?;
 
-        let mut tables = vec![builtin::rejects(), builtin::publications()];
-        let mut models = Vec::new();
+        let mut tables = builtin::tables().to_vec();
+        let (mut cumulative_models, mut row_models) = (Vec::new(), Vec::new());
         for (name, item) in named(&root, "models")? {
-            item.require("kind")?.choice(&[("cumulative", ())])?;
-            let model = cumulative::read(name, item, &sources, calendar)?;
-            for table in model.tables() {
+            let kinds: [(_, Option<fn(_, _, _, _) -> _>); 3] =
+                [("cumulative", None), ("history", Some(history::read)), ("incremental", Some(incremental::read))];
+            let own_tables = match item.require("kind")?.choice(&kinds)? {
+                None => cumulative_models.push_mut(cumulative::read(name, item, &sources, calendar)?).tables(),
+                Some(read) => row_models.push_mut(read(name, item, &sources, calendar)?).tables.clone(),
+            };
+            for table in own_tables {
                 check_names(&table, &tables).map_err(|why| item.error(why))?;
                 tables.push(table);
             }
-            models.push(model);
         }
         for (index, (_, item)) in named(&root, "sources")?.iter().enumerate() {
-            if !models.iter().any(|model| model.source == index) {
+            if !cumulative_models.iter().any(|model| model.source == index)
+                && !row_models.iter().any(|model| model.reads(index))
+            {
                 return Err(item.error("no model reads this source"));
             }
         }
@@ -99,19 +109,31 @@ impl Config {
 
         let listen = root.section("http", &["listen"])?.optional("listen", read_address)?;
         let listen = listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9464)));
-        Ok(Self { calendar, state: read_state(&root, folder)?, listen, sources, models, sinks })
+        Ok(Self { calendar, state: read_state(&root, folder)?, listen, sources, cumulative_models, row_models, sinks })
     }
 
-    pub fn model(&self, name: &str) -> Result<&Cumulative> {
-        let names = || self.models.iter().map(|model| model.name.as_str());
-        let found = self.models.iter().find(|model| model.name == name);
-        found.ok_or_else(|| usage(format!("there is no model \"{name}\"; {}", suggest(name, names()))))
+    pub fn model_names(&self) -> impl Iterator<Item = &str> {
+        let cumulative = self.cumulative_models.iter().map(|model| model.name.as_str());
+        cumulative.chain(self.row_models.iter().map(|model| model.name.as_str()))
+    }
+
+    /// The tables whose rows are stored in the state.
+    pub fn stored_tables(&self) -> impl Iterator<Item = Table> {
+        builtin::tables().into_iter().chain(self.row_models.iter().flat_map(|model| model.tables.clone()))
     }
 
     /// Every table that the pipeline publishes.
     pub fn tables(&self) -> Vec<Table> {
-        self.models.iter().flat_map(Cumulative::tables).chain([builtin::rejects(), builtin::publications()]).collect()
+        self.cumulative_models.iter().flat_map(Cumulative::tables).chain(self.stored_tables()).collect()
     }
+}
+
+fn condition(item: &Item, key: &str, scope: &Scope) -> Result<Option<Expr>> {
+    item.optional(key, |sql| sql.read(|sql| scope.condition(sql)))
+}
+
+fn publish_every(item: &Item) -> Result<Duration> {
+    Ok(item.optional("publish_every", Item::duration)?.unwrap_or(Duration::from_secs(300)))
 }
 
 /// The `[KIND.NAME]` tables, of which there must be one or more.
@@ -178,7 +200,7 @@ fn check_names(table: &Table, others: &[Table]) -> Result<(), String> {
     if others.iter().any(|other| other.name.eq_ignore_ascii_case(&table.name)) {
         return Err(format!("there is another table named \"{}\"", table.name));
     }
-    let columns = table.fields.iter().map(|field| &field.name).chain([&table.partition_column]);
+    let columns = table.fields.iter().map(|field| &field.name).chain(&table.partition_column);
     let mut seen = std::collections::HashSet::new();
     if let Some(twice) = columns.clone().find(|name| !seen.insert(name.to_lowercase())) {
         return Err(format!("table \"{}\" would have two columns named \"{twice}\"", table.name));

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::document::Item;
 use super::read_path;
 use crate::calendar::Calendar;
-use crate::decode::{Column, Format, RECORD_TIME};
+use crate::decode::{Column, DecimalFormat, Format, RECORD_TIME};
 use crate::expr::Scope;
 use crate::value::{TimeFormat, Type};
 
@@ -21,16 +21,34 @@ const OWN_PROPERTIES: [&str; 6] = [
     "allow.auto.create.topics",
 ];
 
+const DEBEZIUM: (&str, Format) = ("debezium-json", Format::Debezium);
+
 #[derive(Clone)]
 pub struct SourceConfig {
     pub name: String,
     pub connection: Connection,
     /// `None` leaves it to each file's extension.
     pub format: Option<Format>,
+    /// Each file is a whole table.
+    pub is_dump: bool,
     pub columns: Vec<Column>,
     /// The declared columns, then `_time`.
     pub scope: Scope,
     pub max_reject_ratio: f64,
+}
+
+impl SourceConfig {
+    /// Its name, and what about it decides the order of its records.
+    pub fn describe(&self) -> String {
+        let order = if self.is_dump {
+            " (dumps)"
+        } else if self.format == Some(Format::Debezium) {
+            " (Debezium)"
+        } else {
+            ""
+        };
+        format!("{}{order}", self.name)
+    }
 }
 
 #[derive(Clone)]
@@ -60,20 +78,26 @@ impl Secret {
 pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reject_ratio: f64) -> Result<SourceConfig> {
     let allow = |own: &[&str]| item.allow(&[own, &["type", "format", "columns", "max_reject_ratio"]].concat());
     let (connection, formats): (_, &[_]) = if item.require("type")?.choice(&[("files", true), ("kafka", false)])? {
-        let path = allow(&["path"])?.require("path")?;
+        let path = allow(&["path", "dump"])?.require("path")?;
         read_path(path, folder)?;
         let files = Connection::Files { folder: folder.to_owned(), path: path.text()? };
-        (files, &[("json", Format::Json), ("csv", Format::Csv)])
+        (files, &[("json", Format::Json), ("csv", Format::Csv), DEBEZIUM])
     } else {
-        (read_kafka(allow(&["brokers", "topic", "properties"])?)?, &[("json", Format::Json)])
+        (read_kafka(allow(&["brokers", "topic", "properties"])?)?, &[("json", Format::Json), DEBEZIUM])
     };
-    let columns = item.require("columns")?.entries()?.iter().map(|(name, item)| read_column(name, item));
+    let format = item.optional("format", |format| format.choice(formats))?;
+    let is_dump = item.optional("dump", Item::parsed)?.unwrap_or(false);
+    if is_dump && format == Some(Format::Debezium) {
+        return Err(item.require("dump")?.error("a change stream is no dump"));
+    }
+    let columns = item.require("columns")?.entries()?.iter().map(|(name, item)| read_column(name, item, format));
     let columns: Vec<Column> = columns.collect::<Result<_>>()?;
     let declared = columns.iter().map(|column| (column.name.clone(), column.of));
     Ok(SourceConfig {
         name: name.to_owned(),
         connection,
-        format: item.optional("format", |format| format.choice(formats))?,
+        format,
+        is_dump,
         scope: Scope { columns: declared.chain([(RECORD_TIME.to_owned(), Type::Timestamp)]).collect(), calendar },
         columns,
         max_reject_ratio: item
@@ -111,12 +135,17 @@ fn read_properties(table: &Item, prefix: &str, properties: &mut Vec<(String, Sec
     Ok(())
 }
 
-fn read_column(name: &str, item: &Item) -> Result<Column> {
+fn read_column(name: &str, item: &Item, source_format: Option<Format>) -> Result<Column> {
     if name == RECORD_TIME {
         return Err(item.error("every record has this column already; to read a field of that name, give it as `path`"));
     }
-    let mut column =
-        Column { name: name.to_owned(), of: Type::Text, paths: vec![name.to_owned()], format: TimeFormat::Iso };
+    let mut column = Column {
+        name: name.to_owned(),
+        of: Type::Text,
+        paths: vec![name.to_owned()],
+        format: TimeFormat::Iso,
+        decimal: None,
+    };
     if !item.is_table() {
         return Ok(Column { of: item.parsed()?, ..column });
     }
@@ -128,7 +157,15 @@ fn read_column(name: &str, item: &Item) -> Result<Column> {
         }
     }
     match item.get("format") {
-        Some(format) if !column.of.is_time() => Err(format.error("only a date or timestamp has a format")),
+        Some(format) if matches!(column.of, Type::Decimal { .. }) && source_format == Some(Format::Debezium) => {
+            Ok(Column {
+                decimal: Some(format.choice(&[("base64", DecimalFormat::Base64), ("text", DecimalFormat::Text)])?),
+                ..column
+            })
+        }
+        Some(format) if !column.of.is_time() => {
+            Err(format.error("only a date, a timestamp or a Debezium decimal has a format"))
+        }
         Some(format) => Ok(Column { format: format.parsed()?, ..column }),
         None => Ok(column),
     }

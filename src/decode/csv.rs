@@ -116,7 +116,7 @@ impl Cells {
         let cells = split(bytes, &mut self.reader, |index, cell| {
             let Some(targets) = self.targets.get(index).filter(|targets| !targets.is_empty()) else { return Ok(()) };
             let text = Some(to_text(cell)?).filter(|text| !text.is_empty());
-            targets.iter().for_each(|&(column, rank)| found[column].offer(rank, text.clone()));
+            targets.iter().for_each(|&(column, rank)| found[column].offer(rank, text.clone(), false));
             Ok(())
         })?;
         if cells == self.targets.len() {

@@ -16,6 +16,8 @@ struct Field {
     /// (column, index among its paths) of each path that ends here.
     targets: Vec<(usize, usize)>,
     inner: Fields,
+    /// An object or array here is taken as its JSON text.
+    takes_json: bool,
 }
 
 enum Fault {
@@ -30,13 +32,14 @@ impl From<JiterError> for Fault {
 }
 
 impl Fields {
-    pub fn new(columns: &[Column]) -> Self {
+    pub fn new(columns: &[Column], takes_json: bool) -> Self {
         let mut root = Self::default();
         for (index, column) in columns.iter().enumerate() {
             for (rank, path) in column.paths.iter().enumerate() {
                 root.add(path, (index, rank));
             }
         }
+        root.0.iter_mut().for_each(|field| field.takes_json = takes_json);
         root
     }
 
@@ -59,12 +62,9 @@ impl Fields {
     #[inline]
     pub(super) fn read<'a>(&self, bytes: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
         let mut json = Jiter::new(bytes);
-        if json.peek().ok() != Some(Peek::Object) {
-            return Err(why_no_object(bytes).to_owned());
-        }
         let outcome = self.read_object(&mut json, found).and_then(|()| Ok(json.finish()?));
         outcome.map_err(|fault| match fault {
-            Fault::Syntax(error) => format!("not valid JSON: {error}"),
+            Fault::Syntax(error) => why_unreadable(bytes, &error),
             Fault::NotScalar { column } => {
                 format!("column {}: expected a single value, not an object or array", columns[column].name)
             }
@@ -94,18 +94,19 @@ impl Field {
         let Some((&(column, rank), others)) = self.targets.split_first() else { return Ok(json.known_skip(kind)?) };
         let start = json.current_index();
         let text = match kind {
-            Peek::Object | Peek::Array => return Err(Fault::NotScalar { column }),
+            Peek::Object | Peek::Array if !self.takes_json => return Err(Fault::NotScalar { column }),
             Peek::Null => json.known_null().map(|()| None)?,
             Peek::String => Some(read_string(json, start)?),
             _ => {
                 json.known_skip(kind)?;
-                Some(String::from_utf8_lossy(json.slice_to_current(start)))
+                let text = json.slice_to_current(start);
+                Some(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed))
             }
         };
         for &(column, rank) in others {
-            found[column].offer(rank, text.clone());
+            found[column].offer(rank, text.clone(), kind == Peek::String);
         }
-        found[column].offer(rank, text);
+        found[column].offer(rank, text, kind == Peek::String);
         Ok(())
     }
 }
@@ -122,11 +123,13 @@ fn read_string<'a>(json: &mut Jiter<'a>, start: usize) -> Result<Cow<'a, str>, J
     Ok(Cow::Borrowed(unsafe { str::from_utf8_unchecked(&quoted[1..=length]) }))
 }
 
-fn why_no_object(bytes: &[u8]) -> &'static str {
-    match bytes.trim_ascii_start() {
+pub fn why_unreadable(bytes: &[u8], error: &JiterError) -> String {
+    let why = match bytes.trim_ascii_start() {
+        [b'{', ..] => return format!("not valid JSON: {error}"),
         [] => "the record is empty",
         [0, _, _, _, _, _, ..] => "not JSON: it starts with a zero byte, like a record framed for a schema registry",
         [b'[', ..] => "expected a JSON object, not an array; a file holds one object a line",
         _ => "expected a JSON object; a file holds one object a line",
-    }
+    };
+    why.to_owned()
 }

@@ -6,6 +6,7 @@ fn columns() -> Vec<Column> {
         of,
         paths: paths.iter().map(|path| path.to_string()).collect(),
         format: TimeFormat::Iso,
+        decimal: None,
     };
     vec![column("user", Type::Text, &["user.id", "anonymous_id"]), column("n", Type::Int, &["n"])]
 }
@@ -13,7 +14,7 @@ fn columns() -> Vec<Column> {
 fn decode(layout: &Layout, bytes: &[u8]) -> Result<(Option<String>, Option<String>), String> {
     let columns = columns();
     let mut record = [Value::Null, Value::Null];
-    Decoder::new(&columns, layout, Calendar::UTC).decode(bytes, &mut record)?;
+    Decoder::new(&columns, layout, Calendar::UTC).decode(b"", bytes, &mut record)?;
     Ok((record[0].to_text(Type::Text), record[1].to_text(Type::Int)))
 }
 

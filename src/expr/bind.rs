@@ -136,6 +136,9 @@ impl<'a> Binder<'a> {
                 self.call(Function::Trim, &[expr])
             }
             Sql::Function(call) => {
+                if super::AggregateFunction::named(&call.name.to_string()).is_some() {
+                    return Err(format!("`{call}` must be a whole item of an aggregate input's `select`"));
+                }
                 let (name, arguments) = plain_call(call)?;
                 let Some((_, function)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
                     return Err(format!(
@@ -291,7 +294,7 @@ impl<'a> Binder<'a> {
 }
 
 /// The lower-case name and the arguments of a call with no DISTINCT, FILTER, OVER or the like.
-fn plain_call(call: &ast::Function) -> Result<(String, Vec<&Sql>), String> {
+pub fn plain_call(call: &ast::Function) -> Result<(String, Vec<&Sql>), String> {
     let unsupported = || format!("`{call}` is not supported");
     let ast::FunctionArguments::List(list) = &call.args else { return Err(unsupported()) };
     let arguments = list.args.iter().map(|argument| match argument {

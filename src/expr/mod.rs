@@ -3,6 +3,7 @@
 mod bind;
 mod cast;
 mod eval;
+mod select;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
+pub use self::select::{AggregateFunction, Selected};
 use crate::calendar::Calendar;
 use crate::value::{Type, Value};
 

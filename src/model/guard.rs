@@ -23,6 +23,8 @@ pub struct Sample {
     /// Per column, how many records had the field.
     pub presence: BTreeMap<String, u64>,
     pub example: Option<String>,
+    /// Something that is wrong however few records show it.
+    pub alarm: Option<String>,
 }
 
 impl Sample {
@@ -31,6 +33,7 @@ impl Sample {
         self.rejected += more.rejected;
         more.presence.into_iter().for_each(|(column, count)| *self.presence.entry(column).or_default() += count);
         self.example = self.example.take().or(more.example);
+        self.alarm = self.alarm.take().or(more.alarm);
     }
 
     fn lacks(&self, column: &str) -> bool {
@@ -55,7 +58,10 @@ pub struct Guard {
 impl Guard {
     /// What is wrong with the sample, other than a column that has never shown up.
     pub fn fault(&self, expected: &Expectations) -> Option<String> {
-        let Sample { read, rejected, example, .. } = &self.sample;
+        let Sample { read, rejected, example, alarm, .. } = &self.sample;
+        if alarm.is_some() {
+            return alarm.clone();
+        }
         if *rejected as f64 > expected.max_reject_ratio * *read as f64 {
             let (limit, example) = (expected.max_reject_ratio, example.as_deref().unwrap_or_default());
             return Some(format!(
@@ -101,6 +107,10 @@ impl Guard {
         }
     }
 
+    pub fn has_seen(&self, column: &str) -> bool {
+        self.seen.is_empty() || self.seen.contains(column)
+    }
+
     /// The operator says that the input is as it should be.
     pub fn accept(&mut self, expected: &Expectations) {
         self.restart();
@@ -124,7 +134,7 @@ mod tests {
     /// Judges one sample of 1,000 records as `run` does.
     fn judge(guard: &mut Guard, rejected: u64, keys: u64, amounts: u64) -> String {
         let presence = [("key".to_owned(), keys), ("amount".to_owned(), amounts)].into();
-        guard.sample.add(Sample { read: 1000, rejected, presence, example: None });
+        guard.sample.add(Sample { read: 1000, rejected, presence, ..Sample::default() });
         let verdict = guard.fault(&expected()).or(guard.never_seen(&expected()));
         guard.next_sample();
         verdict.unwrap_or_default()

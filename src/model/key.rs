@@ -10,6 +10,16 @@ pub const BUCKETS: usize = 256;
 
 const LONG: u64 = 0xFF << 56;
 
+#[inline]
+pub fn shard_of(hash: u64, shards: usize) -> usize {
+    ((u64::from(hash as u32) * shards as u64) >> 32) as usize
+}
+
+/// The hash of a key that is held as a row's cells.
+pub fn hash_of_cells(key: &[u8]) -> u64 {
+    Key::from_bytes(key).stable_hash()
+}
+
 /// A key of up to 7 bytes lies in its tag, below its length; a longer one has its hash there.
 /// So most integer keys compare in one instruction, with no look at other memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +108,7 @@ impl<'a> Key<'a> {
 
     #[inline]
     pub fn place(self, shards: usize) -> Place {
-        Place { shard: ((u64::from(self.stable_hash() as u32) * shards as u64) >> 32) as usize, bucket: self.bucket() }
+        Place { shard: shard_of(self.stable_hash(), shards), bucket: self.bucket() }
     }
 }
 

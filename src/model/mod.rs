@@ -1,8 +1,13 @@
 //! What becomes of records. Models are synchronous and pure: no Kafka, clock or file reaches them.
 
+pub mod accumulator;
 pub mod cumulative;
 pub mod guard;
+pub mod history;
+pub mod incremental;
 pub mod key;
+pub mod position;
+pub mod rows;
 
 use std::ops::AddAssign;
 

@@ -20,7 +20,7 @@ impl Budget {
     }
 
     pub fn folds(self) -> usize {
-        self.total / 4
+        self.total / 8 * 3
     }
 
     pub fn rocksdb(self) -> usize {

@@ -20,12 +20,12 @@ pub fn sinks(config: &Config, state_id: &str) -> Result<()> {
 /// A line for each thing that is in order, or the first thing that is not.
 pub fn all(job: &Job) -> Result<Vec<String>> {
     let config = &job.config;
-    let describe = |model: &crate::model::cumulative::Cumulative| {
-        let tables =
-            model.tables().into_iter().map(|table| format!("{} ({} columns)", table.name, table.fields.len() + 1));
-        format!("model {}: {}", model.name, tables.collect::<Vec<_>>().join(", "))
+    let describe = |table: &crate::table::Table| {
+        let partitions =
+            table.partition_column.as_ref().map_or(String::new(), |column| format!(", partitioned by {column}"));
+        format!("table {}: {} columns{partitions}", table.name, table.fields.len())
     };
-    let mut lines: Vec<String> = config.models.iter().map(describe).collect();
+    let mut lines: Vec<String> = config.tables().iter().map(describe).collect();
 
     disk::check_writable(&config.state.dir).context("state.dir")?;
     let stored = StateDir::new(&config.state.dir).manifest(Slot::Current)?;

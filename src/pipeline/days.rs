@@ -10,7 +10,7 @@ use crate::config::{Config, SinkConfig};
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
 use crate::state::Manifest;
-use crate::table::{Generation, Table};
+use crate::table::{Generation, Partition, Table};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
@@ -26,7 +26,7 @@ pub fn standing(manifest: &Manifest, model: &Cumulative, sink: &str, table: &str
     } else {
         timeline.days.get(&day).map(|log| log.changed)
     };
-    match manifest.published(sink, table).get(&day) {
+    match manifest.published(sink, table).get(&Partition::Day(day)) {
         None => Standing::Missing,
         Some(published) if published.generation == Generation::NONE || Some(published.generation) < changed => {
             Standing::Stale
@@ -68,8 +68,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// Has the published days in `range` written again.
-    pub fn invalidate_days(&mut self, model: &Cumulative, range: &RangeInclusive<Day>) -> Result<()> {
+    fn invalidate_days(&mut self, model: &Cumulative, range: &RangeInclusive<Day>) -> Result<()> {
         if let Some(oldest) =
             self.timeline(model).renders_from.filter(|oldest| (Day::MIN + 1..*oldest).contains(range.start()))
         {
@@ -80,7 +79,18 @@ impl Engine<'_> {
         }
         let days: Vec<Day> = self.timeline(model).publishable().filter(|day| range.contains(day)).collect();
         for table in model.tables() {
-            self.manifest.invalidate(&table.name, |day| days.binary_search(&day).is_ok());
+            self.manifest.invalidate(&table.name, |partition| {
+                partition.day().is_some_and(|day| days.binary_search(&day).is_ok())
+            });
+        }
+        Ok(())
+    }
+
+    /// Has every model's published partitions in `range` written again.
+    pub fn invalidate_range(&mut self, range: &RangeInclusive<Day>) -> Result<()> {
+        self.config.cumulative_models.iter().try_for_each(|model| self.invalidate_days(model, range))?;
+        for table in self.config.row_models.iter().flat_map(|model| &model.tables) {
+            self.manifest.invalidate(&table.name, |partition| partition.day().is_some_and(|day| range.contains(&day)));
         }
         Ok(())
     }

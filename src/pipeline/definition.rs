@@ -6,27 +6,38 @@ use anyhow::{Result, bail};
 
 use crate::config::Config;
 use crate::state::Manifest;
-use crate::state::appended::AppendedTable;
 use crate::state::manifest::{Definition, ModelState};
-use crate::table::Generation;
-use crate::table::builtin::{PUBLICATIONS, REJECTS};
+use crate::state::tables::StoredTable;
+use crate::table::{Generation, Table};
 
 /// The manifest of a state that has read nothing.
 pub fn new_manifest(config: &Config) -> Manifest {
-    let models = (0..).zip(&config.models).map(|(id, model)| {
+    let cumulative = config.cumulative_models.iter().map(|model| {
         let source = &config.sources[model.source];
-        let state = ModelState {
-            id,
-            definition: model
-                .ledger_definition(&source.scope)
-                .into_iter()
-                .chain([("source".to_owned(), source.name.clone())])
-                .collect(),
-            presentation: model.table_definition().into_iter().collect(),
-            counts: Default::default(),
-            timeline: Default::default(),
+        let definition =
+            model.ledger_definition(&source.scope).into_iter().chain([("source".to_owned(), source.name.clone())]);
+        (&model.name, definition.collect(), model.table_definition().into_iter().collect())
+    });
+    let others = config.row_models.iter().map(|model| {
+        let columns = |table: &Table| {
+            let names: Vec<&str> = table
+                .fields
+                .iter()
+                .map(|field| &field.name)
+                .chain(&table.partition_column)
+                .map(String::as_str)
+                .collect();
+            (format!("the columns of {}", table.name), names.join(", "))
         };
-        (model.name.clone(), state)
+        let zone = ("timezone".to_owned(), config.calendar.name().to_owned());
+        (
+            &model.name,
+            model.definition.iter().cloned().chain(model.tables.iter().map(columns)).chain([zone]).collect(),
+            Definition::new(),
+        )
+    });
+    let models = (0..).zip(cumulative.chain(others)).map(|(id, (name, definition, presentation))| {
+        (name.clone(), ModelState { id, definition, presentation, ..ModelState::default() })
     });
     Manifest {
         id: uuid::Uuid::new_v4().to_string(),
@@ -36,10 +47,7 @@ pub fn new_manifest(config: &Config) -> Manifest {
         snapshots: vec![Generation::NONE; config.state.shards.into()],
         sources: config.sources.iter().map(|source| (source.name.clone(), Default::default())).collect(),
         models: models.collect(),
-        appended: (0..)
-            .zip([REJECTS, PUBLICATIONS])
-            .map(|(id, name)| (name.to_owned(), AppendedTable::new(id)))
-            .collect(),
+        tables: (0..).zip(config.stored_tables()).map(|(id, table)| (table.name, StoredTable::new(id))).collect(),
         sinks: Default::default(),
         backfill: None,
     }
@@ -79,7 +87,7 @@ pub fn check(config: &Config, manifest: &Manifest) -> Result<()> {
             differences.join("\n  ")
         );
     }
-    for model in &config.models {
+    for model in &config.cumulative_models {
         let timeline = &manifest.models[&model.name].timeline;
         if let (Some(begin), Some(oldest)) =
             (model.begin.filter(|begin| Some(*begin) != timeline.begin), timeline.accepts_from)

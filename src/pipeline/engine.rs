@@ -1,5 +1,7 @@
 //! The open state: the manifest as it stands, the shards, and the folds not yet written to them.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use rayon::prelude::*;
 
@@ -10,10 +12,12 @@ use crate::config::Config;
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::fold::Fold;
 use crate::model::cumulative::timeline::{Timeline, Touched};
+use crate::model::rows::change::Changes;
 use crate::state::ledger::Ledger;
 use crate::state::{Lock, Manifest, Shards, Slot};
 use crate::table::Generation;
-use crate::value::Row;
+use crate::table::Partition;
+use crate::table::row::Rows;
 
 pub struct Engine<'a> {
     pub job: &'a Job,
@@ -23,8 +27,14 @@ pub struct Engine<'a> {
     pub slot: Slot,
     pub manifest: Manifest,
     pub shards: Shards,
-    /// By shard, then model.
+    /// By shard, then cumulative model.
     pub folds: Vec<Vec<Fold>>,
+    /// By row model, then shard.
+    pub changes: Vec<Vec<Vec<Changes>>>,
+    pub change_memory: usize,
+    /// The sources that are in the middle of a dump, and whether it has had a row whose key could not be read.
+    pub open_dumps: BTreeMap<usize, bool>,
+    pub accepts_bad_input: bool,
     /// The last checkpoint. Every change to a shard or fold shows in the manifest too.
     pub committed: Manifest,
     /// A write to the state failed, so the shards may not match the manifest, and nothing more may be committed.
@@ -47,8 +57,9 @@ impl<'a> Engine<'a> {
         let budget = Budget::new(config.state.memory);
         let shards = lock.open_shards(&manifest, budget.rocksdb())?;
         let folds = (0..shards.count())
-            .map(|_| config.models.iter().map(|model| Fold::new(model.accumulators())).collect())
+            .map(|_| config.cumulative_models.iter().map(|model| Fold::new(model.accumulators())).collect())
             .collect();
+        let changes = config.row_models.iter().map(|_| (0..shards.count()).map(|_| Vec::new()).collect()).collect();
         let (committed, checkpointed_at) = (manifest.clone(), std::time::Instant::now());
         let mut engine = Self {
             job,
@@ -59,6 +70,10 @@ impl<'a> Engine<'a> {
             manifest,
             shards,
             folds,
+            changes,
+            change_memory: 0,
+            open_dumps: BTreeMap::new(),
+            accepts_bad_input: false,
             committed,
             has_failed: false,
             checkpointed_at,
@@ -67,7 +82,7 @@ impl<'a> Engine<'a> {
             // Before any shard exists, so that shards without a manifest can only mean that it was lost.
             engine.commit()?;
         }
-        for model in &config.models {
+        for model in &config.cumulative_models {
             model.begin.map(|begin| engine.set_begin(model, begin)).transpose()?;
         }
         Ok(engine)
@@ -105,26 +120,27 @@ impl<'a> Engine<'a> {
         write(self).inspect_err(|_| self.has_failed = true)
     }
 
-    /// Adds rows to today's partition of `rejects` or `publications`.
-    pub fn append(&mut self, table: &str, rows: &[Row]) -> Result<()> {
-        let today = self.today();
-        self.change(|engine| {
-            engine.manifest.appended.get_mut(table).expect("the table is built in").append(&engine.shards, today, rows)
-        })
+    pub fn append(&mut self, table: &str, partition: Partition, rows: &Rows) -> Result<()> {
+        self.change(|engine| engine.manifest.table_mut(table).append(&engine.shards, partition, rows))
+    }
+
+    /// For `rejects` and `publications`.
+    pub fn append_today(&mut self, table: &str, rows: &Rows) -> Result<()> {
+        self.append(table, Partition::Day(self.today()), rows)
     }
 
     pub fn fold_memory(&self) -> usize {
-        self.folds.iter().flatten().map(Fold::memory).sum()
+        self.change_memory + self.folds.iter().flatten().map(Fold::memory).sum::<usize>()
     }
 
-    /// Moves the folds to the shards, and marks the closed days that they change.
+    /// Moves the folds and changes to the shards, and marks the closed days that they change.
     pub fn write_folds(&mut self) -> Result<()> {
         if self.fold_memory() == 0 { Ok(()) } else { self.change(Self::write_each_fold) }
     }
 
     fn write_each_fold(&mut self) -> Result<()> {
         let generation = self.manifest.generation.next();
-        for (index, model) in self.config.models.iter().enumerate() {
+        for (index, model) in self.config.cumulative_models.iter().enumerate() {
             let state = self.manifest.model_mut(&model.name);
             let ledger = Ledger { shards: &self.shards, id: state.id };
             let write =
@@ -134,11 +150,16 @@ impl<'a> Engine<'a> {
             late.sort_by_key(|touched| touched.day);
             state.timeline.restate(late.into_iter(), model.reach(), generation);
         }
+        for (index, model) in self.config.row_models.iter().enumerate() {
+            let by_shard: Vec<Vec<Changes>> = self.changes[index].iter_mut().map(std::mem::take).collect();
+            self.apply_changes(model, &by_shard)?;
+        }
+        self.change_memory = 0;
         Ok(())
     }
 
     pub fn checkpoint_is_due(&self) -> bool {
-        self.checkpointed_at.elapsed() >= self.config.state.checkpoint_every
+        self.open_dumps.is_empty() && self.checkpointed_at.elapsed() >= self.config.state.checkpoint_every
     }
 
     /// Commits everything so far, if there is anything.
@@ -151,6 +172,7 @@ impl<'a> Engine<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        assert!(self.open_dumps.is_empty(), "a dump is committed whole or not at all");
         let started = std::time::Instant::now();
         self.write_folds()?;
         assert!(self.manifest.models.values().all(|state| state.counts.adds_up()));

@@ -77,8 +77,10 @@ impl Feed {
         let mut next = self.queue.recv_timeout(patience).ok();
         while let Some(message) = next {
             chunks += usize::from(matches!(message.1, Message::Read(..)));
+            // Checkpoints fall between rounds, and never inside a dump.
+            let has_room = chunks < self.round_chunks && !matches!(message.1, Message::DumpEnded(..));
             round.push(message);
-            next = (chunks < self.round_chunks).then(|| self.queue.try_recv().ok()).flatten();
+            next = has_room.then(|| self.queue.try_recv().ok()).flatten();
         }
         round
     }

@@ -1,72 +1,158 @@
-//! One key's row, rendered from the last checkpoint.
+//! One key's rows, from the last checkpoint.
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::definition;
 use crate::calendar::Day;
 use crate::config::Config;
-use crate::error::usage;
-use crate::model::cumulative::{Cumulative, Renderer};
+use crate::error::{suggest, usage};
+use crate::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
 use crate::model::key::Key;
+use crate::model::rows::{RowModel, Strategy};
 use crate::state::ledger::Ledger;
-use crate::state::{Manifest, Slot, StateDir};
-use crate::value::TimeFormat;
+use crate::state::{Manifest, Shards, Slot, StateDir};
+use crate::table::row::{self, Rows};
+use crate::table::{Batch, Partition};
+use crate::value::{TimeFormat, Type, Value};
 
 pub type JsonRow = serde_json::Map<String, serde_json::Value>;
 
-/// The row on `date`, or else on the last closed day.
-pub fn row(config: &Config, model: &str, key: &str, date: Option<Day>, today: Day) -> Result<JsonRow> {
-    let model = config.model(model)?;
-    let value = model
-        .key_type
-        .parse(key.into(), &TimeFormat::Iso, &config.calendar)
-        .map_err(|why| usage(format!("the key {why}")))?;
-    let mut scratch = [0; 8];
-    let stored_key = Key::of(&value, &mut scratch).map_err(usage)?.ok_or_else(|| usage("the key is empty"))?;
+struct Lookup<'a> {
+    config: &'a Config,
+    manifest: &'a Manifest,
+    shards: &'a Shards,
+    key: &'a [String],
+    date: Option<Day>,
+}
+
+/// Having none is an error.
+pub fn rows(config: &Config, name: &str, key: &[String], date: Option<Day>, today: Day) -> Result<Vec<JsonRow>> {
+    let cumulative = config.cumulative_models.iter().find(|model| model.name == name);
+    let other = config.row_models.iter().find(|model| model.name == name);
     let dir = StateDir::new(&config.state.dir);
     let read_manifest = || {
         dir.manifest(Slot::Current)?.context("there is no state yet; start with `dayroll backfill` or `dayroll run`")
     };
+    if cumulative.is_none() && other.is_none() {
+        return Err(usage(format!("there is no model \"{name}\"; {}", suggest(name, config.model_names()))));
+    }
     let mut manifest = read_manifest()?;
     loop {
         definition::check(config, &manifest)?;
-        let day = choose_day(&manifest, model, date, today)?;
-        let outcome = render(&dir, &manifest, model, stored_key, day);
+        let lookup = Lookup { config, manifest: &manifest, shards: &dir.snapshots(&manifest), key, date };
+        let outcome = match cumulative {
+            Some(model) => lookup.snapshot_row(model, today),
+            None => lookup.stored_rows(other.expect("it is one or the other")),
+        };
         // A running process removes a checkpoint's snapshots once it has written the next.
         let newest = read_manifest()?;
         if outcome.is_ok() || newest.generation == manifest.generation {
-            return outcome?.with_context(|| format!("{} has no row for {key:?} on {day}", model.name));
+            let when = date.map_or(String::new(), |day| format!(" on {day}"));
+            return Some(outcome?)
+                .filter(|rows| !rows.is_empty())
+                .with_context(|| format!("{name} has no row for {}{when}", key.join(", ")));
         }
         manifest = newest;
     }
 }
 
-fn choose_day(manifest: &Manifest, model: &Cumulative, date: Option<Day>, today: Day) -> Result<Day> {
-    let timeline = &manifest.models[&model.name].timeline;
-    let Some(day) = date.or(timeline.closed_through) else {
-        bail!("no day is closed yet; for the row so far, give --date {today}")
-    };
-    ensure!(day <= today, "{day} has not begun");
-    ensure!(
-        timeline.renders_from.is_none_or(|oldest| oldest <= day),
-        "`state.keep_days` has dropped {day} from the state"
-    );
-    ensure!(!timeline.kept.contains(&day), "a forced replay left {day} in the sinks only");
-    Ok(day)
+impl Lookup<'_> {
+    fn parse_key(&self, parts: &[(&str, Type)]) -> Result<Vec<Value<'_>>> {
+        if parts.len() != self.key.len() {
+            return Err(usage(format!(
+                "the key is: {}",
+                parts.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" ")
+            )));
+        }
+        let values = self.key.iter().zip(parts).map(|(text, (name, of))| match text.as_str() {
+            "\\N" => Ok(Value::Null),
+            _ => of
+                .parse(text.into(), &TimeFormat::Iso, &self.config.calendar)
+                .map_err(|why| usage(format!("{name}: {why}"))),
+        });
+        values.collect()
+    }
+
+    fn snapshot_row(&self, model: &Cumulative, today: Day) -> Result<Vec<JsonRow>> {
+        let (value, mut scratch) = (self.parse_key(&[(&model.key_name, model.key_type)])?, [0; 8]);
+        let key = Key::of(&value[0], &mut scratch).map_err(usage)?.ok_or_else(|| usage("the key is empty"))?;
+        let state = &self.manifest.models[&model.name];
+        let Some(day) = self.date.or(state.timeline.closed_through) else {
+            bail!("no day is closed yet; for the row so far, give --date {today}")
+        };
+        ensure!(day <= today, "{day} has not begun");
+        ensure!(
+            state.timeline.renders_from.is_none_or(|oldest| oldest <= day),
+            "`state.keep_days` has dropped {day} from the state"
+        );
+        ensure!(!state.timeline.kept.contains(&day), "a forced replay left {day} in the sinks only");
+        let (place, start) =
+            (key.place(self.shards.count()), (day - (model.reach() - 1)).max(state.timeline.counts_from()));
+        if day < start {
+            return Ok(Vec::new());
+        }
+        let history = Ledger { shards: self.shards, id: state.id }.history(
+            model,
+            &(place..=place),
+            |other| other == key,
+            start..=day,
+        )?;
+        let batch = Renderer::new(model, &history, day).snapshot(day);
+        Ok(as_json(&batch, &model.snapshot_table().fields, Some(SNAPSHOT_DATE), Partition::Day(day)))
+    }
+
+    fn stored_rows(&self, model: &RowModel) -> Result<Vec<JsonRow>> {
+        if self.date.is_some() && model.history().is_none() {
+            return Err(usage("an incremental table has only its current rows, so --date does not apply"));
+        }
+        let keyed = (0..).zip(&model.inputs).filter(|(_, input)| !matches!(input.strategy, Strategy::Append));
+        let keys = keyed.map(|(index, input)| {
+            let parts: Vec<_> = input.key.iter().map(|(name, expr)| (name.as_str(), expr.of)).collect();
+            Ok([&[index], &row::encode(&self.parse_key(&parts)?)[..]].concat())
+        });
+        // Inputs may have keys of different shapes, and one that fits is enough.
+        let (keys, mut misfits): (Vec<Result<Vec<u8>>>, Vec<_>) = keys.partition(Result::is_ok);
+        if keys.is_empty() {
+            return Err(misfits.pop().and_then(Result::err).unwrap_or_else(|| usage("appended rows have no key")));
+        }
+        let moment = self.date.map_or(*crate::calendar::Instant::STORABLE.end(), |day| {
+            self.config.calendar.end_of(day) - std::time::Duration::from_micros(1)
+        });
+        let (table, mut found) = (&model.tables[0], Vec::new());
+        let stored = &self.manifest.tables[&table.name];
+        let first =
+            if model.history().is_some() { Partition::Day(self.date.unwrap_or(Day::MAX)) } else { Partition::Whole };
+        for (partition, _) in stored.partitions.range(first..).filter(|(_, stored)| stored.keyed > 0) {
+            let mut rows = Rows::default();
+            for key in keys.iter().flatten() {
+                let all = stored.read_key(self.shards, *partition, key)?;
+                all.iter()
+                    .filter(|row| model.history().is_none_or(|history| history.validity(row).contains(&moment)))
+                    .for_each(|row| rows.push(row));
+            }
+            found.extend(as_json(
+                &Batch::from_rows(&table.fields, &rows),
+                &table.fields,
+                table.partition_column.as_deref(),
+                *partition,
+            ));
+        }
+        Ok(found)
+    }
 }
 
-fn render(dir: &StateDir, manifest: &Manifest, model: &Cumulative, key: Key<'_>, day: Day) -> Result<Option<JsonRow>> {
-    let (shards, state) = (dir.snapshots(manifest), &manifest.models[&model.name]);
-    let (place, start) = (key.place(shards.count()), (day - (model.reach() - 1)).max(state.timeline.counts_from()));
-    if day < start {
-        return Ok(None);
-    }
-    let history =
-        Ledger { shards: &shards, id: state.id }.history(model, &(place..=place), |other| other == key, start..=day)?;
-    let (batch, table) = (Renderer::new(model, &history, day).snapshot(day), model.snapshot_table());
-    Ok((batch.rows > 0).then(|| {
-        let mut row = batch.row_as_json(&table.fields, 0);
-        row.insert(table.partition_column, day.to_string().into());
+fn as_json(
+    batch: &Batch,
+    fields: &[crate::table::Field],
+    partition_column: Option<&str>,
+    partition: Partition,
+) -> Vec<JsonRow> {
+    let row = |at| {
+        let mut row = batch.row_as_json(fields, at);
+        row.extend(
+            partition_column.map(|column| (column.to_owned(), partition.day().map(|day| day.to_string()).into())),
+        );
         row
-    }))
+    };
+    (0..batch.rows).map(row).collect()
 }

@@ -8,9 +8,11 @@ mod budget;
 pub mod check;
 mod days;
 mod definition;
+mod digest;
 mod engine;
 mod feed;
 mod ingest;
+mod keyed;
 pub mod lookup;
 pub mod progress;
 mod publish;
@@ -40,6 +42,12 @@ pub struct Flag(Arc<AtomicBool>);
 impl Flag {
     pub fn set(&self, value: bool) {
         self.0.store(value, Ordering::Relaxed);
+    }
+
+    /// Ends long work early once the flag is set.
+    pub fn interrupt(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.is_set(), "stopped by a signal; the next start goes on from here");
+        Ok(())
     }
 
     pub fn is_set(&self) -> bool {

@@ -5,13 +5,15 @@ use anyhow::{Result, anyhow};
 use super::engine::Engine;
 use super::{Job, definition};
 use crate::calendar::{Day, describe_days};
+use crate::config::Connection;
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
 use crate::source::Source;
 use crate::state::ledger::Ledger;
 use crate::state::manifest::ModelState;
 use crate::state::{Lock, Manifest, Shards, Slot};
-use crate::table::builtin::{PUBLICATIONS, REJECTS};
+use crate::table::builtin::PUBLICATIONS;
+use crate::table::row::Rows;
 
 /// The state that is being replaced.
 pub struct Old {
@@ -74,47 +76,65 @@ pub fn start<'a>(
 pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
     let config = engine.config;
     // An earlier attempt may have been killed between its last checkpoint and the switch.
-    if engine.manifest.sinks.is_empty() && engine.manifest.appended[PUBLICATIONS].rows.is_empty() {
+    if engine.manifest.sinks.is_empty() {
         let old_shards = engine.lock.dir.snapshots(&old.manifest);
-        for model in &config.models {
-            let Some(before) = old.manifest.models.get(&model.name) else { continue };
-            let (source, now) = (&config.sources[model.source].name, &engine.manifest.models[&model.name]);
+        let mut has_lost_records = old.has_lost_records;
+        for (index, source) in config.sources.iter().enumerate() {
             // Compaction removes records without moving any offset that could be checked at the start.
-            let has_shrunk = before.definition.get("source") == Some(source) && now.counts.read < before.counts.read;
-            if has_shrunk && !force {
-                let loss = format!("it gave {} records, and the state has {}", now.counts.read, before.counts.read);
+            let (before, now) = (
+                old.manifest.sources.get(&source.name).map_or(0, |state| state.records),
+                engine.manifest.sources[&source.name].records,
+            );
+            if now < before && !force {
                 engine.lock.discard_replay()?;
-                return Err(refusal(source, &loss));
+                return Err(refusal(&source.name, &format!("it gave {now} records, and the state has {before}")));
             }
-            if force {
-                let is_kafka =
-                    matches!(config.sources[model.source].connection, crate::config::Connection::Kafka { .. });
-                keep_lacking_days(
-                    engine,
-                    model,
-                    before,
-                    &old_shards,
-                    old.has_lost_records[model.source] || (has_shrunk && is_kafka),
-                )?;
-            }
-            let timeline = engine.timeline_mut(model);
-            timeline.closed_through = before.timeline.closed_through;
+            has_lost_records[index] |= now < before && matches!(source.connection, Connection::Kafka { .. });
         }
-        let old_log = &old.manifest.appended[PUBLICATIONS];
-        let log = engine.manifest.appended.get_mut(PUBLICATIONS).expect("the table is built in");
-        for (day, rows) in &old_log.rows {
-            old_log.read(&old_shards, *day, 0..*rows, |block| log.append(&engine.shards, *day, &block))?;
+        for model in &config.cumulative_models {
+            let Some(before) = old.manifest.models.get(&model.name) else { continue };
+            if force {
+                keep_lacking_days(engine, model, before, &old_shards, has_lost_records[model.source])?;
+            }
+            engine.timeline_mut(model).closed_through = before.timeline.closed_through;
+        }
+        for model in
+            config.row_models.iter().filter(|model| model.inputs.iter().any(|input| has_lost_records[input.source]))
+        {
+            model
+                .tables
+                .iter()
+                .for_each(|table| keep_lacking_partitions(&mut engine.manifest, &old.manifest, &table.name));
+        }
+        let old_log = &old.manifest.tables[PUBLICATIONS];
+        for (partition, stored) in &old_log.partitions {
+            let mut rows = Rows::default();
+            old_log.read_appended(&old_shards, *partition, 0..stored.appended, |row| {
+                rows.push(row);
+                Ok(())
+            })?;
+            engine.append(PUBLICATIONS, *partition, &rows)?;
         }
         engine.manifest.sinks = old.manifest.sinks;
-        for table in config.models.iter().flat_map(Cumulative::tables) {
-            engine.manifest.invalidate(&table.name, |_| true);
-        }
-        engine.manifest.invalidate(REJECTS, |_| true);
+        // An entry marks the work above as done, also where nothing was ever published.
+        engine.manifest.sinks.entry(config.sinks[0].name.clone()).or_default();
+        config.tables().iter().for_each(|table| engine.manifest.invalidate(&table.name, |_| true));
         engine.commit()?;
     }
     engine.lock.switch_to_replay()?;
     engine.slot = Slot::Current;
     Ok(())
+}
+
+/// Leaves in the sinks the days for which the new state has no row at all.
+fn keep_lacking_partitions(new: &mut Manifest, old: &Manifest, table: &str) {
+    let stored = new.table_mut(table);
+    let published = old.published_anywhere(table).into_iter();
+    stored.kept = published
+        .filter(|partition| {
+            partition.day().is_some_and(|day| day < Day::MAX) && !stored.partitions.contains_key(partition)
+        })
+        .collect();
 }
 
 /// Where the definition is the same, the old cells of a lacking day take the place of the new. Otherwise they

@@ -1,18 +1,21 @@
 //! Where the pipeline stands: from the last checkpoint, and from what a running process says of itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::days::{Standing, days_that_are, standing, tables_in, warming_up_through};
 use super::definition;
+use super::publish::stored;
 use crate::calendar::Day;
 use crate::config::Config;
 use crate::disk;
 use crate::model::Counts;
 use crate::model::cumulative::Cumulative;
+use crate::model::rows::RowModel;
 use crate::state::{Manifest, Slot, StateDir};
+use crate::table::Partition;
 
 pub const REPORT_VERSION: u32 = 1;
 
@@ -60,6 +63,8 @@ pub struct ModelStatus {
     pub stale_days: Vec<Day>,
     /// Closed, and not in every sink yet.
     pub missing_days: Vec<Day>,
+    /// The partitions that some sink lacks or has in an older state, those that are no day included.
+    pub pending_partitions: usize,
     /// Left as they were by a forced replay.
     pub kept_days: Vec<Day>,
     pub warming_up_through: Option<Day>,
@@ -83,7 +88,18 @@ impl Status {
             let (lag, trouble) = (report.lag.get(name).copied(), report.source_troubles.get(name).cloned());
             (name.clone(), SourceStatus { lag, trouble, held: state.guard.hold.clone() })
         });
-        let models = config.models.iter().filter(|model| manifest.models.contains_key(&model.name));
+        let cumulative = config.cumulative_models.iter().filter(|model| manifest.models.contains_key(&model.name));
+        let cumulative = cumulative.map(|model| (model.name.clone(), model_status(config, manifest, model, report)));
+        let is_stored = |model: &&RowModel| {
+            manifest.models.contains_key(&model.name)
+                && model.tables.iter().all(|table| manifest.tables.contains_key(&table.name))
+        };
+        let others = config
+            .row_models
+            .iter()
+            .filter(is_stored)
+            .map(|model| (model.name.clone(), row_model_status(config, manifest, model)));
+        let models = cumulative.chain(others);
         let sinks = config
             .sinks
             .iter()
@@ -95,7 +111,7 @@ impl Status {
             checkpointed_at: (manifest.generation.0 > 0).then(|| manifest.written_at.to_string()),
             backfill_unfinished: manifest.backfill.is_some(),
             sources: sources.collect(),
-            models: models.map(|model| (model.name.clone(), model_status(config, manifest, model, report))).collect(),
+            models: models.collect(),
             sinks: sinks.collect(),
         }
     }
@@ -117,15 +133,50 @@ fn model_status(config: &Config, manifest: &Manifest, model: &Cumulative, report
             .map(|published| published.overflows)
             .sum()
     };
+    let [stale_days, missing_days] =
+        [Standing::Stale, Standing::Missing].map(|standing| days_that_are(standing, config, manifest, model));
     ModelStatus {
         first_day: timeline.first_day(),
         last_day: timeline.publishable().rev().find(is_everywhere).max(timeline.kept.last().copied()),
-        stale_days: days_that_are(Standing::Stale, config, manifest, model),
-        missing_days: days_that_are(Standing::Missing, config, manifest, model),
+        pending_partitions: BTreeSet::from_iter(stale_days.iter().chain(&missing_days)).len(),
+        stale_days,
+        missing_days,
         kept_days: timeline.kept.iter().copied().collect(),
         warming_up_through: warming_up_through(model, timeline),
         waiting_for: report.waiting_for.get(&model.name).cloned(),
         counts: state.counts,
         overflowed_sums: places.iter().map(overflows_in).max().unwrap_or(0),
+    }
+}
+
+fn row_model_status(config: &Config, manifest: &Manifest, model: &RowModel) -> ModelStatus {
+    let (mut stale, mut missing) = (BTreeSet::new(), BTreeSet::new());
+    for sink in &config.sinks {
+        for table in model.tables.iter().filter(|table| sink.takes(&table.name)) {
+            // With no day over, joining small segments does not count as being behind.
+            for (partition, _) in stored::due(manifest, &sink.name, &table.name, Day::MIN) {
+                let was_published = manifest.published(&sink.name, &table.name).contains_key(&partition);
+                (if was_published { &mut stale } else { &mut missing }).insert(partition);
+            }
+        }
+    }
+    let days = |partitions: &BTreeSet<Partition>| {
+        partitions.iter().filter_map(|partition| partition.day()).collect::<Vec<_>>()
+    };
+    let mut published = days(&(&manifest.published_anywhere(&model.name) - &missing));
+    // A history's current rows lie there, and it is no day that has been reached.
+    published.pop_if(|day| *day == Day::MAX);
+    let state = &manifest.models[&model.name];
+    ModelStatus {
+        first_day: published.first().copied(),
+        last_day: published.last().copied(),
+        stale_days: days(&stale),
+        missing_days: days(&missing),
+        pending_partitions: stale.union(&missing).count(),
+        kept_days: days(&manifest.tables[&model.name].kept),
+        warming_up_through: None,
+        waiting_for: None,
+        counts: state.counts,
+        overflowed_sums: state.overflows,
     }
 }

@@ -1,6 +1,7 @@
-//! Parquet files in a local folder, as `PATH/TABLE/COLUMN=DATE/*.parquet`.
+//! Parquet files in a local folder, as `PATH/TABLE/COLUMN=DATE/*.parquet` or `PATH/TABLE/*.parquet`.
 //! A partition is built whole under `PATH/_dayroll`, synced, and then exchanged with the old one.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -8,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::parquet::ParquetFile;
 use super::{Change, Draft, SegmentWriter, Sink};
-use crate::calendar::Day;
 use crate::config::SinkConfig;
 use crate::disk;
 use crate::failpoint::failpoint;
-use crate::table::{Generation, Segment, SegmentId, Table};
+use crate::table::{Generation, Partition, Segment, SegmentId, Table};
 
 const STAMP_FILE: &str = "_dayroll.json";
+const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -45,12 +46,24 @@ fn escape(name: &str) -> String {
         .collect()
 }
 
-fn partition_prefix(table: &Table) -> String {
-    format!("{}=", escape(&table.partition_column))
+/// `None` for a partition that the table cannot have, as after a replay with another `partition_by`.
+fn partition_path(table: &Table, partition: Partition) -> Option<PathBuf> {
+    let folder = PathBuf::from(escape(&table.name));
+    match (&table.partition_column, partition) {
+        (None, Partition::Whole) => Some(folder),
+        (Some(column), Partition::Null) => Some(folder.join(format!("{}={NULL_PARTITION}", escape(column)))),
+        (Some(column), Partition::Day(day)) => Some(folder.join(format!("{}={day}", escape(column)))),
+        _ => None,
+    }
 }
 
-fn partition_folder(root: &Path, table: &Table, partition: Day) -> PathBuf {
-    root.join(escape(&table.name)).join(format!("{}{partition}", partition_prefix(table)))
+fn partition_folder(root: &Path, table: &Table, partition: Partition) -> PathBuf {
+    root.join(partition_path(table, partition).expect("rows lie in partitions that their table can have"))
+}
+
+fn partition_named(table: &Table, name: &str) -> Option<Partition> {
+    let value = name.strip_prefix(&escape(table.partition_column.as_ref()?))?.strip_prefix('=')?;
+    if value == NULL_PARTITION { Some(Partition::Null) } else { value.parse().ok().map(Partition::Day) }
 }
 
 fn file_name(id: SegmentId, generation: Generation) -> String {
@@ -65,6 +78,20 @@ impl ParquetFolder {
     fn entries(&self, table: &Table) -> Result<Vec<String>> {
         let entries = disk::missing_is_fine(fs_err::read_dir(self.root.join(escape(&table.name))))?;
         entries.into_iter().flatten().map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    /// Removes what a partitioned table has from when it was partitioned in another way, or not at all.
+    fn remove_other_layouts(&self, table: &Table) -> Result<()> {
+        let is_foreign = |name: &String| table.partition_column.is_some() && partition_named(table, name).is_none();
+        for name in self.entries(table)?.into_iter().filter(is_foreign) {
+            let path = self.root.join(escape(&table.name)).join(&name);
+            if path.join("_SUCCESS").exists() {
+                disk::remove_folder(&path)?;
+            } else if name == "_SUCCESS" || name.ends_with(".parquet") {
+                fs_err::remove_file(path)?;
+            }
+        }
+        Ok(())
     }
 
     /// This state's stamp, if the table has it. A table without data may be taken over.
@@ -110,12 +137,11 @@ impl Sink for ParquetFolder {
         Ok(if self.partition_column_in_files { stamp.claim + "+partition_column" } else { stamp.claim })
     }
 
-    fn partitions(&self, table: &Table) -> Result<Vec<Day>> {
-        let prefix = partition_prefix(table);
-        Ok(self.entries(table)?.iter().filter_map(|name| name.strip_prefix(&prefix)?.parse().ok()).collect())
+    fn partitions(&self, table: &Table) -> Result<Vec<Partition>> {
+        Ok(self.entries(table)?.iter().filter_map(|name| partition_named(table, name)).collect())
     }
 
-    fn holds(&self, table: &Table, partition: Day, segments: &[Segment]) -> bool {
+    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> bool {
         let folder = partition_folder(&self.root, table, partition);
         segments.iter().all(|segment| folder.join(file_name(segment.id, segment.generation)).is_file())
     }
@@ -139,7 +165,7 @@ impl FolderDraft<'_> {
         let staged = partition_folder(&self.staging, change.table, change.partition);
         fs_err::create_dir_all(&staged)?;
         let mut unsynced = vec![staged.join("_SUCCESS"), staged.clone()];
-        let files: Vec<String> = segments.iter().map(|segment| file_name(segment.id, segment.generation)).collect();
+        let mut files: Vec<String> = segments.iter().map(|segment| file_name(segment.id, segment.generation)).collect();
         for name in &files {
             let (old, new) =
                 (partition_folder(&self.sink.root, change.table, change.partition).join(name), staged.join(name));
@@ -149,6 +175,19 @@ impl FolderDraft<'_> {
                 fs_err::copy(&old, &new)?;
                 unsynced.push(new);
             }
+        }
+        if change.partition == Partition::Whole {
+            // This folder replaces the table's own. Readers need a file even for no rows, to learn the columns.
+            if files.is_empty() {
+                self.create(change.table, change.partition, SegmentId::Keys(0))?.finish()?;
+                files.push(file_name(SegmentId::Keys(0), self.generation));
+                unsynced.push(staged.join(&files[0]));
+            }
+            fs_err::copy(
+                partition_folder(&self.sink.root, change.table, change.partition).join(STAMP_FILE),
+                staged.join(STAMP_FILE),
+            )?;
+            unsynced.push(staged.join(STAMP_FILE));
         }
         failpoint("publish.success")?;
         fs_err::write(
@@ -160,11 +199,11 @@ impl FolderDraft<'_> {
 }
 
 impl Draft for FolderDraft<'_> {
-    fn create(&self, table: &Table, partition: Day, segment: SegmentId) -> Result<Box<dyn SegmentWriter>> {
+    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter>> {
         let folder = partition_folder(&self.staging, table, partition);
         fs_err::create_dir_all(&folder)?;
         let path = folder.join(file_name(segment, self.generation));
-        Ok(Box::new(ParquetFile::create(path, table, self.sink.partition_column_in_files.then_some(partition))?))
+        Ok(Box::new(ParquetFile::create(path, table, Some(partition).filter(|_| self.sink.partition_column_in_files))?))
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
@@ -181,8 +220,7 @@ impl Draft for FolderDraft<'_> {
         }
         failpoint("publish.sync")?;
         disk::sync_many(&unsynced).context("syncing the new files")?;
-        let mut tables = Vec::new();
-        for change in changes {
+        for change in changes.iter().filter(|change| partition_path(change.table, change.partition).is_some()) {
             let [staged, live] =
                 [&self.staging, &self.sink.root].map(|root| partition_folder(root, change.table, change.partition));
             failpoint("publish.swap")?;
@@ -192,12 +230,14 @@ impl Draft for FolderDraft<'_> {
                 fs_err::create_dir_all(staged.parent().expect("a partition lies in a table"))?;
                 disk::missing_is_fine(fs_err::rename(&live, &staged))?;
             }
-            tables.push(self.sink.root.join(escape(&change.table.name)));
         }
-        tables.sort();
-        tables.dedup();
         failpoint("publish.swapped")?;
-        Ok(disk::sync_many(&tables)?)
+        for table in BTreeMap::from_iter(changes.iter().map(|change| (&change.table.name, change.table))).into_values()
+        {
+            self.sink.remove_other_layouts(table)?;
+            disk::sync(&self.sink.root.join(escape(&table.name)))?;
+        }
+        Ok(disk::sync(&self.sink.root)?)
     }
 }
 

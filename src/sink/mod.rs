@@ -8,9 +8,8 @@ mod parquet;
 
 use anyhow::Result;
 
-use crate::calendar::Day;
 use crate::config::SinkConfig;
-use crate::table::{Batch, Generation, Segment, SegmentId, Table};
+use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 
 pub trait Sink: Sync {
     /// Writes nothing that stays. Fails if the sink cannot be written, or the table has another owner's data.
@@ -20,17 +19,17 @@ pub trait Sink: Sync {
     /// counted on, as when the table was deleted.
     fn claim(&self, table: &Table, state_id: &str) -> Result<String>;
 
-    fn partitions(&self, table: &Table) -> Result<Vec<Day>>;
+    fn partitions(&self, table: &Table) -> Result<Vec<Partition>>;
 
     /// Whether the partition has these segments, so that a commit can keep them.
-    fn holds(&self, table: &Table, partition: Day, segments: &[Segment]) -> bool;
+    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> bool;
 
     /// Starts a set of changes, and discards what an unfinished one left.
     fn begin(&self, state_id: &str, generation: Generation) -> Result<Box<dyn Draft + '_>>;
 }
 
 pub trait Draft: Sync {
-    fn create(&self, table: &Table, partition: Day, segment: SegmentId) -> Result<Box<dyn SegmentWriter>>;
+    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter>>;
 
     /// Makes the changes durable and visible, in order. Each partition changes atomically.
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()>;
@@ -45,7 +44,7 @@ pub trait SegmentWriter: Send + Sync {
 
 pub struct Change<'a> {
     pub table: &'a Table,
-    pub partition: Day,
+    pub partition: Partition,
     /// Those made in this draft, and those that stay. `None` removes the partition.
     pub segments: Option<Vec<Segment>>,
 }

@@ -16,7 +16,8 @@ pub use self::kafka::{check_property as check_kafka_property, client_config as k
 use crate::calendar::Instant;
 use crate::clock::Clock;
 use crate::config::{Connection, SourceConfig};
-use crate::decode::Layout;
+use crate::decode::{Format, Layout};
+use crate::model::position::{Dump, Order, Origin, RecordPosition};
 
 /// How often a source asks where its end is.
 const PROBE_EVERY: Duration = Duration::from_secs(1);
@@ -49,7 +50,8 @@ pub fn open(config: &SourceConfig, options: Options) -> Result<Box<dyn Source>> 
     Ok(match &config.connection {
         Connection::Files { folder, path } => Box::new(files::Files::new(config, folder, path, options)),
         Connection::Kafka { brokers, topic, properties } => {
-            Box::new(kafka::Topic::new(&config.name, brokers, topic, properties, options)?)
+            let layout = if config.format == Some(Format::Debezium) { Layout::Debezium } else { Layout::Json };
+            Box::new(kafka::Topic::new(&config.name, brokers, topic, properties, layout, options)?)
         }
     })
 }
@@ -87,6 +89,20 @@ pub enum Advance {
 }
 
 impl Position {
+    pub fn order(&self) -> Order {
+        Order::new(self.files.marks().map(|mark| (mark.first_name.as_str(), mark.serial)).collect())
+    }
+
+    /// Names files and partitions as `rejects` does.
+    pub fn origin_names(&self, connection: &Connection) -> impl Fn(Origin) -> String {
+        let files: BTreeMap<u32, &str> =
+            self.files.marks().map(|mark| (mark.serial, mark.first_name.as_str())).collect();
+        move |origin| match connection {
+            Connection::Kafka { topic, .. } => origin_name(topic, origin),
+            Connection::Files { .. } => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
+        }
+    }
+
     pub fn apply(&mut self, advance: Advance) {
         match advance {
             Advance::File(name, mark) => drop(self.files.present.insert(name, mark)),
@@ -107,10 +123,9 @@ pub struct Chunk {
 
 pub struct Record {
     pub span: Range<u32>,
-    /// `None` in a file.
-    pub partition: Option<i32>,
-    /// Its offset, or the number of its first line.
-    pub position: i64,
+    /// A Kafka key of this length lies just before the span, where the format has use for it.
+    pub key_bytes: u32,
+    pub position: RecordPosition,
     pub time: Instant,
 }
 
@@ -120,13 +135,23 @@ impl Chunk {
     }
 
     pub fn origin_of(&self, record: &Record) -> String {
-        record.partition.map_or(self.origin.clone(), |partition| format!("{}:{partition}", self.origin))
+        origin_name(&self.origin, record.position.origin)
     }
+
+    pub fn key_of(&self, record: &Record) -> &[u8] {
+        &self.bytes[(record.span.start - record.key_bytes) as usize..record.span.start as usize]
+    }
+}
+
+fn origin_name(file_or_topic: &str, origin: Origin) -> String {
+    origin.as_partition().map_or(file_or_topic.to_owned(), |partition| format!("{file_or_topic}:{partition}"))
 }
 
 pub enum Message {
     /// The records, and the step of the position that covers them.
     Read(Option<Chunk>, Advance),
+    /// The file of this name was a whole table, and all of it has been sent.
+    DumpEnded(String, Dump),
     /// What is left to read: bytes of files, or offsets of a topic.
     Behind(u64),
     /// All that the source held at this moment has been sent.

@@ -7,14 +7,15 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::appended::AppendedTable;
-use crate::calendar::{Day, Instant};
+use super::tables::StoredTable;
+use crate::calendar::Instant;
 use crate::disk;
 use crate::model::Counts;
 use crate::model::cumulative::timeline::Timeline;
 use crate::model::guard::Guard;
+use crate::model::position::Dump;
 use crate::source::{Ends, Position};
-use crate::table::{Generation, Segment};
+use crate::table::{Generation, Partition, Segment};
 
 /// Covers the manifest, the layout of keys in the shards, and the hash that places keys.
 const FORMAT_VERSION: u32 = 1;
@@ -38,7 +39,7 @@ pub struct Manifest {
     pub snapshots: Vec<Generation>,
     pub sources: BTreeMap<String, SourceState>,
     pub models: BTreeMap<String, ModelState>,
-    pub appended: BTreeMap<String, AppendedTable>,
+    pub tables: BTreeMap<String, StoredTable>,
     /// By sink, then table.
     pub sinks: BTreeMap<String, BTreeMap<String, TableProgress>>,
     /// Set from a backfill's start to its end.
@@ -48,13 +49,15 @@ pub struct Manifest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceState {
     pub position: Position,
+    /// How many have been read up to there.
+    pub records: u64,
     pub guard: Guard,
 }
 
 /// Setting to value.
 pub type Definition = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelState {
     /// Its keys' prefix in the shards.
     pub id: u16,
@@ -63,14 +66,19 @@ pub struct ModelState {
     /// What decides only how the state is shown.
     pub presentation: Definition,
     pub counts: Counts,
+    /// Of a cumulative model.
     pub timeline: Timeline,
+    /// Of a history: the complete dumps that it has read.
+    pub dumps: Vec<Dump>,
+    /// Of an incremental model: how many of its sums are null for not fitting their type.
+    pub overflows: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TableProgress {
     /// What the sink answered when the table was claimed.
     pub claim: String,
-    pub partitions: BTreeMap<Day, Published>,
+    pub partitions: BTreeMap<Partition, Published>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,8 +131,12 @@ impl Manifest {
         self.models.get_mut(name).expect("the state was checked against the configuration")
     }
 
-    pub fn published(&self, sink: &str, table: &str) -> &BTreeMap<Day, Published> {
-        static NOTHING: BTreeMap<Day, Published> = BTreeMap::new();
+    pub fn table_mut(&mut self, name: &str) -> &mut StoredTable {
+        self.tables.get_mut(name).expect("the state was checked against the configuration")
+    }
+
+    pub fn published(&self, sink: &str, table: &str) -> &BTreeMap<Partition, Published> {
+        static NOTHING: BTreeMap<Partition, Published> = BTreeMap::new();
         self.sinks.get(sink).and_then(|tables| tables.get(table)).map_or(&NOTHING, |progress| &progress.partitions)
     }
 
@@ -133,17 +145,19 @@ impl Manifest {
     }
 
     /// The partitions that any sink has of a table.
-    pub fn published_anywhere(&self, table: &str) -> BTreeSet<Day> {
+    pub fn published_anywhere(&self, table: &str) -> BTreeSet<Partition> {
         self.sinks.keys().flat_map(|sink| self.published(sink, table).keys().copied()).collect()
     }
 
     /// Has every sink write the table's `chosen` partitions again.
-    pub fn invalidate(&mut self, table: &str, chosen: impl Fn(Day) -> bool) {
+    pub fn invalidate(&mut self, table: &str, chosen: impl Fn(Partition) -> bool) {
         let partitions = self
             .sinks
             .values_mut()
             .filter_map(|tables| tables.get_mut(table))
             .flat_map(|progress| &mut progress.partitions);
-        partitions.filter(|(day, _)| chosen(**day)).for_each(|(_, published)| *published = Published::default());
+        partitions
+            .filter(|(partition, _)| chosen(**partition))
+            .for_each(|(_, published)| *published = Published::default());
     }
 }

@@ -8,12 +8,13 @@
 //! lock  checkpoint.json  replay.json  running.json  requests/  lineage-N/{snapshots,live}/
 //! ```
 
-pub mod appended;
-mod codec;
+pub mod keyed;
 pub mod ledger;
 pub mod manifest;
 pub mod requests;
 mod shards;
+mod sorted_write;
+pub mod tables;
 
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, MergeOperands, Options, ReadOptions, WriteBatch,
-    WriteBufferManager, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, IngestExternalFileOptions, MergeOperands, Options,
+    ReadOptions, SstFileWriter, WriteBatch, WriteBufferManager, WriteOptions,
 };
 
+use super::sorted_write::SortedWrite;
 use crate::disk;
 use crate::failpoint::failpoint;
 use crate::model::cumulative::cells::merge_blocks;
@@ -25,17 +26,31 @@ const TABLE_FORMAT_VERSION: i32 = 6;
 #[repr(u8)]
 pub enum Space {
     Appended = b'a',
+    Keyed = b'k',
     Ledger = b'l',
     Roster = b'r',
+    State = b's',
 }
 
 impl Space {
     pub fn key(self, owner: u16, rest: &[&[u8]]) -> Vec<u8> {
-        [&[self as u8][..], &owner.to_be_bytes()].iter().chain(rest).flat_map(|part| part.iter().copied()).collect()
+        let mut key = Vec::with_capacity(16);
+        self.put_key(&mut key, owner, rest);
+        key
+    }
+
+    #[inline]
+    pub fn put_key(self, key: &mut Vec<u8>, owner: u16, rest: &[&[u8]]) {
+        key.push(self as u8);
+        key.extend_from_slice(&owner.to_be_bytes());
+        rest.iter().for_each(|part| key.extend_from_slice(part));
     }
 
     pub const PREFIX_BYTES: usize = 3;
 }
+
+/// From this size on, a write goes straight into a table file, past the memtable.
+const INGEST_BYTES: usize = 256 << 10;
 
 pub struct Shards {
     folder: PathBuf,
@@ -68,6 +83,10 @@ fn options(memory: usize, shards: usize) -> Options {
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_merge_operator_associative("dayroll.cells", merge);
+    // Compacting early rewrites a backfill's data several times over, on the cores that it needs itself.
+    options.set_level_zero_file_num_compaction_trigger(12);
+    options.set_level_zero_slowdown_writes_trigger(30);
+    options.set_level_zero_stop_writes_trigger(50);
     options.create_if_missing(true);
     options.set_max_file_opening_threads(1);
     options.set_log_level(rocksdb::LogLevel::Warn);
@@ -149,6 +168,38 @@ impl Shards {
             .write_opt(batch, &options)
             .context("cannot write to the state")?;
         self.shards[shard].changed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Writes and empties `write`.
+    pub fn write_sorted(&self, shard: usize, write: &mut SortedWrite) -> Result<()> {
+        if write.memory() < INGEST_BYTES {
+            let mut batch = WriteBatch::default();
+            write.sorted().for_each(|(key, value)| match value {
+                Some(value) => batch.put(key, value),
+                None => batch.delete(key),
+            });
+            self.write(shard, batch)?;
+        } else {
+            failpoint("state.write")?;
+            let (db, path) =
+                (self.db(shard, true)?.expect("it was created"), self.folder.join(format!("live/shard-{shard}.sst")));
+            let mut ingest = || {
+                let mut file = SstFileWriter::create(&self.options);
+                file.open(&path)?;
+                write.sorted().try_for_each(|(key, value)| match value {
+                    Some(value) => file.put(key, value),
+                    None => file.delete(key),
+                })?;
+                file.finish()?;
+                let mut options = IngestExternalFileOptions::default();
+                options.set_move_files(true);
+                db.ingest_external_file_opts(&options, vec![&path])
+            };
+            ingest().context("cannot write to the state")?;
+            self.shards[shard].changed.store(true, Ordering::Relaxed);
+        }
+        write.clear();
         Ok(())
     }
 

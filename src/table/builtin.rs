@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use super::{Field, Generation, Table};
-use crate::calendar::{Day, Instant};
+use super::{Field, Generation, Partition, Table, row};
+use crate::calendar::Instant;
 use crate::decode::MAX_RECORD_BYTES;
-use crate::value::{Row, Type, Value};
+use crate::value::{Type, Value};
 
 pub const REJECTS: &str = "rejects";
 pub const PUBLICATIONS: &str = "publications";
@@ -15,10 +15,15 @@ const OVERSIZE_PAYLOAD_BYTES: usize = 64 << 10;
 
 fn table(name: &str, partition_column: &str, fields: &[(&str, Type)]) -> Table {
     let fields = fields.iter().map(|(name, of)| Field::scalar(*name, *of)).collect();
-    Table { name: name.to_owned(), fields, partition_column: partition_column.to_owned() }
+    Table { name: name.to_owned(), fields, partition_column: Some(partition_column.to_owned()) }
 }
 
-pub fn rejects() -> Table {
+/// In the order that they are published.
+pub fn tables() -> [Table; 2] {
+    [rejects(), publications()]
+}
+
+fn rejects() -> Table {
     let fields = [
         ("source", Type::Text),
         ("origin", Type::Text),
@@ -29,9 +34,15 @@ pub fn rejects() -> Table {
     table(REJECTS, "rejected_date", &fields)
 }
 
-pub fn reject(source: &str, origin: String, position: i64, reason: &str, payload: &[u8]) -> Row {
+pub fn reject(source: &str, origin: String, position: i64, reason: &str, payload: &[u8]) -> Vec<u8> {
     let payload = if payload.len() > MAX_RECORD_BYTES { &payload[..OVERSIZE_PAYLOAD_BYTES] } else { payload };
-    vec![Value::text(source), Value::text(origin), Value::Int(position), storable(reason.as_bytes()), storable(payload)]
+    row::encode(&[
+        Value::text(source),
+        Value::text(origin),
+        Value::Int(position),
+        storable(reason.as_bytes()),
+        storable(payload),
+    ])
 }
 
 /// Writes as `\xNN` the bytes that a warehouse's text type would refuse.
@@ -44,7 +55,7 @@ fn storable(bytes: &[u8]) -> Value<'static> {
     Value::text(text)
 }
 
-pub fn publications() -> Table {
+fn publications() -> Table {
     let fields = [
         ("sink", Type::Text),
         ("table_name", Type::Text),
@@ -60,7 +71,7 @@ pub fn publications() -> Table {
 pub struct Publication<'a> {
     pub sink: &'a str,
     pub table: &'a str,
-    pub partition: Day,
+    pub partition: Partition,
     pub generation: Generation,
     /// `None` when the partition was removed.
     pub rows: Option<u64>,
@@ -69,15 +80,15 @@ pub struct Publication<'a> {
 }
 
 impl Publication<'_> {
-    pub fn row(&self) -> Row {
-        vec![
+    pub fn row(&self) -> Vec<u8> {
+        row::encode(&[
             Value::text(self.sink),
             Value::text(self.table),
-            Value::Date(self.partition),
+            self.partition.day().map_or(Value::Null, Value::Date),
             Value::Int(self.generation.0 as i64),
             self.rows.map_or(Value::Null, |rows| Value::Int(rows as i64)),
             Value::Bool(self.warming_up),
             Value::Time(self.at),
-        ]
+        ])
     }
 }

@@ -3,6 +3,8 @@
 pub mod arrow;
 pub mod builtin;
 pub mod packed;
+mod partition;
+pub mod row;
 
 use std::fmt;
 
@@ -10,14 +12,19 @@ use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
 use self::packed::PackedCounts;
-use crate::value::{Row, Type};
+pub use self::partition::Partition;
+use self::row::Rows;
+use crate::value::{Type, Value};
+
+/// In a stored row, a list of column names is one text with this between them. No name holds it.
+pub const LIST_SEPARATOR: &str = "\n";
 
 #[derive(Clone, Debug)]
 pub struct Table {
     pub name: String,
     pub fields: Vec<Field>,
     /// A date that is not among `fields`.
-    pub partition_column: String,
+    pub partition_column: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -96,11 +103,20 @@ impl Column {
 }
 
 impl Batch {
-    pub fn from_rows(fields: &[Field], rows: &[Row]) -> Self {
-        let column = |(at, field): (usize, &Field)| {
-            Column::Array(arrow::array(field.of, rows.iter().map(|row| row[at].borrowed())))
+    pub fn from_rows(fields: &[Field], rows: &Rows) -> Self {
+        // Each column takes the next cell off every row.
+        let mut rests: Vec<_> = rows.iter().map(row::cells).collect();
+        let column = |field: &Field| {
+            let values = rests.iter_mut().map(|rest| rest.next().map_or(Value::Null, row::value));
+            if !field.is_list {
+                return Column::Array(arrow::array(field.of, values));
+            }
+            let texts: Vec<String> = values.map(|value| value.to_text(field.of).unwrap_or_default()).collect();
+            let lists = texts.iter().map(|text| text.split(LIST_SEPARATOR));
+            let elements = arrow::array(field.of, lists.clone().flatten().map(|name| Value::Text(name.into())));
+            Column::Array(arrow::lists(lists.map(Iterator::count), elements))
         };
-        Self { rows: rows.len(), columns: fields.iter().enumerate().map(column).collect() }
+        Self { rows: rows.count, columns: fields.iter().map(column).collect() }
     }
 
     pub fn row_as_json(&self, fields: &[Field], row: usize) -> serde_json::Map<String, serde_json::Value> {

@@ -8,8 +8,6 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::number::{MAX_PRECISION, fits_precision, format_decimal, parse_scaled};
 pub use self::time::{TimeFormat, time_in_path};
 use crate::calendar::{Calendar, Day, Instant};
@@ -115,8 +113,7 @@ impl FromStr for Type {
     }
 }
 
-/// Rows of these are stored: add variants at the end only.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value<'a> {
     #[default]
     Null,
@@ -129,8 +126,6 @@ pub enum Value<'a> {
     Date(Day),
     Time(Instant),
 }
-
-pub type Row = Vec<Value<'static>>;
 
 impl Value<'_> {
     pub fn text(text: impl Into<String>) -> Value<'static> {

@@ -3,7 +3,6 @@
 //! State is a ledger of daily cells, and a roster of each key's first day. Cells combine in any order and
 //! grouping, and a snapshot is always rendered from the ledger, never from the snapshot before it.
 
-mod accumulator;
 pub mod cells;
 pub mod close;
 pub mod fold;
@@ -17,11 +16,11 @@ pub mod timeline;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use self::accumulator::Accumulator;
 pub use self::close::ClosePolicy;
 pub use self::history::{History, HistoryBuilder};
 pub use self::metric::{Aggregate, Metric};
 pub use self::render::Renderer;
+pub use super::accumulator::{self, Accumulator};
 use crate::calendar::{Calendar, Day};
 use crate::expr::{Expr, Scope};
 use crate::table::{Field, Table};
@@ -30,7 +29,7 @@ use crate::value::Type;
 /// The flags, and the days that each looks back.
 const HORIZONS: [(&str, i32); 3] = [("is_daily_active", 1), ("is_weekly_active", 7), ("is_monthly_active", 30)];
 
-const SNAPSHOT_DATE: &str = "snapshot_date";
+pub const SNAPSHOT_DATE: &str = "snapshot_date";
 
 pub struct Cumulative {
     pub name: String,
@@ -65,14 +64,14 @@ impl Cumulative {
         for metric in &self.metrics {
             fields.extend(self.windows.iter().map(|days| Field::scalar(format!("{}_{days}d", metric.name), metric.of)));
         }
-        Table { name: self.name.clone(), fields, partition_column: SNAPSHOT_DATE.to_owned() }
+        Table { name: self.name.clone(), fields, partition_column: Some(SNAPSHOT_DATE.to_owned()) }
     }
 
     pub fn daily(&self) -> Option<Table> {
         let mut fields =
             vec![Field::scalar(&self.key_name, self.key_type), Field::scalar("is_active_today", Type::Bool)];
         fields.extend(self.metrics.iter().map(|metric| Field::scalar(&metric.name, metric.of)));
-        Some(Table { name: self.daily_table.clone()?, fields, partition_column: SNAPSHOT_DATE.to_owned() })
+        Some(Table { name: self.daily_table.clone()?, fields, partition_column: Some(SNAPSHOT_DATE.to_owned()) })
     }
 
     pub fn tables(&self) -> Vec<Table> {

@@ -65,6 +65,12 @@ impl<'a> Router<'a> {
         self.routed.counts.rejected += 1;
     }
 
+    /// Counts a record that is no event, such as a Debezium delete.
+    pub fn skip(&mut self) {
+        self.routed.counts.read += 1;
+        self.routed.counts.filtered += 1;
+    }
+
     /// An error is the reason why the record is a reject.
     #[inline]
     pub fn route(&mut self, record: &[Value<'_>]) -> Result<(), String> {

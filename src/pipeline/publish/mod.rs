@@ -1,9 +1,10 @@
 //! Brings one sink up to the last checkpoint. Progress is recorded only after the sink's commit,
 //! so a crash between the two repeats a commit, which changes nothing.
 
-mod appended;
+mod layout;
 mod shares;
 mod snapshots;
+pub mod stored;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -18,7 +19,8 @@ use crate::failpoint::failpoint;
 use crate::sink::{self, Change, Draft, SegmentWriter, Sink};
 use crate::state::manifest::{Published, TableProgress};
 use crate::table::builtin::{PUBLICATIONS, Publication};
-use crate::table::{Batch, Generation, Segment, SegmentId, Table};
+use crate::table::row::Rows;
+use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 
 pub struct Target<'a> {
     pub config: &'a SinkConfig,
@@ -41,7 +43,7 @@ struct Outcome<'a> {
 struct LazySegment<'a> {
     draft: &'a dyn Draft,
     table: &'a Table,
-    partition: Day,
+    partition: Partition,
     id: SegmentId,
     creating: Mutex<()>,
     writer: OnceLock<Box<dyn SegmentWriter>>,
@@ -49,7 +51,7 @@ struct LazySegment<'a> {
 }
 
 impl<'a> LazySegment<'a> {
-    fn new(draft: &'a dyn Draft, table: &'a Table, partition: Day, id: SegmentId) -> Self {
+    fn new(draft: &'a dyn Draft, table: &'a Table, partition: Partition, id: SegmentId) -> Self {
         Self { draft, table, partition, id, creating: Mutex::new(()), writer: OnceLock::new(), rows: AtomicU64::new(0) }
     }
 
@@ -79,11 +81,41 @@ pub struct Written {
     /// Ascending.
     pub days: Vec<Day>,
     pub rows: u64,
+    pub files: usize,
     /// Some of the days had been published before.
     pub restated: bool,
 }
 
+impl Written {
+    pub fn describe(&self) -> String {
+        let rows = indicatif::HumanCount(self.rows);
+        match (&self.days[..], self.files) {
+            ([], 0) => "wrote nothing".to_owned(),
+            ([], files) => format!("wrote {rows} rows in {files} files"),
+            (days, _) => format!("wrote {rows} rows for {}", crate::calendar::describe_days(days)),
+        }
+    }
+}
+
 impl Engine<'_> {
+    /// Publishes all that is due: of cumulative models, only the days in `range`. A row can move between
+    /// partitions, so other models are always brought up to date whole.
+    pub fn publish_all(
+        &mut self,
+        target: &Target<'_>,
+        range: &std::ops::RangeInclusive<Day>,
+    ) -> Result<Vec<(String, Written)>> {
+        let (config, mut written) = (self.config, Vec::new());
+        for model in &config.cumulative_models {
+            written.push((model.name.clone(), self.publish_days(target, model, |day, _| range.contains(&day))?));
+        }
+        for model in &config.row_models {
+            written.push((model.name.clone(), self.publish_rows(target, model)?));
+        }
+        self.publish_logs(target)?;
+        Ok(written)
+    }
+
     /// Stamps the table, and forgets what was published there if the sink no longer has it.
     fn claim(&mut self, target: &Target<'_>, table: &Table) -> Result<()> {
         let claim = target.sink.claim(table, &self.manifest.id)?;
@@ -109,19 +141,19 @@ impl Engine<'_> {
             outcomes.into_iter().map(|outcome| (outcome.change, outcome.published)).unzip();
         draft.commit(&changes)?;
         failpoint("publish.record")?;
-        let (sink, mut log) = (target.config.name.as_str(), Vec::new());
+        let (sink, mut log) = (target.config.name.as_str(), Rows::default());
         for (Change { table, partition, segments }, published) in changes.into_iter().zip(published) {
             let rows = segments.map(|segments| segments.iter().map(|segment| segment.rows).sum());
             if published.overflows > 0 {
                 tracing::warn!(table = table.name, %partition, "{} sums do not fit their type, and were published as null", published.overflows);
             }
             telemetry::published(sink, &table.name, rows.unwrap_or(0), published.overflows);
-            let model = self.config.models.iter().find(|model| model.name == table.name);
+            let model = self.config.cumulative_models.iter().find(|model| model.name == table.name);
             let warming_up =
-                model.is_some_and(|model| Some(partition) <= days::warming_up_through(model, self.timeline(model)));
+                model.is_some_and(|model| partition.day() <= days::warming_up_through(model, self.timeline(model)));
             let (generation, at) = (self.manifest.generation, self.job.clock.now());
             if table.name != PUBLICATIONS {
-                log.push(Publication { sink, table: &table.name, partition, generation, rows, warming_up, at }.row());
+                log.push(&Publication { sink, table: &table.name, partition, generation, rows, warming_up, at }.row());
             }
             let partitions = &mut self.manifest.progress_mut(sink, &table.name).partitions;
             match rows {
@@ -129,28 +161,23 @@ impl Engine<'_> {
                 None => partitions.remove(&partition),
             };
         }
-        self.append(PUBLICATIONS, &log)?;
+        self.append_today(PUBLICATIONS, &log)?;
         self.checkpoint()
     }
 
-    fn remove_partitions(
-        &mut self,
+    /// The removal of each unwanted partition that the sink has, recorded or not.
+    fn removals<'t>(
+        &self,
         target: &Target<'_>,
-        table: &Table,
-        is_unwanted: impl Fn(&Self, Day) -> bool,
-    ) -> Result<()> {
-        let mut partitions = target.sink.partitions(table)?;
+        table: &'t Table,
+        is_unwanted: impl Fn(Partition) -> bool,
+    ) -> Result<Vec<Outcome<'t>>> {
+        let mut partitions = std::collections::BTreeSet::from_iter(target.sink.partitions(table)?);
         partitions.extend(self.manifest.published(&target.config.name, &table.name).keys());
-        partitions.sort();
-        partitions.dedup();
         let removal = |partition| Outcome {
             change: Change { table, partition, segments: None },
             published: Published::default(),
         };
-        let removals: Vec<_> = partitions.into_iter().filter(|day| is_unwanted(self, *day)).map(removal).collect();
-        if removals.is_empty() {
-            return Ok(());
-        }
-        self.commit_draft(target, self.begin(target)?, removals)
+        Ok(partitions.into_iter().filter(|partition| is_unwanted(*partition)).map(removal).collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rayon::prelude::*;
 
 use super::shares::{self, Share};
@@ -14,7 +14,7 @@ use crate::pipeline::engine::Engine;
 use crate::pipeline::progress;
 use crate::sink::{Change, Draft};
 use crate::state::manifest::Published;
-use crate::table::{SegmentId, Table};
+use crate::table::{Partition, SegmentId, Table};
 
 /// The days rendered from one read of the ledger, and committed together.
 const PASS_DAYS: i32 = 64;
@@ -43,10 +43,13 @@ impl Engine<'_> {
         tables.iter().try_for_each(|table| self.claim(target, table))?;
         self.checkpoint()?;
         for table in &tables {
-            self.remove_partitions(target, table, |engine, day| {
-                let timeline = engine.timeline(model);
-                timeline.first_day().is_none_or(|first| day < first) && !timeline.kept.contains(&day)
-            })?;
+            let timeline = self.timeline(model);
+            let is_too_early =
+                |day: Day| timeline.first_day().is_none_or(|first| day < first) && !timeline.kept.contains(&day);
+            let removals = self.removals(target, table, |partition| partition.day().is_none_or(is_too_early))?;
+            if !removals.is_empty() {
+                self.commit_draft(target, self.begin(target)?, removals)?;
+            }
         }
         let partitions =
             self.timeline(model).publishable().flat_map(|day| tables.iter().map(move |table| (day, table)));
@@ -66,8 +69,9 @@ impl Engine<'_> {
             return Ok(written);
         }
 
-        written.restated =
-            due.iter().any(|due| self.manifest.published(&target.config.name, &due.table.name).contains_key(&due.day));
+        written.restated = due.iter().any(|due| {
+            self.manifest.published(&target.config.name, &due.table.name).contains_key(&Partition::Day(due.day))
+        });
 
         let census = self.ledger(model).census()?;
         let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
@@ -126,8 +130,10 @@ impl Engine<'_> {
         let mut segments = vec![Vec::new(); pass.len()];
         // Footers grow with their row groups, and stay in memory until the file ends.
         for (number, shares) in (0..).zip(shares.chunks((SEGMENT_ROWS / largest).clamp(1, 64))) {
-            let files: Vec<_> =
-                pass.iter().map(|due| LazySegment::new(draft, due.table, due.day, SegmentId::Keys(number))).collect();
+            let files: Vec<_> = pass
+                .iter()
+                .map(|due| LazySegment::new(draft, due.table, Partition::Day(due.day), SegmentId::Keys(number)))
+                .collect();
             let stretches = || pass.chunks(stretch).zip(files.chunks(stretch));
             let tasks: Vec<_> =
                 shares.iter().flat_map(|share| stretches().map(move |stretch| (share, stretch))).collect();
@@ -139,7 +145,7 @@ impl Engine<'_> {
             segments.iter_mut().zip(finished).for_each(|(segments, segment)| segments.extend(segment));
         }
         let outcome = |(due, segments): (&Due<'t>, _)| Outcome {
-            change: Change { table: due.table, partition: due.day, segments: Some(segments) },
+            change: Change { table: due.table, partition: Partition::Day(due.day), segments: Some(segments) },
             published: Published { generation, segments: Vec::new(), overflows: due.overflows.load(Ordering::Relaxed) },
         };
         Ok(pass.iter().zip(segments).map(outcome).collect())
@@ -157,7 +163,7 @@ impl Engine<'_> {
             self.ledger(model).history(model, &share.places, |key| share.has(key), self.ledger_days(model, days))?;
         let mut renderer = Renderer::new(model, &history, days[0].day);
         for (due, file) in days.iter().zip(files) {
-            ensure!(!self.job.stop.is_set(), "stopped by a signal; the next start goes on from here");
+            self.job.stop.interrupt()?;
             file.write(&if due.table.name == model.name {
                 renderer.snapshot(due.day)
             } else {

@@ -9,16 +9,16 @@ use crate::model::cumulative::close::Decision;
 const OLD_AFTER_DAYS: i32 = 14;
 
 impl Run<'_> {
-    pub(super) fn hold_on(&self, model: &Cumulative) -> Option<&String> {
-        self.engine.manifest.sources[&self.engine.config.sources[model.source].name].guard.hold.as_ref()
+    pub(super) fn hold_on(&self, source: usize) -> Option<&String> {
+        self.engine.manifest.sources[&self.engine.config.sources[source].name].guard.hold.as_ref()
     }
 
     pub(super) fn close_days(&mut self) -> Result<()> {
         let config = self.engine.config;
-        for (index, model) in config.models.iter().enumerate() {
+        for (index, model) in config.cumulative_models.iter().enumerate() {
             let timeline = self.engine.timeline(model);
             let open = timeline.closed_through.map(|closed| closed + 1).max(timeline.first_day());
-            let waiting_for = match (self.hold_on(model), open) {
+            let waiting_for = match (self.hold_on(model.source), open) {
                 (Some(why), _) => format!("`dayroll resume`, since {why}"),
                 (None, None) => self.facts[model.source]
                     .trouble
@@ -49,7 +49,8 @@ impl Run<'_> {
     /// From here on an event with a wrong, early date is filtered, and cannot add years of partitions.
     pub(super) fn fix_begin(&mut self, model: &Cumulative) -> Result<()> {
         let timeline = self.engine.timeline(model);
-        let published = self.engine.manifest.published_anywhere(&model.name).first().copied();
+        let published =
+            self.engine.manifest.published_anywhere(&model.name).into_iter().find_map(crate::table::Partition::day);
         let plausible = timeline.plausible_first_day(self.engine.today()).filter(|_| timeline.begin.is_none());
         let Some(begin) = plausible.map(|day| published.map_or(day, |published| day.min(published))) else {
             return Ok(());
@@ -66,7 +67,7 @@ impl Run<'_> {
 
     pub(super) fn warn_of_old_events(&self, source: usize) {
         let today = self.engine.today();
-        for model in self.engine.config.models.iter().filter(|model| model.source == source) {
+        for model in self.engine.config.cumulative_models.iter().filter(|model| model.source == source) {
             let timeline = self.engine.timeline(model);
             let Some(newest) = timeline.last_event_day(today) else { continue };
             let idle_days = today - 1 - newest.max(timeline.closed_through.unwrap_or(newest));

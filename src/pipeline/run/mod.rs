@@ -14,7 +14,7 @@ use super::ingest::expectations;
 use super::status::{REPORT_VERSION, Report, Status};
 use super::{Flag, Job, telemetry};
 use crate::model::cumulative::close::{Closer, SourceFacts};
-use crate::model::guard::{Expectations, SMALLEST_SAMPLE};
+use crate::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use crate::source::Message;
 use crate::state::{Lock, StateDir};
 
@@ -37,12 +37,12 @@ pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Statu
         engine: Engine::open(job, lock)?,
         expected: (0..config.sources.len()).map(|source| expectations(config, source)).collect(),
         facts: vec![SourceFacts::default(); config.sources.len()],
-        closers: config.models.iter().map(|model| Closer::new(model.close, config.calendar)).collect(),
+        closers: config.cumulative_models.iter().map(|model| Closer::new(model.close, config.calendar)).collect(),
         outlets: config.sinks.iter().map(Outlet::new).collect(),
         report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
     };
     run.engine.manifest.backfill = None;
-    for model in &config.models {
+    for model in &config.cumulative_models {
         if run.engine.timeline(model).closed_through.is_some() {
             run.fix_begin(model)?;
         }
@@ -52,8 +52,11 @@ pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Statu
     run.work(&feed, ready)?;
 
     ready.set(false);
-    run.engine.checkpoint()?;
-    run.publish_logs_before_exit();
+    // Half a dump is not committed. The next start reads it again.
+    if run.engine.open_dumps.is_empty() {
+        run.engine.checkpoint()?;
+        run.publish_logs_before_exit();
+    }
     feed.acknowledge(job, &run.engine.committed);
     Ok(Status::new(config, &run.engine.committed, false, &Report::default()))
 }
@@ -79,16 +82,33 @@ impl Engine<'_> {
     }
 }
 
+fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
+    if guard.sample.read < SMALLEST_SAMPLE && guard.sample.alarm.is_none() {
+        return;
+    }
+    if guard.hold.is_none() {
+        guard.hold = guard.fault(expected).or_else(|| guard.never_seen(expected));
+        guard
+            .hold
+            .iter()
+            .for_each(|why| tracing::error!("source {source}: {why}. Publishing is held until `dayroll resume`"));
+    }
+    guard.restart();
+}
+
 impl Run<'_> {
     fn work(&mut self, feed: &Feed, ready: &Flag) -> Result<()> {
         let (job, mut ticked_at) = (self.engine.job, None::<std::time::Instant>);
         let (mut reported, mut acknowledged) = (Report::default(), Default::default());
         while !job.stop.is_set() {
-            if ticked_at.is_none_or(|at| at.elapsed() >= TICK) {
+            if ticked_at.is_none_or(|at| at.elapsed() >= TICK) && self.engine.open_dumps.is_empty() {
                 ticked_at = Some(std::time::Instant::now());
                 self.close_days()?;
                 if self.engine.checkpoint_is_due() {
                     self.engine.checkpoint()?;
+                }
+                for (source, expected) in job.config.sources.iter().zip(&self.expected) {
+                    judge(&source.name, &mut self.engine.manifest.source_mut(&source.name).guard, expected);
                 }
                 self.serve_requests()?;
                 self.publish()?;
@@ -118,25 +138,12 @@ impl Run<'_> {
 
     fn take(&mut self, round: Vec<(usize, Message)>) -> Result<()> {
         let (config, expected) = (self.engine.config, &self.expected);
-        let notices = self.engine.ingest(round, |source, guard| {
-            if guard.sample.read < SMALLEST_SAMPLE {
-                return;
-            }
-            if guard.hold.is_none() {
-                guard.hold = guard.fault(&expected[source]).or_else(|| guard.never_seen(&expected[source]));
-                guard.hold.iter().for_each(|why| {
-                    tracing::error!(
-                        "source {}: {why}. Publishing is held until `dayroll resume`",
-                        config.sources[source].name
-                    );
-                });
-            }
-            guard.restart();
-        })?;
+        let notices =
+            self.engine.ingest(round, |source, guard| judge(&config.sources[source].name, guard, &expected[source]))?;
         for (source, notice) in notices {
             let name = &config.sources[source].name;
             match notice {
-                None | Some(Message::Read(..)) => self.facts[source].saw_records(),
+                None | Some(Message::Read(..) | Message::DumpEnded(..)) => self.facts[source].saw_records(),
                 Some(Message::Behind(lag)) => drop(self.report.lag.insert(name.clone(), lag)),
                 Some(Message::CaughtUp { as_of }) => {
                     if self.facts[source].caught_up_as_of.is_none() {

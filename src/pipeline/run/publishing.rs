@@ -8,10 +8,12 @@ use super::Run;
 use crate::calendar::{Day, describe_days};
 use crate::config::SinkConfig;
 use crate::model::cumulative::Cumulative;
+use crate::model::rows::RowModel;
 use crate::pipeline::days::{Standing, standing, tables_in};
 use crate::pipeline::publish::Target;
 use crate::pipeline::telemetry;
 use crate::state::requests::Request;
+use crate::table::builtin;
 
 /// A trickle of rejects should not make a file per checkpoint.
 const LOGS_EVERY: Duration = Duration::from_secs(30);
@@ -24,6 +26,9 @@ pub struct Outlet<'a> {
     failures: u32,
     retry_at: Instant,
     logs_at: Instant,
+    /// For each row model that has had a first turn, when it may be published again.
+    rows_at: std::collections::HashMap<String, Instant>,
+    started_at: Instant,
 }
 
 impl<'a> Outlet<'a> {
@@ -35,6 +40,8 @@ impl<'a> Outlet<'a> {
             failures: 0,
             retry_at: Instant::now(),
             logs_at: Instant::now(),
+            rows_at: Default::default(),
+            started_at: Instant::now(),
         }
     }
 }
@@ -50,7 +57,8 @@ impl Run<'_> {
 
     pub(super) fn publish(&mut self) -> Result<()> {
         let config = self.engine.config;
-        let restates_from: Vec<Option<Day>> = config.models.iter().map(|model| self.restates_from(model)).collect();
+        let restates_from: Vec<Option<Day>> =
+            config.cumulative_models.iter().map(|model| self.restates_from(model)).collect();
         let mut outlets = std::mem::take(&mut self.outlets);
         for outlet in outlets.iter_mut().filter(|outlet| outlet.retry_at <= Instant::now()) {
             let name = &outlet.target.config.name;
@@ -76,8 +84,8 @@ impl Run<'_> {
 
     fn take_turn(&mut self, outlet: &mut Outlet<'_>, restates_from: &[Option<Day>]) -> Result<()> {
         let (config, sink) = (self.engine.config, outlet.target.config);
-        let mut wrote_days = false;
-        for (model, restates_from) in config.models.iter().zip(restates_from) {
+        let mut has_written = false;
+        for (model, restates_from) in config.cumulative_models.iter().zip(restates_from) {
             let wanted = |day, standing| {
                 standing == Standing::Missing
                     || (standing == Standing::Stale && restates_from.is_some_and(|from| day >= from))
@@ -87,25 +95,65 @@ impl Run<'_> {
                 tables.iter().any(|table| wanted(day, standing(checkpoint, model, &sink.name, &table.name, day)))
             };
             let has_work = !outlet.has_had_a_turn || checkpoint.models[&model.name].timeline.publishable().any(is_due);
-            if !has_work || self.hold_on(model).is_some() {
+            if !has_work || self.hold_on(model.source).is_some() {
                 continue;
             }
             let written = self.engine.publish_days(&outlet.target, model, wanted)?;
             if !written.days.is_empty() {
                 tracing::info!("{}: published {} to {}", model.name, describe_days(&written.days), sink.name);
-                wrote_days = true;
+                has_written = true;
             }
             if written.restated {
                 self.engine.timeline_mut(model).restated_at = Some(self.engine.job.clock.now());
             }
             self.engine.drop_old_days(model)?;
         }
-        if wrote_days || (outlet.logs_at <= Instant::now() && self.engine.logs_are_due(&outlet.target)) {
+        for model in &config.row_models {
+            if !self.is_time_for(outlet, model) {
+                continue;
+            }
+            let written = self.engine.publish_rows(&outlet.target, model)?;
+            if written.files > 0 {
+                tracing::info!(
+                    "{}: published {} rows in {} files to {}",
+                    model.name,
+                    written.rows,
+                    written.files,
+                    sink.name
+                );
+                has_written = true;
+            }
+            // A first turn that found nothing does not make the first rows wait.
+            let is_fresh = written.files == 0 && !outlet.rows_at.contains_key(&model.name);
+            outlet.rows_at.insert(
+                model.name.clone(),
+                Instant::now() + if is_fresh { Duration::ZERO } else { model.publish_every },
+            );
+        }
+        if has_written || (outlet.logs_at <= Instant::now() && self.engine.are_due(&outlet.target, &builtin::tables()))
+        {
             self.engine.publish_logs(&outlet.target)?;
             outlet.logs_at = Instant::now() + LOGS_EVERY;
         }
         outlet.has_had_a_turn = true;
         Ok(())
+    }
+
+    fn is_time_for(&self, outlet: &Outlet<'_>, model: &RowModel) -> bool {
+        let sources = || model.inputs.iter().map(|input| input.source);
+        if sources().any(|source| self.hold_on(source).is_some()) {
+            return false;
+        }
+        let Some(next) = outlet.rows_at.get(&model.name) else {
+            return outlet.started_at.elapsed() >= model.publish_every
+                || sources().all(|source| self.facts[source].caught_up_as_of.is_some());
+        };
+        let applied = |manifest: &crate::state::Manifest| manifest.models[&model.name].counts.applied;
+        let has_news = || {
+            applied(&self.engine.manifest) != applied(&self.engine.committed)
+                || self.engine.are_due(&outlet.target, &model.tables)
+        };
+        *next <= Instant::now() && has_news()
     }
 
     pub(super) fn publish_logs_before_exit(&mut self) {
@@ -129,18 +177,14 @@ impl Run<'_> {
 
     fn rewrite(&mut self, from: Option<Day>, to: Option<Day>) -> Result<String> {
         let (config, range) = (self.engine.config, from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX));
+        if let Some(why) = (0..config.sources.len()).find_map(|source| self.hold_on(source)) {
+            bail!("publishing is held until `dayroll resume`, since {why}");
+        }
+        self.engine.invalidate_range(&range)?;
         let mut lines = Vec::new();
-        for model in &config.models {
-            if let Some(why) = self.hold_on(model) {
-                bail!("publishing is held until `dayroll resume`, since {why}");
-            }
-            self.engine.invalidate_days(model, &range)?;
-            for Outlet { target, .. } in &self.outlets {
-                let written = self.engine.publish_days(target, model, |day, _| range.contains(&day))?;
-                self.engine.publish_logs(target)?;
-                let days =
-                    if written.days.is_empty() { "no closed day".to_owned() } else { describe_days(&written.days) };
-                lines.push(format!("{}: the running process rewrote {days} in {}", model.name, target.config.name));
+        for Outlet { target, .. } in &self.outlets {
+            for (model, written) in self.engine.publish_all(target, &range)? {
+                lines.push(format!("{model}: the running process {} in {}", written.describe(), target.config.name));
             }
         }
         Ok(lines.join("\n"))

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use arrow_array::Date32Array;
 use arrow_schema::{Schema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
@@ -19,10 +18,9 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::SegmentWriter;
-use crate::calendar::Day;
 use crate::failpoint::failpoint;
-use crate::table::{Batch, Column, Field, Table, arrow};
-use crate::value::Type;
+use crate::table::{Batch, Column, Field, Partition, Table, arrow};
+use crate::value::{Type, Value};
 
 /// Higher levels cost far more time than they save space on bit-packed counts.
 const ZSTD_LEVEL: i32 = 1;
@@ -34,7 +32,7 @@ pub struct ParquetFile {
     general_writers: ArrowRowGroupWriterFactory,
     writer: Mutex<SerializedFileWriter<Appender>>,
     /// The partition, where it goes in the file as a last column.
-    partition: Option<Day>,
+    partition: Option<Partition>,
 }
 
 enum Encoded {
@@ -43,8 +41,10 @@ enum Encoded {
 }
 
 impl ParquetFile {
-    pub fn create(path: PathBuf, table: &Table, partition: Option<Day>) -> Result<Self> {
-        let partition_field = partition.map(|_| Field::scalar(&table.partition_column, Type::Date));
+    pub fn create(path: PathBuf, table: &Table, partition: Option<Partition>) -> Result<Self> {
+        let partition = partition.filter(|_| table.partition_column.is_some());
+        let partition_field =
+            partition.and(table.partition_column.as_ref()).map(|name| Field::scalar(name, Type::Date));
         let schema =
             Arc::new(Schema::new(table.fields.iter().chain(&partition_field).map(arrow::field).collect::<Vec<_>>()));
         let descriptor = ArrowSchemaConverter::new().convert(&schema)?;
@@ -60,7 +60,9 @@ impl ParquetFile {
     }
 
     fn encode(&self, batch: &Batch) -> Result<Vec<Encoded>> {
-        let partition = self.partition.map(|day| Column::Array(Arc::new(Date32Array::from_value(day.0, batch.rows))));
+        let partition = self.partition.map(|partition| partition.day().map_or(Value::Null, Value::Date));
+        let partition =
+            partition.map(|date| Column::Array(arrow::array(Type::Date, std::iter::repeat_n(date, batch.rows))));
         let mut general_writers = Vec::new();
         let encode = |(index, column): (usize, &Column)| {
             if let Some(chunk) = pages::encode(column, self.descriptor.column(index))? {

@@ -1,4 +1,4 @@
-use arrow_array::{ArrayRef, BooleanArray, Int64Array};
+use arrow_array::{ArrayRef, BooleanArray, Date32Array, Int64Array};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::*;
@@ -31,7 +31,7 @@ fn ready_made_pages_read_back_as_they_were_given() {
     let folder = tempfile::tempdir().unwrap();
     let scalars = [("counts", Type::Int), ("signed", Type::Int), ("sparse", Type::Int), ("flags", Type::Bool)];
     let fields = scalars.map(|(name, of)| Field::scalar(name, of)).into_iter().chain([Field::list("lists", Type::Int)]);
-    let table = Table { name: "t".to_owned(), fields: fields.collect(), partition_column: "day".to_owned() };
+    let table = Table { name: "t".to_owned(), fields: fields.collect(), partition_column: Some("day".to_owned()) };
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let rows = [1, 8, 9, PAGE_ROWS, 4 * PAGE_ROWS + 1][seed as usize % 5];
@@ -47,7 +47,8 @@ fn ready_made_pages_read_back_as_they_were_given() {
         expected.extend([plain, Arc::new(Date32Array::from_value(7, rows))]);
 
         let path = folder.path().join(format!("{seed}.parquet"));
-        let file = Box::new(ParquetFile::create(path.clone(), &table, Some(Day(7))).unwrap());
+        let file =
+            Box::new(ParquetFile::create(path.clone(), &table, Some(Partition::Day(crate::calendar::Day(7)))).unwrap());
         file.write(&Batch { rows, columns }).unwrap();
         file.finish().unwrap();
         let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(path).unwrap()).unwrap();

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::listing::{Listed, Listing, Stamp};
+use crate::calendar::Instant;
 
 const EDGE_BYTES: u64 = 4096;
 
@@ -19,6 +20,12 @@ pub struct FilesRead {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
+    /// Its records' positions are in order of these two, which stay through a rename.
+    pub first_name: String,
+    pub serial: u32,
+    /// When the file was first seen to have `seen_bytes`. All records up to there that have no other time get this one.
+    pub seen_at: Instant,
+    pub seen_bytes: u64,
     pub bytes: u64,
     pub lines: i64,
     /// CRC-32 of all the bytes read, of the first 4 KiB, and of the last `tail_bytes`.
@@ -51,10 +58,6 @@ fn crc_of(path: &Path, start: u64, length: u64) -> io::Result<u32> {
 }
 
 impl Mark {
-    pub fn unread(stamp: Stamp) -> Self {
-        Self { stamp, ..Self::default() }
-    }
-
     pub fn advance(&mut self, read: &[u8], lines: i64) {
         let Some(last) = read.last() else { return };
         let head_left = EDGE_BYTES.saturating_sub(self.bytes).min(read.len() as u64);
@@ -77,10 +80,30 @@ impl Mark {
 }
 
 impl FilesRead {
+    pub fn marks(&self) -> impl Iterator<Item = &Mark> {
+        self.present.values().chain(self.gone.iter().map(|(_, mark)| mark))
+    }
+
+    pub fn bytes_of(&self, name: &str) -> u64 {
+        self.present.get(name).map_or(0, |mark| mark.bytes)
+    }
+
+    /// The file's mark, or a new one.
+    pub fn mark_of(&self, name: &str, stamp: Stamp) -> Mark {
+        let serial = (self.present.len() + self.gone.len()) as u32;
+        self.present.get(name).cloned().unwrap_or_else(|| Mark {
+            first_name: name.to_owned(),
+            serial,
+            stamp,
+            ..Mark::default()
+        })
+    }
+
     /// Follows the files into a new listing: unchanged, grown, renamed or gone. The second result names those that
     /// changed in another way. `watched` says that this process saw the last listing too; then a file that merely
     /// grew is checked at its edges only, since reading a busy log from its start every second would be quadratic.
-    pub fn follow(&self, listing: &Listing, watched: bool) -> io::Result<(Self, Vec<String>)> {
+    /// Of `dumps`, one that changed in any way is gone, and what has its name is new.
+    pub fn follow(&self, listing: &Listing, watched: bool, dumps: bool) -> io::Result<(Self, Vec<String>)> {
         let mut present = BTreeMap::new();
         // With whether another file has its name now.
         let mut lost: Vec<_> = self.gone.iter().map(|(name, mark)| Some((name, mark, false))).collect();
@@ -89,10 +112,13 @@ impl FilesRead {
             let just_grew =
                 |file: &Listed| watched && file.stamp.inode == mark.stamp.inode && file.stamp.size > mark.stamp.size;
             match file {
-                Some(file) if file.stamp == mark.stamp || mark.starts(file, !just_grew(file))? => {
+                Some(file)
+                    if file.stamp == mark.stamp
+                        || ((!dumps || file.stamp.size == mark.bytes) && mark.starts(file, !just_grew(file))?) =>
+                {
                     present.insert(name.clone(), Mark { stamp: file.stamp, ..mark.clone() });
                 }
-                _ => lost.push(Some((name, mark, file.is_some()))),
+                _ => lost.push(Some((name, mark, file.is_some() && !dumps))),
             }
         }
 
@@ -113,6 +139,8 @@ impl FilesRead {
             candidates.sort_by_key(|index| std::cmp::Reverse(lost[*index].map(|(_, mark, _)| mark.bytes)));
             for index in candidates {
                 if let Some((_, mark, _)) = lost[index]
+                    // A table may well return to an earlier state, so equal content alone does not make a dump a renamed one.
+                    && (!dumps || (file.stamp.size, file.stamp.modified_nanos) == (mark.bytes, mark.stamp.modified_nanos))
                     && mark.starts(file, true)?
                 {
                     present.insert(name.clone(), Mark { stamp: file.stamp, ..mark.clone() });

@@ -9,19 +9,21 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::listing::{Listed, Listing, Stamp};
 pub use self::marks::{FilesRead, Mark};
 use self::split::Sequel;
 use self::text::TextFile;
 use super::{Advance, Chunk, Ends, Loss, Message, Options, Outbox, PROBE_EVERY, Position, Record, Source};
+use crate::calendar::Instant;
 use crate::config::SourceConfig;
-use crate::decode::Format;
+use crate::decode::{Format, Layout};
 use crate::disk::missing_is_fine;
+use crate::model::position::{Dump, Origin, RecordPosition};
 use crate::value::time_in_path;
 
-/// In `run`, how long a file must stay as it is before a last line without a newline counts.
+/// In `run`, how long a file must stay as it is before it counts as a whole dump, or its last line counts without a newline.
 const STILL_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Files {
@@ -41,7 +43,7 @@ impl Files {
         loop {
             let listing = listing::list(&self.folder, &self.path)?;
             // A file that vanishes between the listing and its check calls for a new listing.
-            if let Some((read, changed)) = missing_is_fine(read.follow(&listing, watched))? {
+            if let Some((read, changed)) = missing_is_fine(read.follow(&listing, watched, self.config.is_dump))? {
                 return Ok((listing, read, changed));
             }
         }
@@ -73,20 +75,25 @@ impl Files {
         if Stamp::of(&file.metadata()?).inode != listed.stamp.inode {
             return Ok(false);
         }
-        let Some((layout, body)) = TextFile::layout(&mut file, format, &self.config.columns, end, sequel)? else {
+        let layout = TextFile::layout(&mut file, format, &self.config.columns, end, sequel)?;
+        let mut mark = pass.read.mark_of(name, listed.stamp);
+        if mark.bytes >= mark.seen_bytes {
+            (mark.seen_at, mark.seen_bytes) = (self.options.clock.now(), end);
+        }
+        let (origin, mut start) = (Origin::file(mark.serial), mark.bytes);
+        let time = time_in_path(name, &self.config.scope.calendar).unwrap_or(mark.seen_at);
+        let Some((layout, body)) = layout.or(self.config.is_dump.then_some((Layout::Json, end))) else {
             return Ok(true);
         };
-        let mark = pass.read.present.get(name).cloned().unwrap_or(Mark::unread(listed.stamp));
-        let mut start = mark.bytes;
         let mut text = TextFile::open(file, format, mark, end, sequel)?;
-        let named_time = time_in_path(name, &self.config.scope.calendar);
-        while let Some((bytes, spans)) = text.next_stretch(self.options.chunk_bytes)? {
-            let time = named_time.unwrap_or_else(|| self.options.clock.now());
+        // An empty dump is a dump too, and must leave its mark.
+        let mut nothing = (self.config.is_dump && end == 0).then(Default::default);
+        while let Some((bytes, spans)) = text.next_stretch(self.options.chunk_bytes)?.or(nothing.take()) {
             let records =
-                spans.into_iter().filter(|(span, _)| start + span.start as u64 >= body).map(|(span, line)| Record {
+                spans.into_iter().filter(|(span, _)| start + span.start as u64 >= body).map(|(span, index)| Record {
                     span: span.start as u32..span.end as u32,
-                    partition: None,
-                    position: line,
+                    key_bytes: 0,
+                    position: RecordPosition { origin, index },
                     time,
                 });
             let chunk = Chunk { origin: name.to_owned(), layout: layout.clone(), records: records.collect(), bytes };
@@ -96,7 +103,38 @@ impl Files {
             pass.read.present.insert(name.to_owned(), text.mark.clone());
             start = text.mark.bytes;
         }
+        if self.config.is_dump {
+            let now = missing_is_fine(fs_err::metadata(&listed.path))?.map(|file| Stamp::of(&file));
+            ensure!(
+                now.is_none_or(|now| now.inode != listed.stamp.inode || now == listed.stamp),
+                "the dump changed while it was read; nothing of it was applied"
+            );
+            pass.outbox.send(Message::DumpEnded(name.to_owned(), Dump { time, origin }))?;
+        }
         Ok(true)
+    }
+
+    /// The files with something left to read, each with where to end, in the order to read them.
+    fn unread<'a>(
+        &self,
+        listing: &'a Listing,
+        read: &FilesRead,
+        until: Option<&Ends>,
+    ) -> Vec<(&'a String, &'a Listed, u64)> {
+        let unread = listing.iter().filter_map(|(name, file)| {
+            let planned = until.map_or(Some(u64::MAX), |Ends(sizes)| sizes.get(name).copied())?;
+            let end = if self.config.is_dump { file.stamp.size } else { file.stamp.size.min(planned) };
+            let is_unread =
+                if self.config.is_dump { !read.present.contains_key(name) } else { end > read.bytes_of(name) };
+            is_unread.then_some((name, file, end))
+        });
+        let mut unread: Vec<_> = unread.collect();
+        if self.config.is_dump {
+            unread.sort_by_cached_key(|(name, ..)| {
+                time_in_path(name, &self.config.scope.calendar).unwrap_or(Instant(i64::MAX))
+            });
+        }
+        unread
     }
 }
 
@@ -157,23 +195,21 @@ impl Source for Files {
             }
             unfinished.retain(|name, (stamp, _)| listing.get(name).is_some_and(|file| file.stamp == *stamp));
 
-            let done = |read: &FilesRead, name: &str| read.present.get(name).map_or(0, |mark| mark.bytes);
-            let end_of = |name: &str, file: &Listed| match &until {
-                Some(Ends(sizes)) => sizes.get(name).map_or(0, |size| file.stamp.size.min(*size)),
-                None => file.stamp.size,
-            };
-            let unread: Vec<_> = listing.iter().filter(|(name, file)| end_of(name, file) > done(&read, name)).collect();
-            let behind = unread.iter().map(|(name, file)| end_of(name, file) - done(&read, name)).sum();
+            let unread = self.unread(&listing, &read, until.as_ref());
+            let behind = unread.iter().map(|(name, _, end)| end - read.bytes_of(name)).sum();
             outbox.send(Message::Behind(behind))?;
             let (mut pass, mut all_found) = (Pass { read: &mut read, outbox, behind }, true);
-            for (name, file) in unread {
-                let end = end_of(name, file);
+            for (name, file, end) in unread {
                 let is_still = unfinished.get(name).is_some_and(|(_, since)| since.elapsed() >= STILL_AFTER);
                 let is_final = if until.is_some() { end == file.stamp.size } else { is_still };
-                let sequel = if is_final { Sequel::End } else { Sequel::More };
-                all_found &=
-                    self.read_file(name, file, (end, sequel), &mut pass).with_context(|| format!("file {name}"))?;
-                if done(pass.read, name) < end {
+                if is_final || !self.config.is_dump {
+                    let sequel = if is_final { Sequel::End } else { Sequel::More };
+                    all_found &=
+                        self.read_file(name, file, (end, sequel), &mut pass).with_context(|| format!("file {name}"))?;
+                }
+                if is_final || (pass.read.bytes_of(name) == end && !self.config.is_dump) {
+                    unfinished.remove(name);
+                } else {
                     unfinished.entry(name.clone()).or_insert((file.stamp, std::time::Instant::now()));
                 }
             }

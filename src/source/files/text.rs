@@ -53,6 +53,7 @@ impl TextFile {
             [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => bail!("it is UTF-16; save it as UTF-8"),
             [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] => bail!("it is compressed; unpack it first"),
             _ if format == Format::Json => return Ok(Some((Layout::Json, 0))),
+            _ if format == Format::Debezium => return Ok(Some((Layout::Debezium, 0))),
             _ => {}
         }
         let is_whole = head.len() as u64 == end;

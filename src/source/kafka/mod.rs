@@ -17,6 +17,7 @@ use self::offsets::Survey;
 pub use self::offsets::TopicRead;
 use super::{Ends, Loss, Options, Outbox, Position, Source};
 use crate::config::Secret;
+use crate::decode::Layout;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -62,6 +63,7 @@ pub struct Topic {
     /// Reads uncommitted, so that it is told the high watermark. The consumer only learns the last stable
     /// offset, which an open transaction holds below records that are already committed.
     prober: BaseConsumer<LastError>,
+    layout: Layout,
     options: Options,
 }
 
@@ -71,6 +73,7 @@ impl Topic {
         brokers: &str,
         name: &str,
         properties: &[(String, Secret)],
+        layout: Layout,
         options: Options,
     ) -> Result<Self> {
         // Fetches are counted compressed, and are several times larger in memory.
@@ -93,7 +96,7 @@ impl Topic {
             .set("auto.offset.reset", "error")
             .set("isolation.level", "read_committed");
         let prober = connect(consumer.clone().remove("group.id").set("isolation.level", "read_uncommitted"))?;
-        Ok(Self { name: name.to_owned(), brokers: brokers.to_owned(), consumer, prober, options })
+        Ok(Self { name: name.to_owned(), brokers: brokers.to_owned(), consumer, prober, layout, options })
     }
 
     fn survey(&self) -> Result<Survey> {

@@ -70,6 +70,7 @@ pub enum Event<'a> {
     Record {
         offset: i64,
         millis: Option<i64>,
+        key: &'a [u8],
         value: &'a [u8],
     },
     /// Everything before this offset has been delivered.
@@ -121,16 +122,16 @@ impl<'a> Records<'a> {
             // SAFETY: the message and its payload live until `owned` is dropped.
             let (message, event) = unsafe {
                 let message = &*owned.0;
+                let bytes = |start: *mut std::ffi::c_void, length| {
+                    if start.is_null() { &[][..] } else { std::slice::from_raw_parts(start.cast::<u8>(), length) }
+                };
                 let event = match message.err.into() {
                     RDKafkaErrorCode::NoError => Event::Record {
                         offset: message.offset,
                         millis: Some(c::rd_kafka_message_timestamp(message, std::ptr::null_mut()))
                             .filter(|time| *time >= 0),
-                        value: if message.payload.is_null() {
-                            &[]
-                        } else {
-                            std::slice::from_raw_parts(message.payload.cast(), message.len)
-                        },
+                        key: bytes(message.key, message.key_len),
+                        value: bytes(message.payload, message.len),
                     },
                     RDKafkaErrorCode::PartitionEOF => Event::End { offset: message.offset },
                     error => Event::Error(error),

@@ -18,8 +18,8 @@ pub struct TopicRead {
     pub id: Option<String>,
     /// Per partition, from the first offset read to the next one to read.
     pub partitions: BTreeMap<i32, Range<i64>>,
-    /// Part of what was read came from a topic that has been replaced.
-    pub replaced: bool,
+    /// How often reading went on in a topic that took this one's place.
+    pub replacements: u32,
 }
 
 impl TopicRead {
@@ -34,7 +34,7 @@ impl TopicRead {
                      To keep the state and add this topic from its start, give --accept-gap {topic}"
                 );
             }
-            *self = Self { replaced: true, ..Self::default() };
+            *self = Self { replacements: self.replacements + 1, ..Self::default() };
         }
         self.id = Some(survey.id.clone());
         for (partition, held) in (0..).zip(&survey.offsets) {
@@ -59,7 +59,7 @@ impl TopicRead {
 
     /// What the topic lacks of all that was read.
     pub fn loss(&self, topic: &str, survey: &Survey) -> Option<String> {
-        if self.replaced || self.id.as_ref().is_some_and(|id| *id != survey.id) {
+        if self.replacements > 0 || self.id.as_ref().is_some_and(|id| *id != survey.id) {
             return Some(format!("topic \"{topic}\" was recreated"));
         }
         (0..).zip(&survey.offsets).find_map(|(partition, held)| {

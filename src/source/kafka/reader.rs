@@ -12,6 +12,7 @@ use super::native::{Event, Records};
 use super::{LastError, Topic, TopicRead};
 use crate::calendar::Instant;
 use crate::decode::{Layout, MAX_RECORD_BYTES};
+use crate::model::position::{Origin, RecordPosition};
 use crate::source::{Advance, Chunk, Message, Outbox, PROBE_EVERY, Record};
 
 /// With records left and none coming for this long, the source says that it is waiting.
@@ -174,12 +175,17 @@ impl<'a> Reader<'a> {
 
     /// One batch, and the error that cut it short if there was one.
     fn consume(&mut self) -> (Chunk, Option<(i32, Code)>) {
-        let mut chunk =
-            Chunk { origin: self.topic.name.clone(), layout: Layout::Json, bytes: Vec::new(), records: Vec::new() };
+        let mut chunk = Chunk {
+            origin: self.topic.name.clone(),
+            layout: self.topic.layout.clone(),
+            bytes: Vec::new(),
+            records: Vec::new(),
+        };
         if self.assigned.is_empty() {
             return (chunk, None);
         }
         let (now, mut failure) = (self.topic.options.clock.now(), None);
+        let (needs_keys, replacements) = (matches!(chunk.layout, Layout::Debezium), self.read.replacements);
         let is_busy = self.read.behind(&self.ends) > 0;
         chunk.bytes.reserve(if is_busy { self.topic.options.chunk_bytes } else { 0 });
         let timeout = Duration::from_millis(if is_busy { 10 } else { 250 });
@@ -188,14 +194,19 @@ impl<'a> Reader<'a> {
             let end = Self::end_of(self.until.as_ref(), partition);
             match event {
                 Event::Record { offset, .. } | Event::End { offset } if offset < read.end => {}
-                Event::Record { offset, millis, value } if offset < end => {
+                Event::Record { offset, millis, key, value } if offset < end => {
+                    let key = if needs_keys { &key[..key.len().min(MAX_RECORD_BYTES)] } else { &[] };
+                    chunk.bytes.extend_from_slice(key);
                     let start = chunk.bytes.len() as u32;
                     chunk.bytes.extend_from_slice(&value[..value.len().min(MAX_RECORD_BYTES + 1)]);
-                    let time = millis.map_or(now, |millis| Instant(millis.saturating_mul(1000)));
+                    let time = millis
+                        .map(|millis| Instant(millis.saturating_mul(1000)))
+                        .filter(|time| Instant::STORABLE.contains(time))
+                        .unwrap_or(now);
                     chunk.records.push(Record {
                         span: start..chunk.bytes.len() as u32,
-                        partition: Some(partition),
-                        position: offset,
+                        key_bytes: key.len() as u32,
+                        position: RecordPosition { origin: Origin::partition(replacements, partition), index: offset },
                         time,
                     });
                     read.end = offset + 1;

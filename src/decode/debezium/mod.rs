@@ -1,0 +1,212 @@
+//! Debezium's JSON change events, with or without the `schema` and `payload` envelope.
+
+mod encoding;
+#[cfg(test)]
+mod tests;
+
+use jiter::{Jiter, JiterError, Peek};
+
+use self::encoding::Encoding;
+use super::json::Fields;
+use super::{Column, Found, Meaning};
+use crate::calendar::Instant;
+use crate::value::{Type, Value};
+
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+/// The same, where the column holds bytes.
+const UNAVAILABLE_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
+
+pub const TRUNCATE: &str =
+    "the table was truncated (op \"t\"), which dayroll cannot apply: its rows stay in the tables";
+
+/// The parts of an event, still as JSON. A null one is absent.
+#[derive(Default)]
+struct Event<'a> {
+    schema: Option<&'a [u8]>,
+    payload: Option<&'a [u8]>,
+    has_envelope: bool,
+    before: Option<&'a [u8]>,
+    after: Option<&'a [u8]>,
+    op: Option<&'a [u8]>,
+    source: Option<&'a [u8]>,
+    millis: Option<&'a [u8]>,
+    micros: Option<&'a [u8]>,
+}
+
+impl<'a> Event<'a> {
+    fn split(bytes: &'a [u8]) -> Result<Self, JiterError> {
+        let (mut event, mut json) = (Self::default(), Jiter::new(bytes));
+        let mut unused = None;
+        let mut key = json.next_object()?;
+        while let Some(name) = key {
+            event.has_envelope |= name == "payload";
+            let part = match name {
+                "schema" => &mut event.schema,
+                "payload" => &mut event.payload,
+                "before" => &mut event.before,
+                "after" => &mut event.after,
+                "op" => &mut event.op,
+                "source" => &mut event.source,
+                "ts_ms" => &mut event.millis,
+                "ts_us" => &mut event.micros,
+                _ => &mut unused,
+            };
+            let (kind, start) = (json.peek()?, json.current_index());
+            json.known_skip(kind)?;
+            *part = (kind != Peek::Null).then(|| json.slice_to_current(start));
+            key = json.next_key()?;
+        }
+        json.finish().map(|()| event)
+    }
+
+    /// The schema and the content of a value or key. No content makes a tombstone.
+    fn unwrap(bytes: &'a [u8]) -> Result<(Option<&'a [u8]>, Option<(&'a [u8], Self)>), String> {
+        let split = |bytes| Self::split(bytes).map_err(|error| super::json::why_unreadable(bytes, &error));
+        if matches!(bytes.trim_ascii(), b"" | b"null") {
+            return Ok((None, None));
+        }
+        match split(bytes)? {
+            Self { has_envelope: true, schema, payload, op: None, .. } => {
+                Ok((schema, payload.map(|payload| split(payload).map(|event| (payload, event))).transpose()?))
+            }
+            event => Ok((None, Some((bytes, event)))),
+        }
+    }
+
+    fn own_time(&self) -> Option<Instant> {
+        let number =
+            |text: Option<&[u8]>| str::from_utf8(text?).ok()?.parse::<i64>().ok().filter(|number| *number != 0);
+        let micros = number(self.micros).or(number(self.millis).and_then(|millis| millis.checked_mul(1000)));
+        micros.map(Instant).filter(|time| Instant::STORABLE.contains(time))
+    }
+
+    /// When the database made the change or, where a snapshot gives 0 for that, when Debezium read it.
+    fn time(&self) -> Option<Instant> {
+        self.source.and_then(|source| Self::split(source).ok()?.own_time()).or(self.own_time())
+    }
+}
+
+/// The last schema seen, and each column's encoding under it. Events of one table repeat theirs to the byte.
+#[derive(Default)]
+struct KnownSchema<'a> {
+    json: Option<&'a [u8]>,
+    encodings: Vec<Encoding>,
+}
+
+impl<'a> KnownSchema<'a> {
+    fn update(&mut self, json: Option<&'a [u8]>, is_key: bool, columns: &[Column]) -> Result<&[Encoding], String> {
+        if self.json != json || self.encodings.is_empty() {
+            *self = Self { json, encodings: encoding::of_columns(json, is_key, columns)? };
+        }
+        Ok(&self.encodings)
+    }
+}
+
+pub struct Events<'a> {
+    fields: Fields,
+    value_schema: KnownSchema<'a>,
+    key_schema: KnownSchema<'a>,
+    scratch: Vec<Found<'a>>,
+}
+
+fn is_unavailable(found: &Found<'_>) -> bool {
+    found.text.as_ref().is_some_and(|(_, text)| {
+        text == UNAVAILABLE
+            || text == UNAVAILABLE_BASE64
+            || text.strip_prefix("[\"").and_then(|rest| rest.strip_suffix("\"]")) == Some(UNAVAILABLE)
+    })
+}
+
+impl<'a> Events<'a> {
+    pub fn new(columns: &[Column]) -> Self {
+        let (value_schema, key_schema) = Default::default();
+        Self {
+            fields: Fields::new(columns, true),
+            value_schema,
+            key_schema,
+            scratch: vec![Found::default(); columns.len()],
+        }
+    }
+
+    /// Finds the columns as plain text, sets `time` where the event has one, and lists the `unavailable` columns.
+    pub(super) fn read(
+        &mut self,
+        (key, value): (&'a [u8], &'a [u8]),
+        columns: &[Column],
+        found: &mut [Found<'a>],
+        time: &mut Value<'_>,
+        unavailable: &mut Vec<usize>,
+    ) -> Result<Meaning, String> {
+        let (schema, event) = Event::unwrap(value)?;
+        let Some((_, event)) = event else {
+            // From a file a tombstone has no key, and the delete before it has done the work.
+            return Ok(if self.add_key(key, columns, found)? { Meaning::Delete } else { Meaning::Nothing });
+        };
+        let (meaning, row) = match event.op {
+            Some(b"\"c\"") => (Meaning::Insert, event.after),
+            Some(b"\"r\"" | b"\"u\"") => (Meaning::Row, event.after),
+            Some(b"\"d\"") => (Meaning::Delete, event.before),
+            Some(b"\"m\"") => return Ok(Meaning::Nothing),
+            Some(b"\"t\"") => return Err(TRUNCATE.to_owned()),
+            Some(op) => {
+                return Err(format!("unknown Debezium op {}", crate::error::quoted(&String::from_utf8_lossy(op))));
+            }
+            None => {
+                return Err("not a Debezium change event: it has no `op`. For flattened events, use format = \"json\""
+                    .to_owned());
+            }
+        };
+        event.time().into_iter().for_each(|own| *time = Value::Time(own));
+        match row {
+            Some(row) => self.fields.read(row, columns, found)?,
+            None if meaning == Meaning::Delete => {}
+            None => return Err("the change event has no `after`".to_owned()),
+        }
+        if found.iter().any(is_unavailable) {
+            self.scratch.fill(Found::default());
+            event.before.map(|before| self.fields.read(before, columns, &mut self.scratch)).transpose()?;
+            for (index, (found, before)) in
+                found.iter_mut().zip(&mut self.scratch).enumerate().filter(|(_, (found, _))| is_unavailable(found))
+            {
+                // Only text can be a real earlier value: for a column that it lacks, `before` has null or a zero value.
+                let known = Some(std::mem::take(before)).filter(|before| {
+                    !is_unavailable(before) && before.text.as_ref().is_some_and(|(_, text)| !text.is_empty())
+                });
+                unavailable.extend(known.is_none().then_some(index));
+                *found = known.unwrap_or(Found { present: true, ..Found::default() });
+            }
+        }
+        to_plain_text(self.value_schema.update(schema, false, columns)?, columns, found)?;
+        if meaning == Meaning::Delete {
+            self.add_key(key, columns, found)?;
+        }
+        Ok(meaning)
+    }
+
+    /// Lays the Kafka key's fields over `found`. Returns whether there is a key.
+    fn add_key(&mut self, key: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<bool, String> {
+        // A delete has what its table's replica identity gives it, so the lack of a column means nothing.
+        found.iter_mut().for_each(|found| found.present = true);
+        let Ok((schema, Some((content, _)))) = Event::unwrap(key) else { return Ok(!key.is_empty()) };
+        self.scratch.fill(Found::default());
+        self.fields.read(content, columns, &mut self.scratch)?;
+        to_plain_text(self.key_schema.update(schema, true, columns)?, columns, &mut self.scratch)?;
+        for (found, in_key) in found.iter_mut().zip(&mut self.scratch).filter(|(_, in_key)| in_key.text.is_some()) {
+            *found = std::mem::take(in_key);
+        }
+        Ok(true)
+    }
+}
+
+fn to_plain_text(encodings: &[Encoding], columns: &[Column], found: &mut [Found<'_>]) -> Result<(), String> {
+    for ((encoding, column), found) in encodings.iter().zip(columns).zip(found) {
+        let Some((_, text)) = &mut found.text else { continue };
+        let plain = encoding
+            .plain_text(text, found.is_quoted, column)
+            .map_err(|why| format!("column {}: {} {why}", column.name, crate::error::quoted(text)))?;
+        if let Some(plain) = plain {
+            (*text, found.is_iso) = (plain.into(), matches!(column.of, Type::Date | Type::Timestamp));
+        }
+    }
+    Ok(())
+}

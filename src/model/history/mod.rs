@@ -1,0 +1,83 @@
+//! The `history` model: a slowly changing dimension of type 2.
+//!
+//! A key's state is its records within the horizon, in order, after a summary of the older ones. Versions are worked
+//! out from those before and after each batch, and only the difference is written. So arrival order cannot matter.
+
+mod log;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod versions;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::log::Log;
+use super::rows::change::{Change, Context, Effects};
+use crate::calendar::Calendar;
+use crate::codec;
+use crate::table::Field;
+
+pub struct History {
+    /// The source's columns, which are also a change's cells.
+    pub columns: Vec<Field>,
+    pub key: Vec<usize>,
+    pub tracked: Vec<usize>,
+    pub deletes: Deletes,
+    pub ordering: HistoryOrder,
+    pub horizon: Duration,
+    pub has_dbt_names: bool,
+    pub changes_table: Option<String>,
+    /// The largest share of the live keys that one dump may delete.
+    pub max_delete_ratio: f64,
+    pub calendar: Calendar,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Deletes {
+    Close,
+    Ignore,
+    NewRecord,
+}
+
+/// What puts a key's records in order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HistoryOrder {
+    /// `updated_at` or `_time`.
+    Time,
+    /// Debezium: position.
+    Log,
+    /// The dump's `_time`.
+    Dump,
+}
+
+impl History {
+    pub fn reads_dumps(&self) -> bool {
+        self.ordering == HistoryOrder::Dump && self.deletes != Deletes::Ignore
+    }
+
+    /// With no changes, it only looks for dumps that lack the key.
+    pub fn apply(
+        &self,
+        key: &[u8],
+        stored: Option<&[u8]>,
+        changes: &[Change<'_>],
+        context: &Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Vec<u8>> {
+        let mut log = codec::decode_or_default::<Log<'_>>(stored)?.expanded();
+        let old = log.versions(self);
+        for (index, change) in changes.iter().enumerate() {
+            if let Err(reason) = log.insert(self, change, context.order) {
+                effects.rejects.push((index, reason));
+            }
+        }
+        if let Some(newest) = context.newest_dump {
+            effects.in_dump = log.delete_where_absent(context, newest);
+        }
+        let new = log.seal(self);
+        self.write_difference(key, &old.versions, &new.versions, effects);
+        Ok(codec::encode(&log.compacted()))
+    }
+}

@@ -1,0 +1,148 @@
+//! The history table and the changes table: their columns, and a version's rows in them.
+
+use super::versions::Version;
+use super::{Deletes, History};
+use crate::calendar::{Day, Instant};
+use crate::model::rows::change::Effects;
+use crate::table::{Field, LIST_SEPARATOR, Partition, Table, row};
+use crate::value::{Type, Value};
+
+/// A version with what its rows depend on.
+#[derive(Clone, Copy)]
+struct InContext<'v, 'a> {
+    version: &'v Version<'a>,
+    previous: Option<&'v Version<'a>>,
+    until: Option<Instant>,
+}
+
+fn in_context<'v, 'a>(versions: &'v [Version<'a>], at: usize) -> Option<InContext<'v, 'a>> {
+    let previous = at.checked_sub(1).and_then(|before| versions.get(before));
+    Some(InContext { version: versions.get(at)?, previous, until: versions.get(at + 1).map(|next| next.from) })
+}
+
+fn borrowed(placed: &Option<(Partition, Vec<u8>)>) -> Option<(Partition, &[u8])> {
+    placed.as_ref().map(|(partition, row)| (*partition, &row[..]))
+}
+
+impl History {
+    pub fn tables(&self, name: &str) -> Vec<Table> {
+        let own = |name: &str, of| {
+            Field::scalar(if self.has_dbt_names { format!("dbt_{name}") } else { name.to_owned() }, of)
+        };
+        let mut fields = self.columns.clone();
+        fields.extend([
+            own("valid_from", Type::Timestamp),
+            own("valid_to", Type::Timestamp),
+            own("scd_id", Type::Text),
+        ]);
+        fields.extend(self.has_dbt_names.then(|| own("updated_at", Type::Timestamp)));
+        fields.extend(
+            (self.deletes == Deletes::NewRecord)
+                .then(|| own("is_deleted", if self.has_dbt_names { Type::Text } else { Type::Bool })),
+        );
+        let history = Table { name: name.to_owned(), fields, partition_column: Some("valid_to_date".to_owned()) };
+
+        let mut fields: Vec<Field> = self.key.iter().map(|at| self.columns[*at].clone()).collect();
+        fields.extend([Field::scalar("changed_at", Type::Timestamp), Field::list("changed_columns", Type::Text)]);
+        for Field { name, of, .. } in self.tracked.iter().map(|at| &self.columns[*at]) {
+            fields.extend(["before", "after"].map(|side| Field::scalar(format!("{name}_{side}"), *of)));
+        }
+        let changes = self.changes_table.clone().map(|name| Table {
+            name,
+            fields,
+            partition_column: Some("changed_at_date".to_owned()),
+        });
+        std::iter::once(history).chain(changes).collect()
+    }
+
+    /// When a row of the history table is valid.
+    pub fn validity(&self, row: &[u8]) -> std::ops::Range<Instant> {
+        let mut times = row::cells(row).skip(self.columns.len()).map(row::value);
+        let mut next = || if let Some(Value::Time(time)) = times.next() { time } else { Instant(i64::MAX) };
+        next()..next()
+    }
+
+    /// Each tracked column's index, with its cells in two rows. `tracked` ascends.
+    fn tracked_cells<'r>(
+        &self,
+        before: &'r [u8],
+        after: &'r [u8],
+    ) -> impl Iterator<Item = (usize, (&'r [u8], &'r [u8]))> {
+        row::cells(before).zip(row::cells(after)).enumerate().filter(|(at, _)| self.tracked.binary_search(at).is_ok())
+    }
+
+    pub(super) fn changed_columns<'r>(&'r self, before: &'r [u8], after: &'r [u8]) -> impl Iterator<Item = usize> + 'r {
+        self.tracked_cells(before, after).filter(|(_, (before, after))| before != after).map(|(at, _)| at)
+    }
+
+    fn partition_at(&self, time: Instant) -> Partition {
+        Partition::Day(self.calendar.day_of(time).clamp(Day::MIN, Day::MAX))
+    }
+
+    fn history_row(
+        &self,
+        key: &[u8],
+        InContext { version, until, .. }: InContext<'_, '_>,
+    ) -> Option<(Partition, Vec<u8>)> {
+        if version.is_deleted && self.deletes != Deletes::NewRecord {
+            return None;
+        }
+        let id = xxhash_rust::xxh3::xxh3_128(&[key, &version.from.0.to_le_bytes()].concat());
+        let mut hex = [0; 32];
+        let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut hex);
+        let mut cells = Vec::with_capacity(version.row.len() + 96);
+        cells.extend_from_slice(&version.row);
+        let is_deleted = match self.has_dbt_names {
+            true => Value::Text(if version.is_deleted { "True" } else { "False" }.into()),
+            false => Value::Bool(version.is_deleted),
+        };
+        let more = [
+            Some(Value::Time(version.from)).filter(|_| self.has_dbt_names),
+            Some(is_deleted).filter(|_| self.deletes == Deletes::NewRecord),
+        ];
+        let values = [Value::Time(version.from), until.map_or(Value::Null, Value::Time), Value::Text((&*id).into())];
+        values.iter().chain(more.iter().flatten()).for_each(|value| row::put(&mut cells, value));
+        Some((until.map_or(Partition::Day(Day::MAX), |until| self.partition_at(until)), cells))
+    }
+
+    fn change_row(
+        &self,
+        key: &[u8],
+        InContext { version, previous, .. }: InContext<'_, '_>,
+    ) -> Option<(Partition, Vec<u8>)> {
+        let previous =
+            previous.filter(|previous| self.changes_table.is_some() && !previous.is_deleted && !version.is_deleted)?;
+        let names: Vec<&str> =
+            self.changed_columns(&previous.row, &version.row).map(|at| self.columns[at].name.as_str()).collect();
+        let mut cells = key.to_vec();
+        row::put(&mut cells, &Value::Time(version.from));
+        row::put(&mut cells, &Value::text(names.join(LIST_SEPARATOR)));
+        for (_, (before, after)) in self.tracked_cells(&previous.row, &version.row) {
+            cells.extend_from_slice(before);
+            cells.extend_from_slice(after);
+        }
+        Some((self.partition_at(version.from), cells))
+    }
+
+    /// Edits the tables from the `old` versions to the `new`. A row's id is its version's start.
+    pub(super) fn write_difference(&self, key: &[u8], old: &[Version<'_>], new: &[Version<'_>], effects: &mut Effects) {
+        // The last version that both have may end at another time.
+        let unchanged = old.iter().zip(new).take_while(|(old, new)| old == new).count();
+        if unchanged == old.len().max(new.len()) {
+            return;
+        }
+        let (mut old_at, mut new_at) = (unchanged.saturating_sub(1), unchanged.saturating_sub(1));
+        while let Some(from) =
+            [old.get(old_at), new.get(new_at)].into_iter().flatten().map(|version| version.from).min()
+        {
+            let [was, is] = [in_context(old, old_at), in_context(new, new_at)]
+                .map(|side| side.filter(|side| side.version.from == from));
+            let id = (from.0 ^ i64::MIN).to_be_bytes();
+            for (table, row_of) in [Self::history_row, Self::change_row].into_iter().enumerate() {
+                let [was, is] = [was, is].map(|side| side.and_then(|side| row_of(self, key, side)));
+                effects.replace(table, &id, borrowed(&was), borrowed(&is));
+            }
+            (old_at, new_at) = (old_at + usize::from(was.is_some()), new_at + usize::from(is.is_some()));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! From a key's records in order to its versions.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::log::Entry;
+use super::{Deletes, History};
+use crate::calendar::Instant;
+use crate::model::rows::change::Kind;
+use crate::table::row;
+
+/// It lasts until the next one starts, which is always later.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Version<'a> {
+    pub from: Instant,
+    /// The key is gone; `row` is how it last was.
+    pub is_deleted: bool,
+    #[serde(borrow, with = "serde_bytes")]
+    pub row: Cow<'a, [u8]>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Sweep<'a> {
+    #[serde(borrow)]
+    pub versions: Vec<Version<'a>>,
+    /// No later record may take effect before this.
+    held_at: Option<Instant>,
+    /// The last record's row, for the values that the next one lacks.
+    #[serde(borrow, with = "serde_bytes")]
+    last_row: Cow<'a, [u8]>,
+}
+
+impl<'a> Sweep<'a> {
+    /// What later records can still depend on: the last version, and the one that it would fall back to.
+    pub fn tail(&self) -> Self {
+        Self {
+            versions: self.versions[self.versions.len().saturating_sub(2)..].to_vec(),
+            held_at: self.held_at,
+            last_row: self.last_row.clone(),
+        }
+    }
+
+    pub fn take(&mut self, history: &History, entry: &Entry<'a>) {
+        let is_deleted = entry.kind == Kind::Delete;
+        let last = self.versions.last();
+        if entry.kind == Kind::Present
+            || (is_deleted && (history.deletes == Deletes::Ignore || last.is_none_or(|last| last.is_deleted)))
+        {
+            return;
+        }
+        if !is_deleted {
+            self.last_row = row::fill_unavailable(entry.row, &self.last_row);
+        }
+        // A row that comes back with its old `updated_at` is live from when it was seen again.
+        let is_back_with_old_time = last.is_some_and(|last| last.is_deleted && entry.time() <= last.from);
+        let from = if is_back_with_old_time { entry.seen_at() } else { entry.time() }
+            .max(self.held_at.unwrap_or(Instant(i64::MIN)));
+        self.held_at = Some(from);
+        let is_no_change = |last: Option<&Version<'_>>| match last {
+            Some(last) if is_deleted || last.is_deleted => is_deleted == last.is_deleted,
+            Some(last) => history.changed_columns(&last.row, &self.last_row).next().is_none(),
+            None => is_deleted,
+        };
+        if is_no_change(last) {
+            return;
+        }
+        // A change at the very time that a version starts corrects that version.
+        self.versions.pop_if(|last| last.from == from);
+        if !is_no_change(self.versions.last()) {
+            let row = self.versions.last().filter(|_| is_deleted).map_or(&self.last_row, |last| &last.row).clone();
+            self.versions.push(Version { from, is_deleted, row });
+        }
+    }
+}

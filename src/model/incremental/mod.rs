@@ -1,0 +1,14 @@
+//! The keyed strategies of the `incremental` model. `append` needs no logic of its own.
+
+pub mod aggregate;
+pub mod delete_insert;
+pub mod merge;
+
+use std::cmp::Ordering;
+
+use crate::table::row;
+
+/// Orders two version cells. A null, which only a Debezium delete may have, ties with everything.
+fn compare_versions(a: &[u8], b: &[u8]) -> Ordering {
+    row::value(a).compare(&row::value(b)).unwrap_or(Ordering::Equal)
+}

@@ -1,0 +1,79 @@
+//! Where a record stands in its source: (partition, offset) or (file name, line).
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use crate::calendar::Instant;
+
+/// A file or a partition, as a number that state can hold for each key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin(u32);
+
+const PARTITION: u32 = 1 << 31;
+
+impl Origin {
+    /// Files are numbered as they are first read.
+    pub fn file(serial: u32) -> Self {
+        Self(serial)
+    }
+
+    /// `replacements` counts how often the topic was recreated, each time with offsets from zero.
+    pub fn partition(replacements: u32, partition: i32) -> Self {
+        Self(PARTITION | replacements << 20 | partition as u32)
+    }
+
+    pub fn as_partition(self) -> Option<i32> {
+        (self.0 >= PARTITION).then_some((self.0 & 0xF_FFFF) as i32)
+    }
+
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordPosition {
+    pub origin: Origin,
+    /// An offset, or the number of a line.
+    pub index: i64,
+}
+
+impl RecordPosition {
+    /// Whether one log holds both, so that their positions say which came first. All of a source's files are one log.
+    pub fn shares_log_with(self, other: Self) -> bool {
+        self.origin == other.origin || (self.origin.0 | other.origin.0) < PARTITION
+    }
+}
+
+/// A file that held a whole table. Part of a checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dump {
+    pub time: Instant,
+    pub origin: Origin,
+}
+
+/// Compares positions.
+#[derive(Default)]
+pub struct Order {
+    /// By a file's number, its place in name order.
+    ranks: Vec<u32>,
+}
+
+impl Order {
+    /// `files` has each file's name when it was first read, and its number.
+    pub fn new(mut files: Vec<(&str, u32)>) -> Self {
+        files.sort_unstable();
+        let mut ranks = vec![0; files.iter().map(|(_, serial)| *serial as usize + 1).max().unwrap_or(0)];
+        (0..).zip(files).for_each(|(rank, (_, serial))| ranks[serial as usize] = rank);
+        Self { ranks }
+    }
+
+    pub fn rank(&self, origin: Origin) -> u32 {
+        self.ranks.get(origin.0 as usize).copied().unwrap_or(origin.0)
+    }
+
+    pub fn compare(&self, a: RecordPosition, b: RecordPosition) -> Ordering {
+        (self.rank(a.origin), a.index).cmp(&(self.rank(b.origin), b.index))
+    }
+}

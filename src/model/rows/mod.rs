@@ -1,0 +1,142 @@
+//! What `history` and `incremental` models share. Their tables' rows are stored, where a cumulative model's are rendered.
+//!
+//! A record becomes an appended row, or a change to one key. A strategy takes a key's stored state and its new changes,
+//! and says which rows come and go. State keeps each record's position, so that arrival order decides nothing.
+
+pub mod change;
+pub mod route;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::change::{Change, Context, Effects};
+use super::history::History;
+use super::incremental::aggregate::Aggregation;
+use super::incremental::delete_insert;
+use super::incremental::merge::Merge;
+use crate::calendar::Calendar;
+use crate::expr::{Expr, Scope};
+use crate::table::{Partition, Table, row};
+use crate::value::Value;
+
+pub struct RowModel {
+    pub name: String,
+    /// The model's own table, then a history's `changes_table`.
+    pub tables: Vec<Table>,
+    pub inputs: Vec<Input>,
+    pub partitioner: Partitioner,
+    pub publish_every: Duration,
+    /// The settings that decide what the state holds.
+    pub definition: Vec<(String, String)>,
+}
+
+pub struct Input {
+    pub source: usize,
+    pub filter: Option<Expr>,
+    pub delete_when: Option<Expr>,
+    /// Each part with its name.
+    pub key: Vec<(String, Expr)>,
+    /// `version` or `updated_at`. Without one, `_time` serves.
+    pub version: Option<Expr>,
+    /// What a change carries: a row's cells, or an aggregation's arguments. `None` is null.
+    pub cells: Vec<Option<Expr>>,
+    pub strategy: Strategy,
+}
+
+pub enum Strategy {
+    Append,
+    Merge(Merge),
+    DeleteInsert,
+    Aggregate(Aggregation),
+    History(History),
+}
+
+#[derive(Clone, Copy)]
+pub struct Partitioner {
+    /// The cell that holds the date or timestamp.
+    pub cell: Option<usize>,
+    pub calendar: Calendar,
+}
+
+impl Partitioner {
+    pub fn of(&self, row: &[u8]) -> Partition {
+        match self.cell.map(|at| row::cells(row).nth(at).map_or(Value::Null, row::value)) {
+            None => Partition::Whole,
+            Some(Value::Date(day)) => Partition::Day(day),
+            Some(Value::Time(time)) => {
+                Partition::Day(self.calendar.day_of(time).clamp(crate::calendar::Day::MIN, crate::calendar::Day::MAX))
+            }
+            Some(_) => Partition::Null,
+        }
+    }
+}
+
+impl Input {
+    /// The columns without which no record can be placed.
+    pub fn essential_columns(&self) -> BTreeSet<usize> {
+        self.key
+            .iter()
+            .map(|(_, part)| part)
+            .chain(&self.version)
+            .flat_map(|expr| expr.columns.iter().copied())
+            .collect()
+    }
+
+    pub fn describe(&self, scope: &Scope) -> Vec<(&'static str, String)> {
+        let list =
+            |exprs: &mut dyn Iterator<Item = &Expr>| exprs.map(|expr| expr.sql.as_str()).collect::<Vec<_>>().join(", ");
+        let keys = || self.key.iter().map(|(_, part)| part);
+        let all =
+            keys().chain(&self.filter).chain(&self.delete_when).chain(&self.version).chain(self.cells.iter().flatten());
+        let columns: BTreeSet<usize> = all.flat_map(|expr| expr.columns.iter().copied()).collect();
+        let types: Vec<String> =
+            columns.into_iter().map(|at| format!("{} {}", scope.columns[at].0, scope.columns[at].1)).collect();
+        let cells: Vec<&str> = self.cells.iter().map(|cell| cell.as_ref().map_or("NULL", |expr| &expr.sql)).collect();
+        let settings = [
+            ("key", list(&mut keys())),
+            ("where", list(&mut self.filter.iter())),
+            ("delete_when", list(&mut self.delete_when.iter())),
+            ("version", list(&mut self.version.iter())),
+            ("values", cells.join(", ")),
+            ("column types", types.join(", ")),
+        ];
+        settings.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    }
+}
+
+impl RowModel {
+    /// A key's first byte is its input's index; its cells follow.
+    pub fn input_of(&self, key: &[u8]) -> &Input {
+        &self.inputs[usize::from(key[0])]
+    }
+
+    /// Applies one key's changes, given in the order read. Returns the key's new state.
+    pub fn apply(
+        &self,
+        key: &[u8],
+        stored: Option<&[u8]>,
+        changes: &[Change<'_>],
+        context: &Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Vec<u8>> {
+        match &self.input_of(key).strategy {
+            Strategy::Merge(merge) => merge.apply(stored, changes, context, self.partitioner, effects),
+            Strategy::DeleteInsert => delete_insert::apply(stored, changes, context, self.partitioner, effects),
+            Strategy::Aggregate(aggregation) => {
+                aggregation.apply(&key[1..], stored, changes, context, self.partitioner, effects)
+            }
+            Strategy::History(history) => history.apply(&key[1..], stored, changes, context, effects),
+            Strategy::Append => unreachable!("appended rows have no key"),
+        }
+    }
+
+    pub fn history(&self) -> Option<&History> {
+        if let Strategy::History(history) = &self.inputs[0].strategy { Some(history) } else { None }
+    }
+
+    pub fn reads(&self, source: usize) -> bool {
+        self.inputs.iter().any(|input| input.source == source)
+    }
+}

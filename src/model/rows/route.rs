@@ -1,0 +1,202 @@
+//! Turns records into appended rows by partition, and changes by the shard that owns their key.
+
+use std::collections::BTreeMap;
+
+use super::change::{Changes, Kind};
+use super::{Input, RowModel, Strategy};
+use crate::calendar::Instant;
+use crate::decode::Meaning;
+use crate::expr::{Expr, passes};
+use crate::model::Counts;
+use crate::model::key::{MAX_KEY_BYTES, hash_of_cells, shard_of};
+use crate::model::position::RecordPosition;
+use crate::table::Partition;
+use crate::table::row::{self, Rows};
+use crate::value::Value;
+
+pub struct Routed {
+    pub shards: Vec<Changes>,
+    pub appended: BTreeMap<Partition, Rows>,
+    pub counts: Counts,
+    /// A rejected row of a dump had no readable key, so the dump cannot say which keys are gone.
+    pub has_unknown_keys: bool,
+}
+
+/// A decoded record.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub values: &'a [Value<'a>],
+    pub meaning: Meaning,
+    /// The columns whose value the record did not carry.
+    pub unavailable: &'a [usize],
+    pub position: RecordPosition,
+    pub time: Instant,
+}
+
+/// What one input makes of the record at hand.
+#[derive(Default)]
+struct Draft {
+    kind: Option<Kind>,
+    key: Vec<u8>,
+    /// For a keyed input, the version's cell comes first.
+    row: Vec<u8>,
+}
+
+pub struct Router<'a> {
+    model: &'a RowModel,
+    /// The inputs that read this source, with their indexes.
+    inputs: Vec<(u8, &'a Input, Draft)>,
+    routed: Routed,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(model: &'a RowModel, source: usize, shards: usize) -> Self {
+        let inputs = (0..).zip(&model.inputs).filter(|(_, input)| input.source == source);
+        let shards = std::iter::repeat_with(Changes::default).take(shards).collect();
+        let routed = Routed { shards, appended: BTreeMap::new(), counts: Counts::default(), has_unknown_keys: false };
+        Self { model, inputs: inputs.map(|(index, input)| (index, input, Draft::default())).collect(), routed }
+    }
+
+    /// Counts a reject. `record` holds what could be decoded of it.
+    pub fn reject(&mut self, record: Record<'_>) {
+        self.routed.counts.read += 1;
+        self.routed.counts.rejected += 1;
+        if !self.model.history().is_some_and(|history| history.reads_dumps()) {
+            return;
+        }
+        let (index, input, draft) = &mut self.inputs[0];
+        if write_key(*index, input, record, &mut draft.key).is_ok_and(|nulls| nulls == 0) {
+            push(&mut self.routed.shards, &draft.key, Kind::Present, record, row::NULL);
+        } else {
+            self.routed.has_unknown_keys = true;
+        }
+    }
+
+    /// An error is the reason why the record is a reject; then no input has it.
+    pub fn route(&mut self, record: Record<'_>) -> Result<(), String> {
+        if let Err(reason) =
+            self.inputs.iter_mut().try_for_each(|(index, input, draft)| write_draft(*index, input, record, draft))
+        {
+            self.reject(record);
+            return Err(reason);
+        }
+        for (_, input, Draft { kind, key, row }) in &self.inputs {
+            match (kind, &input.strategy) {
+                (None, _) => {}
+                (Some(_), Strategy::Append) => {
+                    self.routed.appended.entry(self.model.partitioner.of(row)).or_default().push(row)
+                }
+                (Some(kind), _) => push(&mut self.routed.shards, key, *kind, record, row),
+            }
+        }
+        let counts = &mut self.routed.counts;
+        counts.read += 1;
+        *(if self.inputs.iter().any(|(_, _, draft)| draft.kind.is_some()) {
+            &mut counts.applied
+        } else {
+            &mut counts.filtered
+        }) += 1;
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Routed {
+        self.routed.shards.iter_mut().for_each(Changes::shrink);
+        self.routed
+    }
+}
+
+fn push(shards: &mut [Changes], key: &[u8], kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
+    let hash = hash_of_cells(key);
+    shards[shard_of(hash, shards.len())].push(hash, key, (kind, record.position, record.time), version_and_row);
+}
+
+/// Whether the record carried none of the columns that `expr` reads. Some but not all is an error: no earlier result fits.
+fn is_unavailable(expr: &Expr, record: Record<'_>) -> Result<bool, String> {
+    match record.unavailable.iter().filter(|column| expr.columns.contains(column)).count() {
+        0 => Ok(false),
+        count if count == expr.columns.len() => Ok(true),
+        _ => Err(needs_unavailable(expr)),
+    }
+}
+
+fn needs_unavailable(expr: &Expr) -> String {
+    format!(
+        "{}: it needs a value that Debezium marks as unavailable; set the table's REPLICA IDENTITY to FULL",
+        expr.sql
+    )
+}
+
+/// Returns whether the value is null.
+#[inline]
+fn write_cell(expr: &Expr, record: Record<'_>, cells: &mut Vec<u8>) -> Result<bool, String> {
+    let value = expr.eval(record.values)?;
+    if matches!(&value, Value::Text(text) if text.contains('\0')) {
+        return Err(format!("{}: the text holds a NUL character, which warehouses cannot store", expr.sql));
+    }
+    row::put(cells, &value);
+    Ok(value.is_null())
+}
+
+/// Returns how many of the key's parts are null.
+fn write_key(index: u8, input: &Input, record: Record<'_>, key: &mut Vec<u8>) -> Result<usize, String> {
+    key.clear();
+    key.push(index);
+    let nulls = input
+        .key
+        .iter()
+        .try_fold(0, |nulls, (_, part)| write_cell(part, record, key).map(|is_null| nulls + usize::from(is_null)))?;
+    // Each part's header takes up to three bytes.
+    if key.len() > 1 + MAX_KEY_BYTES + 3 * input.key.len() {
+        return Err(format!("the key has over {MAX_KEY_BYTES} bytes"));
+    }
+    Ok(nulls)
+}
+
+fn write_draft(index: u8, input: &Input, record: Record<'_>, draft: &mut Draft) -> Result<(), String> {
+    draft.kind = None;
+    draft.row.clear();
+    let takes_deletes = !matches!(input.strategy, Strategy::Append | Strategy::Aggregate(_));
+    if !record.unavailable.is_empty() {
+        for needed in
+            input.key.iter().map(|(_, part)| part).chain(&input.filter).chain(&input.delete_when).chain(&input.version)
+        {
+            if is_unavailable(needed, record)? {
+                return Err(needs_unavailable(needed));
+            }
+        }
+    }
+    let kind = match record.meaning {
+        Meaning::Nothing => return Ok(()),
+        Meaning::Delete if !takes_deletes => return Ok(()),
+        // It may carry the key alone, so `where` cannot judge it.
+        Meaning::Delete => Kind::Delete,
+        _ if !passes(input.filter.as_ref(), record.values)? => return Ok(()),
+        _ if input.delete_when.as_ref().map_or(Ok(false), |condition| condition.holds(record.values))? => Kind::Delete,
+        Meaning::Insert => Kind::Insert,
+        Meaning::Row => Kind::Upsert,
+    };
+    if !matches!(input.strategy, Strategy::Append) {
+        if write_key(index, input, record, &mut draft.key)? == input.key.len() && record.meaning == Meaning::Delete {
+            return Err(
+                "the delete has no key: neither its `before` nor a Kafka key holds the key's columns".to_owned()
+            );
+        }
+        match &input.version {
+            Some(version) if write_cell(version, record, &mut draft.row)? && record.meaning != Meaning::Delete => {
+                return Err(format!("{} is null, so the record cannot be put in order", version.sql));
+            }
+            Some(_) => {}
+            None => row::put(&mut draft.row, &Value::Time(record.time)),
+        }
+    }
+    let keeps_earlier = matches!(input.strategy, Strategy::Merge(_) | Strategy::History(_));
+    for cell in input.cells.iter().filter(|_| kind != Kind::Delete) {
+        match cell {
+            Some(expr) if !is_unavailable(expr, record)? => drop(write_cell(expr, record, &mut draft.row)?),
+            Some(_) if keeps_earlier => draft.row.extend_from_slice(row::UNAVAILABLE),
+            _ => draft.row.extend_from_slice(row::NULL),
+        }
+    }
+    draft.kind = Some(kind);
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! Reads to the ends that the sources had at the start, and publishes every day that is missing or stale.
+
+mod reading;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, bail};
+
+use super::engine::Engine;
+use super::feed;
+use super::publish::{Target, Written};
+use super::status::{Report, Status};
+use super::{Job, replay};
+use crate::calendar::{Day, describe_days};
+use crate::config::Connection;
+use crate::model::cumulative::Cumulative;
+use crate::source::Source;
+use crate::state::StateDir;
+use crate::state::manifest::BackfillPlan;
+use crate::table::Generation;
+
+#[derive(Default)]
+pub struct Options {
+    /// Rewrite these days and no others.
+    pub range: Option<RangeInclusive<Day>>,
+    pub replay: bool,
+    pub force: bool,
+    pub accept_bad_input: bool,
+}
+
+pub struct Summary {
+    pub status: Status,
+    /// By model: how many records this command read, and what it wrote.
+    pub models: BTreeMap<String, (u64, Written)>,
+}
+
+pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
+    let lock = StateDir::new(&job.config.state.dir).lock()?;
+    let mut sources = feed::open_sources(job)?;
+    let replaying = if options.replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
+    let (mut engine, old) = match replaying {
+        Some((engine, old)) => (engine, Some(old)),
+        None => (Engine::open(job, &lock)?, None),
+    };
+    engine.accepts_bad_input = options.accept_bad_input;
+    let before = engine.manifest.models.clone();
+    engine.plan(&mut sources, old.as_ref().map(|old| old.manifest.generation), options)?;
+    engine.read_to_ends(sources)?;
+    let read = engine
+        .manifest
+        .models
+        .iter()
+        .map(|(name, state)| (name.clone(), (state.counts.read - before[name].counts.read, Written::default())));
+    let mut models: BTreeMap<_, _> = read.collect();
+    if let Some(old) = old {
+        replay::finish(&mut engine, old, options.force)?;
+    }
+
+    let range = options.range.clone().unwrap_or(Day::MIN..=Day::MAX);
+    let closed = job.config.cumulative_models.iter().try_for_each(|model| engine.close_days(model, &range));
+    let marked = closed.and_then(|()| options.range.iter().try_for_each(|range| engine.invalidate_range(range)));
+    marked.inspect_err(|_| engine.abandon_plan())?;
+    // A sink that fails must not keep the others from their turn.
+    let publish = |sink| engine.publish_all(&Target::new(sink), &range).with_context(|| format!("sink {}", sink.name));
+    let outcomes: Vec<_> = job.config.sinks.iter().map(publish).collect();
+    for (name, written) in outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+        let (_, most) = models.get_mut(&name).expect("every model is listed");
+        if (written.days.len(), written.files) > (most.days.len(), most.files) {
+            *most = written;
+        }
+    }
+
+    job.config.cumulative_models.iter().try_for_each(|model| engine.drop_old_days(model))?;
+    engine.manifest.backfill = None;
+    engine.checkpoint()?;
+    Ok(Summary { status: Status::new(&job.config, &engine.manifest, false, &Report::default()), models })
+}
+
+impl Engine<'_> {
+    /// Fixes the ends and the date, unless an interrupted backfill has done so.
+    fn plan(&mut self, sources: &mut [Box<dyn Source>], replaces: Option<Generation>, options: &Options) -> Result<()> {
+        for (name, state) in &self.manifest.sources {
+            if let Some(hold) = state.guard.hold.as_ref().filter(|_| !options.accept_bad_input) {
+                bail!(
+                    "source {name}: publishing is held: {hold}\n  To go on as it is: dayroll resume. To read it all again: dayroll backfill --replay"
+                );
+            }
+        }
+        if let Some(plan) = &self.manifest.backfill {
+            tracing::info!(
+                "resuming the backfill of {}; what has arrived since is left to the next one",
+                plan.started_at
+            );
+        } else {
+            let (started_at, ends) = (self.job.clock.now(), feed::ends(self.job, sources)?);
+            if ends.values().all(|ends| ends.parts() == 0)
+                && self.manifest.sources.values().all(|state| state.position == Default::default())
+            {
+                let paths = self.config.sources.iter().filter_map(|source| match &source.connection {
+                    Connection::Files { folder, path } => Some(folder.join(path).display().to_string()),
+                    Connection::Kafka { .. } => None,
+                });
+                bail!("there is nothing to read: no file is at {}", paths.collect::<Vec<_>>().join(" or "));
+            }
+            self.manifest.backfill = Some(BackfillPlan { started_at, ends, replaces });
+            self.manifest.sources.values_mut().for_each(|state| state.guard.restart());
+        }
+        for model in &self.config.cumulative_models {
+            let asked = options.range.clone().unwrap_or(Day::MIN..=Day::MAX);
+            let first = self.timeline(model).begin.max(Some(*asked.start()).filter(|day| *day > Day::MIN));
+            let first = first.map_or("the first day with an event".to_owned(), |day| day.to_string());
+            let last = self.last_day_over().min(*asked.end());
+            tracing::info!("{}: from {first} to the last day with an event, {last} at the latest", model.name);
+        }
+        self.checkpoint()
+    }
+
+    fn last_day_over(&self) -> Day {
+        self.config.calendar.day_of(self.manifest.backfill.as_ref().expect("it was planned").started_at) - 1
+    }
+
+    /// Lets the next backfill choose new ends, since mending what stopped this one may move them.
+    fn abandon_plan(&self) {
+        let mut manifest = self.committed.clone();
+        manifest.backfill = None;
+        let abandoned = if self.slot == crate::state::Slot::Replay {
+            self.lock.discard_replay()
+        } else {
+            self.lock.write_manifest(self.slot, &manifest)
+        };
+        if let Err(error) = abandoned {
+            tracing::warn!("the next backfill will keep this one's ends: {error:#}");
+        }
+    }
+
+    fn close_days(&mut self, model: &Cumulative, range: &RangeInclusive<Day>) -> Result<()> {
+        let timeline = self.timeline(model);
+        let last = timeline
+            .last_event_day(self.last_day_over())
+            .max(timeline.closed_through)
+            .map(|last| last.min(*range.end()));
+        let Some(last) = last.filter(|last| Some(*last) >= timeline.first_day()) else {
+            tracing::warn!("{}: nothing to publish, since no day with an event is over or asked for", model.name);
+            return Ok(());
+        };
+        if let Some((before, after)) = timeline.long_silences(last).filter(|(_, after)| after > range.start()).last()
+            && timeline.begin.is_none()
+        {
+            let first = timeline.first_day().unwrap_or(before);
+            bail!(
+                "model {}: the events start on {first}, but there is none between {before} and {after}\n  \
+                 Set `begin = \"{after}\"` to leave the early ones out, or `begin = \"{first}\"` to publish all {} days.\n  \
+                 The events are in the state, and will not be read again.",
+                model.name,
+                last - first + 1
+            );
+        }
+        self.close_through(model, last)?;
+        let days: Vec<Day> = self.timeline(model).publishable().filter(|day| range.contains(day)).collect();
+        tracing::info!(
+            "{}: the days are {}",
+            model.name,
+            if days.is_empty() { "none".to_owned() } else { describe_days(&days) }
+        );
+        Ok(())
+    }
+}

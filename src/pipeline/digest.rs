@@ -1,0 +1,97 @@
+//! Decodes one chunk, and shows each record to every model that reads its source. Runs on a worker.
+
+use crate::calendar::Instant;
+use crate::config::Config;
+use crate::decode::{Decoder, Meaning, TRUNCATE};
+use crate::model::guard::Sample;
+use crate::model::{cumulative, rows};
+use crate::source::Chunk;
+use crate::state::Manifest;
+use crate::table::builtin;
+use crate::table::row::Rows;
+use crate::value::Value;
+
+/// What came of one chunk. Each model's share comes with its index among the models of its kind.
+pub struct Digest {
+    pub cells: Vec<(usize, cumulative::route::Routed)>,
+    pub rows: Vec<(usize, rows::route::Routed)>,
+    pub rejects: Rows,
+    pub sample: Sample,
+}
+
+pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: &Chunk, now: Instant) -> Digest {
+    let (source, shards) = (&config.sources[source_index], manifest.snapshots.len());
+    let models = config.cumulative_models.iter().enumerate().filter(|(_, model)| model.source == source_index);
+    let mut cell_routers: Vec<_> = models
+        .map(|(index, model)| {
+            (
+                index,
+                cumulative::route::Router::new(
+                    model,
+                    &manifest.models[&model.name].timeline,
+                    shards,
+                    chunk.records.len(),
+                    now,
+                ),
+            )
+        })
+        .collect();
+    let models = config.row_models.iter().enumerate().filter(|(_, model)| model.reads(source_index));
+    let mut row_routers: Vec<_> =
+        models.map(|(index, model)| (index, rows::route::Router::new(model, source_index, shards))).collect();
+
+    let mut decoder = Decoder::new(&source.columns, &chunk.layout, config.calendar);
+    let (mut values, time_at) = (vec![Value::Null; source.columns.len() + 1], source.columns.len());
+    let (mut rejects, mut sample, mut reasons) = (Rows::default(), Sample::default(), Vec::new());
+    for record in &chunk.records {
+        let bytes = chunk.bytes_of(record);
+        values[time_at] = Value::Time(record.time);
+        let decoded = decoder.decode(chunk.key_of(record), bytes, &mut values);
+        for (index, router) in &mut cell_routers {
+            match decoded {
+                Err(_) => router.reject(),
+                Ok(Meaning::Delete | Meaning::Nothing) => router.skip(),
+                Ok(_) => reasons.extend(
+                    router
+                        .route(&values)
+                        .err()
+                        .map(|why| format!("model {}: {why}", config.cumulative_models[*index].name)),
+                ),
+            }
+        }
+        for (index, router) in &mut row_routers {
+            let time = if let Value::Time(own) = values[time_at] { own } else { record.time };
+            let meaning = *decoded.as_ref().unwrap_or(&Meaning::Row);
+            let record = rows::route::Record {
+                values: &values,
+                meaning,
+                unavailable: &decoder.unavailable,
+                position: record.position,
+                time,
+            };
+            match decoded {
+                Err(_) => router.reject(record),
+                Ok(_) => reasons.extend(
+                    router.route(record).err().map(|why| format!("model {}: {why}", config.row_models[*index].name)),
+                ),
+            }
+        }
+        if decoded.is_err() || !reasons.is_empty() {
+            let (origin, reason) =
+                (chunk.origin_of(record), decoded.err().unwrap_or_else(|| std::mem::take(&mut reasons).join("; ")));
+            let unit = if record.position.origin.as_partition().is_some() { "offset" } else { "line" };
+            let describe = || format!("{origin}, {unit} {}: {reason}", record.position.index);
+            sample.example.get_or_insert_with(describe);
+            sample.alarm = sample.alarm.or_else(|| (reason == TRUNCATE).then(describe));
+            rejects.push(&builtin::reject(&source.name, origin, record.position.index, &reason, bytes));
+        }
+    }
+    sample.presence = source.columns.iter().map(|column| column.name.clone()).zip(decoder.presence).collect();
+    (sample.read, sample.rejected) = (chunk.records.len() as u64, rejects.count as u64);
+    Digest {
+        cells: cell_routers.into_iter().map(|(index, router)| (index, router.finish())).collect(),
+        rows: row_routers.into_iter().map(|(index, router)| (index, router.finish())).collect(),
+        rejects,
+        sample,
+    }
+}

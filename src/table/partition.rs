@@ -1,0 +1,62 @@
+//! Which part of a table a row lies in.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::calendar::Day;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Partition {
+    /// All of a table that has no partitions.
+    Whole,
+    Null,
+    Day(Day),
+}
+
+impl Partition {
+    pub fn day(self) -> Option<Day> {
+        if let Self::Day(day) = self { Some(day) } else { None }
+    }
+
+    /// Bytes that sort as partitions do.
+    pub fn to_sortable(self) -> [u8; 4] {
+        self.as_day().to_sortable()
+    }
+
+    /// The two that are no days take numbers below every day.
+    fn as_day(self) -> Day {
+        self.day().unwrap_or(Day(i32::MIN + i32::from(self == Self::Null)))
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole => f.write_str("whole"),
+            Self::Null => f.write_str("null"),
+            Self::Day(day) => day.fmt(f),
+        }
+    }
+}
+
+impl Serialize for Partition {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        if to.is_human_readable() { to.collect_str(self) } else { self.as_day().serialize(to) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Partition {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut no_days = [Self::Whole, Self::Null].into_iter();
+        if !from.is_human_readable() {
+            let day = Day::deserialize(from)?;
+            return Ok(no_days.find(|partition| partition.as_day() == day).unwrap_or(Self::Day(day)));
+        }
+        let text = String::deserialize(from)?;
+        match no_days.find(|partition| partition.to_string() == text) {
+            Some(partition) => Ok(partition),
+            None => text.parse().map(Self::Day).map_err(serde::de::Error::custom),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Rows as bytes, in memory and in the state. Most rows are only compared, patched and moved, which needs no decoding.
+//!
+//! A row is its cells one after another. A cell is a LEB128 header (the payload's length times 16, plus a tag), then
+//! the payload: text, a float's bits, or a zigzagged integer without its high zero bytes. Equal values have equal cells.
+
+use crate::calendar::{Day, Instant};
+use crate::leb128::{put_number, take_number};
+use crate::value::Value;
+
+pub const NULL: &[u8] = &[0];
+
+/// Stands for a value that a change did not carry. It reads as null.
+pub const UNAVAILABLE: &[u8] = &[15];
+
+#[inline]
+pub fn put(row: &mut Vec<u8>, value: &Value<'_>) {
+    let (tag, number) = match value {
+        Value::Null => (0, 0),
+        Value::Bool(value) => (1, i128::from(*value)),
+        Value::Int(number) => (2, i128::from(*number)),
+        // Adding zero turns -0.0 into 0.0.
+        Value::Float(number) => return put_cell(row, 3, &(number + 0.0).to_le_bytes()),
+        Value::Decimal(number) => (4, *number),
+        Value::Text(text) => return put_cell(row, 5, text.as_bytes()),
+        Value::Date(day) => (6, day.0.into()),
+        Value::Time(time) => (7, time.0.into()),
+    };
+    let zigzag = (number << 1 ^ number >> 127) as u128;
+    let length = 16 - zigzag.leading_zeros() as usize / 8;
+    put_number(row, (length as u64) << 4 | tag);
+    // A fixed-size copy and a cut cost less than a copy of varying size.
+    row.extend_from_slice(&zigzag.to_le_bytes());
+    row.truncate(row.len() - (16 - length));
+}
+
+#[inline]
+fn put_cell(row: &mut Vec<u8>, tag: u64, payload: &[u8]) {
+    put_number(row, (payload.len() as u64) << 4 | tag);
+    row.extend_from_slice(payload);
+}
+
+pub fn encode(values: &[Value<'_>]) -> Vec<u8> {
+    let mut row = Vec::new();
+    values.iter().for_each(|value| put(&mut row, value));
+    row
+}
+
+#[inline]
+pub fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    std::iter::from_fn(move || {
+        let mut rest = row;
+        let length = (take_number(&mut rest)? >> 4) as usize;
+        row.split_off(..row.len() - rest.len() + length)
+    })
+}
+
+/// The value of the first cell.
+#[inline]
+pub fn value(mut cell: &[u8]) -> Value<'_> {
+    let header = take_number(&mut cell).unwrap_or(0);
+    let payload = cell.get(..(header >> 4) as usize).unwrap_or_default();
+    let bits = || payload.iter().rev().fold(0_u128, |bits, byte| bits << 8 | u128::from(*byte));
+    let number = || (bits() >> 1) as i128 ^ -((bits() & 1) as i128);
+    match header & 15 {
+        1 => Value::Bool(!payload.is_empty()),
+        2 => Value::Int(number() as i64),
+        3 => Value::Float(f64::from_bits(bits() as u64)),
+        4 => Value::Decimal(number()),
+        5 => str::from_utf8(payload).map_or(Value::Null, |text| Value::Text(text.into())),
+        6 => Value::Date(Day(number() as i32)),
+        7 => Value::Time(Instant(number() as i64)),
+        _ => Value::Null,
+    }
+}
+
+/// `row`, with the cells that `take_other` picks taken from `other`, or null where that has none.
+pub fn patch(row: &[u8], other: &[u8], take_other: impl Fn(usize, &[u8]) -> bool) -> Vec<u8> {
+    let (mut patched, mut others) = (Vec::with_capacity(row.len()), cells(other));
+    for (index, cell) in cells(row).enumerate() {
+        let other = others.next().unwrap_or(NULL);
+        patched.extend_from_slice(if take_other(index, cell) { other } else { cell });
+    }
+    patched
+}
+
+/// `row`, with what it lacks taken from the row before it.
+pub fn fill_unavailable<'a>(row: &'a [u8], earlier: &[u8]) -> std::borrow::Cow<'a, [u8]> {
+    if row.contains(&UNAVAILABLE[0]) && cells(row).any(|cell| cell == UNAVAILABLE) {
+        return patch(row, earlier, |_, cell| cell == UNAVAILABLE).into();
+    }
+    row.into()
+}
+
+/// Rows in one buffer, each after its length.
+#[derive(Clone, Default)]
+pub struct Rows {
+    pub count: usize,
+    pub bytes: Vec<u8>,
+}
+
+impl Rows {
+    pub fn push(&mut self, row: &[u8]) {
+        put_number(&mut self.bytes, row.len() as u64);
+        self.bytes.extend_from_slice(row);
+        self.count += 1;
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        rows_in(&self.bytes)
+    }
+}
+
+pub fn rows_in(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = take_number(&mut bytes)?;
+        bytes.split_off(..length as usize)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_never_changes() {
+        let values = [
+            Value::Null,
+            Value::Bool(true),
+            Value::Int(-300),
+            Value::Float(1.0),
+            Value::Decimal(0),
+            Value::text("é"),
+            Value::Date(Day(3)),
+            Value::Time(Instant(4)),
+        ];
+        let stored = [0, 17, 2, 34, 87, 2, 131, 1, 0, 0, 0, 0, 0, 0, 240, 63, 4, 37, 195, 169, 22, 6, 23, 8];
+        assert_eq!(encode(&values), stored);
+        assert_eq!(cells(&stored).map(value).collect::<Vec<_>>(), values);
+    }
+
+    #[test]
+    fn extremes_come_back() {
+        let values = [
+            Value::Int(i64::MIN),
+            Value::Decimal(i128::MIN),
+            Value::Decimal(i128::MAX),
+            Value::Bool(false),
+            Value::text(""),
+        ];
+        assert_eq!(cells(&encode(&values)).map(value).collect::<Vec<_>>(), values);
+    }
+}
