@@ -1,0 +1,207 @@
+//! Topics on a real broker, and a private broker for tests that take it down.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use tempfile::TempDir;
+
+use super::{PATIENCE, Process, eventually, repository};
+
+/// The broker that all tests share.
+pub fn shared_brokers() -> String {
+    std::env::var("KAFKA_BROKERS").expect("KAFKA_BROKERS names a broker; `make test` starts one")
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+/// A record that the broker refused must fail the test, not shorten its input.
+pub struct MustDeliver;
+
+impl ClientContext for MustDeliver {}
+
+impl ProducerContext for MustDeliver {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        assert_eq!(result.as_ref().err().map(|(error, _)| error), None);
+    }
+}
+
+pub struct Topic {
+    pub brokers: String,
+    pub name: String,
+    producer: BaseProducer<MustDeliver>,
+}
+
+impl Topic {
+    /// A topic with a name of its own, on the shared broker.
+    pub fn new(partitions: i32) -> Self {
+        Self::create(&shared_brokers(), &format!("test-{}", uuid::Uuid::new_v4()), partitions, &[])
+    }
+
+    pub fn create(brokers: &str, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let producer = client(brokers).create_with_context(MustDeliver).unwrap();
+        let topic = Self { brokers: brokers.to_owned(), name: name.to_owned(), producer };
+        let new = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        let admin = topic.admin();
+        // The name of a topic that was just deleted stays taken for a moment.
+        eventually(|| {
+            let answer = block_on(admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0);
+            answer.map_err(|error| format!("{error:?}"))
+        });
+        topic.await_partitions(partitions);
+        topic
+    }
+
+    /// The keys of a `[sources.NAME]` that reads this topic.
+    pub fn source(&self) -> String {
+        format!("type = \"kafka\"\nbrokers = \"{}\"\ntopic = \"{}\"", self.brokers, self.name)
+    }
+
+    /// Returns once the broker has them all.
+    pub fn send(&self, partition: i32, values: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        for value in values {
+            enqueue(&self.producer, BaseRecord::to(&self.name).partition(partition).payload(value.as_ref()));
+        }
+        flush(&self.producer);
+    }
+
+    /// One record with a key. Without a value it is a tombstone.
+    pub fn send_keyed(&self, partition: i32, key: &str, value: Option<&str>) {
+        let record = BaseRecord::to(&self.name).partition(partition).key(key.as_bytes());
+        enqueue(&self.producer, BaseRecord { payload: value.map(str::as_bytes), ..record });
+        flush(&self.producer);
+    }
+
+    /// Sends records in a transaction, and leaves it open.
+    pub fn begin(&self, partition: i32, values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Transaction {
+        let mut config = client(&self.brokers);
+        config.set("transactional.id", uuid::Uuid::new_v4().to_string()).set("transaction.timeout.ms", "600000");
+        let producer: BaseProducer<MustDeliver> = config.create_with_context(MustDeliver).unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer.begin_transaction().unwrap();
+        for value in values {
+            enqueue(&producer, BaseRecord::to(&self.name).partition(partition).payload(value.as_ref()));
+        }
+        flush(&producer);
+        Transaction(producer)
+    }
+
+    pub fn grow_to(&self, partitions: i32) {
+        let more = NewPartitions::new(&self.name, partitions as usize);
+        block_on(self.admin().create_partitions([&more], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.await_partitions(partitions);
+    }
+
+    /// Drops the records below `offset`, as retention does.
+    pub fn expire_before(&self, partition: i32, offset: i64) {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
+        let starts = block_on(self.admin().delete_records(&offsets, &AdminOptions::new())).unwrap();
+        assert_eq!(starts.elements()[0].offset(), Offset::Offset(offset));
+    }
+
+    /// Deletes the topic, and makes an empty one of the same name.
+    pub fn recreate(self, partitions: i32) -> Self {
+        block_on(self.admin().delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        Self::create(&self.brokers, &self.name, partitions, &[])
+    }
+
+    /// How many records a partition holds now, which after compaction is fewer than its offsets.
+    pub fn count(&self, partition: i32) -> usize {
+        let mut config = client(&self.brokers);
+        config.set("group.id", "count").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+        let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
+        let mut start = TopicPartitionList::new();
+        start.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
+        consumer.assign(&start).unwrap();
+        consumer.iter().take_while(Result::is_ok).count()
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        client(&self.brokers).create().unwrap()
+    }
+
+    fn await_partitions(&self, partitions: i32) {
+        let client = self.producer.client();
+        eventually(|| {
+            let metadata = client.fetch_metadata(Some(&self.name), PATIENCE).map_err(|error| error.to_string())?;
+            if metadata.topics()[0].partitions().len() != partitions as usize {
+                return Err("some partitions are missing".to_owned());
+            }
+            let has_leader = |partition| client.fetch_watermarks(&self.name, partition, PATIENCE).map(drop);
+            (0..partitions).try_for_each(has_leader).map_err(|error| error.to_string())
+        });
+    }
+}
+
+pub struct Transaction(BaseProducer<MustDeliver>);
+
+impl Transaction {
+    pub fn commit(self) {
+        self.0.commit_transaction(PATIENCE).unwrap();
+    }
+
+    pub fn abort(self) {
+        self.0.abort_transaction(PATIENCE).unwrap();
+    }
+}
+
+fn client(brokers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers).set("enable.idempotence", "true").set("enable.metrics.push", "false");
+    config.set("queue.buffering.max.messages", "1000000").set("reconnect.backoff.max.ms", "200");
+    config
+}
+
+fn enqueue(producer: &BaseProducer<MustDeliver>, record: BaseRecord<'_, [u8], [u8]>) {
+    producer.send(record).map_err(|(error, _)| error).unwrap();
+}
+
+/// The client's own `flush` looks only ten times a second.
+fn flush(producer: &BaseProducer<MustDeliver>) {
+    let started = std::time::Instant::now();
+    while producer.in_flight_count() > 0 {
+        assert!(started.elapsed() < PATIENCE, "the broker does not take the records");
+        producer.poll(std::time::Duration::from_millis(2));
+    }
+}
+
+pub struct Broker {
+    process: Option<Process>,
+    folder: TempDir,
+    ports: [u16; 2],
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let mut broker = Self { process: None, folder: TempDir::with_prefix("dayroll-broker.").unwrap(), ports };
+        broker.restart();
+        broker
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.ports[0])
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// Comes back with its data, at the same address.
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut serve = Command::new(repository("scripts/kafka"));
+        serve.arg("serve").arg(self.folder.path()).args(self.ports.map(|port| port.to_string()));
+        self.process.insert(Process::start(&mut serve)).await_log("Kafka Server started");
+    }
+}
