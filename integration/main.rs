@@ -1,6 +1,17 @@
 //! Black-box tests: each runs the `dayroll` binary in a scratch folder and reads what it published.
 //! `make test` starts the broker that they need; `make test ARGS=NAME` picks some.
 
+mod recount;
 mod support;
+mod workload;
 
+mod bad_input;
+mod closing;
+mod commands;
+mod crashes;
+mod files;
+mod properties;
+mod sinks;
 mod snapshots;
+mod state;
+mod topics;

@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 
 use super::{PATIENCE, Process, eventually, repository};
@@ -114,15 +114,15 @@ impl Topic {
         Self::create(&self.brokers, &self.name, partitions, &[])
     }
 
-    /// How many records a partition holds now, which after compaction is fewer than its offsets.
-    pub fn count(&self, partition: i32) -> usize {
+    /// The offsets that hold a record now. Compaction leaves gaps between them.
+    pub fn offsets(&self, partition: i32) -> Vec<i64> {
         let mut config = client(&self.brokers);
-        config.set("group.id", "count").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+        config.set("group.id", "tests").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
         let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
         let mut start = TopicPartitionList::new();
         start.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
         consumer.assign(&start).unwrap();
-        consumer.iter().take_while(Result::is_ok).count()
+        consumer.iter().map_while(Result::ok).map(|record| record.offset()).collect()
     }
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {
