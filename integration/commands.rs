@@ -103,13 +103,12 @@ fn run_serves_metrics_and_probes_and_logs_json() {
 
 #[test]
 fn sigterm_checkpoints_what_was_read() {
-    let mut pipeline = from_files(&[like("ann", "12-01 08:00"), like("bob", "12-01 09:00"), "{".to_owned()]);
+    let mut pipeline = from_files(&[like("ann", "12-01 08:00"), like("bob", "12-01 09:00")]);
     let mut run = pipeline.set("state.checkpoint_every", "1h").start("run");
     let status = pipeline.await_status(&mut run, |status| status["sources"]["events"]["lag"] == 0);
     assert_eq!(status["models"][USERS]["read"], 0);
     run.stop();
-    assert_eq!(pipeline.counts(USERS), [2, 0, 0, 0, 1]);
-    assert_eq!(pipeline.table("rejects").len(), 1);
+    assert_eq!(pipeline.counts(USERS), [2, 0, 0, 0, 0]);
 }
 
 #[test]

@@ -23,7 +23,10 @@ fn a_day_rewritten_with_fewer_files_or_no_rows_keeps_nothing_old() {
     assert!(files_and_rows().iter().all(|(files, rows)| *files > 1 && *rows == 9000), "{:?}", files_and_rows());
     pipeline.unset("state.memory").ok("backfill --from 2026-03-01");
     assert_eq!(files_and_rows(), [(1, 9000); 2]);
-    pipeline.set("models.users.begin", "2026-03-01").set("models.users.where", "user = 'ann'").ok("backfill --replay");
+    pipeline
+        .set("models.users.begin", "2026-03-01")
+        .set("models.users.where", "at >= '2026-03-02'")
+        .ok("backfill --replay");
     assert_eq!(files_and_rows(), [(0, 0); 2]);
     assert_eq!(likes_on(&pipeline, "03-02"), json!({ "ann": [1] }));
 }

@@ -168,3 +168,10 @@ fn several_models_share_a_source_and_count_for_themselves() {
     assert_eq!([pipeline.counts(USERS), pipeline.counts("actions")], [[2, 0, 1, 0, 1], [2, 1, 0, 0, 1]]);
     assert_eq!(column(&pipeline.table("rejects"), "payload"), json!(["broken"]));
 }
+
+#[test]
+fn a_column_named_user_is_a_column_in_sql() {
+    let mut pipeline = from_files(&[like("ann", "03-01"), like("bot", "03-01")]);
+    pipeline.set("models.users.where", "user <> 'bot'").ok("backfill");
+    assert_eq!(likes_on(&pipeline, "03-01"), json!({ "ann": [1] }));
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::activity::{USERS, await_field, daily_likes, from_files, like, likes_on, lines};
-use crate::support::tables::{column, contents};
+use crate::support::tables::{assert_same_rows, column, contents};
 use crate::support::{Pipeline, assert_mentions, days};
 
 fn five_days() -> Pipeline {
@@ -118,7 +118,34 @@ fn a_plain_replay_after_a_forced_one_under_a_new_definition_loses_no_day() {
     let rows = pipeline.table(USERS);
     // It may refuse, or go ahead and keep them.
     pipeline.start("backfill --replay").wait();
-    assert_eq!(pipeline.table(USERS), rows);
+    assert_same_rows(&pipeline.table(USERS), &rows, "after the second replay");
+}
+
+#[test]
+fn a_forced_replay_loses_neither_old_nor_unread_records_of_a_lacking_day() {
+    for (lost, unread) in [(2, 1), (1, 1), (1, 2)] {
+        let pipeline = from_files(&vec![like("ann", "03-01"); lost]);
+        pipeline.write("in/2.jsonl", lines(&[like("ann", "03-02")]));
+        pipeline.ok("backfill");
+        pipeline.remove("in/1.jsonl");
+        pipeline.write("in/3.jsonl", lines(&vec![like("bob", "03-01"); unread]));
+        // It may refuse until the new file has been read.
+        pipeline.start("backfill --replay --force").wait();
+        pipeline.ok("backfill");
+        assert_eq!(likes_on(&pipeline, "03-01"), json!({ "ann": [lost], "bob": [unread] }));
+    }
+}
+
+#[test]
+fn force_changes_nothing_when_the_source_lacks_nothing() {
+    for (key, value) in [("timezone", "Pacific/Kiritimati"), ("models.users.where", "at <> '2026-03-02T12:00:00Z'")] {
+        let mut plain = five_days();
+        plain.ok("backfill");
+        let forced = plain.set(key, value).fork();
+        plain.ok("backfill --replay");
+        forced.ok("backfill --replay --force");
+        assert_same_rows(&forced.table(USERS), &plain.table(USERS), key);
+    }
 }
 
 #[test]
@@ -130,7 +157,7 @@ fn a_changed_definition_stops_before_any_write_and_shows_the_difference() {
         ("state.shards", "3", "was `2`, is now `3`"),
         ("models.users.length", "7", "was `30`, is now `7`"),
         ("models.users.key", "action", "is now `action string`"),
-        ("models.users.where", "user <> 'bot'", "was not set"),
+        ("models.users.where", "action <> 'bot'", "was not set"),
         ("models.users.metrics.0.where", "action = 'share'", "action = 'share'"),
     ] {
         let mut pipeline = built.fork();
