@@ -4,6 +4,7 @@
 # assertions and test hooks on, and in its own folder so that target/release/dayroll stays as shipped.
 CHECKED = --release --locked --features test-hooks --target-dir target/test \
 	--config profile.release.package.dayroll.opt-level=1 \
+	--config profile.release.package.dayroll.incremental=true \
 	--config profile.release.package.dayroll.debug-assertions=true \
 	--config profile.release.package.dayroll.overflow-checks=true
 

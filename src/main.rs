@@ -18,6 +18,7 @@ mod pipeline;
 mod sink;
 mod source;
 mod state;
+mod store;
 mod table;
 mod value;
 

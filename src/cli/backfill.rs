@@ -53,7 +53,15 @@ pub fn describe(summary: &Summary, took: std::time::Duration) -> String {
     let mut lines = Vec::new();
     for (name, (read, written)) in &summary.models {
         lines.extend(status::describe_model(name, &summary.status.models[name]));
-        lines.push(status::line("this run", format!("read {} records, and {}", HumanCount(*read), written.describe())));
+        lines.push(status::line(
+            "this run",
+            format!(
+                "read {} record{}, and {}",
+                HumanCount(*read),
+                if *read == 1 { "" } else { "s" },
+                written.describe()
+            ),
+        ));
     }
     lines.push(format!("done in {:.1} s", took.as_secs_f64()));
     lines.join("\n")

@@ -63,7 +63,7 @@ pub fn execute(arguments: &Arguments, settings: &Settings) -> Result<()> {
     let summary = backfill(&job, &Options::default())?;
     print(&super::backfill::describe(&summary, started.elapsed()))?;
 
-    let table = job.config.sinks[0].path.join(MODEL);
+    let table = dir.join("warehouse").join(MODEL);
     let last = summary.status.models[MODEL].last_day.context("no day was published")?;
     print(&format!(
         "\n3. Active users, read back from the Parquet files\n\n  {:<12}{:>8}{:>8}{:>8}",
@@ -81,7 +81,7 @@ pub fn execute(arguments: &Arguments, settings: &Settings) -> Result<()> {
         print(&format!("  {column:<19}{value}"))?;
     }
 
-    let files = dir.join("warehouse").join(MODEL).display().to_string().replace('\'', "''");
+    let files = table.display().to_string().replace('\'', "''");
     print(&format!(
         "\n5. Query the files with any Parquet reader. In DuckDB:\n\n  \
          select snapshot_date, count_if(is_daily_active) as dau, count_if(is_monthly_active) as mau\n  \

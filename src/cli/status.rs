@@ -7,7 +7,6 @@ use indicatif::HumanCount;
 
 use super::print;
 use crate::calendar::describe_days;
-use crate::config::Connection;
 use crate::pipeline::Job;
 use crate::pipeline::status::{self, ModelStatus, Status};
 
@@ -34,7 +33,7 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
     lines.extend(describe_models(&status));
     for settings in &job.config.sources {
         let Some(source) = status.sources.get(&settings.name) else { continue };
-        let unit = if matches!(settings.connection, Connection::Files { .. }) { "bytes" } else { "offsets" };
+        let unit = if settings.connection.is_files() { "bytes" } else { "offsets" };
         let lag = source.lag.map(|lag| format!("{} {unit} behind", HumanCount(lag)));
         let held = source.held.as_ref().map(|why| format!("publishing is held until `dayroll resume`: {why}"));
         lines.extend(

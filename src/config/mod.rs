@@ -4,6 +4,9 @@ mod cumulative;
 mod document;
 mod history;
 mod incremental;
+mod location;
+mod secret;
+mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -15,7 +18,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use self::document::Item;
-pub use self::source::{Connection, Secret, SourceConfig};
+pub use self::location::Location;
+pub use self::secret::Secret;
+pub use self::sink::{SinkConfig, SinkKind};
+pub use self::source::*;
 use crate::calendar::Calendar;
 use crate::error::usage;
 use crate::expr::{Expr, Scope};
@@ -24,6 +30,8 @@ use crate::model::rows::RowModel;
 use crate::table::{Table, builtin};
 
 const MAX_NAME_BYTES: usize = 63;
+
+type RowModelReader = fn(&str, &Item, &[SourceConfig], Calendar) -> Result<RowModel>;
 
 pub struct Config {
     pub calendar: Calendar,
@@ -42,19 +50,6 @@ pub struct StateConfig {
     pub memory: Option<usize>,
     pub keep_days: Option<i32>,
     pub checkpoint_every: Duration,
-}
-
-pub struct SinkConfig {
-    pub name: String,
-    pub path: PathBuf,
-    pub partition_column_in_files: bool,
-    tables: Option<Vec<String>>,
-}
-
-impl SinkConfig {
-    pub fn takes(&self, table: &str) -> bool {
-        self.tables.as_ref().is_none_or(|tables| tables.iter().any(|name| name == table))
-    }
 }
 
 impl Config {
@@ -77,7 +72,7 @@ impl Config {
         let mut tables = builtin::tables().to_vec();
         let (mut cumulative_models, mut row_models) = (Vec::new(), Vec::new());
         for (name, item) in named(&root, "models")? {
-            let kinds: [(_, Option<fn(_, _, _, _) -> _>); 3] =
+            let kinds: [(_, Option<RowModelReader>); 3] =
                 [("cumulative", None), ("history", Some(history::read)), ("incremental", Some(incremental::read))];
             let own_tables = match item.require("kind")?.choice(&kinds)? {
                 None => cumulative_models.push_mut(cumulative::read(name, item, &sources, calendar)?).tables(),
@@ -98,11 +93,11 @@ impl Config {
 
         let mut sinks: Vec<SinkConfig> = Vec::new();
         for (name, item) in named(&root, "sinks")? {
-            let sink = read_sink(name, item, folder, &tables)?;
+            let sink = sink::read(name, item, folder, &tables)?;
             let shares_a_table =
                 |other: &&SinkConfig| tables.iter().any(|table| other.takes(&table.name) && sink.takes(&table.name));
-            if let Some(other) = sinks.iter().filter(shares_a_table).find(|other| other.path == sink.path) {
-                return Err(item.error(format!("sink \"{}\" writes the same table to this path", other.name)));
+            if let Some(other) = sinks.iter().filter(shares_a_table).find(|other| other.shares_a_place_with(&sink)) {
+                return Err(item.error(format!("sink \"{}\" writes the same table to this place", other.name)));
             }
             sinks.push(sink);
         }
@@ -162,7 +157,7 @@ fn read_address(item: &Item) -> Result<SocketAddr> {
 fn read_path(item: &Item, folder: &Path) -> Result<PathBuf> {
     item.read(|text| match text {
         "" => Err("the path is empty"),
-        _ if text.contains("://") => Err("expected a local path; URLs are not supported"),
+        _ if text.contains("://") => Err("expected a local path, not a URL"),
         _ => Ok(folder.join(text)),
     })
 }
@@ -179,19 +174,6 @@ fn read_state(root: &Item, folder: &Path) -> Result<StateConfig> {
         memory: state.optional("memory", |item| item.read(memory))?,
         keep_days: state.optional("keep_days", |item| item.number(1..=100_000))?,
         checkpoint_every: state.optional("checkpoint_every", Item::duration)?.unwrap_or(Duration::from_secs(10)),
-    })
-}
-
-fn read_sink(name: &str, item: &Item, folder: &Path, tables: &[Table]) -> Result<SinkConfig> {
-    item.require("type")?.choice(&[("parquet", ())])?;
-    item.allow(&["type", "path", "tables", "partition_column_in_files"])?;
-    let choices: Vec<_> = tables.iter().map(|table| (table.name.as_str(), table.name.as_str())).collect();
-    let read_tables = |list: &Item| list.items().iter().map(|name| name.choice(&choices).map(str::to_owned)).collect();
-    Ok(SinkConfig {
-        name: name.to_owned(),
-        path: read_path(item.require("path")?, folder)?,
-        partition_column_in_files: item.optional("partition_column_in_files", Item::parsed)?.unwrap_or(false),
-        tables: item.optional("tables", read_tables)?,
     })
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::document::Item;
-use super::read_path;
+use super::{Secret, read_path};
 use crate::calendar::Calendar;
 use crate::decode::{Column, DecimalFormat, Format, RECORD_TIME};
 use crate::expr::Scope;
@@ -65,14 +65,30 @@ pub enum Connection {
     },
 }
 
-/// Has neither `Debug` nor `Display`, so that it cannot reach a log by accident.
-#[derive(Clone)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
+impl Connection {
+    pub fn is_files(&self) -> bool {
+        matches!(self, Self::Files { .. })
     }
+
+    /// The topic, or where the files are looked for.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Files { folder, path } => folder.join(path).display().to_string(),
+            Self::Kafka { topic, .. } => format!("topic {topic}"),
+        }
+    }
+
+    /// Whether files may yet arrive where there are none.
+    pub fn is_a_folder(&self) -> bool {
+        matches!(self, Self::Files { folder, path } if folder.join(path).is_dir())
+    }
+}
+
+/// How sources and sinks reach Kafka.
+#[derive(Clone)]
+pub struct KafkaCluster {
+    pub brokers: String,
+    pub properties: Vec<(String, Secret)>,
 }
 
 pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reject_ratio: f64) -> Result<SourceConfig> {
@@ -107,30 +123,44 @@ pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reje
 }
 
 fn read_kafka(item: &Item) -> Result<Connection> {
-    let brokers = item.require("brokers")?.items().iter().map(Item::text).collect::<Result<Vec<_>>>()?.join(",");
-    let topic = item.require("topic")?.read(|name| {
+    let KafkaCluster { brokers, properties } = read_cluster(item, &[])?;
+    Ok(Connection::Kafka { brokers, topic: read_topic(item.require("topic")?)?, properties })
+}
+
+pub(super) fn read_topic(item: &Item) -> Result<String> {
+    item.read(|name| {
         let legal = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         if legal { Ok(name.to_owned()) } else { Err("a topic's name has only letters, digits, \".\", \"_\" and \"-\"") }
-    })?;
+    })
+}
+
+/// Reads `brokers` and `properties`, which may not have the keys in `reserved`.
+pub(super) fn read_cluster(item: &Item, reserved: &[&str]) -> Result<KafkaCluster> {
+    let brokers = item.require("brokers")?.items().iter().map(Item::text).collect::<Result<Vec<_>>>()?.join(",");
     let mut properties = Vec::new();
-    item.optional("properties", |table| read_properties(table, "", &mut properties))?;
-    Ok(Connection::Kafka { brokers, topic, properties })
+    item.optional("properties", |table| read_properties(table, "", reserved, &mut properties))?;
+    Ok(KafkaCluster { brokers, properties })
 }
 
 /// TOML reads `sasl.username = "x"` as a nested table, so nesting is undone here.
-fn read_properties(table: &Item, prefix: &str, properties: &mut Vec<(String, Secret)>) -> Result<()> {
+fn read_properties(
+    table: &Item,
+    prefix: &str,
+    reserved: &[&str],
+    properties: &mut Vec<(String, Secret)>,
+) -> Result<()> {
     for (key, item) in table.entries()? {
         let key = format!("{prefix}{key}");
         if item.is_table() {
-            read_properties(item, &format!("{key}."), properties)?;
+            read_properties(item, &format!("{key}."), reserved, properties)?;
             continue;
         }
-        if OWN_PROPERTIES.contains(&key.as_str()) {
+        if OWN_PROPERTIES.iter().chain(reserved).any(|own| *own == key) {
             return Err(item.error("dayroll sets this property itself"));
         }
-        let value = item.text()?;
-        crate::source::check_kafka_property(&key, &value).map_err(|why| item.error(why))?;
-        properties.push((key, Secret(value)));
+        let value = Secret::read(item)?;
+        crate::source::check_kafka_property(&key, value.expose()).map_err(|why| item.error(why))?;
+        properties.push((key, value));
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Job, definition, feed};
-use crate::config::{Config, Connection};
+use crate::config::Config;
 use crate::state::{Slot, StateDir};
 use crate::{disk, sink};
 
@@ -37,22 +37,16 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
         let position = &manifest.sources[&settings.name].position;
         let parts = source.ends().and_then(|ends| source.verify(position).map(|()| ends.parts()));
         let parts = parts.with_context(|| format!("source {}", settings.name))?;
-        lines.push(match &settings.connection {
-            Connection::Kafka { topic, .. } => format!("source {}: topic {topic}, partitions: {parts}", settings.name),
-            Connection::Files { folder, path } => {
-                let was_read = *position != Default::default();
-                ensure!(
-                    parts > 0 || was_read || folder.join(path).is_dir(),
-                    "source {}: there is no file at {}",
-                    settings.name,
-                    folder.join(path).display()
-                );
-                format!("source {}: files: {parts}", settings.name)
-            }
+        let (name, connection) = (&settings.name, &settings.connection);
+        let may_be_empty = *position != Default::default() || connection.is_a_folder();
+        ensure!(parts > 0 || may_be_empty, "source {name}: there is no file at {}", connection.describe());
+        lines.push(match connection.is_files() {
+            true => format!("source {name}: files: {parts}"),
+            false => format!("source {name}: {}, partitions: {parts}", connection.describe()),
         });
     }
 
     sinks(config, &manifest.id)?;
-    lines.extend(config.sinks.iter().map(|sink| format!("sink {}: {} can be written", sink.name, sink.path.display())));
+    lines.extend(config.sinks.iter().map(|sink| format!("sink {}: it can be written", sink.name)));
     Ok(lines)
 }

@@ -5,7 +5,6 @@ use anyhow::{Result, anyhow};
 use super::engine::Engine;
 use super::{Job, definition};
 use crate::calendar::{Day, describe_days};
-use crate::config::Connection;
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
 use crate::source::Source;
@@ -89,7 +88,7 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
                 engine.lock.discard_replay()?;
                 return Err(refusal(&source.name, &format!("it gave {now} records, and the state has {before}")));
             }
-            has_lost_records[index] |= now < before && matches!(source.connection, Connection::Kafka { .. });
+            has_lost_records[index] |= now < before && !source.connection.is_files();
         }
         for model in &config.cumulative_models {
             let Some(before) = old.manifest.models.get(&model.name) else { continue };

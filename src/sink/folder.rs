@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::parquet::ParquetFile;
 use super::{Change, Draft, SegmentWriter, Sink};
-use crate::config::SinkConfig;
 use crate::disk;
 use crate::failpoint::failpoint;
 use crate::table::{Generation, Partition, Segment, SegmentId, Table};
@@ -71,8 +70,8 @@ fn file_name(id: SegmentId, generation: Generation) -> String {
 }
 
 impl ParquetFolder {
-    pub fn new(config: &SinkConfig) -> Self {
-        Self { root: config.path.clone(), partition_column_in_files: config.partition_column_in_files }
+    pub fn new(root: &Path, partition_column_in_files: bool) -> Self {
+        Self { root: root.to_owned(), partition_column_in_files }
     }
 
     fn entries(&self, table: &Table) -> Result<Vec<String>> {

@@ -8,7 +8,7 @@ mod parquet;
 
 use anyhow::Result;
 
-use crate::config::SinkConfig;
+use crate::config::{Location, SinkConfig, SinkKind};
 use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 
 pub trait Sink: Sync {
@@ -50,5 +50,10 @@ pub struct Change<'a> {
 }
 
 pub fn open(config: &SinkConfig) -> Box<dyn Sink> {
-    Box::new(folder::ParquetFolder::new(config))
+    match &config.kind {
+        SinkKind::Parquet { location: Location::Local(root), partition_column_in_files } => {
+            Box::new(folder::ParquetFolder::new(root, *partition_column_in_files))
+        }
+        _ => unimplemented!(),
+    }
 }

@@ -13,7 +13,6 @@ use super::publish::{Target, Written};
 use super::status::{Report, Status};
 use super::{Job, replay};
 use crate::calendar::{Day, describe_days};
-use crate::config::Connection;
 use crate::model::cumulative::Cumulative;
 use crate::source::Source;
 use crate::state::StateDir;
@@ -97,10 +96,7 @@ impl Engine<'_> {
             if ends.values().all(|ends| ends.parts() == 0)
                 && self.manifest.sources.values().all(|state| state.position == Default::default())
             {
-                let paths = self.config.sources.iter().filter_map(|source| match &source.connection {
-                    Connection::Files { folder, path } => Some(folder.join(path).display().to_string()),
-                    Connection::Kafka { .. } => None,
-                });
+                let paths = self.config.sources.iter().map(|source| source.connection.describe());
                 bail!("there is nothing to read: no file is at {}", paths.collect::<Vec<_>>().join(" or "));
             }
             self.manifest.backfill = Some(BackfillPlan { started_at, ends, replaces });

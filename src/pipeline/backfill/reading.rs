@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 
-use crate::config::{Connection, SourceConfig};
+use crate::config::SourceConfig;
 use crate::model::guard::Expectations;
 use crate::pipeline::engine::Engine;
 use crate::pipeline::feed::Feed;
@@ -25,7 +25,7 @@ fn bad_input(source: &SourceConfig, fault: String) -> anyhow::Error {
 }
 
 fn new_bar(source: &SourceConfig) -> ProgressBar {
-    let unit = if matches!(source.connection, Connection::Files { .. }) { Unit::Bytes } else { Unit::Records };
+    let unit = if source.connection.is_files() { Unit::Bytes } else { Unit::Records };
     progress::bar(&format!("reading {}", source.name), 0, unit)
 }
 

@@ -1,0 +1,1 @@
+//! Formats, files as people save them, and secured brokers.

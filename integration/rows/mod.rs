@@ -1,0 +1,1 @@
+//! History, incremental and unified fact tables.

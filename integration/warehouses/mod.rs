@@ -1,0 +1,1 @@
+//! Object stores, Delta, PostgreSQL and Kafka as sinks.

@@ -1,0 +1,19 @@
+//! Values that must stay out of logs and messages.
+
+use anyhow::Result;
+
+use super::document::Item;
+
+/// Has neither `Debug` nor `Display`, so that it cannot reach a log by accident.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub(super) fn read(item: &Item) -> Result<Self> {
+        item.text().map(Self)
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}

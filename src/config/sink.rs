@@ -1,0 +1,106 @@
+//! `[sinks.NAME]`
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::document::Item;
+use super::location::{self, Location};
+use super::source::{KafkaCluster, read_cluster, read_topic};
+use super::{MAX_NAME_BYTES, Secret};
+use crate::table::Table;
+
+pub struct SinkConfig {
+    pub name: String,
+    pub kind: SinkKind,
+    tables: Option<Vec<String>>,
+}
+
+pub enum SinkKind {
+    Parquet {
+        location: Location,
+        partition_column_in_files: bool,
+    },
+    Delta {
+        location: Location,
+        /// How long a replaced file stays, for readers of older versions.
+        keep_old_files: Duration,
+    },
+    Postgres {
+        url: Secret,
+        schema: String,
+    },
+    Kafka {
+        cluster: KafkaCluster,
+        /// A table's topic is this and its name.
+        topic_prefix: String,
+    },
+}
+
+impl SinkConfig {
+    pub fn takes(&self, table: &str) -> bool {
+        self.tables.as_ref().is_none_or(|tables| tables.iter().any(|name| name == table))
+    }
+
+    /// Whether a table that both take would be one and the same.
+    pub(super) fn shares_a_place_with(&self, other: &Self) -> bool {
+        let place = |sink: &Self| match &sink.kind {
+            SinkKind::Parquet { location, .. } | SinkKind::Delta { location, .. } => location.to_string(),
+            SinkKind::Postgres { url, schema } => format!("{} {schema}", url.expose()),
+            SinkKind::Kafka { cluster, topic_prefix } => format!("{} {topic_prefix}", cluster.brokers),
+        };
+        place(self) == place(other)
+    }
+}
+
+pub fn read(name: &str, item: &Item, folder: &Path, tables: &[Table]) -> Result<SinkConfig> {
+    type Reader = fn(&Item, &Path) -> Result<SinkKind>;
+    let kinds: [(&str, (&[&str], Reader)); 4] = [
+        ("parquet", (&["path", "options", "partition_column_in_files"], read_parquet)),
+        ("delta", (&["path", "options", "keep_old_files"], read_delta)),
+        ("postgres", (&["url", "schema"], read_postgres)),
+        ("kafka", (&["brokers", "topic_prefix", "properties"], read_kafka)),
+    ];
+    let (keys, read_kind) = item.require("type")?.choice(&kinds)?;
+    item.allow(&[keys, &["type", "tables"]].concat())?;
+    let choices: Vec<_> = tables.iter().map(|table| (table.name.as_str(), table.name.as_str())).collect();
+    let read_tables = |list: &Item| list.items().iter().map(|name| name.choice(&choices).map(str::to_owned)).collect();
+    Ok(SinkConfig {
+        name: name.to_owned(),
+        kind: read_kind(item, folder)?,
+        tables: item.optional("tables", read_tables)?,
+    })
+}
+
+fn read_parquet(item: &Item, folder: &Path) -> Result<SinkKind> {
+    Ok(SinkKind::Parquet {
+        location: location::read(item, folder)?,
+        partition_column_in_files: item.optional("partition_column_in_files", Item::parsed)?.unwrap_or(false),
+    })
+}
+
+fn read_delta(item: &Item, folder: &Path) -> Result<SinkKind> {
+    Ok(SinkKind::Delta {
+        location: location::read(item, folder)?,
+        keep_old_files: item.optional("keep_old_files", Item::duration)?.unwrap_or(Duration::from_secs(7 * 86_400)),
+    })
+}
+
+fn read_postgres(item: &Item, _: &Path) -> Result<SinkKind> {
+    let schema = |name: &str| match name.len() {
+        1..=MAX_NAME_BYTES if !name.contains(char::is_control) => Ok(name.to_owned()),
+        _ => Err(format!("a schema's name has 1 to {MAX_NAME_BYTES} bytes and no control characters")),
+    };
+    Ok(SinkKind::Postgres {
+        url: Secret::read(item.require("url")?)?,
+        schema: item.optional("schema", |name| name.read(schema))?.unwrap_or("public".to_owned()),
+    })
+}
+
+fn read_kafka(item: &Item, _: &Path) -> Result<SinkKind> {
+    Ok(SinkKind::Kafka {
+        cluster: read_cluster(item, &["transactional.id", "enable.idempotence", "acks"])?,
+        topic_prefix: item.optional("topic_prefix", read_topic)?.unwrap_or("dayroll.".to_owned()),
+    })
+}
