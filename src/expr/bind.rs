@@ -13,6 +13,9 @@ use crate::value::{MAX_PRECISION, TimeFormat, Type, Value};
 
 const MAX_DEPTH: usize = 100;
 
+/// BETWEEN and CASE repeat their operand, so nesting them multiplies an expression's size.
+const MAX_NODES: usize = 100_000;
+
 const FUNCTIONS: [(&str, Function); 8] = [
     ("coalesce", Function::Coalesce),
     ("nullif", Function::NullIf),
@@ -47,16 +50,20 @@ fn pair(nodes: Vec<Node>) -> Box<[Node; 2]> {
 pub struct Binder<'a> {
     scope: &'a Scope,
     depth: usize,
+    nodes: usize,
     pub columns: BTreeSet<usize>,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(scope: &'a Scope) -> Self {
-        Self { scope, depth: 0, columns: BTreeSet::new() }
+        Self { scope, depth: 0, nodes: 0, columns: BTreeSet::new() }
     }
 
     pub fn bind(&mut self, sql: &Sql) -> Bound {
-        self.depth += 1;
+        (self.depth, self.nodes) = (self.depth + 1, self.nodes + 1);
+        if self.nodes > MAX_NODES {
+            return Err(format!("the expression has more than {MAX_NODES} parts"));
+        }
         if self.depth > MAX_DEPTH {
             return Err(format!("the expression nests deeper than {MAX_DEPTH}; IN (...) can replace a chain of ORs"));
         }
@@ -184,9 +191,14 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Binds operands that must have one type. Quoted text takes the type of a date or time beside it.
+    /// Binds operands that must have one type.
     fn alike<'s>(&mut self, operands: impl IntoIterator<Item = &'s Sql>) -> Result<(Vec<Node>, Option<Type>), String> {
         let bound = operands.into_iter().map(|sql| self.bind(sql)).collect::<Result<Vec<_>, _>>()?;
+        self.unify(bound)
+    }
+
+    /// Quoted text takes the type of a date or time beside it.
+    fn unify(&self, bound: Vec<Typed>) -> Result<(Vec<Node>, Option<Type>), String> {
         let has_time = bound.iter().any(|operand| operand.of.is_some_and(Type::is_time));
         let mut common: Option<Type> = None;
         for operand in &bound {
@@ -215,7 +227,8 @@ impl<'a> Binder<'a> {
     }
 
     fn compare(&mut self, left: &Sql, right: &Sql, wanted: &'static [Ordering]) -> Result<Node, String> {
-        let (nodes, _) = self.alike([left, right]).map_err(|why| format!("`{left}` and `{right}`: {why}"))?;
+        let bound = vec![self.bind(left)?, self.bind(right)?];
+        let (nodes, _) = self.unify(bound).map_err(|why| format!("`{left}` and `{right}`: {why}"))?;
         Ok(match (&nodes[..], wanted) {
             ([Node::Column(column), Node::Literal(Value::Text(text))], [Equal]) => {
                 Node::TextIs(*column, text.to_string())

@@ -3,6 +3,7 @@
 mod bind;
 mod cast;
 mod eval;
+mod parse;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -11,15 +12,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use sqlparser::ast;
-use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
 
 pub use self::select::{AggregateFunction, Selected};
 use crate::calendar::Calendar;
 use crate::value::{Type, Value};
-
-const MAX_SQL_BYTES: usize = 64 << 10;
 
 /// The columns that an expression may name, in the order of a record's values.
 #[derive(Clone, Debug)]
@@ -83,7 +79,7 @@ enum Function {
 
 impl Scope {
     pub fn compile(&self, sql: &str) -> Result<Expr, String> {
-        self.bind(&parse_whole(sql, |parser| parser.parse_expr())?)
+        self.bind(&self.parse_whole(sql, |parser| parser.parse_expr())?)
     }
 
     /// Compiles an expression that must be true, false or null.
@@ -111,18 +107,6 @@ impl Scope {
             .or_else(|| names().position(|declared| declared.eq_ignore_ascii_case(name)))
             .ok_or_else(|| format!("no column \"{name}\" is declared; {}", crate::error::suggest(name, names())))
     }
-}
-
-fn parse_whole<T>(sql: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, String> {
-    if sql.len() > MAX_SQL_BYTES {
-        return Err(format!("an expression may have at most {MAX_SQL_BYTES} bytes"));
-    }
-    let whole = || {
-        let mut parser = Parser::new(&GenericDialect).try_with_sql(sql)?;
-        let parsed = parse(&mut parser)?;
-        parser.expect_token(&Token::EOF).map(|_| parsed)
-    };
-    whole().map_err(|error| error.to_string())
 }
 
 impl Expr {

@@ -1,8 +1,9 @@
 //! One item of a `select`: an expression or an aggregate, and its name.
 
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Expr as Sql, SelectItem};
 
-use super::{Expr, Scope, bind, parse_whole};
+use super::{Expr, Scope, bind};
 use crate::value::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +65,7 @@ impl Scope {
     }
 
     pub fn select(&self, sql: &str) -> Result<Vec<Selected>, String> {
-        let (tree, name) = match parse_whole(sql, |parser| parser.parse_select_item())? {
+        let (tree, name) = match self.parse_whole(sql, |parser| parser.parse_select_item())? {
             item @ SelectItem::Wildcard(_) if item.to_string() == "*" => return Ok(self.select_all()),
             SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value),
             SelectItem::UnnamedExpr(Sql::Identifier(name)) => {
@@ -106,11 +107,15 @@ impl Scope {
                 if function.arity() == 1 { "one argument" } else { "two arguments" }
             ));
         }
-        let first = arguments.remove(0);
-        let first = match &call.filter {
-            Some(condition) => self.compile(&format!("CASE WHEN {condition} THEN {first} END")),
-            None => self.bind(&first),
-        };
-        std::iter::once(first).chain(arguments.iter().map(|argument| self.bind(argument))).collect()
+        if let Some(condition) = &call.filter {
+            arguments[0] = Sql::Case {
+                case_token: AttachedToken::empty(),
+                end_token: AttachedToken::empty(),
+                operand: None,
+                conditions: vec![ast::CaseWhen { condition: (**condition).clone(), result: arguments[0].clone() }],
+                else_result: None,
+            };
+        }
+        arguments.iter().map(|argument| self.bind(argument)).collect()
     }
 }

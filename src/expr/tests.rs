@@ -59,6 +59,30 @@ fn expressions_give_sql_results() {
 }
 
 #[test]
+fn a_declared_column_wins_over_any_keyword_but_those_of_the_grammar() {
+    for keyword in sqlparser::keywords::ALL_KEYWORDS.iter().filter(|keyword| !keyword.contains('-')) {
+        let name = keyword.to_lowercase();
+        let scope = Scope { columns: vec![(name.clone(), Type::Int)], calendar: Calendar::UTC };
+        let is_reserved = parse::RESERVED.iter().any(|reserved| format!("{reserved:?}") == *keyword);
+        let c = if is_reserved { format!("\"{name}\"") } else { name.clone() };
+        let sql =
+            format!("{c} - 1 = 6 and {c} in (7) and abs({c}) = cast({c} as int) and date '2026-03-01' is not null");
+        assert_eq!(scope.condition(&sql).and_then(|expr| expr.holds(&[Value::Int(7)])), Ok(true), "{sql}");
+        for item in [c.clone(), format!("{c} as {c}"), format!("max({c}) filter (where {c} > 0) as {c}")] {
+            assert_eq!(scope.select(&item).map(|selected| selected[0].name.clone()).as_ref(), Ok(&name), "{item}");
+        }
+    }
+}
+
+#[test]
+fn a_filter_keeps_its_text_as_it_is() {
+    let scope = Scope { columns: vec![("note".to_owned(), Type::Text)], calendar: Calendar::UTC };
+    let selected = scope.select("count(*) filter (where note = 'a''''b') as n").unwrap();
+    let counts = |note| selected[0].arguments[0].holds(&[Value::text(note)]).unwrap();
+    assert_eq!(["a''b", "a'b"].map(counts), [true, false]);
+}
+
+#[test]
 fn mistakes_are_named() {
     let chain = vec!["n = 1"; 200].join(" or ");
     for (sql, cause) in [
@@ -74,6 +98,9 @@ fn mistakes_are_named() {
         ("n and true", "not bool"),
         ("n * 9223372036854775807", "does not fit"),
         (&chain, "nests deeper"),
+        (&format!("{}1 = 1", "1+".repeat(32_000)), "nests deeper"),
+        (&format!("true{}", " between true and true".repeat(40)), "parts"),
+        (&"n".repeat(70_000), "at most 65536 bytes"),
     ] {
         let error = run(sql).unwrap_err();
         assert!(error.contains(cause), "{sql}: {error}");

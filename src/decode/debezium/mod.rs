@@ -33,6 +33,30 @@ struct Event<'a> {
     micros: Option<&'a [u8]>,
 }
 
+/// A Kafka value or key, out of its envelope.
+#[derive(Default)]
+struct Message<'a> {
+    schema: Option<&'a [u8]>,
+    /// As JSON and in parts. A tombstone has none.
+    content: Option<(&'a [u8], Event<'a>)>,
+}
+
+impl<'a> Message<'a> {
+    fn open(bytes: &'a [u8]) -> Result<Self, String> {
+        let split = |bytes| Event::split(bytes).map_err(|error| super::json::why_unreadable(bytes, &error));
+        if matches!(bytes.trim_ascii(), b"" | b"null") {
+            return Ok(Self::default());
+        }
+        Ok(match split(bytes)? {
+            Event { has_envelope: true, schema, payload, op: None, .. } => Self {
+                schema,
+                content: payload.map(|payload| split(payload).map(|event| (payload, event))).transpose()?,
+            },
+            event => Self { schema: None, content: Some((bytes, event)) },
+        })
+    }
+}
+
 impl<'a> Event<'a> {
     fn split(bytes: &'a [u8]) -> Result<Self, JiterError> {
         let (mut event, mut json) = (Self::default(), Jiter::new(bytes));
@@ -57,20 +81,6 @@ impl<'a> Event<'a> {
             key = json.next_key()?;
         }
         json.finish().map(|()| event)
-    }
-
-    /// The schema and the content of a value or key. No content makes a tombstone.
-    fn unwrap(bytes: &'a [u8]) -> Result<(Option<&'a [u8]>, Option<(&'a [u8], Self)>), String> {
-        let split = |bytes| Self::split(bytes).map_err(|error| super::json::why_unreadable(bytes, &error));
-        if matches!(bytes.trim_ascii(), b"" | b"null") {
-            return Ok((None, None));
-        }
-        match split(bytes)? {
-            Self { has_envelope: true, schema, payload, op: None, .. } => {
-                Ok((schema, payload.map(|payload| split(payload).map(|event| (payload, event))).transpose()?))
-            }
-            event => Ok((None, Some((bytes, event)))),
-        }
     }
 
     fn own_time(&self) -> Option<Instant> {
@@ -137,8 +147,7 @@ impl<'a> Events<'a> {
         time: &mut Value<'_>,
         unavailable: &mut Vec<usize>,
     ) -> Result<Meaning, String> {
-        let (schema, event) = Event::unwrap(value)?;
-        let Some((_, event)) = event else {
+        let Message { schema, content: Some((_, event)) } = Message::open(value)? else {
             // From a file a tombstone has no key, and the delete before it has done the work.
             return Ok(if self.add_key(key, columns, found)? { Meaning::Delete } else { Meaning::Nothing });
         };
@@ -187,7 +196,9 @@ impl<'a> Events<'a> {
     fn add_key(&mut self, key: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<bool, String> {
         // A delete has what its table's replica identity gives it, so the lack of a column means nothing.
         found.iter_mut().for_each(|found| found.present = true);
-        let Ok((schema, Some((content, _)))) = Event::unwrap(key) else { return Ok(!key.is_empty()) };
+        let Ok(Message { schema, content: Some((content, _)) }) = Message::open(key) else {
+            return Ok(!key.is_empty());
+        };
         self.scratch.fill(Found::default());
         self.fields.read(content, columns, &mut self.scratch)?;
         to_plain_text(self.key_schema.update(schema, true, columns)?, columns, &mut self.scratch)?;
