@@ -15,7 +15,7 @@ help:
 	@echo 'make build       build target/release/dayroll'
 	@echo 'make demo        run the main job on generated events, with no broker'
 	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
-	@echo 'make test        run every test, with that broker; ARGS=NAME picks some'
+	@echo 'make test        run every test, with Kafka, PostgreSQL and an S3 server; ARGS=NAME picks some'
 	@echo 'make lint        check formatting and lints'
 	@echo 'make bench       compare with DuckDB and ClickHouse; ARGS=--quick for a tenth of the size'
 
@@ -30,16 +30,16 @@ demo-kafka: build
 	@scripts/setup kafka
 	scripts/kafka with scripts/demo-kafka
 
-# Compiles first, so that the broker does not idle through the build.
+# Compiles first, so that the servers do not idle through the build.
 test:
-	@scripts/setup build kafka readers
+	@scripts/setup build kafka postgres s3 readers
 	scripts/cargo test $(CHECKED) --no-run
-	scripts/kafka with scripts/cargo test $(CHECKED) $(ARGS)
+	scripts/kafka with scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) $(ARGS)
 
 lint:
 	@scripts/setup build lint
 	scripts/lint
 
 bench: build
-	@scripts/setup bench
-	scripts/bench $(ARGS)
+	@scripts/setup kafka postgres bench
+	scripts/kafka with scripts/postgres with scripts/bench $(ARGS)

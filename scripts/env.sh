@@ -6,11 +6,14 @@ ROCKSDB_VERSION=11.8.1
 ROCKSDB_PREFIX=$DAYROLL_CACHE/rocksdb-$ROCKSDB_VERSION
 KAFKA_VERSION=4.4.0
 KAFKA_JARS=$DAYROLL_CACHE/kafka-$KAFKA_VERSION
+SEAWEEDFS_VERSION=4.18
+SEAWEEDFS_PREFIX=$DAYROLL_CACHE/seaweedfs-$SEAWEEDFS_VERSION
+MICROMAMBA_VERSION=2.9.0
 VENV_READERS=$DAYROLL_CACHE/readers
 VENV_LINT=$DAYROLL_CACHE/lint
 VENV_BENCH=$DAYROLL_CACHE/peers
 
-# The tests read dayroll's output back with this Python's DuckDB and pyarrow.
+# The tests read dayroll's output back with this Python's libraries.
 export DAYROLL_PYTHON=${DAYROLL_PYTHON:-$VENV_READERS/bin/python}
 
 # Outside the checkout, so that a fresh clone does not compile every dependency again.
@@ -19,3 +22,10 @@ export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$DAYROLL_CACHE/build}
 if [[ -e $ROCKSDB_PREFIX/lib/librocksdb.so ]]; then
   export ROCKSDB_LIB_DIR=${ROCKSDB_LIB_DIR:-$ROCKSDB_PREFIX/lib}
 fi
+
+# The folder of the newest PostgreSQL server. Debian keeps it off PATH.
+postgres_programs() {
+  local initdb
+  initdb=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1) || initdb=$(type -P initdb) || return 1
+  dirname "$initdb"
+}
