@@ -50,7 +50,7 @@ fn paths_are_relative_to_the_file_and_variables_come_from_the_environment() {
 #[test]
 fn check_reports_on_each_part_and_writes_nothing() {
     let mut pipeline = from_files(&[like("ann", "03-01")]);
-    assert_mentions(&pipeline.ok("check").stdout, &["model users", "source events", "sink warehouse"]);
+    assert_mentions(&pipeline.ok("check").stdout, &["table users", "source events", "sink warehouse"]);
     assert_eq!(pipeline.counts(USERS), [0; 5]);
     assert!(!pipeline.path("state").exists() && !pipeline.path("warehouse").exists());
     pipeline.set("sinks.warehouse.path", "dayroll.toml/below").fails("check", 1, &["sink warehouse", "not a folder"]);
@@ -65,7 +65,7 @@ fn get_gives_a_published_row_or_todays_so_far_and_fails_where_there_is_none() {
     pipeline.ok("backfill");
     assert_eq!(pipeline.ok("get users ann").json(), pipeline.table(USERS)[1]);
     assert_eq!(pipeline.ok("get users ann --date 2026-03-03").json()["likes_array"], json!([1, 1, 1]));
-    pipeline.fails("get users bob", 1, &["no row for \"bob\""]);
+    pipeline.fails("get users bob", 1, &["no row for bob"]);
     pipeline.fails("get users ann --date 2026-02-28", 1, &["no row"]);
     pipeline.fails("get users ann --date 2026-03-04", 1, &["has not begun"]);
 }

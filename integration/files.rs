@@ -11,7 +11,7 @@ fn a_grown_file_is_read_on_and_a_renamed_or_gone_one_is_not_read_again() {
     let pipeline = from_files(&[like("ann", "03-01")]);
     pipeline.write("in/2.jsonl", lines(&[like("bob", "03-01")]));
     pipeline.ok("backfill");
-    assert_mentions(&pipeline.ok("backfill").stdout, &["read 0 records", "nothing was due"]);
+    assert_mentions(&pipeline.ok("backfill").stdout, &["read 0 records", "wrote nothing"]);
 
     pipeline.append("in/1.jsonl", lines(&[like("ann", "03-01 13:00")]));
     assert_mentions(&pipeline.ok("backfill").stdout, &["read 1 record"]);

@@ -116,8 +116,8 @@ fn a_plain_replay_after_a_forced_one_under_a_new_definition_loses_no_day() {
     let mut pipeline = with_the_first_days_gone();
     pipeline.set("models.users.metrics.0.where", "action = 'share'").ok("backfill --replay --force");
     let rows = pipeline.table(USERS);
-    // It may refuse, or go ahead and keep them.
-    pipeline.start("backfill --replay").wait();
+    pipeline.fails("backfill --replay", 1, &["1.jsonl", "--force"]);
+ pipeline.ok("backfill --replay --force");
     assert_same_rows(&pipeline.table(USERS), &rows, "after the second replay");
 }
 
@@ -129,10 +129,21 @@ fn a_forced_replay_loses_neither_old_nor_unread_records_of_a_lacking_day() {
         pipeline.ok("backfill");
         pipeline.remove("in/1.jsonl");
         pipeline.write("in/3.jsonl", lines(&vec![like("bob", "03-01"); unread]));
-        // It may refuse until the new file has been read.
-        pipeline.start("backfill --replay --force").wait();
-        pipeline.ok("backfill");
+        pipeline.ok("backfill --replay --force");
         assert_eq!(likes_on(&pipeline, "03-01"), json!({ "ann": [lost], "bob": [unread] }));
+    }
+}
+
+#[test]
+fn a_forced_replay_keeps_the_rejects_of_lost_records_and_doubles_no_other() {
+    let pipeline = from_files(&[like("ann", "03-01"), "lost".to_owned()]);
+    pipeline.write("in/2.jsonl", lines(&[like("ann", "03-02"), "renamed".to_owned()]));
+    pipeline.ok("backfill");
+    pipeline.remove("in/1.jsonl");
+    std::fs::rename(pipeline.path("in/2.jsonl"), pipeline.path("in/3.jsonl")).unwrap();
+    for _ in 0..2 {
+        pipeline.ok("backfill --replay --force");
+        assert_eq!(column(&pipeline.table("rejects"), "payload"), json!(["lost", "renamed"]));
     }
 }
 

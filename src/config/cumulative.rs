@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::document::Item;
-use super::{SourceConfig, condition, source};
+use super::{SourceConfig, condition, non_keys, source};
 use crate::calendar::Calendar;
 use crate::expr::Scope;
 use crate::model::cumulative::{Aggregate, ClosePolicy, Cumulative, LatePolicy, Metric};
@@ -19,7 +19,9 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         "kind",
         "source",
         "key",
+        "non_keys",
         "event_time",
+        "dedupe",
         "where",
         "daily_table",
         "length",
@@ -33,6 +35,10 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     let source = source::find(item.require("source")?, sources)?;
     let scope = &sources[source].scope;
     let key = column(item.require("key")?, scope, &[Type::Int, Type::Text])?;
+    let dedupe = item.optional("dedupe", |name| match column(name, scope, &[Type::Int, Type::Text])? {
+        id if id == key => Err(name.error("expected the column with each event's id, which is not the key")),
+        id => Ok(id),
+    })?;
     let length = item.optional("length", |length| length.number(1..=MAX_DAYS))?.unwrap_or(30);
     let windows =
         item.optional("windows", |list| list.items().iter().map(|days| days.number(1..=MAX_DAYS)).collect())?;
@@ -52,6 +58,8 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         key,
         key_name: scope.columns[key].0.clone(),
         key_type: scope.columns[key].1,
+        non_keys: non_keys(item, scope.columns[key].1)?,
+        dedupe,
         time: column(item.require("event_time")?, scope, &[Type::Timestamp, Type::Date])?,
         filter: condition(item, "where", scope)?,
         daily_table: item.optional("daily_table", Item::text)?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::document::Item;
-use super::{SourceConfig, condition, publish_every, source};
+use super::{SourceConfig, condition, non_keys, publish_every, source};
 use crate::calendar::Calendar;
 use crate::decode::Format;
 use crate::model::history::{Deletes, History, HistoryOrder};
@@ -20,6 +20,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         "kind",
         "source",
         "key",
+        "non_keys",
         "updated_at",
         "track",
         "where",
@@ -87,6 +88,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         filter: condition(item, "where", scope)?,
         delete_when: condition(item, "delete_when", scope)?,
         key: key.iter().map(|at| (source.columns[*at].name.clone(), scope.column(*at))).collect(),
+        non_keys: key.iter().map(|at| non_keys(item, source.columns[*at].of)).collect::<Result<_>>()?,
         version: updated_at.map(|at| scope.column(at)),
         cells: (0..source.columns.len()).map(|at| Some(scope.column(at))).collect(),
         strategy: Strategy::History(history),

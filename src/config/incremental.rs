@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::document::Item;
-use super::{SourceConfig, condition, publish_every, source};
+use super::{SourceConfig, condition, non_keys, publish_every, source};
 use crate::calendar::Calendar;
 use crate::decode::Format;
 use crate::error::suggest;
@@ -68,7 +68,8 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     }
     let (mut inputs, mut definition) = (Vec::new(), Vec::new());
     for (at, draft) in drafts.iter().enumerate() {
-        let input = draft.finish(&columns)?;
+        let mut input = draft.finish(&columns)?;
+ input.non_keys = input.key.iter().map(|(_, part)| non_keys(draft.item, part.of)).collect::<Result<_>>()?;
         let settings = draft.describe().into_iter().chain(input.describe(&draft.source.scope));
         definition.extend(settings.map(|(setting, value)| (format!("inputs.{at}.{setting}"), value)));
         if let Strategy::Merge(Merge { keep, .. }) = &input.strategy {
@@ -117,12 +118,13 @@ fn unite(drafts: &[Draft<'_>]) -> Result<Vec<Field>> {
 
 impl<'a> Draft<'a> {
     fn read(item: &'a Item, sources: &'a [SourceConfig]) -> Result<Self> {
-        item.allow(&["source", "strategy", "where", "select", "key", "version", "delete_when", "keep"])?;
+        item.allow(&["source", "strategy", "where", "select", "key", "non_keys", "version", "delete_when", "keep"])?;
         let strategy = item.require("strategy")?.choice(&STRATEGIES)?;
         let unusable: &[&str] = match strategy {
             Name::Merge => &[],
             Name::DeleteInsert => &["keep"],
-            Name::Append | Name::Aggregate => &["key", "version", "delete_when", "keep"],
+            Name::Aggregate => &["key", "version", "delete_when", "keep"],
+ Name::Append => &["key", "non_keys", "version", "delete_when", "keep"],
         };
         if let Some(setting) = unusable.iter().find_map(|key| item.get(key)) {
             return Err(setting.error("this strategy has no use for it"));
@@ -178,6 +180,7 @@ impl<'a> Draft<'a> {
             filter: condition(item, "where", scope)?,
             delete_when: condition(item, "delete_when", scope)?,
             key: Vec::new(),
+            non_keys: Vec::new(),
             version: version.filter(|version| version.sql != crate::decode::RECORD_TIME),
             cells: columns
                 .iter()

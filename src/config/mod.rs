@@ -26,8 +26,10 @@ use crate::calendar::Calendar;
 use crate::error::usage;
 use crate::expr::{Expr, Scope};
 use crate::model::cumulative::Cumulative;
+use crate::model::non_keys::NonKeys;
 use crate::model::rows::RowModel;
 use crate::table::{Table, builtin};
+use crate::value::Type;
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -67,7 +69,7 @@ impl Config {
         let calendar = root.optional("timezone", read_zone)?.unwrap_or(Calendar::UTC);
         let max_reject_ratio = root.optional("max_reject_ratio", |item| item.number(0.0..=1.0))?.unwrap_or(0.5);
         let read_source = |(name, item): &(String, Item)| source::read(name, item, folder, calendar, max_reject_ratio);
-        let sources: Vec<_> = named(&root, "sources")?.iter().map(read_source).collect::<Result<_>>()?;
+        let mut sources: Vec<_> = named(&root, "sources")?.iter().map(read_source).collect::<Result<_>>()?;
 
         let mut tables = builtin::tables().to_vec();
         let (mut cumulative_models, mut row_models) = (Vec::new(), Vec::new());
@@ -90,6 +92,8 @@ impl Config {
                 return Err(item.error("no model reads this source"));
             }
         }
+
+        let_non_keys_through(&mut sources, &cumulative_models, &row_models);
 
         let mut sinks: Vec<SinkConfig> = Vec::new();
         for (name, item) in named(&root, "sinks")? {
@@ -125,6 +129,23 @@ impl Config {
 
 fn condition(item: &Item, key: &str, scope: &Scope) -> Result<Option<Expr>> {
     item.optional(key, |sql| sql.read(|sql| scope.condition(sql)))
+}
+
+fn non_keys(item: &Item, key_type: Type) -> Result<NonKeys> {
+    let entries = item.get("non_keys").map_or(&[][..], Item::items).iter().map(Item::text);
+    Ok(NonKeys::new(entries.collect::<Result<_>>()?, key_type))
+}
+
+/// A word such as "undefined" in an int64 key column has to get past the decoder to be counted as no key.
+fn let_non_keys_through(sources: &mut [SourceConfig], cumulative_models: &[Cumulative], row_models: &[RowModel]) {
+    let of_rows = row_models.iter().flat_map(|model| &model.inputs).flat_map(|input| {
+        let parts = input.key.iter().zip(&input.non_keys);
+        parts.filter_map(|((_, part), list)| Some((input.source, part.as_column()?, list)))
+    });
+    let of_cumulative = cumulative_models.iter().map(|model| (model.source, model.key, &model.non_keys));
+    for (source, column, list) in of_cumulative.chain(of_rows) {
+        sources[source].columns.get_mut(column).iter_mut().for_each(|column| column.words.extend(list.texts.clone()));
+    }
 }
 
 fn publish_every(item: &Item) -> Result<Duration> {

@@ -169,13 +169,7 @@ fn read_column(name: &str, item: &Item, source_format: Option<Format>) -> Result
     if name == RECORD_TIME {
         return Err(item.error("every record has this column already; to read a field of that name, give it as `path`"));
     }
-    let mut column = Column {
-        name: name.to_owned(),
-        of: Type::Text,
-        paths: vec![name.to_owned()],
-        format: TimeFormat::Iso,
-        decimal: None,
-    };
+    let mut column = Column::new(name, Type::Text);
     if !item.is_table() {
         return Ok(Column { of: item.parsed()?, ..column });
     }

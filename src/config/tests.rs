@@ -53,5 +53,6 @@ fn an_error_never_shows_a_property_value() {
 fn a_file_saved_on_windows_reads_the_same() {
     let text = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
     let config = Config::parse("a.toml", &text, Path::new("/p"), &["state.memory=1GiB".to_owned()]).unwrap();
-    assert_eq!((config.state.memory, config.sinks[0].path.as_path()), (Some(1 << 30), Path::new("/p/warehouse")));
+    let SinkKind::Parquet { location, .. } = &config.sinks[0].kind else { panic!("not Parquet") };
+ assert_eq!((config.state.memory, &location.to_string()[..]), (Some(1 << 30), "/p/warehouse"));
 }

@@ -57,6 +57,15 @@ pub struct Column {
     pub paths: Vec<String>,
     pub format: TimeFormat,
     pub decimal: Option<DecimalFormat>,
+    /// Texts that read as null, where they are not of the column's type.
+    pub words: Vec<String>,
+}
+
+impl Column {
+    pub fn new(name: &str, of: Type) -> Self {
+        let (name, paths) = (name.to_owned(), vec![name.to_owned()]);
+        Self { name, of, paths, format: TimeFormat::Iso, decimal: None, words: Vec::new() }
+    }
 }
 
 /// The text found for one column of one record.
@@ -98,6 +107,8 @@ pub struct Decoder<'a> {
     pub presence: Vec<u64>,
     /// The columns whose value the last record did not carry. They read as null.
     pub unavailable: Vec<usize>,
+    /// The columns in which the last record had one of their `words`.
+    pub words: Vec<usize>,
 }
 
 impl<'a> Decoder<'a> {
@@ -114,6 +125,7 @@ impl<'a> Decoder<'a> {
             found: vec![Found::default(); columns.len()],
             presence: vec![0; columns.len()],
             unavailable: Vec::new(),
+ words: Vec::new(),
         }
     }
 
@@ -122,6 +134,7 @@ impl<'a> Decoder<'a> {
     #[inline]
     pub fn decode(&mut self, key: &'a [u8], bytes: &'a [u8], record: &mut [Value<'a>]) -> Result<Meaning, String> {
         self.unavailable.clear();
+ self.words.clear();
         let mut outcome = match &mut self.reader {
             _ if bytes.len() > MAX_RECORD_BYTES => {
                 Err(format!("the record is larger than the limit of {} MiB", MAX_RECORD_BYTES >> 20))
@@ -136,13 +149,17 @@ impl<'a> Decoder<'a> {
                 &mut self.unavailable,
             ),
         };
-        for (((column, value), found), presence) in
-            self.columns.iter().zip(record).zip(&mut self.found).zip(&mut self.presence)
+        for ((((index, column), value), found), presence) in
+            self.columns.iter().enumerate().zip(record).zip(&mut self.found).zip(&mut self.presence)
         {
             *presence += u64::from(std::mem::take(&mut found.present));
             let format = if std::mem::take(&mut found.is_iso) { &TimeFormat::Iso } else { &column.format };
             *value = match found.text.take() {
                 Some((_, text)) if column.of == Type::Text => Value::Text(text),
+                Some((_, text)) if column.words.iter().any(|word| *word == text) => {
+                    self.words.push(index);
+                    Value::Null
+                }
                 // For other types, "" is how many producers write null.
                 Some((_, text)) if !text.is_empty() => {
                     column.of.parse(text, format, &self.calendar).unwrap_or_else(|why| {

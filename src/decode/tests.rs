@@ -2,11 +2,8 @@ use super::*;
 
 fn columns() -> Vec<Column> {
     let column = |name: &str, of, paths: &[&str]| Column {
-        name: name.to_owned(),
-        of,
         paths: paths.iter().map(|path| path.to_string()).collect(),
-        format: TimeFormat::Iso,
-        decimal: None,
+ ..Column::new(name, of)
     };
     vec![column("user", Type::Text, &["user.id", "anonymous_id"]), column("n", Type::Int, &["n"])]
 }

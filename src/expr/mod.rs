@@ -125,6 +125,11 @@ impl Expr {
         Ok(self.eval(record)? == Value::Bool(true))
     }
 
+    /// The column, if the expression is nothing more.
+    pub fn as_column(&self) -> Option<usize> {
+        if let Node::Column(index) = self.node { Some(index) } else { None }
+    }
+
     fn explain(&self, why: &str) -> String {
         format!("{}: {why}", self.sql)
     }

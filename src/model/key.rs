@@ -1,5 +1,7 @@
 //! Keys as bytes, and the hash that gives each its place in the state. Both are stored formats.
 
+use std::cmp::Ordering;
+
 use crate::value::{Type, Value};
 
 /// PostgreSQL cannot index much more than 2,700 bytes.
@@ -26,6 +28,23 @@ pub fn hash_of_cells(key: &[u8]) -> u64 {
 pub struct Key<'a> {
     pub tag: u64,
     long: &'a [u8],
+}
+
+/// The order of [`Key::put_sortable`].
+impl Ord for Key<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        if Self::is_short(self.tag) {
+            return self.tag.cmp(&other.tag);
+        }
+        (self.tag, self.long.len(), self.long).cmp(&(other.tag, other.long.len(), other.long))
+    }
+}
+
+impl PartialOrd for Key<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// Where a key is stored.
@@ -79,6 +98,27 @@ impl<'a> Key<'a> {
         } else {
             take(self.long)
         }
+    }
+
+    /// Appends bytes that sort as the keys do, and that no other key's bytes start with.
+    #[inline]
+    pub fn put_sortable(self, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(&self.tag.to_be_bytes());
+        if !Self::is_short(self.tag) {
+            bytes.extend_from_slice(&(self.long.len() as u16).to_be_bytes());
+            bytes.extend_from_slice(self.long);
+        }
+    }
+
+    /// The key that `bytes` start with.
+    pub fn from_sortable(bytes: &'a [u8]) -> Option<Self> {
+        let (tag, rest) = bytes.split_first_chunk()?;
+        let tag = u64::from_be_bytes(*tag);
+        if Self::is_short(tag) {
+            return Some(Self { tag, long: &[] });
+        }
+        let (length, rest) = rest.split_first_chunk()?;
+        Some(Self { tag, long: rest.get(..u16::from_be_bytes(*length).into())? })
     }
 
     pub fn to_int(self) -> i64 {
@@ -172,6 +212,17 @@ mod tests {
             assert_eq!(Key::from_bytes(&bytes), list.get(index));
             assert_eq!(list.get(index).to_value(*of), *value);
         }
+        let mut keys: Vec<Key<'_>> = (0..list.len()).map(|index| list.get(index)).collect();
+        // Two long keys whose hashes collide.
+        keys.extend([&b"zzzzzzzz"[..], b"aaaaaaaaa"].map(|long| Key { tag: LONG, long }));
+        keys.sort();
+        let sortable = |key: &Key<'_>| {
+            let mut bytes = Vec::new();
+            key.put_sortable(&mut bytes);
+            assert_eq!(Key::from_sortable(&bytes), Some(*key));
+            bytes
+        };
+        assert!(keys.iter().map(sortable).is_sorted());
     }
 
     #[test]

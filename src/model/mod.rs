@@ -6,6 +6,7 @@ pub mod guard;
 pub mod history;
 pub mod incremental;
 pub mod key;
+pub mod non_keys;
 pub mod position;
 pub mod rows;
 

@@ -66,6 +66,7 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
                 values: &values,
                 meaning,
                 unavailable: &decoder.unavailable,
+ words: &decoder.words,
                 position: record.position,
                 time,
             };

@@ -13,7 +13,7 @@ use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::fold::Fold;
 use crate::model::cumulative::timeline::{Timeline, Touched};
 use crate::model::rows::change::Changes;
-use crate::state::ledger::Ledger;
+use crate::state::ledger::{Added, Ledger};
 use crate::state::{Lock, Manifest, Shards, Slot};
 use crate::table::Generation;
 use crate::table::Partition;
@@ -83,9 +83,23 @@ impl<'a> Engine<'a> {
             engine.commit()?;
         }
         for model in &config.cumulative_models {
-            model.begin.map(|begin| engine.set_begin(model, begin)).transpose()?;
+            match model.begin {
+                Some(begin) => engine.set_begin(model, begin)?,
+                None => engine.mention_stored_begin(model),
+            }
         }
         Ok(engine)
+    }
+
+    /// The state keeps a `begin` that `run` fixed, or that has since been taken out of the configuration.
+    fn mention_stored_begin(&self, model: &Cumulative) {
+        let (name, timeline) = (&model.name, self.timeline(model));
+        let Some(begin) = timeline.begin else { return };
+        let line = format!("{name}: `begin` is not set, so it stays {begin}, as the state has it");
+        match timeline.records_between(Day::MIN, begin - 1) {
+            0 => tracing::info!("{line}"),
+            earlier => tracing::warn!("{line}; {earlier} earlier events stay filtered. Set `begin` to have them"),
+        }
     }
 
     pub fn timeline(&self, model: &Cumulative) -> &Timeline {
@@ -143,10 +157,16 @@ impl<'a> Engine<'a> {
         for (index, model) in self.config.cumulative_models.iter().enumerate() {
             let state = self.manifest.model_mut(&model.name);
             let ledger = Ledger { shards: &self.shards, id: state.id };
-            let write =
-                |(shard, folds): (usize, &mut Vec<Fold>)| ledger.add(shard, folds[index].take(), &state.timeline);
-            let late: Vec<Vec<Touched>> = self.folds.par_iter_mut().enumerate().map(write).collect::<Result<_>>()?;
-            let mut late: Vec<Touched> = late.into_iter().flatten().collect();
+            let write = |(shard, folds): (usize, &mut Vec<Fold>)| ledger.add(model, shard, folds[index].take(), &state.timeline);
+            let added: Vec<Added> = self.folds.par_iter_mut().enumerate().map(write).collect::<Result<_>>()?;
+            let mut late: Vec<Touched> = Vec::new();
+            for added in added {
+                late.extend(added.late);
+                state.timeline.mark_changed(&added.days, generation);
+                for (day, duplicates) in added.duplicates {
+                    state.timeline.add_duplicates(day, duplicates, &mut state.counts);
+                }
+            }
             late.sort_by_key(|touched| touched.day);
             state.timeline.restate(late.into_iter(), model.reach(), generation);
         }
@@ -155,6 +175,17 @@ impl<'a> Engine<'a> {
             self.apply_changes(model, &by_shard)?;
         }
         self.change_memory = 0;
+        Ok(())
+    }
+
+    /// A day that `state.keep_days` has shut needs no ids, though later snapshots still need its cells.
+    fn forget_dropped_ids(&mut self) -> Result<()> {
+        for model in self.config.cumulative_models.iter().filter(|model| model.dedupe.is_some()) {
+            let before = self.committed.models[&model.name].timeline.accepts_from;
+            if let Some(oldest) = self.timeline(model).accepts_from.filter(|oldest| Some(*oldest) != before) {
+                self.change(|engine| engine.ledger(model).event_ids().remove_days(Day::MIN..=oldest - 1))?;
+            }
+        }
         Ok(())
     }
 
@@ -175,6 +206,7 @@ impl<'a> Engine<'a> {
         assert!(self.open_dumps.is_empty(), "a dump is committed whole or not at all");
         let started = std::time::Instant::now();
         self.write_folds()?;
+        self.forget_dropped_ids()?;
         assert!(self.manifest.models.values().all(|state| state.counts.adds_up()));
         self.manifest.written_at = self.job.clock.now();
         self.change(|engine| engine.lock.checkpoint(engine.slot, &mut engine.manifest, &engine.shards))?;

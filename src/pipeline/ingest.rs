@@ -11,7 +11,7 @@ use crate::calendar::Instant;
 use crate::config::Config;
 use crate::model::guard::{Expectations, Guard};
 use crate::source::Message;
-use crate::table::builtin;
+use crate::table::{Generation, builtin};
 
 pub fn expectations(config: &Config, source: usize) -> Expectations {
     let models = || config.cumulative_models.iter().filter(|model| model.source == source);
@@ -19,7 +19,7 @@ pub fn expectations(config: &Config, source: usize) -> Expectations {
     let essential =
         models().flat_map(|model| [model.key, model.time]).chain(inputs().flat_map(|input| input.essential_columns()));
     let in_filters = inputs().flat_map(|input| &input.filter).flat_map(|filter| filter.columns.iter().copied());
-    let optional = models().flat_map(|model| model.expression_columns()).chain(in_filters);
+    let optional = models().flat_map(|model| model.expression_columns().into_iter().chain(model.dedupe)).chain(in_filters);
     let source = &config.sources[source];
     // `_time` lies past the declared columns, and every record has it.
     let names = |columns: BTreeSet<usize>| {
@@ -48,7 +48,7 @@ impl Engine<'_> {
                 (Message::Read(_, advance), digest) => {
                     self.manifest.source_mut(name).position.apply(advance);
                     let Some(digest) = digest else { continue };
-                    self.absorb(source, digest, now)?;
+                    self.absorb(source, digest)?;
                     judge(source, &mut self.manifest.source_mut(name).guard);
                     notices.push((source, None));
                 }
@@ -76,18 +76,20 @@ impl Engine<'_> {
             let cells = digests.iter().flatten().flat_map(|digest| &digest.cells);
             cells.for_each(|(model, routed)| folds[*model].add(&routed.shards[shard]));
         });
+        // Counted here, since the end of a dump writes the folds in the middle of a round.
+        for (model, routed) in digests.iter().flatten().flat_map(|digest| &digest.cells) {
+            let state = self.manifest.model_mut(&self.config.cumulative_models[*model].name);
+            state.counts += routed.counts;
+            // Whether they change their days shows when they are written: they may all be duplicates.
+            state.timeline.add_records(&routed.records_by_day, Generation::NONE, &mut state.counts);
+            state.timeline.evidence.merge(routed.evidence, now);
+        }
         digests
     }
 
     /// Takes all of a digest but its cells, which are in the folds already.
-    fn absorb(&mut self, source: usize, Digest { cells, rows, rejects, sample }: Digest, now: Instant) -> Result<()> {
-        let (config, generation) = (self.config, self.manifest.generation.next());
-        for (model, routed) in cells {
-            let state = self.manifest.model_mut(&config.cumulative_models[model].name);
-            state.counts += routed.counts;
-            state.timeline.add_records(&routed.records_by_day, generation, &mut state.counts);
-            state.timeline.evidence.merge(routed.evidence, now);
-        }
+    fn absorb(&mut self, source: usize, Digest { rows, rejects, sample, .. }: Digest) -> Result<()> {
+        let config = self.config;
         if config.sources[source].is_dump {
             *self.open_dumps.entry(source).or_default() |= rows.iter().any(|(_, routed)| routed.has_unknown_keys);
         }

@@ -1,24 +1,27 @@
 //! `backfill --replay`: builds a new state beside the old one, and switches over once it has read everything.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, anyhow};
 
 use super::engine::Engine;
-use super::{Job, definition};
+use super::{Job, definition, feed};
 use crate::calendar::{Day, describe_days};
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
-use crate::source::Source;
+use crate::source::{Loss, Source};
 use crate::state::ledger::Ledger;
-use crate::state::manifest::ModelState;
+use crate::state::manifest::{BackfillPlan, ModelState};
 use crate::state::{Lock, Manifest, Shards, Slot};
-use crate::table::builtin::PUBLICATIONS;
-use crate::table::row::Rows;
+use crate::table::builtin::{PUBLICATIONS, REJECTS};
+use crate::table::row::{self, Rows};
+use crate::value::Value;
 
 /// The state that is being replaced.
 pub struct Old {
     pub manifest: Manifest,
-    /// Per source, whether some of its records are gone, as opposed to edited.
-    has_lost_records: Vec<bool>,
+    /// Per source.
+    losses: Vec<Option<Loss>>,
 }
 
 fn refusal(source: &str, loss: &str) -> anyhow::Error {
@@ -36,27 +39,33 @@ pub fn start<'a>(
     force: bool,
 ) -> Result<Option<(Engine<'a>, Old)>> {
     let config = &job.config;
-    let Some(old) = lock.dir.manifest(Slot::Current)? else { return Ok(None) };
+    let Some(mut old) = lock.dir.manifest(Slot::Current)? else { return Ok(None) };
     let replaces = |manifest: &Manifest| {
         manifest.backfill.as_ref()?.replaces.filter(|_| definition::differences(config, manifest).is_empty())
     };
     if replaces(&old).is_some() {
         return Ok(None);
     }
-    let mut has_lost_records = Vec::new();
-    for (settings, source) in config.sources.iter().zip(sources) {
-        let loss =
-            old.sources.get(&settings.name).map(|state| source.loss_since(&state.position)).transpose()?.flatten();
+    let mut losses = Vec::new();
+    for (settings, source) in config.sources.iter().zip(&mut *sources) {
+        let state = old.sources.get(&settings.name).cloned().unwrap_or_default();
+        let both = source.loss_since(&state.position)?.into_iter().chain(state.lacks);
+        let loss = both.max_by_key(|loss| loss.is_gone);
         if let Some(loss) = loss.as_ref().filter(|_| !force) {
             return Err(refusal(&settings.name, &loss.description));
         }
-        has_lost_records.push(loss.is_some_and(|loss| loss.is_gone));
+        losses.push(loss);
     }
     let manifest = match lock.dir.manifest(Slot::Replay)? {
         Some(interrupted) if replaces(&interrupted) == Some(old.generation) => interrupted,
         _ => {
             lock.discard_replay()?;
+            let mut plan = None;
+            if losses.iter().flatten().any(|loss| loss.is_gone) && can_read_on(job, &old, sources) {
+                (old, plan) = catch_up(job, lock).map(|(old, plan)| (old, Some(plan)))?;
+            }
             let mut fresh = Manifest {
+                backfill: plan.map(|plan| BackfillPlan { replaces: Some(old.generation), ..plan }),
                 id: old.id.clone(),
                 lineage: old.lineage + 1,
                 generation: old.generation,
@@ -68,7 +77,26 @@ pub fn start<'a>(
             fresh
         }
     };
-    Ok(Some((Engine::with_manifest(job, lock, Slot::Replay, manifest)?, Old { manifest: old, has_lost_records })))
+    Ok(Some((Engine::with_manifest(job, lock, Slot::Replay, manifest)?, Old { manifest: old, losses })))
+}
+
+fn can_read_on(job: &Job, old: &Manifest, sources: &mut [Box<dyn Source>]) -> bool {
+    let mut sources = job.config.sources.iter().zip(sources);
+    definition::check(&job.config, old).is_ok()
+        && sources.all(|(settings, source)| source.verify(&old.sources[&settings.name].position).is_ok())
+}
+
+/// Reads the old state on to the ends that the replay is to have. A day that the source lacks in part is taken
+/// from the old state whole, which must therefore have that day's unread records too.
+fn catch_up(job: &Job, lock: &Lock) -> Result<(Manifest, BackfillPlan)> {
+    let (mut engine, mut sources) = (Engine::open(job, lock)?, feed::open_sources(job)?);
+    let plan = BackfillPlan { started_at: job.clock.now(), ends: feed::ends(job, &mut sources)?, replaces: None };
+    // The replay judges the same records.
+    (engine.manifest.backfill, engine.accepts_bad_input) = (Some(plan.clone()), true);
+    engine.read_to_ends(sources)?;
+    engine.manifest.backfill = None;
+    engine.checkpoint()?;
+    Ok((engine.manifest, plan))
 }
 
 /// Takes over what only the old state has, and switches. Every published day is stale from then until it is rewritten.
@@ -77,43 +105,43 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
     // An earlier attempt may have been killed between its last checkpoint and the switch.
     if engine.manifest.sinks.is_empty() {
         let old_shards = engine.lock.dir.snapshots(&old.manifest);
-        let mut has_lost_records = old.has_lost_records;
+        let mut losses = old.losses;
         for (index, source) in config.sources.iter().enumerate() {
             // Compaction removes records without moving any offset that could be checked at the start.
             let (before, now) = (
                 old.manifest.sources.get(&source.name).map_or(0, |state| state.records),
                 engine.manifest.sources[&source.name].records,
             );
+            let description = format!("it gave {now} records, and the state has {before}");
             if now < before && !force {
                 engine.lock.discard_replay()?;
-                return Err(refusal(&source.name, &format!("it gave {now} records, and the state has {before}")));
+                return Err(refusal(&source.name, &description));
             }
-            has_lost_records[index] |= now < before && !source.connection.is_files();
+            if now < before && !source.connection.is_files() {
+                losses[index].get_or_insert(Loss { description, is_gone: true });
+            }
+            let loss = losses[index].clone().filter(|loss| loss.is_gone);
+            engine.manifest.source_mut(&source.name).lacks = loss;
         }
         for model in &config.cumulative_models {
             let Some(before) = old.manifest.models.get(&model.name) else { continue };
-            if force {
-                keep_lacking_days(engine, model, before, &old_shards, has_lost_records[model.source])?;
+            if let Some(loss) = &losses[model.source]
+                && keep_lacking_days(engine, model, before, &old_shards, loss.is_gone)?
+            {
+                engine.manifest.source_mut(&config.sources[model.source].name).lacks = Some(loss.clone());
             }
             engine.timeline_mut(model).closed_through = before.timeline.closed_through;
         }
         for model in
-            config.row_models.iter().filter(|model| model.inputs.iter().any(|input| has_lost_records[input.source]))
+            config.row_models.iter().filter(|model| model.inputs.iter().any(|input| losses[input.source].as_ref().is_some_and(|loss| loss.is_gone)))
         {
             model
                 .tables
                 .iter()
                 .for_each(|table| keep_lacking_partitions(&mut engine.manifest, &old.manifest, &table.name));
         }
-        let old_log = &old.manifest.tables[PUBLICATIONS];
-        for (partition, stored) in &old_log.partitions {
-            let mut rows = Rows::default();
-            old_log.read_appended(&old_shards, *partition, 0..stored.appended, |row| {
-                rows.push(row);
-                Ok(())
-            })?;
-            engine.append(PUBLICATIONS, *partition, &rows)?;
-        }
+        copy_log(engine, (&old.manifest, &old_shards), PUBLICATIONS, |_| true)?;
+ keep_lost_rejects(engine, (&old.manifest, &old_shards))?;
         engine.manifest.sinks = old.manifest.sinks;
         // An entry marks the work above as done, also where nothing was ever published.
         engine.manifest.sinks.entry(config.sinks[0].name.clone()).or_default();
@@ -123,6 +151,49 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
     engine.lock.switch_to_replay()?;
     engine.slot = Slot::Current;
     Ok(())
+}
+
+/// Appends the old rows of one of the two logs for which `wanted` holds.
+fn copy_log(
+    engine: &mut Engine<'_>,
+    (old, old_shards): (&Manifest, &Shards),
+    table: &str,
+    wanted: impl Fn(&[u8]) -> bool,
+) -> Result<()> {
+    for (partition, stored) in &old.tables[table].partitions {
+        let mut rows = Rows::default();
+        old.tables[table].read_appended(old_shards, *partition, 0..stored.appended, |row| {
+            wanted(row).then(|| rows.push(row));
+            if rows.bytes.len() > 1 << 20 { engine.append(table, *partition, &std::mem::take(&mut rows)) } else { Ok(()) }
+        })?;
+        engine.append(table, *partition, &rows)?;
+    }
+    Ok(())
+}
+
+/// A reject is the last copy of a record that its source has lost.
+fn keep_lost_rejects(engine: &mut Engine<'_>, old: (&Manifest, &Shards)) -> Result<()> {
+    let mut sources = engine.manifest.sources.clone();
+    sources.retain(|_, state| state.lacks.is_some());
+    if sources.is_empty() {
+        return Ok(());
+    }
+    // Without origin and reason, which differ for a renamed file.
+    let identity = |row: &[u8]| xxhash_rust::xxh3::xxh3_128(&row::cells(row).step_by(2).collect::<Vec<_>>().concat());
+    let (stored, mut rejected_again) = (&engine.manifest.tables[REJECTS], HashSet::new());
+    for (partition, rows) in &stored.partitions {
+        stored.read_appended(&engine.shards, *partition, 0..rows.appended, |row| {
+            rejected_again.insert(identity(row));
+            Ok(())
+        })?;
+    }
+    copy_log(engine, old, REJECTS, |row| match &row::cells(row).map(row::value).collect::<Vec<_>>()[..] {
+        [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
+            sources.get(source.as_ref()).is_some_and(|state| !state.position.covers(origin, *index))
+                && !rejected_again.contains(&identity(row))
+        }
+        _ => false,
+    })
 }
 
 /// Leaves in the sinks the days for which the new state has no row at all.
@@ -137,14 +208,14 @@ fn keep_lacking_partitions(new: &mut Manifest, old: &Manifest, table: &str) {
 }
 
 /// Where the definition is the same, the old cells of a lacking day take the place of the new. Otherwise they
-/// cannot be used, and the day's published partitions are left as they are.
+/// cannot be used, and the day's published partitions are left as they are. Returns whether any day was kept.
 fn keep_lacking_days(
     engine: &mut Engine<'_>,
     model: &Cumulative,
     old: &ModelState,
     old_shards: &Shards,
     has_lost_records: bool,
-) -> Result<()> {
+) -> Result<bool> {
     let (generation, now) = (engine.manifest.generation.next(), &engine.manifest.models[&model.name]);
     let records = |timeline: &Timeline, day: &Day| timeline.days.get(day).map_or(0, |log| log.records);
     let is_usable = old.definition == now.definition && old.timeline.renders_from.is_none();
@@ -190,6 +261,7 @@ fn keep_lacking_days(
             );
         }
     }
+    let has_kept = !lacking.is_empty() || !kept.is_empty();
     engine.timeline_mut(model).kept = kept;
-    Ok(())
+    Ok(has_kept)
 }

@@ -75,6 +75,8 @@ impl Ends {
     }
 }
 
+/// Part of a checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Loss {
     pub description: String,
     /// Records are gone, as opposed to edited on purpose.
@@ -101,6 +103,12 @@ impl Position {
             Connection::Kafka { topic, .. } => origin_name(topic, origin),
             Connection::Files { .. } => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
         }
+    }
+
+    /// Whether a record, named as in `rejects`, is among those read.
+    pub fn covers(&self, origin: &str, index: i64) -> bool {
+        let partition = origin.rsplit_once(':').and_then(|(_, number)| self.topic.partitions.get(&number.parse().ok()?));
+        partition.map_or(self.files.present.contains_key(origin), |read| read.contains(&index))
     }
 
     pub fn apply(&mut self, advance: Advance) {

@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 
-use super::shards::{Shards, Space};
+use super::shards::{Shards, Space, advance_to};
 use super::sorted_write::SortedWrite;
 use super::tables::{Edited, StoredPartition, StoredTable};
 use crate::model::rows::RowModel;
 use crate::model::rows::change::{Change, Changes, Context, Effects};
 use crate::table::Partition;
-
-/// Stepping is cheaper than seeking only over a few keys.
-const STEPS_BEFORE_SEEK: usize = 8;
 
 pub struct Keyed<'a> {
     pub shards: &'a Shards,
@@ -79,16 +76,7 @@ impl Keyed<'_> {
             for same_key in same_hash.chunk_by(|a, b| a.0 == b.0) {
                 state_key.clear();
                 Space::State.put_key(&mut state_key, self.id, &[&run[0].0.to_be_bytes(), same_key[0].0]);
-                let stored = cursor.as_mut().and_then(|cursor| {
-                    for steps in 0.. {
-                        match cursor.key() {
-                            Some(key) if key < &state_key[..] && steps < STEPS_BEFORE_SEEK => cursor.next(),
-                            Some(key) if key < &state_key[..] => cursor.seek(&state_key),
-                            _ => break,
-                        }
-                    }
-                    cursor.item().filter(|(key, _)| *key == state_key).map(|(_, state)| state)
-                });
+                let stored = cursor.as_mut().and_then(|cursor| advance_to(cursor, &state_key));
                 changes.clear();
                 changes.extend(same_key.iter().map(|(_, change)| *change));
                 pass.visit(&state_key, stored, &changes)?;

@@ -1,17 +1,18 @@
 //! A cumulative model's blocks in RocksDB: the ledger by (day, bucket), and the roster by bucket.
 //! Writing is a merge, so new cells never have to read the old ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rocksdb::WriteBatch;
 
+use super::event_ids::{EventIds, Sifted};
 use super::shards::{Shards, Space};
 use crate::calendar::Day;
 use crate::model::cumulative::cells::{Block, CellTable};
-use crate::model::cumulative::fold::{new_roster, roster_day, roster_words};
+use crate::model::cumulative::fold::{Folded, new_roster, roster_day, roster_words};
 use crate::model::cumulative::timeline::{Timeline, Touched};
 use crate::model::cumulative::{Cumulative, History, HistoryBuilder};
 use crate::model::key::{Key, Place};
@@ -22,7 +23,20 @@ pub struct Ledger<'a> {
     pub id: u16,
 }
 
-impl Ledger<'_> {
+/// What came of writing one shard's fold.
+pub struct Added {
+    /// The days that got cells.
+    pub days: Vec<Day>,
+    /// The closed ones among them, ascending.
+    pub late: Vec<Touched>,
+    pub duplicates: BTreeMap<Day, u64>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn event_ids(&self) -> EventIds<'a> {
+        EventIds { shards: self.shards, id: self.id }
+    }
+
     fn day_key(&self, day: Day, bucket: u8) -> Vec<u8> {
         Space::Ledger.key(self.id, &[&day.to_sortable(), &[bucket]])
     }
@@ -65,8 +79,33 @@ impl Ledger<'_> {
         cursor.status().context("cannot read the state")
     }
 
-    /// Adds a shard's folded cells. Returns the closed days among them, ascending.
-    pub fn add(&self, shard: usize, days: BTreeMap<Day, CellTable>, timeline: &Timeline) -> Result<Vec<Touched>> {
+    pub fn add(&self, model: &Cumulative, shard: usize, folded: Folded, timeline: &Timeline) -> Result<Added> {
+        let Sifted { cells, corrected, duplicates } = match model.dedupe {
+            Some(_) => self.event_ids().sift(model, shard, &folded.records)?,
+            None => Sifted { cells: folded.days, ..Sifted::default() },
+        };
+        let days = cells.keys().copied().collect();
+        let late = self.add_cells(shard, cells, timeline)?;
+        corrected.iter().try_for_each(|(day, cells)| self.replace_cells(model, shard, *day, cells))?;
+        Ok(Added { days, late, duplicates })
+    }
+
+    /// Overwrites cells that a day already has.
+    fn replace_cells(&self, model: &Cumulative, shard: usize, day: Day, cells: &CellTable) -> Result<()> {
+        let buckets: BTreeSet<u8> = (0..cells.len()).map(|slot| cells.keys.get(slot).bucket()).collect();
+        let mut batch = WriteBatch::default();
+        for bucket in buckets {
+            let mut whole = CellTable::new(&model.accumulators(), 0);
+            self.scan_days(shard, day..=day, bucket..=bucket, |_, _, block| {
+                Block::open(block)?.for_each(|key, words| whole.add(key, cells.slot_of(key).map_or(words, |slot| cells.words(slot))))
+            })?;
+            whole.blocks(|_, block| batch.put(self.day_key(day, bucket), block));
+        }
+        self.shards.write(shard, batch)
+    }
+
+    /// Returns the closed days among them, ascending.
+    fn add_cells(&self, shard: usize, days: BTreeMap<Day, CellTable>, timeline: &Timeline) -> Result<Vec<Touched>> {
         let mut roster = new_roster(days.values().map(CellTable::len).max().unwrap_or(0));
         let mut late = BTreeMap::new();
         let mut batch = WriteBatch::default();
@@ -92,7 +131,7 @@ impl Ledger<'_> {
         let day_of = |slot: usize| roster_day(arrivals.words(slot));
         let mut is_new: Vec<bool> =
             (0..arrivals.len()).map(|slot| Some(day_of(slot)) <= timeline.closed_through).collect();
-        let buckets: std::collections::BTreeSet<u8> =
+        let buckets: BTreeSet<u8> =
             (0..arrivals.len()).filter(|slot| is_new[*slot]).map(|slot| arrivals.keys.get(slot).bucket()).collect();
         for bucket in buckets {
             self.scan_roster(shard, bucket..=bucket, |_, block| {
@@ -170,12 +209,14 @@ impl Ledger<'_> {
     }
 
     pub fn remove_days(&self, days: RangeInclusive<Day>) -> Result<()> {
+        self.event_ids().remove_days(days.clone())?;
         self.shards.delete_range(&self.day_key(*days.start(), 0), &self.day_key(*days.end() + 1, 0))
     }
 
     /// Replaces a day by that of another ledger, which may have other shards. The roster must be rebuilt afterwards.
     pub fn copy_day(&self, model: &Cumulative, from: Ledger<'_>, day: Day) -> Result<()> {
         self.remove_days(day..=day)?;
+        self.event_ids().copy_day(from.event_ids(), day)?;
         for shard in 0..from.shards.count() {
             from.scan_days(shard, day..=day, 0..=u8::MAX, |_, bucket, block| {
                 let mut by_shard = BTreeMap::new();

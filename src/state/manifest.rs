@@ -14,7 +14,7 @@ use crate::model::Counts;
 use crate::model::cumulative::timeline::Timeline;
 use crate::model::guard::Guard;
 use crate::model::position::Dump;
-use crate::source::{Ends, Position};
+use crate::source::{Ends, Loss, Position};
 use crate::table::{Generation, Partition, Segment};
 
 /// Covers the manifest, the layout of keys in the shards, and the hash that places keys.
@@ -52,6 +52,8 @@ pub struct SourceState {
     /// How many have been read up to there.
     pub records: u64,
     pub guard: Guard,
+    /// What the source lacked at a forced replay. The state still has it, so a later replay must be forced too.
+    pub lacks: Option<Loss>,
 }
 
 /// Setting to value.

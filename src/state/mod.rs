@@ -8,6 +8,7 @@
 //! lock  checkpoint.json  replay.json  running.json  requests/  lineage-N/{snapshots,live}/
 //! ```
 
+mod event_ids;
 pub mod keyed;
 pub mod ledger;
 pub mod manifest;

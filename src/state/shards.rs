@@ -26,6 +26,7 @@ const TABLE_FORMAT_VERSION: i32 = 6;
 #[repr(u8)]
 pub enum Space {
     Appended = b'a',
+    Ids = b'i',
     Keyed = b'k',
     Ledger = b'l',
     Roster = b'r',
@@ -278,6 +279,21 @@ impl Shards {
         }
         Ok(())
     }
+}
+
+/// The stored value of `key`, which must not come before those asked for earlier.
+pub(super) fn advance_to<'c>(cursor: &'c mut DBRawIterator<'_>, key: &[u8]) -> Option<&'c [u8]> {
+    // Stepping is cheaper than seeking only over a few keys.
+    const STEPS_BEFORE_SEEK: usize = 8;
+    for steps in 0.. {
+        match cursor.key() {
+            Some(found) if found == key => return cursor.value(),
+            Some(found) if found < key && steps < STEPS_BEFORE_SEEK => cursor.next(),
+            Some(found) if found < key => cursor.seek(key),
+            _ => break,
+        }
+    }
+    None
 }
 
 /// Table files never change, so they are shared. The small files that RocksDB appends to are copied.

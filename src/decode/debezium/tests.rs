@@ -5,13 +5,7 @@ use crate::decode::{Column, DecimalFormat, Decoder, Layout, Meaning};
 use crate::value::{TimeFormat, Type, Value};
 
 fn column(of: &str, decimal: Option<DecimalFormat>) -> [Column; 1] {
-    [Column {
-        name: "c".to_owned(),
-        of: of.parse().unwrap(),
-        paths: vec!["c".to_owned()],
-        format: TimeFormat::Iso,
-        decimal,
-    }]
+    [Column { decimal, ..Column::new("c", of.parse().unwrap()) }]
 }
 
 /// The meaning, the column and `_time`.

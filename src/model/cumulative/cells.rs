@@ -15,6 +15,16 @@ use crate::model::key::{BUCKETS, Key, KeyList};
 
 const BLOCK_VERSION: u8 = 1;
 
+/// Adds `words` to a cell.
+#[inline]
+pub fn combine(accumulators: &[Accumulator], cell: &mut [u64], words: &[u64]) {
+    let mut at = 0;
+    for accumulator in accumulators {
+        accumulator.combine(&mut cell[at..], &words[at..]);
+        at += accumulator.width();
+    }
+}
+
 pub struct CellTable {
     accumulators: Vec<Accumulator>,
     width: usize,
@@ -58,11 +68,7 @@ impl CellTable {
                 self.words.extend_from_slice(words);
             }
             Entry::Occupied(entry) => {
-                let (cell, mut at) = (&mut self.words[entry.get().1 as usize * self.width..][..self.width], 0);
-                for accumulator in &self.accumulators {
-                    accumulator.combine(&mut cell[at..], &words[at..]);
-                    at += accumulator.width();
-                }
+                combine(&self.accumulators, &mut self.words[entry.get().1 as usize * self.width..][..self.width], words)
             }
         }
     }
@@ -131,7 +137,7 @@ pub struct Block<'a> {
     body: &'a [u8],
 }
 
-const DAMAGED: &str = "a block of the state is damaged; rebuild it with `dayroll backfill --replay`";
+pub const DAMAGED: &str = "a block of the state is damaged; rebuild it with `dayroll backfill --replay`";
 
 impl<'a> Block<'a> {
     pub fn open(mut bytes: &'a [u8]) -> Result<Self> {

@@ -9,19 +9,29 @@ use crate::calendar::Day;
 
 pub struct Fold {
     accumulators: Vec<Accumulator>,
-    days: BTreeMap<Day, CellTable>,
+    folded: Folded,
     memory: usize,
+}
+
+#[derive(Default)]
+pub struct Folded {
+    pub days: BTreeMap<Day, CellTable>,
+    /// With `dedupe`, records stay apart until they have been compared with those counted before.
+    pub records: Cells,
 }
 
 impl Fold {
     pub fn new(accumulators: Vec<Accumulator>) -> Self {
-        Self { accumulators, days: BTreeMap::new(), memory: 0 }
+        Self { accumulators, folded: Folded::default(), memory: 0 }
     }
 
     pub fn add(&mut self, cells: &Cells) {
+        if !cells.ids.is_empty() {
+            return self.hold(cells);
+        }
         let (width, mut at) = (total_width(&self.accumulators), 0);
         for same_day in cells.days.chunk_by(|a, b| a == b) {
-            let table = self.days.entry(same_day[0]).or_insert_with(|| CellTable::new(&self.accumulators, 0));
+            let table = self.folded.days.entry(same_day[0]).or_insert_with(|| CellTable::new(&self.accumulators, 0));
             self.memory -= if table.len() == 0 { 0 } else { table.memory() };
             for index in at..at + same_day.len() {
                 table.add(cells.keys.get(index), &cells.words[index * width..][..width]);
@@ -31,14 +41,27 @@ impl Fold {
         }
     }
 
+    fn hold(&mut self, cells: &Cells) {
+        let Cells { keys, days, words, ids } = &mut self.folded.records;
+        (0..cells.keys.len()).for_each(|index| keys.push(cells.keys.get(index)));
+        days.extend_from_slice(&cells.days);
+        words.extend_from_slice(&cells.words);
+        ids.extend_from_slice(&cells.ids);
+        self.memory = keys.memory() + allocated(days) + allocated(words) + allocated(ids);
+    }
+
     pub fn memory(&self) -> usize {
         self.memory
     }
 
-    pub fn take(&mut self) -> BTreeMap<Day, CellTable> {
+    pub fn take(&mut self) -> Folded {
         self.memory = 0;
-        std::mem::take(&mut self.days)
+        std::mem::take(&mut self.folded)
     }
+}
+
+fn allocated<T>(items: &Vec<T>) -> usize {
+    items.capacity() * size_of::<T>()
 }
 
 /// A table of each key's first day.

@@ -5,6 +5,7 @@
 
 pub mod cells;
 pub mod close;
+pub mod dedupe;
 pub mod fold;
 mod history;
 mod metric;
@@ -23,6 +24,7 @@ pub use self::render::Renderer;
 pub use super::accumulator::{self, Accumulator};
 use crate::calendar::{Calendar, Day};
 use crate::expr::{Expr, Scope};
+use crate::model::non_keys::NonKeys;
 use crate::table::{Field, Table};
 use crate::value::Type;
 
@@ -38,7 +40,10 @@ pub struct Cumulative {
     pub key: usize,
     pub key_name: String,
     pub key_type: Type,
+    pub non_keys: NonKeys,
     pub time: usize,
+    /// The column with each event's id.
+    pub dedupe: Option<usize>,
     pub filter: Option<Expr>,
     pub daily_table: Option<String>,
     pub length: i32,
@@ -107,6 +112,8 @@ impl Cumulative {
             ("key".to_owned(), column(self.key)),
             ("event_time".to_owned(), column(self.time)),
         ];
+        settings.extend(self.non_keys.describe().map(|list| ("non_keys".to_owned(), list)));
+        settings.extend(self.dedupe.map(|id| ("dedupe".to_owned(), column(id))));
         settings.extend(self.filter.iter().map(|filter| ("where".to_owned(), filter.sql.clone())));
         settings
             .extend(self.metrics.iter().enumerate().map(|(at, metric)| (format!("metrics.{at}"), metric.describe())));

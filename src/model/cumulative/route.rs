@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Cumulative;
 use super::close::Evidence;
+use super::dedupe::EventId;
 use super::timeline::Timeline;
 use crate::calendar::{Day, Instant};
 use crate::expr::passes;
@@ -21,6 +22,8 @@ pub struct Cells {
     pub keys: KeyList,
     pub days: Vec<Day>,
     pub words: Vec<u64>,
+    /// With `dedupe`, each record's id and time.
+    pub ids: Vec<(EventId, Instant)>,
 }
 
 pub struct Routed {
@@ -48,6 +51,7 @@ impl<'a> Router<'a> {
             keys: KeyList::with_capacity(share),
             days: Vec::with_capacity(share),
             words: Vec::with_capacity(share * width),
+            ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
         };
         let shards = std::iter::repeat_with(cells).take(shards).collect();
         let routed = Routed {
@@ -98,7 +102,8 @@ impl<'a> Router<'a> {
             return Ok(());
         }
         let mut scratch = [0; 8];
-        let Some(key) = Key::of(&record[model.key], &mut scratch)? else {
+        let key = &record[model.key];
+        let Some(key) = Key::of(key, &mut scratch)?.filter(|_| !model.non_keys.contains(key)) else {
             self.routed.counts.no_key += 1;
             return Ok(());
         };
@@ -127,6 +132,10 @@ impl<'a> Router<'a> {
         }
         cells.keys.push(key);
         cells.days.push(day);
+        if let Some(id) = model.dedupe {
+            let time = if let Value::Time(time) = record[model.time] { time } else { Instant::default() };
+            cells.ids.push((EventId::of(&record[id]), time));
+        }
         if self.streak.0 != day {
             self.end_streak(day);
         }

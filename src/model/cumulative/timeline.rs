@@ -32,7 +32,10 @@ pub struct Timeline {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DayLog {
+    /// Without the duplicates.
     pub records: u64,
+    #[serde(default)]
+    pub duplicates: u64,
     pub changed: Generation,
 }
 
@@ -75,8 +78,22 @@ impl Timeline {
     pub fn add_records(&mut self, records_by_day: &BTreeMap<Day, u64>, generation: Generation, counts: &mut Counts) {
         for (day, records) in records_by_day {
             let log = self.days.entry(*day).or_default();
-            *log = DayLog { records: log.records + records, changed: generation };
+            (log.records, log.changed) = (log.records + records, log.changed.max(generation));
             *(if *day < self.counts_from() { &mut counts.filtered } else { &mut counts.applied }) += records;
+        }
+    }
+
+    /// Notes the days whose cells were written.
+    pub fn mark_changed(&mut self, days: &[Day], generation: Generation) {
+        days.iter().for_each(|day| self.days.get_mut(day).expect("its records were added").changed = generation);
+    }
+
+    /// Notes that some of a day's records were duplicates. Before `begin` they stay counted as filtered.
+    pub fn add_duplicates(&mut self, day: Day, duplicates: u64, counts: &mut Counts) {
+        let log = self.days.get_mut(&day).expect("its records were added");
+        (log.records, log.duplicates) = (log.records - duplicates, log.duplicates + duplicates);
+        if day >= self.counts_from() {
+            (counts.applied, counts.duplicate) = (counts.applied - duplicates, counts.duplicate + duplicates);
         }
     }
 
@@ -94,13 +111,12 @@ impl Timeline {
     /// Moves `begin`, and the counts with it. Returns whether events came in or went out, so that the roster is wrong.
     pub fn move_begin(&mut self, begin: Day, generation: Generation, counts: &mut Counts) -> bool {
         let old = self.counts_from();
-        let moved = self.records_between(old.min(begin), old.max(begin) - 1);
-        let (from, to) = if begin > old {
-            (&mut counts.applied, &mut counts.filtered)
-        } else {
-            (&mut counts.filtered, &mut counts.applied)
-        };
-        (*from, *to) = (*from - moved, *to + moved);
+        let between = self.days.range(old.min(begin)..old.max(begin));
+        let (moved, duplicates) = between.fold((0, 0), |sums, (_, log)| (sums.0 + log.records, sums.1 + log.duplicates));
+        for (counted, number) in [(&mut counts.applied, moved), (&mut counts.duplicate, duplicates)] {
+            let (from, to) = if begin > old { (counted, &mut counts.filtered) } else { (&mut counts.filtered, counted) };
+            (*from, *to) = (*from - number, *to + number);
+        }
         self.begin = Some(begin);
         self.restated = self.restated.split_off(&begin);
         self.restate((moved > 0).then_some(Touched { day: begin, is_a_first_day: true }).into_iter(), 1, generation);

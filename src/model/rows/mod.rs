@@ -16,6 +16,7 @@ use super::history::History;
 use super::incremental::aggregate::Aggregation;
 use super::incremental::delete_insert;
 use super::incremental::merge::Merge;
+use super::non_keys::NonKeys;
 use crate::calendar::Calendar;
 use crate::expr::{Expr, Scope};
 use crate::table::{Partition, Table, row};
@@ -38,6 +39,8 @@ pub struct Input {
     pub delete_when: Option<Expr>,
     /// Each part with its name.
     pub key: Vec<(String, Expr)>,
+    /// Per part of the key.
+    pub non_keys: Vec<NonKeys>,
     /// `version` or `updated_at`. Without one, `_time` serves.
     pub version: Option<Expr>,
     /// What a change carries: a row's cells, or an aggregation's arguments. `None` is null.
@@ -96,6 +99,7 @@ impl Input {
         let cells: Vec<&str> = self.cells.iter().map(|cell| cell.as_ref().map_or("NULL", |expr| &expr.sql)).collect();
         let settings = [
             ("key", list(&mut keys())),
+            ("non_keys", self.non_keys.iter().filter_map(NonKeys::describe).collect::<Vec<_>>().join("; ")),
             ("where", list(&mut self.filter.iter())),
             ("delete_when", list(&mut self.delete_when.iter())),
             ("version", list(&mut self.version.iter())),

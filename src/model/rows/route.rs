@@ -29,6 +29,8 @@ pub struct Record<'a> {
     pub meaning: Meaning,
     /// The columns whose value the record did not carry.
     pub unavailable: &'a [usize],
+    /// The columns that held a word from `non_keys` instead of a number.
+    pub words: &'a [usize],
     pub position: RecordPosition,
     pub time: Instant,
 }
@@ -37,6 +39,7 @@ pub struct Record<'a> {
 #[derive(Default)]
 struct Draft {
     kind: Option<Kind>,
+    has_no_key: bool,
     key: Vec<u8>,
     /// For a keyed input, the version's cell comes first.
     row: Vec<u8>,
@@ -80,7 +83,7 @@ impl<'a> Router<'a> {
             self.reject(record);
             return Err(reason);
         }
-        for (_, input, Draft { kind, key, row }) in &self.inputs {
+        for (_, input, Draft { kind, key, row, .. }) in &self.inputs {
             match (kind, &input.strategy) {
                 (None, _) => {}
                 (Some(_), Strategy::Append) => {
@@ -93,6 +96,8 @@ impl<'a> Router<'a> {
         counts.read += 1;
         *(if self.inputs.iter().any(|(_, _, draft)| draft.kind.is_some()) {
             &mut counts.applied
+        } else if self.inputs.iter().any(|(_, _, draft)| draft.has_no_key) {
+            &mut counts.no_key
         } else {
             &mut counts.filtered
         }) += 1;
@@ -153,7 +158,7 @@ fn write_key(index: u8, input: &Input, record: Record<'_>, key: &mut Vec<u8>) ->
 }
 
 fn write_draft(index: u8, input: &Input, record: Record<'_>, draft: &mut Draft) -> Result<(), String> {
-    draft.kind = None;
+    (draft.kind, draft.has_no_key) = (None, false);
     draft.row.clear();
     let takes_deletes = !matches!(input.strategy, Strategy::Append | Strategy::Aggregate(_));
     if !record.unavailable.is_empty() {
@@ -175,6 +180,12 @@ fn write_draft(index: u8, input: &Input, record: Record<'_>, draft: &mut Draft) 
         Meaning::Insert => Kind::Insert,
         Meaning::Row => Kind::Upsert,
     };
+    for ((_, part), list) in input.key.iter().zip(&input.non_keys).filter(|(_, list)| !list.is_empty()) {
+        if list.contains(&part.eval(record.values)?) || record.words.iter().any(|at| part.as_column() == Some(*at)) {
+            draft.has_no_key = true;
+            return Ok(());
+        }
+    }
     if !matches!(input.strategy, Strategy::Append) {
         if write_key(index, input, record, &mut draft.key)? == input.key.len() && record.meaning == Meaning::Delete {
             return Err(

@@ -88,7 +88,7 @@ impl Engine<'_> {
         }
         if let Some(plan) = &self.manifest.backfill {
             tracing::info!(
-                "resuming the backfill of {}; what has arrived since is left to the next one",
+                "resuming with the ends of {}; what has arrived since is left to the next backfill",
                 plan.started_at
             );
         } else {
@@ -104,7 +104,7 @@ impl Engine<'_> {
         }
         for model in &self.config.cumulative_models {
             let asked = options.range.clone().unwrap_or(Day::MIN..=Day::MAX);
-            let first = self.timeline(model).begin.max(Some(*asked.start()).filter(|day| *day > Day::MIN));
+            let first = self.timeline(model).first_day().max(Some(*asked.start()).filter(|day| *day > Day::MIN));
             let first = first.map_or("the first day with an event".to_owned(), |day| day.to_string());
             let last = self.last_day_over().min(*asked.end());
             tracing::info!("{}: from {first} to the last day with an event, {last} at the latest", model.name);

@@ -38,7 +38,7 @@ struct Reading<'e, 'a> {
 }
 
 impl Engine<'_> {
-    pub(super) fn read_to_ends(&mut self, sources: Vec<Box<dyn Source>>) -> Result<()> {
+    pub fn read_to_ends(&mut self, sources: Vec<Box<dyn Source>>) -> Result<()> {
         let config = self.config;
         let feed = Feed::start(self.job, sources, &self.manifest, self.budget)?;
         let mut reading = Reading {
