@@ -117,7 +117,7 @@ fn a_plain_replay_after_a_forced_one_under_a_new_definition_loses_no_day() {
     pipeline.set("models.users.metrics.0.where", "action = 'share'").ok("backfill --replay --force");
     let rows = pipeline.table(USERS);
     pipeline.fails("backfill --replay", 1, &["1.jsonl", "--force"]);
- pipeline.ok("backfill --replay --force");
+    pipeline.ok("backfill --replay --force");
     assert_same_rows(&pipeline.table(USERS), &rows, "after the second replay");
 }
 

@@ -1,4 +1,4 @@
-//! The one error kind that callers tell apart: a mistake in the command line or the configuration.
+//! The two kinds of error that callers tell apart, and helpers for messages.
 
 use std::fmt;
 
@@ -16,6 +16,22 @@ impl std::error::Error for Usage {}
 
 pub fn usage(message: impl Into<String>) -> anyhow::Error {
     Usage(message.into()).into()
+}
+
+/// A service cannot be reached or is too busy, so the same call may work later.
+#[derive(Debug)]
+pub struct Outage(String);
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Outage {}
+
+pub fn outage_if(is_outage: bool, message: String) -> anyhow::Error {
+    if is_outage { Outage(message).into() } else { anyhow::anyhow!(message) }
 }
 
 /// "did you mean" for a close name, else the whole list.

@@ -12,6 +12,7 @@ mod expr;
 mod failpoint;
 mod generate;
 mod http;
+mod kafka;
 mod leb128;
 mod model;
 mod pipeline;

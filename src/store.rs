@@ -1,20 +1,26 @@
 //! Folders on S3, GCS and Azure, for code that is not asynchronous itself.
 
 use std::fmt;
+use std::io::Read;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::buffered::BufWriter;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreScheme, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
+use regex_lite::Regex;
+use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 use url::Url;
 
 use crate::config::Secret;
+use crate::error::outage_if;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -24,6 +30,50 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 /// Any number of threads may wait at once.
 pub fn block_on<T>(future: impl IntoFuture<Output = T>) -> T {
     RUNTIME.block_on(future.into_future())
+}
+
+/// Waits for work on a store. Its error says whether it is an outage, and has no secret.
+pub fn request<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    block_on(work).map_err(explain)
+}
+
+/// The library keeps its error types to itself, so their text is all that there is to go by.
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let answer = r"(?s)(?:<\?xml.*?)?<Error.*?<Code>(.*?)</Code>(?:.*?<Message>(.*?)</Message>)?.*</Error>";
+        let outage =
+            r"HTTP error: (?:error sending|error decoding|request or response body)|status code: (?:5|408|429)";
+        [answer, r"(https?://[^ ?]+)\?\S+", outage].map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+    });
+    let [answer, query, outage] = &*PATTERNS;
+    // Most errors repeat their cause.
+    let join = |all: String, cause: String| if all.contains(&cause) { all } else { format!("{all}: {cause}") };
+    let text = error.chain().map(ToString::to_string).reduce(join).unwrap_or_default();
+    // S3 echoes a refused request with its session token, and Azure has its token in the query.
+    let text = query.replace_all(&answer.replace_all(&text, "$1: $2"), "$1").into_owned();
+    outage_if(outage.is_match(&text) && !text.contains("certificate"), text)
+}
+
+/// `None` if the file is absent.
+pub async fn download(store: &dyn ObjectStore, path: &Path) -> Result<Option<Bytes>> {
+    match store.get(path).await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        found => Ok(Some(found?.bytes().await?)),
+    }
+}
+
+/// In parts, where the file is large.
+pub async fn upload(store: &Arc<dyn ObjectStore>, from: &std::path::Path, to: Path) -> Result<()> {
+    const PART_BYTES: u64 = 8 << 20;
+    let mut file = fs_err::File::open(from)?;
+    let mut writer = BufWriter::with_capacity(store.clone(), to, PART_BYTES as usize).with_max_concurrency(2);
+    loop {
+        let mut part = Vec::new();
+        if file.by_ref().take(PART_BYTES).read_to_end(&mut part)? == 0 {
+            return Ok(writer.shutdown().await?);
+        }
+        writer.put(part.into()).await?;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,10 +101,10 @@ impl FromStr for Remote {
         if url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
             return Err("the URL may have no password, \"?\" or \"#\"; credentials go in `options`".to_owned());
         }
-        let (cloud, path) = match ObjectStoreScheme::parse(&url) {
-            Ok((ObjectStoreScheme::AmazonS3, path)) => (Cloud::S3, path),
-            Ok((ObjectStoreScheme::GoogleCloudStorage, path)) => (Cloud::Gcs, path),
-            Ok((ObjectStoreScheme::MicrosoftAzure, path)) => (Cloud::Azure, path),
+        let (cloud, path) = match ObjectStoreScheme::parse(&url).ok().filter(|_| !url.scheme().starts_with("http")) {
+            Some((ObjectStoreScheme::AmazonS3, path)) => (Cloud::S3, path),
+            Some((ObjectStoreScheme::GoogleCloudStorage, path)) => (Cloud::Gcs, path),
+            Some((ObjectStoreScheme::MicrosoftAzure, path)) => (Cloud::Azure, path),
             _ => {
                 return Err(
                     "expected a local path, or a URL that starts with s3://, gs://, az:// or abfss://".to_owned()
@@ -84,6 +134,18 @@ impl Remote {
         is_known.then_some(()).ok_or("this store has no such option")
     }
 
+    /// `below` is taken as it is, with no escaping.
+    pub fn join(&self, below: &str) -> Result<Path> {
+        Ok(Path::parse(format!("{}/{below}", self.path))?)
+    }
+
+    /// Writes a file, and removes it again.
+    pub fn check_writable(&self, store: &dyn ObjectStore) -> Result<()> {
+        let probe = self.join(&format!("_dayroll/check-{}", uuid::Uuid::new_v4()))?;
+        request(async { Ok(store.put(&probe, Bytes::new().into()).await.map(|_| store.delete(&probe))?.await?) })
+            .with_context(|| format!("cannot write to {self}"))
+    }
+
     /// The whole bucket or container. What `options` leave open comes from the cloud's usual environment variables.
     pub fn open(&self) -> Result<Arc<dyn ObjectStore>> {
         // Callers wait out an outage themselves, and say so. The library would be silent for three minutes.
@@ -92,6 +154,9 @@ impl Remote {
             ($builder:ty) => {{
                 let mut builder = <$builder>::from_env().with_url(self.url.as_str()).with_retry(retry);
                 for (key, value) in &self.options {
+                    if key.contains("endpoint") && value.expose().starts_with("http://") {
+                        builder = builder.with_config("allow_http".parse()?, "true");
+                    }
                     builder = builder.with_config(key.parse()?, value.expose());
                 }
                 Arc::new(builder.build().with_context(|| format!("the settings for {self}"))?)
@@ -102,5 +167,19 @@ impl Remote {
             Cloud::Gcs => build!(GoogleCloudStorageBuilder),
             Cloud::Azure => build!(MicrosoftAzureBuilder),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::error::Outage;
+
+    #[test]
+    fn a_refusal_keeps_its_cause_and_loses_the_echoed_request() {
+        let answer = "PUT https://a.blob/x?sig=hunter2 - status code: 403 Forbidden: <?xml version=\"1.0\"?>\n<Error><Code>\
+                      SignatureDoesNotMatch</Code><Message>No.</Message><CanonicalRequest>hunter2</CanonicalRequest></Error>";
+        let error = super::explain(anyhow::anyhow!(answer));
+        assert_eq!(error.to_string(), "PUT https://a.blob/x - status code: 403 Forbidden: SignatureDoesNotMatch: No.");
+        assert!(!error.is::<Outage>() && super::explain(anyhow::anyhow!("status code: 503 Slow Down")).is::<Outage>());
     }
 }

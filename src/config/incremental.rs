@@ -11,7 +11,7 @@ use crate::expr::{Expr, Selected};
 use crate::model::incremental::aggregate::{Aggregation, Slot};
 use crate::model::incremental::merge::{Merge, MergeOrder};
 use crate::model::rows::{Input, Partitioner, RowModel, Strategy};
-use crate::table::{Field, Table};
+use crate::table::{Field, Identity, Table};
 use crate::value::Type;
 
 const MAX_INPUTS: usize = 64;
@@ -69,7 +69,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     let (mut inputs, mut definition) = (Vec::new(), Vec::new());
     for (at, draft) in drafts.iter().enumerate() {
         let mut input = draft.finish(&columns)?;
- input.non_keys = input.key.iter().map(|(_, part)| non_keys(draft.item, part.of)).collect::<Result<_>>()?;
+        input.non_keys = input.key.iter().map(|(_, part)| non_keys(draft.item, part.of)).collect::<Result<_>>()?;
         let settings = draft.describe().into_iter().chain(input.describe(&draft.source.scope));
         definition.extend(settings.map(|(setting, value)| (format!("inputs.{at}.{setting}"), value)));
         if let Strategy::Merge(Merge { keep, .. }) = &input.strategy {
@@ -80,9 +80,11 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         inputs.push(input);
     }
     columns.truncate(columns.len() - stored_only);
+    let key_of = |input: &Input| input.key.iter().map(|(name, part)| Field::scalar(name, part.of)).collect();
+    let identity = Identity::Stored { keys: inputs.iter().map(key_of).collect(), version_start: None };
     Ok(RowModel {
         name: name.to_owned(),
-        tables: vec![Table { name: name.to_owned(), fields: columns, partition_column }],
+        tables: vec![Table { name: name.to_owned(), fields: columns, partition_column, identity }],
         inputs,
         partitioner: Partitioner { cell, calendar },
         publish_every: publish_every(item)?,
@@ -124,7 +126,7 @@ impl<'a> Draft<'a> {
             Name::Merge => &[],
             Name::DeleteInsert => &["keep"],
             Name::Aggregate => &["key", "version", "delete_when", "keep"],
- Name::Append => &["key", "non_keys", "version", "delete_when", "keep"],
+            Name::Append => &["key", "non_keys", "version", "delete_when", "keep"],
         };
         if let Some(setting) = unusable.iter().find_map(|key| item.get(key)) {
             return Err(setting.error("this strategy has no use for it"));

@@ -33,7 +33,22 @@ pub fn read(table: &Item, folder: &Path) -> Result<Location> {
             None => read_path(path, folder).map(Location::Local),
         };
     }
-    let mut remote: Remote = path.parsed()?;
+    read_remote(table, &path.text()?)
+}
+
+/// The folder that `path` is relative to, and the path, which may be a glob.
+pub fn read_glob(table: &Item, folder: &Path) -> Result<(Location, String)> {
+    let text = table.require("path")?.text()?;
+    if !text.contains("://") {
+        return read(table, folder).map(|_| (Location::Local(folder.to_owned()), text));
+    }
+    let fixed = text.find(['*', '[']).and_then(|wild| text[..wild].rfind('/')).unwrap_or(text.len());
+    Ok((read_remote(table, &text[..fixed])?, text[fixed..].trim_start_matches('/').to_owned()))
+}
+
+fn read_remote(table: &Item, url: &str) -> Result<Location> {
+    let (path, options) = (table.require("path")?, table.get("options"));
+    let mut remote: Remote = url.parse().map_err(|why| path.error(why))?;
     for (key, item) in options.map_or(Ok(&[][..]), Item::entries)? {
         remote.set(key, Secret::read(item)?).map_err(|why| item.error(why))?;
     }

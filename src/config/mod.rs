@@ -4,6 +4,7 @@ mod cumulative;
 mod document;
 mod history;
 mod incremental;
+mod kafka;
 mod location;
 mod secret;
 mod sink;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use self::document::Item;
+pub use self::kafka::{KafkaCluster, RegistryConfig, Schemas};
 pub use self::location::Location;
 pub use self::secret::Secret;
 pub use self::sink::{SinkConfig, SinkKind};
@@ -56,13 +58,13 @@ pub struct StateConfig {
 
 impl Config {
     pub fn load(file: &Path, overrides: &[String]) -> Result<Self> {
-        let text = fs_err::read_to_string(file)
+        let text = read_text(file)
             .map_err(|error| usage(format!("{error}\n  Name a configuration file with -c, or try `dayroll demo`.")))?;
         let folder = std::path::absolute(file)?.parent().expect("a file lies in a folder").to_owned();
         Self::parse(&file.display().to_string(), &text, &folder, overrides)
     }
 
-    fn parse(file: &str, text: &str, folder: &Path, overrides: &[String]) -> Result<Self> {
+    pub fn parse(file: &str, text: &str, folder: &Path, overrides: &[String]) -> Result<Self> {
         let mut root = Item::parse(file, text)?;
         overrides.iter().try_for_each(|assignment| root.set(assignment))?;
         root.allow(&["timezone", "max_reject_ratio", "state", "http", "sources", "models", "sinks"])?;
@@ -125,6 +127,13 @@ impl Config {
     pub fn tables(&self) -> Vec<Table> {
         self.cumulative_models.iter().flat_map(Cumulative::tables).chain(self.stored_tables()).collect()
     }
+}
+
+/// UTF-8, or what a byte-order mark says.
+fn read_text(path: &Path) -> std::io::Result<String> {
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    let text = std::io::read_to_string(decoder.strip_bom(true).build(fs_err::File::open(path)?));
+    text.map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
 fn condition(item: &Item, key: &str, scope: &Scope) -> Result<Option<Expr>> {

@@ -9,6 +9,10 @@ use super::document::Item;
 pub struct Secret(String);
 
 impl Secret {
+    pub(super) fn new(value: String) -> Self {
+        Self(value)
+    }
+
     pub(super) fn read(item: &Item) -> Result<Self> {
         item.text().map(Self)
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::MAX_NAME_BYTES;
 use super::document::Item;
+use super::kafka::{KafkaCluster, read_cluster, read_topic};
 use super::location::{self, Location};
-use super::source::{KafkaCluster, read_cluster, read_topic};
-use super::{MAX_NAME_BYTES, Secret};
+use crate::sink::postgres::Server;
 use crate::table::Table;
 
 pub struct SinkConfig {
@@ -28,7 +29,7 @@ pub enum SinkKind {
         keep_old_files: Duration,
     },
     Postgres {
-        url: Secret,
+        server: Box<Server>,
         schema: String,
     },
     Kafka {
@@ -47,7 +48,7 @@ impl SinkConfig {
     pub(super) fn shares_a_place_with(&self, other: &Self) -> bool {
         let place = |sink: &Self| match &sink.kind {
             SinkKind::Parquet { location, .. } | SinkKind::Delta { location, .. } => location.to_string(),
-            SinkKind::Postgres { url, schema } => format!("{} {schema}", url.expose()),
+            SinkKind::Postgres { server, schema } => format!("{server} {schema}"),
             SinkKind::Kafka { cluster, topic_prefix } => format!("{} {topic_prefix}", cluster.brokers),
         };
         place(self) == place(other)
@@ -87,20 +88,20 @@ fn read_delta(item: &Item, folder: &Path) -> Result<SinkKind> {
     })
 }
 
-fn read_postgres(item: &Item, _: &Path) -> Result<SinkKind> {
+fn read_postgres(item: &Item, folder: &Path) -> Result<SinkKind> {
     let schema = |name: &str| match name.len() {
         1..=MAX_NAME_BYTES if !name.contains(char::is_control) => Ok(name.to_owned()),
         _ => Err(format!("a schema's name has 1 to {MAX_NAME_BYTES} bytes and no control characters")),
     };
     Ok(SinkKind::Postgres {
-        url: Secret::read(item.require("url")?)?,
+        server: item.require("url")?.read(|url| Server::parse(url, folder, |name| std::env::var(name).ok()))?.into(),
         schema: item.optional("schema", |name| name.read(schema))?.unwrap_or("public".to_owned()),
     })
 }
 
-fn read_kafka(item: &Item, _: &Path) -> Result<SinkKind> {
+fn read_kafka(item: &Item, folder: &Path) -> Result<SinkKind> {
     Ok(SinkKind::Kafka {
-        cluster: read_cluster(item, &["transactional.id", "enable.idempotence", "acks"])?,
+        cluster: read_cluster(item, folder, &["transactional.id", "enable.idempotence", "acks"])?,
         topic_prefix: item.optional("topic_prefix", read_topic)?.unwrap_or("dayroll.".to_owned()),
     })
 }

@@ -1,25 +1,17 @@
 //! `[sources.NAME]`
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
+use encoding_rs::Encoding;
 
 use super::document::Item;
-use super::{Secret, read_path};
+use super::kafka::{KafkaCluster, Schemas, read_kafka};
+use super::location::{self, Location};
 use crate::calendar::Calendar;
 use crate::decode::{Column, DecimalFormat, Format, RECORD_TIME};
 use crate::expr::Scope;
-use crate::value::{TimeFormat, Type};
-
-/// The promises of a run rest on these, so `properties` may not change them.
-const OWN_PROPERTIES: [&str; 6] = [
-    "bootstrap.servers",
-    "enable.auto.commit",
-    "enable.partition.eof",
-    "auto.offset.reset",
-    "isolation.level",
-    "allow.auto.create.topics",
-];
+use crate::value::Type;
 
 const DEBEZIUM: (&str, Format) = ("debezium-json", Format::Debezium);
 
@@ -31,6 +23,9 @@ pub struct SourceConfig {
     pub format: Option<Format>,
     /// Each file is a whole table.
     pub is_dump: bool,
+    /// Of text files. `None` leaves them to the header, and to the byte-order mark or UTF-8.
+    pub separator: Option<u8>,
+    pub encoding: Option<&'static Encoding>,
     pub columns: Vec<Column>,
     /// The declared columns, then `_time`.
     pub scope: Scope,
@@ -55,13 +50,13 @@ impl SourceConfig {
 pub enum Connection {
     /// `path` may be a glob; `folder`, which it is relative to, never is.
     Files {
-        folder: PathBuf,
+        folder: Location,
         path: String,
     },
     Kafka {
-        brokers: String,
-        topic: String,
-        properties: Vec<(String, Secret)>,
+        cluster: KafkaCluster,
+        topics: Vec<String>,
+        schemas: Schemas,
     },
 }
 
@@ -73,35 +68,34 @@ impl Connection {
     /// The topic, or where the files are looked for.
     pub fn describe(&self) -> String {
         match self {
-            Self::Files { folder, path } => folder.join(path).display().to_string(),
-            Self::Kafka { topic, .. } => format!("topic {topic}"),
+            Self::Files { folder: Location::Local(folder), path } => folder.join(path).display().to_string(),
+            Self::Files { folder, path } => format!("{folder}/{path}"),
+            Self::Kafka { topics, .. } => format!("topic {}", topics.join(", ")),
         }
     }
 
     /// Whether files may yet arrive where there are none.
     pub fn is_a_folder(&self) -> bool {
-        matches!(self, Self::Files { folder, path } if folder.join(path).is_dir())
+        matches!(self, Self::Files { folder: Location::Local(folder), path } if folder.join(path).is_dir())
     }
-}
-
-/// How sources and sinks reach Kafka.
-#[derive(Clone)]
-pub struct KafkaCluster {
-    pub brokers: String,
-    pub properties: Vec<(String, Secret)>,
 }
 
 pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reject_ratio: f64) -> Result<SourceConfig> {
     let allow = |own: &[&str]| item.allow(&[own, &["type", "format", "columns", "max_reject_ratio"]].concat());
-    let (connection, formats): (_, &[_]) = if item.require("type")?.choice(&[("files", true), ("kafka", false)])? {
-        let path = allow(&["path", "dump"])?.require("path")?;
-        read_path(path, folder)?;
-        let files = Connection::Files { folder: folder.to_owned(), path: path.text()? };
-        (files, &[("json", Format::Json), ("csv", Format::Csv), DEBEZIUM])
-    } else {
-        (read_kafka(allow(&["brokers", "topic", "properties"])?)?, &[("json", Format::Json), DEBEZIUM])
+    let is_files = item.require("type")?.choice(&[("files", true), ("kafka", false)])?;
+    let own: &[_] = match is_files {
+        true => &[("csv", Format::Csv), ("parquet", Format::Parquet)],
+        false => &[("protobuf", Format::Protobuf)],
     };
-    let format = item.optional("format", |format| format.choice(formats))?;
+    let formats = [&[("json", Format::Json), ("avro", Format::Avro), DEBEZIUM], own].concat();
+    let format = item.optional("format", |format| format.choice(&formats))?;
+    let connection = if is_files {
+        let (folder, path) =
+            location::read_glob(allow(&["path", "options", "dump", "separator", "encoding"])?, folder)?;
+        Connection::Files { folder, path }
+    } else {
+        read_kafka(allow(&["brokers", "topic", "properties", "registry", "schema", "message"])?, folder, format)?
+    };
     let is_dump = item.optional("dump", Item::parsed)?.unwrap_or(false);
     if is_dump && format == Some(Format::Debezium) {
         return Err(item.require("dump")?.error("a change stream is no dump"));
@@ -114,55 +108,23 @@ pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reje
         connection,
         format,
         is_dump,
+        separator: item.optional("separator", |separator| {
+            separator.read(|text| match text.as_bytes() {
+                [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+                _ => Err("expected one character, such as \";\" or \"\\t\""),
+            })
+        })?,
+        encoding: item.optional("encoding", |name| {
+            name.read(|name| {
+                Encoding::for_label(name.as_bytes()).ok_or("expected a name such as \"windows-1252\" or \"shift_jis\"")
+            })
+        })?,
         scope: Scope { columns: declared.chain([(RECORD_TIME.to_owned(), Type::Timestamp)]).collect(), calendar },
         columns,
         max_reject_ratio: item
             .optional("max_reject_ratio", |ratio| ratio.number(0.0..=1.0))?
             .unwrap_or(max_reject_ratio),
     })
-}
-
-fn read_kafka(item: &Item) -> Result<Connection> {
-    let KafkaCluster { brokers, properties } = read_cluster(item, &[])?;
-    Ok(Connection::Kafka { brokers, topic: read_topic(item.require("topic")?)?, properties })
-}
-
-pub(super) fn read_topic(item: &Item) -> Result<String> {
-    item.read(|name| {
-        let legal = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if legal { Ok(name.to_owned()) } else { Err("a topic's name has only letters, digits, \".\", \"_\" and \"-\"") }
-    })
-}
-
-/// Reads `brokers` and `properties`, which may not have the keys in `reserved`.
-pub(super) fn read_cluster(item: &Item, reserved: &[&str]) -> Result<KafkaCluster> {
-    let brokers = item.require("brokers")?.items().iter().map(Item::text).collect::<Result<Vec<_>>>()?.join(",");
-    let mut properties = Vec::new();
-    item.optional("properties", |table| read_properties(table, "", reserved, &mut properties))?;
-    Ok(KafkaCluster { brokers, properties })
-}
-
-/// TOML reads `sasl.username = "x"` as a nested table, so nesting is undone here.
-fn read_properties(
-    table: &Item,
-    prefix: &str,
-    reserved: &[&str],
-    properties: &mut Vec<(String, Secret)>,
-) -> Result<()> {
-    for (key, item) in table.entries()? {
-        let key = format!("{prefix}{key}");
-        if item.is_table() {
-            read_properties(item, &format!("{key}."), reserved, properties)?;
-            continue;
-        }
-        if OWN_PROPERTIES.iter().chain(reserved).any(|own| *own == key) {
-            return Err(item.error("dayroll sets this property itself"));
-        }
-        let value = Secret::read(item)?;
-        crate::source::check_kafka_property(&key, value.expose()).map_err(|why| item.error(why))?;
-        properties.push((key, value));
-    }
-    Ok(())
 }
 
 fn read_column(name: &str, item: &Item, source_format: Option<Format>) -> Result<Column> {
@@ -187,9 +149,11 @@ fn read_column(name: &str, item: &Item, source_format: Option<Format>) -> Result
                 ..column
             })
         }
-        Some(format) if !column.of.is_time() => {
-            Err(format.error("only a date, a timestamp or a Debezium decimal has a format"))
+        Some(format) if column.of.is_number() => {
+            let mark = format.choice(&[("1,234.56", '.'), ("1.234,56", ',')])?;
+            Ok(Column { decimal: Some(DecimalFormat::Grouped { mark }), ..column })
         }
+        Some(format) if !column.of.is_time() => Err(format.error("only a number, a date or a timestamp has a format")),
         Some(format) => Ok(Column { format: format.parsed()?, ..column }),
         None => Ok(column),
     }

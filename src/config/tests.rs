@@ -54,5 +54,5 @@ fn a_file_saved_on_windows_reads_the_same() {
     let text = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
     let config = Config::parse("a.toml", &text, Path::new("/p"), &["state.memory=1GiB".to_owned()]).unwrap();
     let SinkKind::Parquet { location, .. } = &config.sinks[0].kind else { panic!("not Parquet") };
- assert_eq!((config.state.memory, &location.to_string()[..]), (Some(1 << 30), "/p/warehouse"));
+    assert_eq!((config.state.memory, &location.to_string()[..]), (Some(1 << 30), "/p/warehouse"));
 }

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use csv_core::ReadFieldResult;
 
-use super::{Column, Found};
+use super::paths::same_name;
+use super::{Column, Found, NOT_UTF8};
 
 /// The index of the newline that ends the first record of `bytes`, if all of that record is there.
-pub fn record_end(bytes: &[u8]) -> Option<usize> {
+pub fn record_end(bytes: &[u8], separator: u8) -> Option<usize> {
     let mut at = 0;
     loop {
         at += memchr::memchr2(b'\n', b'"', &bytes[at..])?;
@@ -15,7 +16,7 @@ pub fn record_end(bytes: &[u8]) -> Option<usize> {
             return Some(at);
         }
         // A quote opens only at the start of a cell. Elsewhere it is text, as in: 27" screen.
-        let mut quoted = at == 0 || bytes[at - 1] == b',';
+        let mut quoted = at == 0 || bytes[at - 1] == separator;
         at += 1;
         while quoted {
             at += memchr::memchr(b'"', &bytes[at..])? + 1;
@@ -28,12 +29,12 @@ pub fn record_end(bytes: &[u8]) -> Option<usize> {
 /// Splits one record into cells, and hands each with its index to `take`. Returns how many there were.
 fn split<'a>(
     bytes: &'a [u8],
-    reader: &mut csv_core::Reader,
+    (separator, reader): (u8, &mut csv_core::Reader),
     mut take: impl FnMut(usize, Cow<'a, [u8]>) -> Result<(), String>,
 ) -> Result<usize, String> {
     if memchr::memchr(b'"', bytes).is_none() {
         return bytes
-            .split(|byte| *byte == b',')
+            .split(|byte| *byte == separator)
             .try_fold(0, |index, cell| take(index, cell.into()).map(|()| index + 1));
     }
     reader.reset();
@@ -50,8 +51,8 @@ fn split<'a>(
     Err("a quoted cell is never closed".to_owned())
 }
 
-fn new_reader() -> csv_core::Reader {
-    csv_core::ReaderBuilder::new().terminator(csv_core::Terminator::Any(b'\n')).build()
+fn new_reader(separator: u8) -> csv_core::Reader {
+    csv_core::ReaderBuilder::new().delimiter(separator).terminator(csv_core::Terminator::Any(b'\n')).build()
 }
 
 fn to_text(cell: Cow<'_, [u8]>) -> Result<Cow<'_, str>, String> {
@@ -59,13 +60,7 @@ fn to_text(cell: Cow<'_, [u8]>) -> Result<Cow<'_, str>, String> {
         Cow::Borrowed(bytes) => str::from_utf8(bytes).ok().map(Cow::Borrowed),
         Cow::Owned(bytes) => String::from_utf8(bytes).ok().map(Cow::Owned),
     };
-    text.ok_or_else(|| "the text is not UTF-8; save the file as UTF-8".to_owned())
-}
-
-/// `User ID` in a header names the column `user_id`.
-fn same_name(header: &str, path: &str) -> bool {
-    let plain = |name: &str| name.trim().to_lowercase().replace([' ', '-'], "_");
-    plain(header) == plain(path)
+    text.ok_or_else(|| NOT_UTF8.to_owned())
 }
 
 /// The cells that `path` names: those spelled exactly so or, failing that, alike.
@@ -74,52 +69,81 @@ fn cells_named(header: &[String], path: &str) -> Vec<usize> {
     (0..header.len()).filter(|at| if exact { header[*at] == path } else { same_name(&header[*at], path) }).collect()
 }
 
-/// Reads a header line, and checks that it can serve the columns.
-pub fn header_names(line: &[u8], columns: &[Column]) -> Result<Vec<String>, String> {
-    if line.contains(&b'\r') && !line.contains(&b'\n') {
-        return Err("the lines end in a lone carriage return; save the file with LF or CRLF".to_owned());
+#[derive(Clone)]
+pub struct Header {
+    pub names: Vec<String>,
+    pub separator: u8,
+    /// Files that were joined end to end repeat it.
+    pub line: Vec<u8>,
+}
+
+impl Header {
+    pub fn read(line: &[u8], separator: u8) -> Option<Self> {
+        let mut names = Vec::new();
+        let add = |_, cell: Cow<'_, [u8]>| {
+            names.push(String::from_utf8_lossy(&cell).into_owned());
+            Ok(())
+        };
+        split(line, (separator, &mut new_reader(separator)), add).ok()?;
+        Some(Self { names, separator, line: line.to_vec() })
     }
-    let mut header = Vec::new();
-    split(line, &mut new_reader(), |_, cell| to_text(cell).map(|name| header.push(name.into_owned())))?;
-    let paths = || columns.iter().flat_map(|column| &column.paths);
-    if let Some(twice) = paths().find(|path| cells_named(&header, path).len() > 1) {
-        return Err(format!("the header has two columns named \"{twice}\""));
+
+    /// How many of the columns it names.
+    pub fn score(&self, columns: &[Column]) -> usize {
+        columns
+            .iter()
+            .filter(|column| column.paths.iter().any(|path| !cells_named(&self.names, path).is_empty()))
+            .count()
     }
-    if paths().all(|path| cells_named(&header, path).is_empty()) {
-        return Err(format!(
-            "the first line, {}, names none of the columns {}; it must be a header, separated by commas",
-            crate::error::quoted(&String::from_utf8_lossy(line)),
-            paths().map(String::as_str).collect::<Vec<_>>().join(", ")
-        ));
+
+    pub fn check(&self, columns: &[Column]) -> Result<(), String> {
+        match columns.iter().flat_map(|column| &column.paths).find(|path| cells_named(&self.names, path).len() > 1) {
+            Some(twice) => Err(format!("the header has two columns named \"{twice}\"")),
+            None => Ok(()),
+        }
     }
-    Ok(header)
 }
 
 pub struct Cells {
     /// Per cell, the (column, index among its paths) that read it.
     targets: Vec<Vec<(usize, usize)>>,
+    /// Up to the last that has a name.
+    named_cells: usize,
+    /// The header has a space after each separator, so the rows do too.
+    is_padded: bool,
+    separator: u8,
     reader: Box<csv_core::Reader>,
 }
 
 impl Cells {
-    pub fn new(columns: &[Column], header: &[String]) -> Self {
-        let mut targets = vec![Vec::new(); header.len()];
+    pub fn new(columns: &[Column], Header { names, separator, .. }: &Header) -> Self {
+        let mut targets = vec![Vec::new(); names.len()];
         for (index, column) in columns.iter().enumerate() {
             for (rank, path) in column.paths.iter().enumerate() {
-                cells_named(header, path).into_iter().for_each(|cell| targets[cell].push((index, rank)));
+                cells_named(names, path).into_iter().for_each(|cell| targets[cell].push((index, rank)));
             }
         }
-        Self { targets, reader: Box::new(new_reader()) }
+        let named_cells = names.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
+        let is_padded = named_cells > 1 && names[1..named_cells].iter().all(|name| name.starts_with(' '));
+        Self { targets, named_cells, is_padded, separator: *separator, reader: Box::new(new_reader(*separator)) }
     }
 
     pub(super) fn read<'a>(&mut self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), String> {
-        let cells = split(bytes, &mut self.reader, |index, cell| {
+        let mut has_stray_text = false;
+        let cells = split(bytes, (self.separator, &mut self.reader), |index, cell| {
+            has_stray_text |= index >= self.targets.len() && !cell.trim_ascii().is_empty();
             let Some(targets) = self.targets.get(index).filter(|targets| !targets.is_empty()) else { return Ok(()) };
-            let text = Some(to_text(cell)?).filter(|text| !text.is_empty());
-            targets.iter().for_each(|&(column, rank)| found[column].offer(rank, text.clone(), false));
+            let text = match to_text(cell)? {
+                text if self.is_padded && text.starts_with(' ') => text[1..].to_owned().into(),
+                text => text,
+            };
+            let text = Some(text).filter(|text| !text.is_empty());
+            for &(column, rank) in targets {
+                found[column].offer(rank, text.clone(), false);
+            }
             Ok(())
         })?;
-        if cells == self.targets.len() {
+        if cells >= self.named_cells && !has_stray_text {
             return Ok(());
         }
         Err(format!("the row has {cells} cells, and the header has {}", self.targets.len()))

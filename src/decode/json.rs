@@ -4,21 +4,8 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::{Column, Found};
-
-/// The wanted fields of one object.
-#[derive(Default)]
-pub struct Fields(Vec<Field>);
-
-#[derive(Default)]
-struct Field {
-    name: String,
-    /// (column, index among its paths) of each path that ends here.
-    targets: Vec<(usize, usize)>,
-    inner: Fields,
-    /// An object or array here is taken as its JSON text.
-    takes_json: bool,
-}
+use super::paths::Field;
+use super::{Column, Found, not_scalar};
 
 enum Fault {
     Syntax(JiterError),
@@ -31,50 +18,26 @@ impl From<JiterError> for Fault {
     }
 }
 
-impl Fields {
-    pub fn new(columns: &[Column], takes_json: bool) -> Self {
-        let mut root = Self::default();
-        for (index, column) in columns.iter().enumerate() {
-            for (rank, path) in column.paths.iter().enumerate() {
-                root.add(path, (index, rank));
-            }
-        }
-        root.0.iter_mut().for_each(|field| field.takes_json = takes_json);
-        root
-    }
-
-    /// `a.b` finds both `{"a": {"b": 1}}` and the flattened `{"a.b": 1}`.
-    fn add(&mut self, path: &str, target: (usize, usize)) {
-        self.field(path).targets.push(target);
-        if let Some((first, rest)) = path.split_once('.') {
-            self.field(first).inner.add(rest, target);
-        }
-    }
-
-    fn field(&mut self, name: &str) -> &mut Field {
-        let index = self.0.iter().position(|field| field.name == name).unwrap_or_else(|| {
-            self.0.push(Field { name: name.to_owned(), ..Field::default() });
-            self.0.len() - 1
-        });
-        &mut self.0[index]
-    }
-
+impl Field {
     #[inline]
-    pub(super) fn read<'a>(&self, bytes: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
+    pub(super) fn read_json<'a>(
+        &self,
+        bytes: &'a [u8],
+        columns: &[Column],
+        found: &mut [Found<'a>],
+    ) -> Result<(), String> {
         let mut json = Jiter::new(bytes);
         let outcome = self.read_object(&mut json, found).and_then(|()| Ok(json.finish()?));
         outcome.map_err(|fault| match fault {
             Fault::Syntax(error) => why_unreadable(bytes, &error),
-            Fault::NotScalar { column } => {
-                format!("column {}: expected a single value, not an object or array", columns[column].name)
-            }
+            Fault::NotScalar { column } => not_scalar(&columns[column]),
         })
     }
 
     fn read_object<'a>(&self, json: &mut Jiter<'a>, found: &mut [Found<'a>]) -> Result<(), Fault> {
         let mut key = json.next_object()?;
         while let Some(name) = key {
-            match self.0.iter().find(|field| field.name == name) {
+            match self.inner.iter().find(|field| field.name == name) {
                 Some(field) => field.read(json, found)?,
                 None => json.next_skip()?,
             }
@@ -82,14 +45,12 @@ impl Fields {
         }
         Ok(())
     }
-}
 
-impl Field {
     #[inline]
     fn read<'a>(&self, json: &mut Jiter<'a>, found: &mut [Found<'a>]) -> Result<(), Fault> {
         let kind = json.peek()?;
-        if kind == Peek::Object && !self.inner.0.is_empty() {
-            return self.inner.read_object(json, found);
+        if kind == Peek::Object && !self.inner.is_empty() {
+            return self.read_object(json, found);
         }
         let Some((&(column, rank), others)) = self.targets.split_first() else { return Ok(json.known_skip(kind)?) };
         let start = json.current_index();
@@ -125,9 +86,12 @@ fn read_string<'a>(json: &mut Jiter<'a>, start: usize) -> Result<Cow<'a, str>, J
 
 pub fn why_unreadable(bytes: &[u8], error: &JiterError) -> String {
     let why = match bytes.trim_ascii_start() {
+        [b'{', ..] if str::from_utf8(bytes).is_err() => super::NOT_UTF8,
         [b'{', ..] => return format!("not valid JSON: {error}"),
         [] => "the record is empty",
-        [0, _, _, _, _, _, ..] => "not JSON: it starts with a zero byte, like a record framed for a schema registry",
+        [0, _, _, _, _, _, ..] => {
+            "not JSON: it starts with a zero byte, like a record framed for a schema registry; set the source's `registry`"
+        }
         [b'[', ..] => "expected a JSON object, not an array; a file holds one object a line",
         _ => "expected a JSON object; a file holds one object a line",
     };

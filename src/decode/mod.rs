@@ -1,13 +1,27 @@
 //! A record's bytes to typed values, one per declared column.
 
+pub mod arrow;
+pub mod avro;
 mod csv;
 mod debezium;
+mod envelope;
+mod found;
+pub mod framed;
 mod json;
+mod native;
+mod paths;
+pub mod protobuf;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-pub use self::csv::{header_names, record_end};
+pub use self::csv::{Header, record_end};
 pub use self::debezium::TRUNCATE;
+use self::envelope::Envelope;
+pub use self::envelope::wanted_parts;
+use self::found::{Fault, Found, not_scalar, offer_bytes, offer_native, offer_text, offer_uuid};
+use self::framed::{Frames, Plan};
+use self::paths::Field;
 use crate::calendar::Calendar;
 use crate::value::{TimeFormat, Type, Value};
 
@@ -15,12 +29,18 @@ use crate::value::{TimeFormat, Type, Value};
 pub const RECORD_TIME: &str = "_time";
 
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
+const MAX_DEPTH: usize = 200;
+
+const NOT_UTF8: &str = "the text is not UTF-8; for a file, set the source's `encoding`, such as \"windows-1252\"";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Json,
     Csv,
     Debezium,
+    Parquet,
+    Avro,
+    Protobuf,
 }
 
 /// What a record says about its row.
@@ -34,19 +54,52 @@ pub enum Meaning {
     Nothing,
 }
 
-/// How Debezium writes a decimal, where no schema says.
+/// How a number is written, where nothing else says.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DecimalFormat {
+    /// Debezium's two.
     Base64,
     Text,
+    /// With this decimal mark, and the other one or spaces between thousands.
+    Grouped {
+        mark: char,
+    },
 }
 
 /// What a decoder must know about the records that it is about to see.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Layout {
     Json,
-    Csv { header: Vec<String> },
+    Csv(Header),
     Debezium,
+    Avro(Arc<avro::AvroSchema>),
+    Protobuf(prost_reflect::MessageDescriptor),
+    /// It has every id that the records name.
+    Framed(Arc<framed::Schemas>),
+    Arrow(Arc<Vec<arrow::Leaf>>),
+}
+
+impl Layout {
+    /// What `rejects` keeps of a record.
+    pub fn payload<'a>(&self, record: &'a [u8]) -> Cow<'a, [u8]> {
+        if let Self::Arrow(leaves) = self { arrow::describe(leaves, record).into_bytes().into() } else { record.into() }
+    }
+}
+
+/// A record, and what Kafka has around it.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub value: &'a [u8],
+    pub key: &'a [u8],
+    /// The values of those that `wanted_parts` names, each after its length.
+    pub headers: &'a [u8],
+}
+
+#[cfg(test)]
+impl<'a> Parts<'a> {
+    pub fn of(value: &'a [u8]) -> Self {
+        Self { value, key: &[], headers: &[] }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -68,40 +121,21 @@ impl Column {
     }
 }
 
-/// The text found for one column of one record.
-#[derive(Clone, Default)]
-struct Found<'a> {
-    /// The record has the field, be it null.
-    present: bool,
-    /// With the index of the path that gave it.
-    text: Option<(usize, Cow<'a, str>)>,
-    /// It was a JSON string.
-    is_quoted: bool,
-    /// It is a time that has been turned into ISO 8601, whatever the column's `format`.
-    is_iso: bool,
-}
-
-impl<'a> Found<'a> {
-    #[inline]
-    fn offer(&mut self, rank: usize, text: Option<Cow<'a, str>>, is_quoted: bool) {
-        self.present = true;
-        if let Some(text) = text.filter(|_| self.text.as_ref().is_none_or(|(best, _)| rank <= *best)) {
-            (self.text, self.is_quoted) = (Some((rank, text)), is_quoted);
-        }
-    }
-}
-
 enum Reader<'a> {
     Debezium(Box<debezium::Events<'a>>),
-    Json(json::Fields),
     Csv(csv::Cells),
+    Planned(Plan<'a>),
+    Framed(Frames<'a>),
+    Arrow(&'a [arrow::Leaf]),
 }
 
 /// Decodes the records of one chunk, borrowing their text where it can.
 pub struct Decoder<'a> {
     columns: &'a [Column],
     calendar: Calendar,
+    wanted: Field,
     reader: Reader<'a>,
+    envelope: Option<Envelope<'a>>,
     found: Vec<Found<'a>>,
     /// Per column, in how many records the field was present.
     pub presence: Vec<u64>,
@@ -112,67 +146,85 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(columns: &'a [Column], layout: &Layout, calendar: Calendar) -> Self {
+    /// `topic` is where the records are from, if that is Kafka.
+    pub fn new(columns: &'a [Column], layout: &'a Layout, calendar: Calendar, topic: Option<&'a str>) -> Self {
+        let mut wanted = Field::root(columns, false);
+        let envelope = topic.and_then(|topic| Envelope::new(&mut wanted, layout, topic));
         let reader = match layout {
-            Layout::Json => Reader::Json(json::Fields::new(columns, false)),
+            Layout::Json => Reader::Planned(Plan::Json),
             Layout::Debezium => Reader::Debezium(Box::new(debezium::Events::new(columns))),
-            Layout::Csv { header } => Reader::Csv(csv::Cells::new(columns, header)),
+            Layout::Csv(header) => Reader::Csv(csv::Cells::new(columns, header)),
+            Layout::Avro(schema) => Reader::Planned(Plan::Avro(schema.plan(&wanted))),
+            Layout::Protobuf(message) => Reader::Planned(Plan::Protobuf(protobuf::Plan::new(message, &wanted))),
+            Layout::Framed(schemas) => Reader::Framed(Frames::new(schemas)),
+            Layout::Arrow(leaves) => Reader::Arrow(leaves),
         };
         Self {
             columns,
             calendar,
+            wanted,
             reader,
+            envelope,
             found: vec![Found::default(); columns.len()],
             presence: vec![0; columns.len()],
             unavailable: Vec::new(),
- words: Vec::new(),
+            words: Vec::new(),
         }
     }
 
     /// Fills `record` as far as it can, or says why the bytes are a reject. Its last value, `_time`, stays as
     /// it was given unless the record has a time of its own.
     #[inline]
-    pub fn decode(&mut self, key: &'a [u8], bytes: &'a [u8], record: &mut [Value<'a>]) -> Result<Meaning, String> {
+    pub fn decode(&mut self, parts: Parts<'a>, record: &mut [Value<'a>]) -> Result<Meaning, String> {
         self.unavailable.clear();
- self.words.clear();
-        let mut outcome = match &mut self.reader {
-            _ if bytes.len() > MAX_RECORD_BYTES => {
-                Err(format!("the record is larger than the limit of {} MiB", MAX_RECORD_BYTES >> 20))
-            }
-            Reader::Json(fields) => fields.read(bytes, self.columns, &mut self.found).map(|()| Meaning::Row),
-            Reader::Csv(cells) => cells.read(bytes, &mut self.found).map(|()| Meaning::Row),
-            Reader::Debezium(events) => events.read(
-                (key, bytes),
-                self.columns,
-                &mut self.found,
-                &mut record[self.columns.len()],
-                &mut self.unavailable,
-            ),
-        };
-        for ((((index, column), value), found), presence) in
-            self.columns.iter().enumerate().zip(record).zip(&mut self.found).zip(&mut self.presence)
-        {
+        self.words.clear();
+        let mut outcome = self.find(parts, &mut record[self.columns.len()..]);
+        if let Some(envelope) = &mut self.envelope {
+            outcome = outcome.and_then(|meaning| envelope.read(parts, self.columns, &mut self.found).map(|()| meaning));
+        }
+        let columns = self.columns.iter().zip(record).zip(&mut self.found).zip(&mut self.presence);
+        for (index, (((column, value), found), presence)) in columns.enumerate() {
             *presence += u64::from(std::mem::take(&mut found.present));
-            let format = if std::mem::take(&mut found.is_iso) { &TimeFormat::Iso } else { &column.format };
-            *value = match found.text.take() {
-                Some((_, text)) if column.of == Type::Text => Value::Text(text),
-                Some((_, text)) if column.words.iter().any(|word| *word == text) => {
+            *value = match found.take_value(column, &self.calendar) {
+                Ok(Some(value)) => value,
+                Ok(None) => {
                     self.words.push(index);
                     Value::Null
                 }
-                // For other types, "" is how many producers write null.
-                Some((_, text)) if !text.is_empty() => {
-                    column.of.parse(text, format, &self.calendar).unwrap_or_else(|why| {
-                        if outcome.is_ok() {
-                            outcome = Err(format!("column {}: {why}", column.name));
-                        }
-                        Value::Null
-                    })
+                Err(why) => {
+                    outcome = outcome.and(Err(format!("column {}: {why}", column.name)));
+                    Value::Null
                 }
-                _ => Value::Null,
             };
         }
         outcome
+    }
+
+    #[inline]
+    fn find(&mut self, Parts { key, value, .. }: Parts<'a>, time: &mut [Value<'a>]) -> Result<Meaning, String> {
+        let Self { columns, wanted, found, .. } = self;
+        let outcome = match &mut self.reader {
+            _ if value.len() > MAX_RECORD_BYTES => {
+                Err(format!("the record is larger than the limit of {} MiB", MAX_RECORD_BYTES >> 20))
+            }
+            Reader::Debezium(events) => {
+                return events.read((key, value), columns, found, &mut time[0], &mut self.unavailable);
+            }
+            _ if value.is_empty() => Err("the record is empty".to_owned()),
+            Reader::Planned(Plan::Json) => wanted.read_json(value, columns, found),
+            Reader::Planned(plan) => plan.read(wanted, value, columns, found).map_err(|why| match value {
+                [0, 0, _, _, _, _, ..] => {
+                    format!("{why}; it looks framed for a schema registry, so set `registry` instead of `schema`")
+                }
+                _ => why,
+            }),
+            Reader::Framed(frames) => frames.read(wanted, value, columns, found),
+            Reader::Csv(cells) => cells.read(value, found),
+            Reader::Arrow(leaves) => {
+                arrow::read(leaves, value, found).map_err(|fault| fault.explain("Parquet", columns))
+            }
+        };
+        outcome.map(|()| Meaning::Row)
     }
 }
 

@@ -3,7 +3,7 @@ use super::*;
 fn columns() -> Vec<Column> {
     let column = |name: &str, of, paths: &[&str]| Column {
         paths: paths.iter().map(|path| path.to_string()).collect(),
- ..Column::new(name, of)
+        ..Column::new(name, of)
     };
     vec![column("user", Type::Text, &["user.id", "anonymous_id"]), column("n", Type::Int, &["n"])]
 }
@@ -11,7 +11,7 @@ fn columns() -> Vec<Column> {
 fn decode(layout: &Layout, bytes: &[u8]) -> Result<(Option<String>, Option<String>), String> {
     let columns = columns();
     let mut record = [Value::Null, Value::Null];
-    Decoder::new(&columns, layout, Calendar::UTC).decode(b"", bytes, &mut record)?;
+    Decoder::new(&columns, layout, Calendar::UTC, None).decode(Parts::of(bytes), &mut record)?;
     Ok((record[0].to_text(Type::Text), record[1].to_text(Type::Int)))
 }
 
@@ -42,7 +42,7 @@ fn bad_json_gets_its_reason() {
         (br#"{"n": NaN}"#, "not valid JSON"),
         (br#"{"n": [1]}"#, "column n: expected a single value"),
         (br#"{"n": true}"#, "column n: \"true\" is not an int64"),
-        (b"{\"anonymous_id\": \"\xff\"}", "not valid JSON"),
+        (b"{\"anonymous_id\": \"\xff\"}", "not UTF-8"),
         (br#"{"anonymous_id": "\ud800"}"#, "not valid JSON"),
         (b"\0\0\0\0\x07{}", "schema registry"),
         (b"[{}]", "not an array"),
@@ -57,15 +57,15 @@ fn bad_json_gets_its_reason() {
 
 #[test]
 fn csv_cells_are_found_by_header() {
-    let layout = Layout::Csv { header: header_names(b"\"N\",other, Anonymous ID", &columns()).unwrap() };
+    let layout = Layout::Csv(Header::read(b"\"N\",other, Anonymous ID", b',').unwrap());
     assert_eq!(decode(&layout, b"1,\xff,a"), pair(Some("a"), Some("1")));
     assert_eq!(decode(&layout, b"\"1\",27\" screen,\"a,\"\"b\"\"\n\""), pair(Some("a,\"b\"\n"), Some("1")));
     assert_eq!(decode(&layout, b",,\"\""), pair(None, None));
     assert!(decode(&layout, b"1,2").unwrap_err().contains("2 cells"));
     assert!(decode(&layout, b"1,2,\"a").unwrap_err().contains("never closed"));
     assert!(decode(&layout, b"1,2,\xff").unwrap_err().contains("UTF-8"));
-    assert!(header_names(b"n;anonymous_id", &columns()).unwrap_err().contains("separated by commas"));
-    assert!(header_names(b"n,n", &columns()).unwrap_err().contains("two columns"));
+    assert_eq!(decode(&layout, b"1,2,a,,"), pair(Some("a"), Some("1")));
+    assert!(Header::read(b"n,n", b',').unwrap().check(&columns()).unwrap_err().contains("two columns"));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_record_ends_where_the_csv_library_ends_it() {
         let bytes: Vec<u8> = [b'a', b','].into_iter().chain((0..12).map(|_| b"a,\"\n"[random.usize(..4)])).collect();
         let (outcome, read, ..) = csv_core::Reader::new().read_record(&bytes, &mut [0; 16], &mut [0; 16]);
         assert_eq!(
-            record_end(&bytes),
+            record_end(&bytes, b','),
             (outcome == csv_core::ReadRecordResult::Record).then_some(read - 1),
             "{bytes:?}"
         );

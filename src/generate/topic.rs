@@ -1,66 +1,38 @@
 //! Sends generated events to a topic, keyed by user.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use rdkafka::ClientContext;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use anyhow::{Result, anyhow};
+use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::Outlet;
-use crate::source::kafka_client_config;
+use crate::config::KafkaCluster;
+use crate::kafka::{self, Complaints};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-struct FirstFailure(OnceLock<KafkaError>);
-
-impl ClientContext for FirstFailure {}
-
-impl ProducerContext for FirstFailure {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.0.get_or_init(|| error.clone());
-        }
-    }
-}
-
 pub struct Topic {
     name: String,
-    producer: BaseProducer<FirstFailure>,
+    producer: BaseProducer<Complaints>,
 }
 
 impl Topic {
     /// Creates the topic if it is missing.
     pub fn open(brokers: &str, name: &str, partitions: i32) -> Result<Self> {
-        let mut config = kafka_client_config(brokers);
-        let admin: AdminClient<DefaultClientContext> = config.create()?;
-        let (topic, options) = (
-            NewTopic::new(name, partitions, TopicReplication::Fixed(-1)),
-            AdminOptions::new().request_timeout(Some(PATIENCE)),
-        );
-        let created =
-            tokio::runtime::Builder::new_current_thread().build()?.block_on(admin.create_topics([&topic], &options));
-        match created.with_context(|| format!("cannot reach {brokers}"))?.pop() {
-            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
-                bail!("cannot create topic \"{name}\": {code}")
-            }
-            _ => {}
-        }
+        let cluster = KafkaCluster { brokers: brokers.to_owned(), properties: Vec::new() };
+        kafka::create_topic(&cluster, &NewTopic::new(name, partitions, TopicReplication::Fixed(-1)), false)?;
+        let mut config = kafka::client_config(&cluster, &[]);
         config.set("compression.type", "lz4").set("enable.idempotence", "true").set("linger.ms", "50");
         config.set("message.timeout.ms", PATIENCE.as_millis().to_string());
-        Ok(Self { name: name.to_owned(), producer: config.create_with_context(FirstFailure::default())? })
+        Ok(Self { name: name.to_owned(), producer: kafka::connect(&config)? })
     }
 
     fn check(&self) -> Result<()> {
         self.producer
             .context()
-            .0
+            .undelivered
             .get()
             .map_or(Ok(()), |error| Err(anyhow!("cannot send to topic \"{}\": {error}", self.name)))
     }

@@ -26,8 +26,8 @@ impl NonKeys {
     }
 
     pub fn is_empty(&self) -> bool {
- self.numbers.is_empty() && self.texts.is_empty()
- }
+        self.numbers.is_empty() && self.texts.is_empty()
+    }
 
     #[inline]
     pub fn contains(&self, key: &Value<'_>) -> bool {

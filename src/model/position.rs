@@ -10,7 +10,9 @@ use crate::calendar::Instant;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin(u32);
 
+/// Below this bit a partition has 6 for its topic, 7 for that topic's replacements, and 18 for its number.
 const PARTITION: u32 = 1 << 31;
+pub const MAX_TOPICS: usize = 64;
 
 impl Origin {
     /// Files are numbered as they are first read.
@@ -19,12 +21,16 @@ impl Origin {
     }
 
     /// `replacements` counts how often the topic was recreated, each time with offsets from zero.
-    pub fn partition(replacements: u32, partition: i32) -> Self {
-        Self(PARTITION | replacements << 20 | partition as u32)
+    pub fn partition(topic: u32, replacements: u32, partition: i32) -> Self {
+        Self(PARTITION | topic << 25 | replacements.min(127) << 18 | partition as u32)
     }
 
     pub fn as_partition(self) -> Option<i32> {
-        (self.0 >= PARTITION).then_some((self.0 & 0xF_FFFF) as i32)
+        (self.0 >= PARTITION).then_some((self.0 & 0x3_FFFF) as i32)
+    }
+
+    pub fn topic(self) -> u32 {
+        (self.0 & !PARTITION) >> 25
     }
 
     pub fn number(self) -> u32 {

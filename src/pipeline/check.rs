@@ -2,19 +2,21 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::publish::Target;
 use super::{Job, definition, feed};
-use crate::config::Config;
+use crate::disk;
+use crate::error::Outage;
 use crate::state::{Slot, StateDir};
-use crate::{disk, sink};
 
-pub fn sinks(config: &Config, state_id: &str) -> Result<()> {
-    let tables = config.tables();
-    for settings in &config.sinks {
-        let sink = sink::open(settings);
-        let mut taken = tables.iter().filter(|table| settings.takes(&table.name));
-        taken.try_for_each(|table| sink.check(table, state_id)).with_context(|| format!("sink {}", settings.name))?;
-    }
-    Ok(())
+/// At a start. A sink that is down is no reason not to start: it is checked when it is written.
+pub fn sinks(job: &Job, state_id: &str) -> Result<()> {
+    job.config.sinks.iter().try_for_each(|sink| match Target::open(job, sink, state_id)?.check(&job.config) {
+        Err(error) if error.is::<Outage>() => {
+            tracing::warn!("{error:#}");
+            Ok(())
+        }
+        outcome => outcome,
+    })
 }
 
 /// A line for each thing that is in order, or the first thing that is not.
@@ -46,7 +48,7 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
         });
     }
 
-    sinks(config, &manifest.id)?;
+    config.sinks.iter().try_for_each(|sink| Target::open(job, sink, &manifest.id)?.check(config))?;
     lines.extend(config.sinks.iter().map(|sink| format!("sink {}: it can be written", sink.name)));
     Ok(lines)
 }

@@ -40,13 +40,14 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
     let mut row_routers: Vec<_> =
         models.map(|(index, model)| (index, rows::route::Router::new(model, source_index, shards))).collect();
 
-    let mut decoder = Decoder::new(&source.columns, &chunk.layout, config.calendar);
+    let topic = Some(chunk.origin.as_str()).filter(|_| !source.connection.is_files());
+    let mut decoder = Decoder::new(&source.columns, &chunk.layout, config.calendar, topic);
     let (mut values, time_at) = (vec![Value::Null; source.columns.len() + 1], source.columns.len());
     let (mut rejects, mut sample, mut reasons) = (Rows::default(), Sample::default(), Vec::new());
     for record in &chunk.records {
-        let bytes = chunk.bytes_of(record);
+        let parts = chunk.parts_of(record);
         values[time_at] = Value::Time(record.time);
-        let decoded = decoder.decode(chunk.key_of(record), bytes, &mut values);
+        let decoded = decoder.decode(parts, &mut values);
         for (index, router) in &mut cell_routers {
             match decoded {
                 Err(_) => router.reject(),
@@ -66,7 +67,7 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
                 values: &values,
                 meaning,
                 unavailable: &decoder.unavailable,
- words: &decoder.words,
+                words: &decoder.words,
                 position: record.position,
                 time,
             };
@@ -84,7 +85,13 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
             let describe = || format!("{origin}, {unit} {}: {reason}", record.position.index);
             sample.example.get_or_insert_with(describe);
             sample.alarm = sample.alarm.or_else(|| (reason == TRUNCATE).then(describe));
-            rejects.push(&builtin::reject(&source.name, origin, record.position.index, &reason, bytes));
+            rejects.push(&builtin::reject(
+                &source.name,
+                origin,
+                record.position.index,
+                &reason,
+                &chunk.layout.payload(parts.value),
+            ));
         }
     }
     sample.presence = source.columns.iter().map(|column| column.name.clone()).zip(decoder.presence).collect();

@@ -53,7 +53,7 @@ impl<'a> Engine<'a> {
     pub fn with_manifest(job: &'a Job, lock: &'a Lock, slot: Slot, manifest: Manifest) -> Result<Self> {
         let config = &job.config;
         definition::check(config, &manifest)?;
-        super::check::sinks(config, &manifest.id)?;
+        super::check::sinks(job, &manifest.id)?;
         let budget = Budget::new(config.state.memory);
         let shards = lock.open_shards(&manifest, budget.rocksdb())?;
         let folds = (0..shards.count())
@@ -157,7 +157,9 @@ impl<'a> Engine<'a> {
         for (index, model) in self.config.cumulative_models.iter().enumerate() {
             let state = self.manifest.model_mut(&model.name);
             let ledger = Ledger { shards: &self.shards, id: state.id };
-            let write = |(shard, folds): (usize, &mut Vec<Fold>)| ledger.add(model, shard, folds[index].take(), &state.timeline);
+            let write = |(shard, folds): (usize, &mut Vec<Fold>)| {
+                ledger.add(model, shard, folds[index].take(), &state.timeline)
+            };
             let added: Vec<Added> = self.folds.par_iter_mut().enumerate().map(write).collect::<Result<_>>()?;
             let mut late: Vec<Touched> = Vec::new();
             for added in added {

@@ -18,7 +18,7 @@ pub fn open_sources(job: &Job) -> Result<Vec<Box<dyn Source>>> {
     for gap in &job.accepted_gaps {
         let named = gap.split(':').next();
         if !config.sources.iter().any(
-            |source| matches!(&source.connection, Connection::Kafka { topic, .. } if Some(topic.as_str()) == named),
+            |source| matches!(&source.connection, Connection::Kafka { topics, .. } if topics.iter().any(|topic| Some(topic.as_str()) == named)),
         ) {
             return Err(usage(format!("--accept-gap {gap}: no source reads that topic")));
         }
@@ -29,6 +29,7 @@ pub fn open_sources(job: &Job) -> Result<Vec<Box<dyn Source>>> {
             prefetch_bytes: budget.prefetch() / config.sources.len(),
             accepted_gaps: job.accepted_gaps.clone(),
             clock: job.clock.clone(),
+            scratch: config.state.dir.clone(),
         };
         source::open(source, options).with_context(|| format!("source {}", source.name))
     };

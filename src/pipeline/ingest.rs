@@ -19,7 +19,8 @@ pub fn expectations(config: &Config, source: usize) -> Expectations {
     let essential =
         models().flat_map(|model| [model.key, model.time]).chain(inputs().flat_map(|input| input.essential_columns()));
     let in_filters = inputs().flat_map(|input| &input.filter).flat_map(|filter| filter.columns.iter().copied());
-    let optional = models().flat_map(|model| model.expression_columns().into_iter().chain(model.dedupe)).chain(in_filters);
+    let optional =
+        models().flat_map(|model| model.expression_columns().into_iter().chain(model.dedupe)).chain(in_filters);
     let source = &config.sources[source];
     // `_time` lies past the declared columns, and every record has it.
     let names = |columns: BTreeSet<usize>| {

@@ -50,7 +50,7 @@ impl Engine<'_> {
 
         // Only a history rejects this late, and it has one input.
         let source = &self.config.sources[model.inputs[*input].source];
-        let names = self.manifest.sources[&source.name].position.origin_names(&source.connection);
+        let names = self.manifest.sources[&source.name].position.origin_names();
         let mut rows = Rows::default();
         for (_, change, reason) in &rejects {
             let (origin, reason) = (names(change.position.origin), format!("model {}: {reason}", model.name));

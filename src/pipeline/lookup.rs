@@ -147,12 +147,11 @@ fn as_json(
     partition_column: Option<&str>,
     partition: Partition,
 ) -> Vec<JsonRow> {
-    let row = |at| {
-        let mut row = batch.row_as_json(fields, at);
+    let row = |mut row: JsonRow| {
         row.extend(
             partition_column.map(|column| (column.to_owned(), partition.day().map(|day| day.to_string()).into())),
         );
         row
     };
-    (0..batch.rows).map(row).collect()
+    batch.to_json(fields).into_iter().map(row).collect()
 }

@@ -23,6 +23,7 @@ mod telemetry;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::clock::Clock;
 use crate::config::Config;
@@ -48,6 +49,14 @@ impl Flag {
     pub fn interrupt(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.is_set(), "stopped by a signal; the next start goes on from here");
         Ok(())
+    }
+
+    pub fn sleep(&self, span: Duration) -> anyhow::Result<()> {
+        let started = std::time::Instant::now();
+        while started.elapsed() < span && !self.is_set() {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        self.interrupt()
     }
 
     pub fn is_set(&self) -> bool {

@@ -132,16 +132,16 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
             }
             engine.timeline_mut(model).closed_through = before.timeline.closed_through;
         }
-        for model in
-            config.row_models.iter().filter(|model| model.inputs.iter().any(|input| losses[input.source].as_ref().is_some_and(|loss| loss.is_gone)))
-        {
+        for model in config.row_models.iter().filter(|model| {
+            model.inputs.iter().any(|input| losses[input.source].as_ref().is_some_and(|loss| loss.is_gone))
+        }) {
             model
                 .tables
                 .iter()
                 .for_each(|table| keep_lacking_partitions(&mut engine.manifest, &old.manifest, &table.name));
         }
         copy_log(engine, (&old.manifest, &old_shards), PUBLICATIONS, |_| true)?;
- keep_lost_rejects(engine, (&old.manifest, &old_shards))?;
+        keep_lost_rejects(engine, (&old.manifest, &old_shards))?;
         engine.manifest.sinks = old.manifest.sinks;
         // An entry marks the work above as done, also where nothing was ever published.
         engine.manifest.sinks.entry(config.sinks[0].name.clone()).or_default();
@@ -164,7 +164,11 @@ fn copy_log(
         let mut rows = Rows::default();
         old.tables[table].read_appended(old_shards, *partition, 0..stored.appended, |row| {
             wanted(row).then(|| rows.push(row));
-            if rows.bytes.len() > 1 << 20 { engine.append(table, *partition, &std::mem::take(&mut rows)) } else { Ok(()) }
+            if rows.bytes.len() > 1 << 20 {
+                engine.append(table, *partition, &std::mem::take(&mut rows))
+            } else {
+                Ok(())
+            }
         })?;
         engine.append(table, *partition, &rows)?;
     }

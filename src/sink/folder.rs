@@ -1,77 +1,37 @@
 //! Parquet files in a local folder, as `PATH/TABLE/COLUMN=DATE/*.parquet` or `PATH/TABLE/*.parquet`.
 //! A partition is built whole under `PATH/_dayroll`, synced, and then exchanged with the old one.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
 
+use super::hive::{
+    FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape, file_stem, is_hidden, partition_named,
+    partition_path,
+};
 use super::parquet::ParquetFile;
-use super::{Change, Draft, SegmentWriter, Sink};
+use super::{Change, Draft, SegmentWriter, Sink, Surroundings, by_table};
 use crate::disk;
 use crate::failpoint::failpoint;
 use crate::table::{Generation, Partition, Segment, SegmentId, Table};
 
-const STAMP_FILE: &str = "_dayroll.json";
-const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
-const FORMAT_VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Stamp {
-    version: u32,
-    state_id: String,
-    claim: String,
-}
-
-/// The content of `_SUCCESS`.
-#[derive(Serialize)]
-struct Success {
-    version: u32,
-    generation: Generation,
-    files: Vec<String>,
-}
-
 pub struct ParquetFolder {
     root: PathBuf,
     partition_column_in_files: bool,
-}
-
-/// A name as one part of a path, escaped as Hive does. Readers skip names that start with `.` or `_`.
-fn escape(name: &str) -> String {
-    let needs_escape = |at, c: char| "\"#%'*/:=?\\[]^{}".contains(c) || (at == 0 && "._".contains(c));
-    name.char_indices()
-        .map(|(at, c)| if needs_escape(at, c) { format!("%{:02X}", c as u8) } else { c.to_string() })
-        .collect()
-}
-
-/// `None` for a partition that the table cannot have, as after a replay with another `partition_by`.
-fn partition_path(table: &Table, partition: Partition) -> Option<PathBuf> {
-    let folder = PathBuf::from(escape(&table.name));
-    match (&table.partition_column, partition) {
-        (None, Partition::Whole) => Some(folder),
-        (Some(column), Partition::Null) => Some(folder.join(format!("{}={NULL_PARTITION}", escape(column)))),
-        (Some(column), Partition::Day(day)) => Some(folder.join(format!("{}={day}", escape(column)))),
-        _ => None,
-    }
+    surroundings: Surroundings,
 }
 
 fn partition_folder(root: &Path, table: &Table, partition: Partition) -> PathBuf {
     root.join(partition_path(table, partition).expect("rows lie in partitions that their table can have"))
 }
 
-fn partition_named(table: &Table, name: &str) -> Option<Partition> {
-    let value = name.strip_prefix(&escape(table.partition_column.as_ref()?))?.strip_prefix('=')?;
-    if value == NULL_PARTITION { Some(Partition::Null) } else { value.parse().ok().map(Partition::Day) }
-}
-
 fn file_name(id: SegmentId, generation: Generation) -> String {
-    format!("{id}-g{:08}.parquet", generation.0)
+    file_stem(id, generation) + ".parquet"
 }
 
 impl ParquetFolder {
-    pub fn new(root: &Path, partition_column_in_files: bool) -> Self {
-        Self { root: root.to_owned(), partition_column_in_files }
+    pub fn new(root: &Path, partition_column_in_files: bool, surroundings: Surroundings) -> Self {
+        Self { root: root.to_owned(), partition_column_in_files, surroundings }
     }
 
     fn entries(&self, table: &Table) -> Result<Vec<String>> {
@@ -84,9 +44,9 @@ impl ParquetFolder {
         let is_foreign = |name: &String| table.partition_column.is_some() && partition_named(table, name).is_none();
         for name in self.entries(table)?.into_iter().filter(is_foreign) {
             let path = self.root.join(escape(&table.name)).join(&name);
-            if path.join("_SUCCESS").exists() {
+            if path.join(SUCCESS_FILE).exists() {
                 disk::remove_folder(&path)?;
-            } else if name == "_SUCCESS" || name.ends_with(".parquet") {
+            } else if name == SUCCESS_FILE || name.ends_with(".parquet") {
                 fs_err::remove_file(path)?;
             }
         }
@@ -94,59 +54,44 @@ impl ParquetFolder {
     }
 
     /// This state's stamp, if the table has it. A table without data may be taken over.
-    fn own_stamp(&self, table: &Table, state_id: &str) -> Result<Option<Stamp>> {
+    fn own_stamp(&self, table: &Table) -> Result<Option<Stamp>> {
         let folder = self.root.join(escape(&table.name));
-        let owner = match disk::read_versioned::<Stamp>(&folder.join(STAMP_FILE), FORMAT_VERSION)? {
-            Some(stamp) if stamp.state_id == state_id => return Ok(Some(stamp)),
-            _ if self.entries(table)?.iter().all(|name| name.starts_with(['.', '_'])) => return Ok(None),
-            Some(stamp) => format!("was written from another state ({})", stamp.state_id),
-            None => "holds files that dayroll did not write".to_owned(),
-        };
-        bail!(
-            "table {} {owner}, and is not overwritten\n  \
-             If the state was lost, restore it: the source may no longer hold this history.\n  \
-             To start afresh, move that folder away or give the sink another `path`.",
-            folder.display()
-        )
+        let stamp = disk::read_versioned::<Stamp>(&folder.join(STAMP_FILE), FORMAT_VERSION)?;
+        let has_data = || Ok(!self.entries(table)?.iter().all(|name| is_hidden(name)));
+        let owner = stamp.as_ref().map(|stamp| stamp.state_id.as_str());
+        let is_own = self.surroundings.owns(&format!("table {}", folder.display()), owner, has_data)?;
+        Ok(stamp.filter(|_| is_own))
     }
 }
 
 impl Sink for ParquetFolder {
-    fn check(&self, table: &Table, state_id: &str) -> Result<()> {
+    fn check(&self, tables: &[Table]) -> Result<()> {
         disk::check_writable(&self.root)?;
-        self.own_stamp(table, state_id).map(drop)
+        tables.iter().try_for_each(|table| self.own_stamp(table).map(drop))
     }
 
-    fn claim(&self, table: &Table, state_id: &str) -> Result<String> {
-        let stamp = match self.own_stamp(table, state_id)? {
-            Some(stamp) => stamp,
-            None => {
-                let stamp = Stamp {
-                    version: FORMAT_VERSION,
-                    state_id: state_id.to_owned(),
-                    claim: uuid::Uuid::new_v4().to_string(),
-                };
-                let folder = self.root.join(escape(&table.name));
-                disk::create_folder(&folder)?;
-                failpoint("publish.stamp")?;
-                disk::replace_file(&folder.join(STAMP_FILE), &serde_json::to_vec(&stamp)?)?;
-                stamp
-            }
-        };
-        Ok(if self.partition_column_in_files { stamp.claim + "+partition_column" } else { stamp.claim })
+    fn claim(&self, table: &Table) -> Result<String> {
+        if let Some(stamp) = self.own_stamp(table)? {
+            return Ok(stamp.claim(self.partition_column_in_files));
+        }
+        let (stamp, folder) = (Stamp::new(&self.surroundings), self.root.join(escape(&table.name)));
+        disk::create_folder(&folder)?;
+        failpoint("publish.stamp")?;
+        disk::replace_file(&folder.join(STAMP_FILE), &serde_json::to_vec(&stamp)?)?;
+        Ok(stamp.claim(self.partition_column_in_files))
     }
 
     fn partitions(&self, table: &Table) -> Result<Vec<Partition>> {
         Ok(self.entries(table)?.iter().filter_map(|name| partition_named(table, name)).collect())
     }
 
-    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> bool {
+    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> Result<bool> {
         let folder = partition_folder(&self.root, table, partition);
-        segments.iter().all(|segment| folder.join(file_name(segment.id, segment.generation)).is_file())
+        Ok(segments.iter().all(|segment| folder.join(file_name(segment.id, segment.generation)).is_file()))
     }
 
-    fn begin(&self, state_id: &str, generation: Generation) -> Result<Box<dyn Draft + '_>> {
-        let staging = self.root.join("_dayroll").join(state_id);
+    fn begin(&self, generation: Generation) -> Result<Box<dyn Draft + '_>> {
+        let staging = self.root.join("_dayroll").join(&self.surroundings.state_id);
         disk::remove_folder(&staging)?;
         Ok(Box::new(FolderDraft { sink: self, staging, generation }))
     }
@@ -163,7 +108,7 @@ impl FolderDraft<'_> {
     fn assemble(&self, change: &Change<'_>, segments: &[Segment]) -> Result<Vec<PathBuf>> {
         let staged = partition_folder(&self.staging, change.table, change.partition);
         fs_err::create_dir_all(&staged)?;
-        let mut unsynced = vec![staged.join("_SUCCESS"), staged.clone()];
+        let mut unsynced = vec![staged.join(SUCCESS_FILE), staged.clone()];
         let mut files: Vec<String> = segments.iter().map(|segment| file_name(segment.id, segment.generation)).collect();
         for name in &files {
             let (old, new) =
@@ -198,7 +143,7 @@ impl FolderDraft<'_> {
 }
 
 impl Draft for FolderDraft<'_> {
-    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter>> {
+    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
         let folder = partition_folder(&self.staging, table, partition);
         fs_err::create_dir_all(&folder)?;
         let path = folder.join(file_name(segment, self.generation));
@@ -231,8 +176,7 @@ impl Draft for FolderDraft<'_> {
             }
         }
         failpoint("publish.swapped")?;
-        for table in BTreeMap::from_iter(changes.iter().map(|change| (&change.table.name, change.table))).into_values()
-        {
+        for table in by_table(changes).map(|changes| changes[0].table) {
             self.sink.remove_other_layouts(table)?;
             disk::sync(&self.sink.root.join(escape(&table.name)))?;
         }
@@ -244,16 +188,5 @@ impl Drop for FolderDraft<'_> {
     /// Frees the replaced partitions, or after a failure the unfinished ones. The next `begin` reports what stays.
     fn drop(&mut self) {
         let _ = disk::remove_folder(&self.staging);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_name_stays_one_visible_part_of_a_path() {
-        assert_eq!(
-            ["../a/b", "a\"b=c", "_x_", "order ü"].map(super::escape),
-            ["%2E.%2Fa%2Fb", "a%22b%3Dc", "%5Fx_", "order ü"]
-        );
     }
 }

@@ -3,33 +3,42 @@
 //! Everything that a sink is given comes from a checkpoint, and a commit names all the segments that a partition
 //! is to have. So doing a commit again after a crash leaves each row there once.
 
+mod bucket;
+mod delta;
 mod folder;
+pub mod hive;
+mod kafka;
 mod parquet;
+pub mod postgres;
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
+use anyhow::{Result, bail};
+
+use crate::clock::Clock;
 use crate::config::{Location, SinkConfig, SinkKind};
 use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 
 pub trait Sink: Sync {
-    /// Writes nothing that stays. Fails if the sink cannot be written, or the table has another owner's data.
-    fn check(&self, table: &Table, state_id: &str) -> Result<()>;
+    /// Writes nothing that stays. Fails if the sink cannot be written, or a table has another owner's data.
+    fn check(&self, tables: &[Table]) -> Result<()>;
 
     /// Stamps the table as this state's. The result changes whenever what was published there can no longer be
     /// counted on, as when the table was deleted.
-    fn claim(&self, table: &Table, state_id: &str) -> Result<String>;
+    fn claim(&self, table: &Table) -> Result<String>;
 
     fn partitions(&self, table: &Table) -> Result<Vec<Partition>>;
 
     /// Whether the partition has these segments, so that a commit can keep them.
-    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> bool;
+    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> Result<bool>;
 
     /// Starts a set of changes, and discards what an unfinished one left.
-    fn begin(&self, state_id: &str, generation: Generation) -> Result<Box<dyn Draft + '_>>;
+    fn begin(&self, generation: Generation) -> Result<Box<dyn Draft + '_>>;
 }
 
 pub trait Draft: Sync {
-    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter>>;
+    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>>;
 
     /// Makes the changes durable and visible, in order. Each partition changes atomically.
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()>;
@@ -45,15 +54,69 @@ pub trait SegmentWriter: Send + Sync {
 pub struct Change<'a> {
     pub table: &'a Table,
     pub partition: Partition,
-    /// Those made in this draft, and those that stay. `None` removes the partition.
+    /// Those made in this draft, which have its generation, and those that stay. `None` removes the partition.
     pub segments: Option<Vec<Segment>>,
 }
 
-pub fn open(config: &SinkConfig) -> Box<dyn Sink> {
-    match &config.kind {
+pub struct Surroundings {
+    pub state_id: String,
+    /// For files that the sink can do without. It may not exist yet.
+    pub folder: PathBuf,
+    pub clock: Clock,
+}
+
+/// Connects to nothing yet.
+pub fn open(config: &SinkConfig, surroundings: Surroundings) -> Result<Box<dyn Sink>> {
+    Ok(match &config.kind {
         SinkKind::Parquet { location: Location::Local(root), partition_column_in_files } => {
-            Box::new(folder::ParquetFolder::new(root, *partition_column_in_files))
+            Box::new(folder::ParquetFolder::new(root, *partition_column_in_files, surroundings))
         }
-        _ => unimplemented!(),
+        SinkKind::Parquet { location: Location::Remote(remote), partition_column_in_files } => {
+            Box::new(bucket::ParquetBucket::new(remote, *partition_column_in_files, surroundings)?)
+        }
+        SinkKind::Delta { location, keep_old_files } => {
+            Box::new(delta::Delta::new(location, *keep_old_files, surroundings)?)
+        }
+        SinkKind::Postgres { server, schema } => Box::new(postgres::Postgres::new(server, schema, surroundings)),
+        SinkKind::Kafka { cluster, topic_prefix } => Box::new(kafka::Topics::new(cluster, topic_prefix, surroundings)?),
+    })
+}
+
+impl Surroundings {
+    /// Whether a table with this owner's stamp is this state's. If not, it may be taken over only while it is empty.
+    fn owns(&self, table: &str, owner: Option<&str>, has_data: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        let other = match owner {
+            Some(owner) if owner == self.state_id => return Ok(true),
+            _ if !has_data()? => return Ok(false),
+            Some(owner) => format!("was written from another state ({owner})"),
+            None => "holds data that dayroll did not write".to_owned(),
+        };
+        bail!(
+            "{table} {other}, and is not overwritten\n  \
+             If the state was lost, restore it: the source may no longer hold this history.\n  \
+             To start afresh, move it away or point the sink elsewhere."
+        )
     }
+}
+
+/// Each table's changes, in the order of the tables' names.
+fn by_table<'c, 't>(changes: &'c [Change<'t>]) -> impl Iterator<Item = Vec<&'c Change<'t>>> {
+    let mut tables: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    changes.iter().for_each(|change| tables.entry(&change.table.name).or_default().push(change));
+    tables.into_values()
+}
+
+/// Refuses a stamp that a later dayroll wrote.
+fn check_version(table: &str, version: u32, newest: u32) -> Result<()> {
+    if version > newest {
+        bail!(
+            "{table} has format version {version}, and this dayroll reads up to {newest}\n  Use the newer dayroll that wrote it."
+        );
+    }
+    Ok(())
+}
+
+/// Makes names unique to one attempt.
+fn new_token() -> String {
+    uuid::Uuid::new_v4().simple().to_string()[..12].to_owned()
 }

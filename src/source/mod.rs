@@ -2,6 +2,7 @@
 
 mod files;
 mod kafka;
+mod registry;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,11 +13,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-pub use self::kafka::{check_property as check_kafka_property, client_config as kafka_client_config};
 use crate::calendar::Instant;
 use crate::clock::Clock;
 use crate::config::{Connection, SourceConfig};
-use crate::decode::{Format, Layout};
+use crate::decode::{Layout, Parts};
+use crate::error::Outage;
 use crate::model::position::{Dump, Order, Origin, RecordPosition};
 
 /// How often a source asks where its end is.
@@ -44,14 +45,15 @@ pub struct Options {
     /// `TOPIC` or `TOPIC:PARTITION`, where lost records are not to stop the run.
     pub accepted_gaps: Vec<String>,
     pub clock: Clock,
+    /// A folder for files that are needed for a moment.
+    pub scratch: std::path::PathBuf,
 }
 
 pub fn open(config: &SourceConfig, options: Options) -> Result<Box<dyn Source>> {
     Ok(match &config.connection {
-        Connection::Files { folder, path } => Box::new(files::Files::new(config, folder, path, options)),
-        Connection::Kafka { brokers, topic, properties } => {
-            let layout = if config.format == Some(Format::Debezium) { Layout::Debezium } else { Layout::Json };
-            Box::new(kafka::Topic::new(&config.name, brokers, topic, properties, layout, options)?)
+        Connection::Files { folder, path } => Box::new(files::Files::new(config, folder, path, options)?),
+        Connection::Kafka { cluster, topics, schemas } => {
+            Box::new(kafka::Topics::new(config, cluster, topics, schemas, options)?)
         }
     })
 }
@@ -62,10 +64,10 @@ pub struct Position {
     #[serde(default)]
     files: files::FilesRead,
     #[serde(default)]
-    topic: kafka::TopicRead,
+    topics: BTreeMap<String, kafka::TopicRead>,
 }
 
-/// File name or partition number, to size or end offset. Part of a checkpoint.
+/// File name or `TOPIC:PARTITION`, to size or end offset. Part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ends(BTreeMap<String, u64>);
 
@@ -87,7 +89,7 @@ pub struct Loss {
 pub enum Advance {
     File(String, files::Mark),
     Listing(files::FilesRead),
-    Topic(kafka::TopicRead),
+    Topic(String, kafka::TopicRead),
 }
 
 impl Position {
@@ -96,18 +98,24 @@ impl Position {
     }
 
     /// Names files and partitions as `rejects` does.
-    pub fn origin_names(&self, connection: &Connection) -> impl Fn(Origin) -> String {
+    pub fn origin_names(&self) -> impl Fn(Origin) -> String {
         let files: BTreeMap<u32, &str> =
             self.files.marks().map(|mark| (mark.serial, mark.first_name.as_str())).collect();
-        move |origin| match connection {
-            Connection::Kafka { topic, .. } => origin_name(topic, origin),
-            Connection::Files { .. } => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
+        move |origin| match self
+            .topics
+            .iter()
+            .find(|(_, read)| origin.as_partition().is_some() && read.number == origin.topic())
+        {
+            Some((topic, _)) => origin_name(topic, origin),
+            None => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
         }
     }
 
     /// Whether a record, named as in `rejects`, is among those read.
     pub fn covers(&self, origin: &str, index: i64) -> bool {
-        let partition = origin.rsplit_once(':').and_then(|(_, number)| self.topic.partitions.get(&number.parse().ok()?));
+        let partition = origin
+            .rsplit_once(':')
+            .and_then(|(topic, number)| self.topics.get(topic)?.partitions.get(&number.parse().ok()?));
         partition.map_or(self.files.present.contains_key(origin), |read| read.contains(&index))
     }
 
@@ -115,7 +123,7 @@ impl Position {
         match advance {
             Advance::File(name, mark) => drop(self.files.present.insert(name, mark)),
             Advance::Listing(files) => self.files = files,
-            Advance::Topic(topic) => self.topic = topic,
+            Advance::Topic(name, topic) => drop(self.topics.insert(name, topic)),
         }
     }
 }
@@ -131,23 +139,27 @@ pub struct Chunk {
 
 pub struct Record {
     pub span: Range<u32>,
-    /// A Kafka key of this length lies just before the span, where the format has use for it.
+    /// A Kafka key of this length lies just before the span, and headers before that, where there is use for them.
     pub key_bytes: u32,
+    pub header_bytes: u32,
     pub position: RecordPosition,
     pub time: Instant,
 }
 
 impl Chunk {
-    pub fn bytes_of(&self, record: &Record) -> &[u8] {
-        &self.bytes[record.span.start as usize..record.span.end as usize]
+    #[inline]
+    pub fn parts_of(&self, record: &Record) -> Parts<'_> {
+        let (key_start, part) =
+            (record.span.start - record.key_bytes, |start: u32, end: u32| &self.bytes[start as usize..end as usize]);
+        Parts {
+            value: part(record.span.start, record.span.end),
+            key: part(key_start, record.span.start),
+            headers: part(key_start - record.header_bytes, key_start),
+        }
     }
 
     pub fn origin_of(&self, record: &Record) -> String {
         origin_name(&self.origin, record.position.origin)
-    }
-
-    pub fn key_of(&self, record: &Record) -> &[u8] {
-        &self.bytes[(record.span.start - record.key_bytes) as usize..record.span.start as usize]
     }
 }
 
@@ -155,6 +167,7 @@ fn origin_name(file_or_topic: &str, origin: Origin) -> String {
     origin.as_partition().map_or(file_or_topic.to_owned(), |partition| format!("{file_or_topic}:{partition}"))
 }
 
+#[expect(clippy::large_enum_variant, reason = "there are few, and most are the large one")]
 pub enum Message {
     /// The records, and the step of the position that covers them.
     Read(Option<Chunk>, Advance),
@@ -176,7 +189,7 @@ pub struct Outbox {
     source: usize,
     sender: crossbeam_channel::Sender<(usize, Message)>,
     closed: Arc<AtomicBool>,
-    checkpointed: Arc<Mutex<Option<Position>>>,
+    checkpointed: Arc<Mutex<Position>>,
 }
 
 impl Outbox {
@@ -198,11 +211,22 @@ impl Outbox {
 
     /// Lets the source tell lag monitors what is safe.
     pub fn acknowledge(&self, position: &Position) {
-        let offsets = Position { topic: position.topic.clone(), ..Position::default() };
-        *self.checkpointed.lock().expect("no holder panics") = Some(offsets);
+        let offsets = Position { topics: position.topics.clone(), ..Position::default() };
+        *self.checkpointed.lock().expect("no holder panics") = offsets;
     }
 
-    fn take_acknowledged(&self) -> Option<Position> {
-        self.checkpointed.lock().expect("no holder panics").take()
+    fn take_acknowledged(&self, topic: &str) -> Option<kafka::TopicRead> {
+        self.checkpointed.lock().expect("no holder panics").topics.remove(topic)
+    }
+
+    /// Waits out an outage of what `request` calls, and says so.
+    fn patiently<T>(&self, mut request: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match request() {
+                Err(error) if error.is::<Outage>() => self.send(Message::Waiting(format!("{error:#}")))?,
+                outcome => return outcome,
+            }
+            std::thread::sleep(PROBE_EVERY);
+        }
     }
 }

@@ -97,7 +97,8 @@ impl<'a> Ledger<'a> {
         for bucket in buckets {
             let mut whole = CellTable::new(&model.accumulators(), 0);
             self.scan_days(shard, day..=day, bucket..=bucket, |_, _, block| {
-                Block::open(block)?.for_each(|key, words| whole.add(key, cells.slot_of(key).map_or(words, |slot| cells.words(slot))))
+                Block::open(block)?
+                    .for_each(|key, words| whole.add(key, cells.slot_of(key).map_or(words, |slot| cells.words(slot))))
             })?;
             whole.blocks(|_, block| batch.put(self.day_key(day, bucket), block));
         }

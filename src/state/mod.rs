@@ -5,7 +5,7 @@
 //! The live databases are scratch: every start rebuilds them from the snapshots, by hard links.
 //!
 //! ```text
-//! lock  checkpoint.json  replay.json  running.json  requests/  lineage-N/{snapshots,live}/
+//! lock  checkpoint.json  replay.json  running.json  requests/  sinks/  lineage-N/{snapshots,live}/
 //! ```
 
 mod event_ids;
@@ -56,6 +56,11 @@ impl StateDir {
 
     fn lineage_path(&self, lineage: u32) -> PathBuf {
         self.0.join(format!("lineage-{lineage}"))
+    }
+
+    /// Where a sink may keep files that it can do without.
+    pub fn sink_folder(&self, sink: &str) -> PathBuf {
+        self.0.join(format!("sinks/{:016x}", xxhash_rust::xxh3::xxh3_64(sink.as_bytes())))
     }
 
     pub fn report_path(&self) -> PathBuf {

@@ -12,10 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shards::{Shards, Space};
 use crate::table::row::{Rows, rows_in};
-use crate::table::{Generation, Partition};
-
-/// No block or appended segment crosses a multiple of this, and the rows between two multiples lie in one shard.
-pub const APPENDED_SEGMENT_ROWS: u64 = 1 << 20;
+use crate::table::{APPENDED_SEGMENT_ROWS, Generation, Partition};
 
 /// A partition's keyed segments double in number when they average more than this.
 const KEYED_SEGMENT_ROWS: u64 = 128 << 10;
@@ -122,12 +119,13 @@ impl StoredTable {
         );
     }
 
+    /// Hands `take` each row after its stored key, from the hash on.
     pub fn read_segment(
         &self,
         shards: &Shards,
         partition: Partition,
         segment: usize,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
+        mut take: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let width = (1_u64 << 32) / self.partitions[&partition].changed.len() as u64;
         let bound = |hash: u64, rest: &[u8]| {
@@ -135,7 +133,7 @@ impl StoredTable {
         };
         // A key starts with its input's index, which is below 255.
         let (from, to) = (bound(segment as u64 * width, &[]), bound((segment as u64 + 1) * width - 1, &[u8::MAX]));
-        (0..shards.count()).try_for_each(|shard| shards.scan(shard, &from, to.clone(), |_, row| take(row)))
+        (0..shards.count()).try_for_each(|shard| shards.scan(shard, &from, to.clone(), |key, row| take(&key[4..], row)))
     }
 
     /// One key's rows in a partition.

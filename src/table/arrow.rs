@@ -12,7 +12,7 @@ use super::Field;
 use crate::calendar::{Day, Instant};
 use crate::value::{Type, Value};
 
-fn data_type(of: Type) -> DataType {
+pub fn data_type(of: Type) -> DataType {
     match of {
         Type::Bool => DataType::Boolean,
         Type::Int => DataType::Int64,
@@ -60,7 +60,8 @@ pub fn lists(lengths: impl Iterator<Item = usize>, elements: ArrayRef) -> ArrayR
     Arc::new(ListArray::new(element(elements.data_type().clone()), OffsetBuffer::from_lengths(lengths), elements, None))
 }
 
-fn value_at(of: Type, array: &dyn Array, row: usize) -> Value<'_> {
+#[inline]
+pub fn value_at(of: Type, array: &dyn Array, row: usize) -> Value<'_> {
     match of {
         _ if array.is_null(row) => Value::Null,
         Type::Bool => Value::Bool(array.as_boolean().value(row)),
@@ -71,12 +72,4 @@ fn value_at(of: Type, array: &dyn Array, row: usize) -> Value<'_> {
         Type::Decimal { .. } => Value::Decimal(array.as_primitive::<Decimal128Type>().value(row)),
         Type::Timestamp => Value::Time(Instant(array.as_primitive::<TimestampMicrosecondType>().value(row))),
     }
-}
-
-pub fn json_at(field: &Field, array: &dyn Array, row: usize) -> serde_json::Value {
-    if !field.is_list {
-        return value_at(field.of, array, row).to_json(field.of);
-    }
-    let list = array.as_list::<i32>().value(row);
-    (0..list.len()).map(|at| value_at(field.of, &list, at).to_json(field.of)).collect()
 }

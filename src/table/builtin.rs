@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Field, Generation, Partition, Table, row};
+use super::{Field, Generation, Identity, Partition, Table, row};
 use crate::calendar::Instant;
 use crate::decode::MAX_RECORD_BYTES;
 use crate::value::{Type, Value};
@@ -15,7 +15,8 @@ const OVERSIZE_PAYLOAD_BYTES: usize = 64 << 10;
 
 fn table(name: &str, partition_column: &str, fields: &[(&str, Type)]) -> Table {
     let fields = fields.iter().map(|(name, of)| Field::scalar(*name, *of)).collect();
-    Table { name: name.to_owned(), fields, partition_column: Some(partition_column.to_owned()) }
+    let identity = Identity::Stored { keys: Vec::new(), version_start: None };
+    Table { name: name.to_owned(), fields, partition_column: Some(partition_column.to_owned()), identity }
 }
 
 /// In the order that they are published.

@@ -2,11 +2,13 @@
 
 pub mod arrow;
 pub mod builtin;
+pub mod cells;
 pub mod packed;
 mod partition;
 pub mod row;
 
 use std::fmt;
+use std::ops::Range;
 
 use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,27 @@ pub struct Table {
     pub fields: Vec<Field>,
     /// A date that is not among `fields`.
     pub partition_column: Option<String>,
+    pub identity: Identity,
+}
+
+/// What tells a table's rows apart, for the sinks that change single rows.
+#[derive(Clone, Debug)]
+pub enum Identity {
+    /// The first column, within a partition. Such a partition is always written whole.
+    FirstColumn,
+    /// Each batch has its rows' ids. Per input: the parts of its key, then what tells one key's rows apart.
+    Stored { keys: Vec<Vec<Field>>, version_start: Option<String> },
+}
+
+impl Table {
+    pub fn is_stored(&self) -> bool {
+        matches!(self.identity, Identity::Stored { .. })
+    }
+
+    /// Its fields, then the partition column.
+    pub fn all_fields(&self) -> impl Iterator<Item = Field> {
+        self.fields.iter().cloned().chain(self.partition_column.iter().map(|name| Field::scalar(name, Type::Date)))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +96,42 @@ pub enum SegmentId {
     RowsFrom(u64),
 }
 
+/// No block or appended segment crosses a multiple of this, and the rows between two multiples lie in one shard.
+pub const APPENDED_SEGMENT_ROWS: u64 = 1 << 20;
+
+/// A stored row has a place in its partition: 32 bits of its key's hash or, from here on, its number.
+pub const FIRST_APPENDED_PLACE: u64 = 1 << 32;
+pub const PLACES: Range<u64> = 0..1 << 47;
+
+impl SegmentId {
+    /// The places that a segment of a stored table covers when it is written.
+    pub fn places(self) -> Range<u64> {
+        match self {
+            Self::Keys(number) => {
+                let segments = 1 << number.ilog2();
+                let (width, index) = (FIRST_APPENDED_PLACE / segments, u64::from(number) - segments);
+                index * width..(index + 1) * width
+            }
+            Self::RowsFrom(first) => {
+                FIRST_APPENDED_PLACE + first..FIRST_APPENDED_PLACE + (first + 1).next_multiple_of(APPENDED_SEGMENT_ROWS)
+            }
+        }
+    }
+}
+
+/// The places that none of a stored partition's `segments` has.
+pub fn places_outside<'a>(segments: impl Iterator<Item = &'a Segment>) -> Vec<Range<u64>> {
+    let held = segments.map(|segment| match (segment.id, segment.id.places()) {
+        (SegmentId::Keys(_), places) => places,
+        (SegmentId::RowsFrom(_), places) => places.start..places.start + segment.rows,
+    });
+    let mut held: Vec<Range<u64>> = held.collect();
+    held.sort_by_key(|places| places.start);
+    let starts = [PLACES.start].into_iter().chain(held.iter().map(|places| places.end));
+    let ends = held.iter().map(|places| places.start).chain([PLACES.end]);
+    starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty()).collect()
+}
+
 impl fmt::Display for SegmentId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -85,6 +144,9 @@ impl fmt::Display for SegmentId {
 pub struct Batch {
     pub rows: usize,
     pub columns: Vec<Column>,
+    /// Of a stored table: each row's place, big-endian in 8 bytes. For a keyed row, its input's index, its key's
+    /// cells and its id among that key's rows follow.
+    pub ids: Rows,
 }
 
 pub enum Column {
@@ -103,6 +165,10 @@ impl Column {
 }
 
 impl Batch {
+    pub fn new(rows: usize, columns: Vec<Column>) -> Self {
+        Self { rows, columns, ids: Rows::default() }
+    }
+
     pub fn from_rows(fields: &[Field], rows: &Rows) -> Self {
         // Each column takes the next cell off every row.
         let mut rests: Vec<_> = rows.iter().map(row::cells).collect();
@@ -116,12 +182,15 @@ impl Batch {
             let elements = arrow::array(field.of, lists.clone().flatten().map(|name| Value::Text(name.into())));
             Column::Array(arrow::lists(lists.map(Iterator::count), elements))
         };
-        Self { rows: rows.count, columns: fields.iter().map(column).collect() }
+        Self::new(rows.count, fields.iter().map(column).collect())
     }
 
-    pub fn row_as_json(&self, fields: &[Field], row: usize) -> serde_json::Map<String, serde_json::Value> {
-        let cell =
-            |(field, column): (&Field, &Column)| (field.name.clone(), arrow::json_at(field, &column.to_array(), row));
-        fields.iter().zip(&self.columns).map(cell).collect()
+    pub fn to_json(&self, fields: &[Field]) -> Vec<serde_json::Map<String, serde_json::Value>> {
+        let mut columns = cells::readers(fields, self);
+        let mut row = |_| {
+            let cells = fields.iter().zip(&mut columns);
+            cells.map(|(field, column)| (field.name.clone(), serde_json::json!(column.next_cell()))).collect()
+        };
+        (0..self.rows).map(&mut row).collect()
     }
 }

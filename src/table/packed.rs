@@ -59,12 +59,19 @@ pub struct PackedPage {
 }
 
 impl PackedCounts {
+    #[inline]
+    pub fn count_at(&self, page: usize, at: usize) -> i64 {
+        let PackedPage { width, bits, .. } = &self.pages[page];
+        let code = match width {
+            ..8 => usize::from(bits[at * width / 8] >> (at * width % 8)) & ((1 << width) - 1),
+            _ => bits[at * width / 8..][..width / 8].iter().rev().fold(0, |code, byte| code << 8 | usize::from(*byte)),
+        };
+        self.dictionary.0[code] as i64
+    }
+
     pub fn to_array(&self) -> ArrayRef {
-        let counts = self.pages.iter().flat_map(|page| {
-            let bits = [&page.bits[..], &[0; 8]].concat();
-            (0..page.values)
-                .map(move |at| self.dictionary.0[read_bits(&bits, at * page.width, page.width) as usize] as i64)
-        });
+        let pages = self.pages.iter().enumerate();
+        let counts = pages.flat_map(|(index, page)| (0..page.values).map(move |at| self.count_at(index, at)));
         super::arrow::lists(
             self.lengths.iter().map(|length| usize::from(*length)),
             Arc::new(Int64Array::from_iter_values(counts)),

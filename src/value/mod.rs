@@ -1,6 +1,7 @@
 //! Column types and single values.
 
 mod number;
+mod spelling;
 mod time;
 
 use std::borrow::Cow;
@@ -8,7 +9,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-pub use self::number::{MAX_PRECISION, fits_precision, format_decimal, parse_scaled};
+pub use self::number::{MAX_PRECISION, fits_precision, format_decimal, parse_scaled, ungroup};
 pub use self::time::{TimeFormat, time_in_path};
 use crate::calendar::{Calendar, Day, Instant};
 use crate::error::{quoted, suggest};
@@ -44,7 +45,12 @@ impl Type {
     /// Reads a value of this type from text. The error completes "column x: ".
     #[inline]
     pub fn parse<'a>(self, text: Cow<'a, str>, format: &TimeFormat, calendar: &Calendar) -> Result<Value<'a>, String> {
-        let wrong = |why: &str| format!("{} {why}", quoted(&text));
+        let wrong = |why: &str| {
+            let is_grouped =
+                self.is_number() && text.contains(',') && ['.', ','].iter().any(|mark| ungroup(&text, *mark).is_ok());
+            let advice = if is_grouped { "; set the column's `format` to \"1,234.56\" or \"1.234,56\"" } else { "" };
+            format!("{} {why}{advice}", quoted(&text))
+        };
         match self {
             Self::Text => Ok(Value::Text(text)),
             Self::Int => match text.parse() {

@@ -41,3 +41,16 @@ pub fn format_decimal(unscaled: i128, scale: u8) -> String {
     use arrow_array::types::{Decimal128Type, DecimalType};
     Decimal128Type::format_decimal(unscaled, MAX_PRECISION, scale as i8)
 }
+
+/// A number with `mark` before its fraction, and perhaps with its thousands set apart, in its plain form.
+pub fn ungroup(text: &str, mark: char) -> Result<String, String> {
+    let (whole, fraction) = text.trim().split_once(mark).unwrap_or((text.trim(), "0"));
+    let groups: Vec<&str> = whole.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
+    let plain = format!("{}.{fraction}", groups.concat());
+    let is_led_well = groups.len() == 1
+        || matches!(groups[0].trim_start_matches(['-', '+']).as_bytes(), [b'1'..=b'9', rest @ ..] if rest.len() < 3);
+    if is_led_well && groups[1..].iter().all(|group| group.len() == 3) && plain.parse::<f64>().is_ok() {
+        return Ok(plain);
+    }
+    Err(format!("{} does not match the column's `format`", crate::error::quoted(text)))
+}

@@ -84,7 +84,9 @@ impl TimeFormat {
                 .ok_or("lies outside the years 1 to 9999; check the unit in `format`")
         };
         match self {
-            Self::Iso => read_iso(text.as_bytes()).ok_or_else(|| why_not_iso(text).to_owned()),
+            Self::Iso => read_iso(text.as_bytes())
+                .or_else(|| read_iso(super::spelling::to_iso(text)?.as_bytes()))
+                .ok_or_else(|| why_not_iso(text).to_owned()),
             Self::Epoch { exponent } => {
                 // 18 places hold any float that a producer prints.
                 let units =
@@ -252,6 +254,10 @@ mod tests {
             "2026-03-01 21:00:00 +0530",
             "2026-03-02 00:30",
             "2026/03/02 00:30:00,0",
+            "2026.3.2 0:30",
+            "Sun, 01 Mar 2026 15:30:00 GMT",
+            "March 2nd, 2026, 12:30 AM",
+            "1-MAR-2026 3:30:00 pm +00:00",
         ] {
             assert_eq!(TimeFormat::Iso.instant(text, &tokyo()), Ok(instant("2026-03-01T15:30:00Z")), "{text}");
         }

@@ -5,6 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value as Json;
 
 use crate::calendar::{Calendar, Day, Instant};
+use crate::decode::native::Native;
 use crate::decode::{Column, DecimalFormat};
 use crate::value::{TimeFormat, Type};
 
@@ -44,18 +45,11 @@ pub fn of_columns(schema: Option<&[u8]>, is_key: bool, columns: &[Column]) -> Re
         .collect())
 }
 
-/// A big-endian two's complement integer in base64, as a number with an exponent.
+/// A big-endian two's complement integer in base64, as a number.
 fn decimal_text(base64: &str, scale: i64) -> Result<String, String> {
     let bytes =
         BASE64_STANDARD.decode(base64).ok().filter(|bytes| !bytes.is_empty()).ok_or("is not a base64 decimal")?;
-    let sign = -i128::from(bytes[0] >> 7);
-    let unscaled =
-        bytes.iter().try_fold(sign, |number, byte| number.checked_mul(256).map(|number| number | i128::from(*byte)));
-    let unscaled = unscaled.ok_or("has more than 38 digits")?;
-    Ok(match u8::try_from(scale) {
-        Ok(scale @ 0..=38) => crate::value::format_decimal(unscaled, scale),
-        _ => format!("{unscaled}e{}", scale.saturating_neg()),
-    })
+    Ok(Native::decimal(&bytes, scale).ok_or("has more than 38 digits")?.to_text())
 }
 
 impl Encoding {
@@ -120,13 +114,7 @@ impl Encoding {
                 let time = infinity.map_or_else(|| instant(exponent), Ok)?;
                 if column.of == Type::Date { Calendar::UTC.day_of(time).to_string() } else { time.to_string() }
             }
-            Self::TimeOfDay { exponent } => {
-                let micros = instant(exponent)?.0;
-                let (sign, seconds, fraction) =
-                    (if micros < 0 { "-" } else { "" }, micros.abs() / 1_000_000, micros.abs() % 1_000_000);
-                let fraction = if fraction > 0 { format!(".{fraction:06}") } else { String::new() };
-                format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
-            }
+            Self::TimeOfDay { exponent } => Native::TimeOfDay(instant(exponent)?.0).to_text(),
         }))
     }
 }

@@ -7,7 +7,7 @@ mod tests;
 use jiter::{Jiter, JiterError, Peek};
 
 use self::encoding::Encoding;
-use super::json::Fields;
+use super::paths::Field;
 use super::{Column, Found, Meaning};
 use crate::calendar::Instant;
 use crate::value::{Type, Value};
@@ -113,7 +113,7 @@ impl<'a> KnownSchema<'a> {
 }
 
 pub struct Events<'a> {
-    fields: Fields,
+    fields: Field,
     value_schema: KnownSchema<'a>,
     key_schema: KnownSchema<'a>,
     scratch: Vec<Found<'a>>,
@@ -131,7 +131,7 @@ impl<'a> Events<'a> {
     pub fn new(columns: &[Column]) -> Self {
         let (value_schema, key_schema) = Default::default();
         Self {
-            fields: Fields::new(columns, true),
+            fields: Field::root(columns, true),
             value_schema,
             key_schema,
             scratch: vec![Found::default(); columns.len()],
@@ -167,13 +167,13 @@ impl<'a> Events<'a> {
         };
         event.time().into_iter().for_each(|own| *time = Value::Time(own));
         match row {
-            Some(row) => self.fields.read(row, columns, found)?,
+            Some(row) => self.fields.read_json(row, columns, found)?,
             None if meaning == Meaning::Delete => {}
             None => return Err("the change event has no `after`".to_owned()),
         }
         if found.iter().any(is_unavailable) {
             self.scratch.fill(Found::default());
-            event.before.map(|before| self.fields.read(before, columns, &mut self.scratch)).transpose()?;
+            event.before.map(|before| self.fields.read_json(before, columns, &mut self.scratch)).transpose()?;
             for (index, (found, before)) in
                 found.iter_mut().zip(&mut self.scratch).enumerate().filter(|(_, (found, _))| is_unavailable(found))
             {
@@ -200,7 +200,7 @@ impl<'a> Events<'a> {
             return Ok(!key.is_empty());
         };
         self.scratch.fill(Found::default());
-        self.fields.read(content, columns, &mut self.scratch)?;
+        self.fields.read_json(content, columns, &mut self.scratch)?;
         to_plain_text(self.key_schema.update(schema, true, columns)?, columns, &mut self.scratch)?;
         for (found, in_key) in found.iter_mut().zip(&mut self.scratch).filter(|(_, in_key)| in_key.text.is_some()) {
             *found = std::mem::take(in_key);

@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use crate::calendar::Calendar;
-use crate::decode::{Column, DecimalFormat, Decoder, Layout, Meaning};
-use crate::value::{TimeFormat, Type, Value};
+use crate::decode::{Column, DecimalFormat, Decoder, Layout, Meaning, Parts};
+use crate::value::{Type, Value};
 
 fn column(of: &str, decimal: Option<DecimalFormat>) -> [Column; 1] {
     [Column { decimal, ..Column::new("c", of.parse().unwrap()) }]
@@ -11,11 +11,8 @@ fn column(of: &str, decimal: Option<DecimalFormat>) -> [Column; 1] {
 /// The meaning, the column and `_time`.
 fn decode(columns: &[Column], key: &str, event: &str) -> Result<(Meaning, String, String), String> {
     let mut record = [Value::Null, Value::Null];
-    let meaning = Decoder::new(columns, &Layout::Debezium, Calendar::UTC).decode(
-        key.as_bytes(),
-        event.as_bytes(),
-        &mut record,
-    )?;
+    let parts = Parts { key: key.as_bytes(), ..Parts::of(event.as_bytes()) };
+    let meaning = Decoder::new(columns, &Layout::Debezium, Calendar::UTC, None).decode(parts, &mut record)?;
     Ok((
         meaning,
         record[0].to_text(columns[0].of).unwrap_or_default(),

@@ -114,7 +114,8 @@ impl<'a> Copies<'a> {
 /// Hands `take` each event's copies, ascending by day, key and id.
 pub fn for_each_event(cells: &Cells, mut take: impl FnMut(Copies<'_>) -> Result<()>) -> Result<()> {
     let identity = |(_, _, at): &Entry| (cells.keys.get(*at as usize), cells.ids[*at as usize].0);
-    let mut order: Vec<Entry> = (0..).zip(&cells.days).map(|(at, day)| (*day, cells.keys.get(at as usize).tag, at)).collect();
+    let mut order: Vec<Entry> =
+        (0..).zip(&cells.days).map(|(at, day)| (*day, cells.keys.get(at as usize).tag, at)).collect();
     order.sort_unstable_by_key(|(day, tag, _)| (*day, *tag));
     for same_tag in order.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)) {
         same_tag.sort_unstable_by_key(identity);
@@ -139,7 +140,10 @@ mod tests {
         assert!([1, 3].iter().all(|width| Event::decode(&stored, &mut vec![0; *width]).is_err()));
 
         let id = |value| u128::from_be_bytes(EventId::of(&value).0);
-        assert_eq!([Value::Null, Value::text(""), Value::Int(0), Value::Int(-1)].map(id), [0, 0, 1 << 64, (1 << 65) - 1]);
+        assert_eq!(
+            [Value::Null, Value::text(""), Value::Int(0), Value::Int(-1)].map(id),
+            [0, 0, 1 << 64, (1 << 65) - 1]
+        );
         assert_eq!(id(Value::text("e1")), 0);
     }
 }

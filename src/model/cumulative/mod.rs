@@ -25,7 +25,7 @@ pub use super::accumulator::{self, Accumulator};
 use crate::calendar::{Calendar, Day};
 use crate::expr::{Expr, Scope};
 use crate::model::non_keys::NonKeys;
-use crate::table::{Field, Table};
+use crate::table::{Field, Identity, Table};
 use crate::value::Type;
 
 /// The flags, and the days that each looks back.
@@ -69,14 +69,24 @@ impl Cumulative {
         for metric in &self.metrics {
             fields.extend(self.windows.iter().map(|days| Field::scalar(format!("{}_{days}d", metric.name), metric.of)));
         }
-        Table { name: self.name.clone(), fields, partition_column: Some(SNAPSHOT_DATE.to_owned()) }
+        Table {
+            name: self.name.clone(),
+            fields,
+            partition_column: Some(SNAPSHOT_DATE.to_owned()),
+            identity: Identity::FirstColumn,
+        }
     }
 
     pub fn daily(&self) -> Option<Table> {
         let mut fields =
             vec![Field::scalar(&self.key_name, self.key_type), Field::scalar("is_active_today", Type::Bool)];
         fields.extend(self.metrics.iter().map(|metric| Field::scalar(&metric.name, metric.of)));
-        Some(Table { name: self.daily_table.clone()?, fields, partition_column: Some(SNAPSHOT_DATE.to_owned()) })
+        Some(Table {
+            name: self.daily_table.clone()?,
+            fields,
+            partition_column: Some(SNAPSHOT_DATE.to_owned()),
+            identity: Identity::FirstColumn,
+        })
     }
 
     pub fn tables(&self) -> Vec<Table> {

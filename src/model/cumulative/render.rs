@@ -117,7 +117,7 @@ impl<'a> Renderer<'a> {
                 None => Column::Array(self.general_window(rolled, &rows, *window)),
             }));
         }
-        Batch { rows: rows.len(), columns }
+        Batch::new(rows.len(), columns)
     }
 
     pub fn daily(&self, day: Day) -> Batch {
@@ -134,7 +134,7 @@ impl<'a> Renderer<'a> {
                 None => arrow::array(metric.of, words.map(|words| self.result(metric, words))),
             }));
         }
-        Batch { rows: rows.len(), columns }
+        Batch::new(rows.len(), columns)
     }
 
     fn result(&self, metric: &Metric, words: &[u64]) -> Value<'static> {

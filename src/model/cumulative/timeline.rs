@@ -112,9 +112,11 @@ impl Timeline {
     pub fn move_begin(&mut self, begin: Day, generation: Generation, counts: &mut Counts) -> bool {
         let old = self.counts_from();
         let between = self.days.range(old.min(begin)..old.max(begin));
-        let (moved, duplicates) = between.fold((0, 0), |sums, (_, log)| (sums.0 + log.records, sums.1 + log.duplicates));
+        let (moved, duplicates) =
+            between.fold((0, 0), |sums, (_, log)| (sums.0 + log.records, sums.1 + log.duplicates));
         for (counted, number) in [(&mut counts.applied, moved), (&mut counts.duplicate, duplicates)] {
-            let (from, to) = if begin > old { (counted, &mut counts.filtered) } else { (&mut counts.filtered, counted) };
+            let (from, to) =
+                if begin > old { (counted, &mut counts.filtered) } else { (&mut counts.filtered, counted) };
             (*from, *to) = (*from - number, *to + number);
         }
         self.begin = Some(begin);

@@ -4,7 +4,7 @@ use super::versions::Version;
 use super::{Deletes, History};
 use crate::calendar::{Day, Instant};
 use crate::model::rows::change::Effects;
-use crate::table::{Field, LIST_SEPARATOR, Partition, Table, row};
+use crate::table::{Field, Identity, LIST_SEPARATOR, Partition, Table, row};
 use crate::value::{Type, Value};
 
 /// A version with what its rows depend on.
@@ -40,9 +40,17 @@ impl History {
             (self.deletes == Deletes::NewRecord)
                 .then(|| own("is_deleted", if self.has_dbt_names { Type::Text } else { Type::Bool })),
         );
-        let history = Table { name: name.to_owned(), fields, partition_column: Some("valid_to_date".to_owned()) };
+        let key: Vec<Field> = self.key.iter().map(|at| self.columns[*at].clone()).collect();
+        let identity =
+            |start: &str| Identity::Stored { keys: vec![key.clone()], version_start: Some(start.to_owned()) };
+        let history = Table {
+            name: name.to_owned(),
+            identity: identity(&fields[self.columns.len()].name),
+            fields,
+            partition_column: Some("valid_to_date".to_owned()),
+        };
 
-        let mut fields: Vec<Field> = self.key.iter().map(|at| self.columns[*at].clone()).collect();
+        let mut fields = key.clone();
         fields.extend([Field::scalar("changed_at", Type::Timestamp), Field::list("changed_columns", Type::Text)]);
         for Field { name, of, .. } in self.tracked.iter().map(|at| &self.columns[*at]) {
             fields.extend(["before", "after"].map(|side| Field::scalar(format!("{name}_{side}"), *of)));
@@ -51,6 +59,7 @@ impl History {
             name,
             fields,
             partition_column: Some("changed_at_date".to_owned()),
+            identity: identity("changed_at"),
         });
         std::iter::once(history).chain(changes).collect()
     }

@@ -5,14 +5,15 @@ mod reading;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::engine::Engine;
 use super::feed;
-use super::publish::{Target, Written};
+use super::publish::{Written, back_off};
 use super::status::{Report, Status};
 use super::{Job, replay};
 use crate::calendar::{Day, describe_days};
+use crate::error::Outage;
 use crate::model::cumulative::Cumulative;
 use crate::source::Source;
 use crate::state::StateDir;
@@ -60,10 +61,7 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
     let closed = job.config.cumulative_models.iter().try_for_each(|model| engine.close_days(model, &range));
     let marked = closed.and_then(|()| options.range.iter().try_for_each(|range| engine.invalidate_range(range)));
     marked.inspect_err(|_| engine.abandon_plan())?;
-    // A sink that fails must not keep the others from their turn.
-    let publish = |sink| engine.publish_all(&Target::new(sink), &range).with_context(|| format!("sink {}", sink.name));
-    let outcomes: Vec<_> = job.config.sinks.iter().map(publish).collect();
-    for (name, written) in outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+    for (name, written) in engine.publish_everywhere(&range)? {
         let (_, most) = models.get_mut(&name).expect("every model is listed");
         if (written.days.len(), written.files) > (most.days.len(), most.files) {
             *most = written;
@@ -110,6 +108,32 @@ impl Engine<'_> {
             tracing::info!("{}: from {first} to the last day with an event, {last} at the latest", model.name);
         }
         self.checkpoint()
+    }
+
+    /// A sink that fails does not keep the others from their turn. One that is down is waited for.
+    fn publish_everywhere(&mut self, range: &RangeInclusive<Day>) -> Result<Vec<(String, Written)>> {
+        let (mut waiting, mut written, mut failure) = (self.targets()?, Vec::new(), None);
+        for round in 0.. {
+            waiting.retain(|target| {
+                match self
+                    .publish_all(target, range)
+                    .map_err(|error| error.context(format!("sink {}", target.config.name)))
+                {
+                    Ok(more) => written.extend(more),
+                    Err(error) if error.is::<Outage>() => {
+                        tracing::warn!("{error:#}. Trying again in {:?}", back_off(round));
+                        return true;
+                    }
+                    Err(error) => drop(failure.get_or_insert(error)),
+                }
+                false
+            });
+            if waiting.is_empty() || failure.is_some() {
+                break;
+            }
+            self.job.stop.sleep(back_off(round))?;
+        }
+        failure.map_or(Ok(written), Err)
     }
 
     fn last_day_over(&self) -> Day {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::state::manifest::Published;
-use crate::state::tables::{APPENDED_SEGMENT_ROWS, StoredPartition};
-use crate::table::{Segment, SegmentId};
+use crate::state::tables::StoredPartition;
+use crate::table::{APPENDED_SEGMENT_ROWS, Segment, SegmentId};
 
 /// How many small appended segments a partition may have before they are joined: once its day is over, and before.
 const SMALL_SEGMENTS_WHEN_OVER: usize = 16;

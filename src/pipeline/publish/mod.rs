@@ -8,15 +8,17 @@ pub mod stored;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::engine::Engine;
-use super::{days, telemetry};
+use super::{Job, days, telemetry};
 use crate::calendar::Day;
-use crate::config::SinkConfig;
+use crate::config::{Config, SinkConfig};
 use crate::failpoint::failpoint;
 use crate::sink::{self, Change, Draft, SegmentWriter, Sink};
+use crate::state::StateDir;
 use crate::state::manifest::{Published, TableProgress};
 use crate::table::builtin::{PUBLICATIONS, Publication};
 use crate::table::row::Rows;
@@ -28,9 +30,22 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn new(config: &'a SinkConfig) -> Self {
-        Self { config, sink: sink::open(config) }
+    pub fn open(job: &Job, config: &'a SinkConfig, state_id: &str) -> Result<Self> {
+        let folder = StateDir::new(&job.config.state.dir).sink_folder(&config.name);
+        let surroundings = sink::Surroundings { state_id: state_id.to_owned(), folder, clock: job.clock.clone() };
+        Ok(Self { config, sink: sink::open(config, surroundings).with_context(|| format!("sink {}", config.name))? })
     }
+
+    pub fn check(&self, config: &Config) -> Result<()> {
+        let mut tables = config.tables();
+        tables.retain(|table| self.config.takes(&table.name));
+        self.sink.check(&tables).with_context(|| format!("sink {}", self.config.name))
+    }
+}
+
+/// How long to leave a sink alone after it has failed so many times in a row.
+pub fn back_off(failures: u32) -> Duration {
+    Duration::from_secs(1 << failures.min(6)).min(Duration::from_secs(60))
 }
 
 /// A partition that a draft has changed, and what to note of it.
@@ -46,7 +61,7 @@ struct LazySegment<'a> {
     partition: Partition,
     id: SegmentId,
     creating: Mutex<()>,
-    writer: OnceLock<Box<dyn SegmentWriter>>,
+    writer: OnceLock<Box<dyn SegmentWriter + 'a>>,
     rows: AtomicU64,
 }
 
@@ -91,13 +106,17 @@ impl Written {
         let rows = indicatif::HumanCount(self.rows);
         match (&self.days[..], self.files) {
             ([], 0) => "wrote nothing".to_owned(),
-            ([], files) => format!("wrote {rows} rows in {files} files"),
+            ([], _) => format!("wrote {rows} rows"),
             (days, _) => format!("wrote {rows} rows for {}", crate::calendar::describe_days(days)),
         }
     }
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
+    pub fn targets(&self) -> Result<Vec<Target<'a>>> {
+        self.config.sinks.iter().map(|sink| Target::open(self.job, sink, &self.manifest.id)).collect()
+    }
+
     /// Publishes all that is due: of cumulative models, only the days in `range`. A row can move between
     /// partitions, so other models are always brought up to date whole.
     pub fn publish_all(
@@ -118,7 +137,7 @@ impl Engine<'_> {
 
     /// Stamps the table, and forgets what was published there if the sink no longer has it.
     fn claim(&mut self, target: &Target<'_>, table: &Table) -> Result<()> {
-        let claim = target.sink.claim(table, &self.manifest.id)?;
+        let claim = target.sink.claim(table)?;
         let progress = self.manifest.progress_mut(&target.config.name, &table.name);
         if progress.claim != claim {
             *progress = TableProgress { claim, ..TableProgress::default() };
@@ -127,7 +146,7 @@ impl Engine<'_> {
     }
 
     fn begin<'t>(&self, target: &'t Target<'_>) -> Result<Box<dyn Draft + 't>> {
-        target.sink.begin(&self.manifest.id, self.manifest.generation)
+        target.sink.begin(self.manifest.generation)
     }
 
     /// Commits the draft, then checkpoints the sink's progress and the rows for `publications`.

@@ -13,7 +13,7 @@ use crate::sink::{Change, Draft};
 use crate::state::Manifest;
 use crate::state::manifest::Published;
 use crate::table::row::Rows;
-use crate::table::{Batch, Partition, Segment, SegmentId, Table, builtin};
+use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table, builtin};
 
 /// The partitions that a sink lacks or has in an older state, with what to do about each.
 pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Partition, Layout)> {
@@ -51,8 +51,10 @@ impl Engine<'_> {
 
     fn publish_stored(&mut self, target: &Target<'_>, table: &Table) -> Result<Written> {
         let sink = &target.config.name;
+        // A model's table is there to be queried before it has rows. The logs appear with their first.
         let is_untouched = self.manifest.tables[&table.name].partitions.is_empty()
-            && self.manifest.published(sink, &table.name).is_empty();
+            && self.manifest.published(sink, &table.name).is_empty()
+            && builtin::tables().iter().any(|log| log.name == table.name);
         if is_untouched || !target.config.takes(&table.name) {
             return Ok(Written::default());
         }
@@ -67,9 +69,14 @@ impl Engine<'_> {
         };
         let mut due = due(&self.manifest, sink, &table.name, today);
         due.retain(|(partition, _)| !is_empty(partition));
+        if table.partition_column.is_none() && due.is_empty() && !stored.partitions.contains_key(&Partition::Whole) {
+            let published = self.manifest.published(sink, &table.name).get(&Partition::Whole);
+            let is_due = published.is_none_or(|published| published.generation == Generation::NONE);
+            due.extend(is_due.then(|| (Partition::Whole, Layout::default())));
+        }
         for (partition, layout) in &mut due {
             // A commit that was never recorded may have replaced them.
-            if !target.sink.holds(table, *partition, &layout.keep) {
+            if !layout.keep.is_empty() && !target.sink.holds(table, *partition, &layout.keep)? {
                 *layout = layout::plan(&stored.partitions[partition], &Published::default(), false);
             }
         }
@@ -128,17 +135,32 @@ impl Engine<'_> {
     ) -> Result<Option<Segment>> {
         self.job.stop.interrupt()?;
         let (file, stored) = (LazySegment::new(draft, table, partition, id), &self.manifest.tables[&table.name]);
-        let (mut rows, most_bytes) = (Rows::default(), self.budget.render().min(128 << 20) / 4);
-        let take = |row: &[u8]| {
+        let (mut rows, mut ids, mut row_id) = (Rows::default(), Rows::default(), Vec::new());
+        let most_bytes = self.budget.render().min(128 << 20) / 4;
+        let flush = |rows: &mut Rows, ids: &mut Rows| {
+            file.write(&Batch { ids: std::mem::take(ids), ..Batch::from_rows(&table.fields, &std::mem::take(rows)) })
+        };
+        let mut take = |id: [&[u8]; 2], row: &[u8]| {
+            row_id.clear();
+            id.iter().for_each(|part| row_id.extend_from_slice(part));
             rows.push(row);
-            let is_full = rows.bytes.len() + rows.count * 16 * table.fields.len() >= most_bytes;
-            if is_full { file.write(&Batch::from_rows(&table.fields, &std::mem::take(&mut rows))) } else { Ok(()) }
+            ids.push(&row_id);
+            let is_full = rows.bytes.len() + ids.bytes.len() + rows.count * 16 * table.fields.len() >= most_bytes;
+            if is_full { flush(&mut rows, &mut ids) } else { Ok(()) }
         };
         match content {
-            Content::Keyed(segment) => stored.read_segment(&self.shards, partition, *segment, take)?,
-            Content::Appended(range) => stored.read_appended(&self.shards, partition, range.clone(), take)?,
+            Content::Keyed(segment) => {
+                stored.read_segment(&self.shards, partition, *segment, |key, row| take([&[0; 4], key], row))?
+            }
+            Content::Appended(range) => {
+                let mut place = id.places().start - 1;
+                stored.read_appended(&self.shards, partition, range.clone(), |row| {
+                    place += 1;
+                    take([&place.to_be_bytes(), &[]], row)
+                })?
+            }
         }
-        file.write(&Batch::from_rows(&table.fields, &rows))?;
+        flush(&mut rows, &mut ids)?;
         file.finish(self.manifest.generation)
     }
 }

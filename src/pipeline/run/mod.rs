@@ -33,12 +33,13 @@ struct Run<'a> {
 /// `ready` is set while the state is open and every source answers.
 pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Status> {
     let config = &job.config;
+    let engine = Engine::open(job, lock)?;
     let mut run = Run {
-        engine: Engine::open(job, lock)?,
         expected: (0..config.sources.len()).map(|source| expectations(config, source)).collect(),
         facts: vec![SourceFacts::default(); config.sources.len()],
         closers: config.cumulative_models.iter().map(|model| Closer::new(model.close, config.calendar)).collect(),
-        outlets: config.sinks.iter().map(Outlet::new).collect(),
+        outlets: engine.targets()?.into_iter().map(Outlet::new).collect(),
+        engine,
         report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
     };
     run.engine.manifest.backfill = None;

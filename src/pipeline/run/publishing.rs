@@ -6,18 +6,16 @@ use anyhow::{Result, bail};
 
 use super::Run;
 use crate::calendar::{Day, describe_days};
-use crate::config::SinkConfig;
 use crate::model::cumulative::Cumulative;
 use crate::model::rows::RowModel;
 use crate::pipeline::days::{Standing, standing, tables_in};
-use crate::pipeline::publish::Target;
+use crate::pipeline::publish::{Target, back_off};
 use crate::pipeline::telemetry;
 use crate::state::requests::Request;
 use crate::table::builtin;
 
 /// A trickle of rejects should not make a file per checkpoint.
 const LOGS_EVERY: Duration = Duration::from_secs(30);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
 pub struct Outlet<'a> {
     target: Target<'a>,
@@ -32,10 +30,10 @@ pub struct Outlet<'a> {
 }
 
 impl<'a> Outlet<'a> {
-    pub fn new(config: &'a SinkConfig) -> Self {
-        telemetry::sink_failures(&config.name, 0);
+    pub fn new(target: Target<'a>) -> Self {
+        telemetry::sink_failures(&target.config.name, 0);
         Self {
-            target: Target::new(config),
+            target,
             has_had_a_turn: false,
             failures: 0,
             retry_at: Instant::now(),
@@ -65,12 +63,12 @@ impl Run<'_> {
             match self.take_turn(outlet, &restates_from) {
                 Ok(()) => {
                     outlet.failures = 0;
-                    self.report.sink_errors.remove(name);
+                    self.report.sink_errors.remove(name).inspect(|_| tracing::info!("sink {name} works again"));
                 }
                 Err(error) if self.engine.has_failed => return Err(error),
                 Err(_) if self.engine.job.stop.is_set() => {}
                 Err(error) => {
-                    let wait = Duration::from_secs(1 << outlet.failures.min(10)).min(LONGEST_BACK_OFF);
+                    let wait = back_off(outlet.failures);
                     tracing::error!("sink {name}: {error:#}. Trying again in {wait:?}");
                     telemetry::sink_failures(name, 1);
                     (outlet.failures, outlet.retry_at) = (outlet.failures + 1, Instant::now() + wait);
@@ -114,13 +112,7 @@ impl Run<'_> {
             }
             let written = self.engine.publish_rows(&outlet.target, model)?;
             if written.files > 0 {
-                tracing::info!(
-                    "{}: published {} rows in {} files to {}",
-                    model.name,
-                    written.rows,
-                    written.files,
-                    sink.name
-                );
+                tracing::info!("{}: published {} rows to {}", model.name, written.rows, sink.name);
                 has_written = true;
             }
             // A first turn that found nothing does not make the first rows wait.
@@ -157,7 +149,7 @@ impl Run<'_> {
     }
 
     pub(super) fn publish_logs_before_exit(&mut self) {
-        for Outlet { target, .. } in &self.outlets {
+        for Outlet { target, .. } in self.outlets.iter().filter(|outlet| outlet.failures == 0) {
             if let Err(error) = self.engine.publish_logs(target) {
                 tracing::warn!("sink {}: {error:#}. The next start tries again", target.config.name);
             }
@@ -181,12 +173,21 @@ impl Run<'_> {
             bail!("publishing is held until `dayroll resume`, since {why}");
         }
         self.engine.invalidate_range(&range)?;
-        let mut lines = Vec::new();
+        let (mut lines, mut has_failed) = (Vec::new(), false);
         for Outlet { target, .. } in &self.outlets {
-            for (model, written) in self.engine.publish_all(target, &range)? {
-                lines.push(format!("{model}: the running process {} in {}", written.describe(), target.config.name));
+            let sink = &target.config.name;
+            match self.engine.publish_all(target, &range) {
+                Ok(written) => {
+                    lines.extend(written.iter().map(|(model, written)| {
+                        format!("{model}: the running process {} in {sink}", written.describe())
+                    }))
+                }
+                Err(error) => {
+                    lines.push(format!("sink {sink}: {error:#}"));
+                    has_failed = true;
+                }
             }
         }
-        Ok(lines.join("\n"))
+        if has_failed { bail!(lines.join("\n")) } else { Ok(lines.join("\n")) }
     }
 }

@@ -13,6 +13,7 @@ use arrow_schema::{Schema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
@@ -57,6 +58,13 @@ impl ParquetFile {
         let writer = SerializedFileWriter::new(file, descriptor.root_schema_ptr(), Arc::new(properties))?;
         let general_writers = ArrowRowGroupWriterFactory::new(&writer, schema.clone());
         Ok(Self { path, schema, descriptor, general_writers, writer: Mutex::new(writer), partition })
+    }
+
+    /// Returns the footer.
+    pub fn close(self) -> Result<ParquetMetaData> {
+        let mut writer = self.writer.into_inner().expect("no holder panics");
+        let mut close = || anyhow::Ok((writer.finish()?, writer.inner_mut().flush()?).0);
+        close().with_context(|| format!("writing {}", self.path.display()))
     }
 
     fn encode(&self, batch: &Batch) -> Result<Vec<Encoded>> {
@@ -104,8 +112,7 @@ impl SegmentWriter for ParquetFile {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let mut file = self.writer.into_inner().expect("no holder panics").into_inner()?;
-        file.flush().with_context(|| format!("writing {}", self.path.display()))
+        self.close().map(drop)
     }
 }
 

@@ -31,7 +31,12 @@ fn ready_made_pages_read_back_as_they_were_given() {
     let folder = tempfile::tempdir().unwrap();
     let scalars = [("counts", Type::Int), ("signed", Type::Int), ("sparse", Type::Int), ("flags", Type::Bool)];
     let fields = scalars.map(|(name, of)| Field::scalar(name, of)).into_iter().chain([Field::list("lists", Type::Int)]);
-    let table = Table { name: "t".to_owned(), fields: fields.collect(), partition_column: Some("day".to_owned()) };
+    let table = Table {
+        name: "t".to_owned(),
+        fields: fields.collect(),
+        partition_column: Some("day".to_owned()),
+        identity: crate::table::Identity::FirstColumn,
+    };
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let rows = [1, 8, 9, PAGE_ROWS, 4 * PAGE_ROWS + 1][seed as usize % 5];
@@ -49,7 +54,7 @@ fn ready_made_pages_read_back_as_they_were_given() {
         let path = folder.path().join(format!("{seed}.parquet"));
         let file =
             Box::new(ParquetFile::create(path.clone(), &table, Some(Partition::Day(crate::calendar::Day(7)))).unwrap());
-        file.write(&Batch { rows, columns }).unwrap();
+        file.write(&Batch::new(rows, columns)).unwrap();
         file.finish().unwrap();
         let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(path).unwrap()).unwrap();
         assert_eq!(

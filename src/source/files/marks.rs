@@ -1,11 +1,11 @@
 //! What has been read of each file, and recognising that content again under any name.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
 
+use super::content::Content;
 use super::listing::{Listed, Listing, Stamp};
 use crate::calendar::Instant;
 
@@ -26,13 +26,19 @@ pub struct Mark {
     /// When the file was first seen to have `seen_bytes`. All records up to there that have no other time get this one.
     pub seen_at: Instant,
     pub seen_bytes: u64,
+    /// How much of the file is done, as it is stored. It reaches the size only at the very end.
+    pub stored: u64,
+    /// The same for its content, which differs where the file is packed.
     pub bytes: u64,
+    /// Lines or records.
     pub lines: i64,
     /// CRC-32 of all the bytes read, of the first 4 KiB, and of the last `tail_bytes`.
     crc: u32,
     head_crc: u32,
     tail_crc: u32,
     tail_bytes: u64,
+    /// The file is read by its index and not in order, so it is known by its size and edges alone.
+    is_indexed: bool,
     /// The last line was taken without a newline.
     pub open_ended: bool,
     /// The file as it was when its content last agreed with this mark.
@@ -45,11 +51,15 @@ fn extend(crc: u32, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-fn crc_of(path: &Path, start: u64, length: u64) -> io::Result<u32> {
-    let mut file = fs_err::File::open(path)?;
-    file.seek(SeekFrom::Start(start))?;
+/// A compressed file that is still being written ends early, which only means that it has no more for now.
+fn unless_cut_short<T: Default>(read: io::Result<T>) -> io::Result<T> {
+    read.or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(T::default()) } else { Err(error) })
+}
+
+fn crc_of(file: &Listed, start: u64, length: u64) -> io::Result<u32> {
+    let file = file.content(start)?;
     let (mut reader, mut crc) = (BufReader::with_capacity(length.clamp(1, 1 << 20) as usize, file.take(length)), 0);
-    while let bytes @ [_, ..] = reader.fill_buf()? {
+    while let bytes @ [_, ..] = unless_cut_short(reader.fill_buf())? {
         let count = bytes.len();
         crc = extend(crc, bytes);
         reader.consume(count);
@@ -72,10 +82,30 @@ impl Mark {
 
     /// Whether the file starts with the bytes that were read. Only its edges are compared unless `thorough`.
     fn starts(&self, file: &Listed, thorough: bool) -> io::Result<bool> {
-        Ok(file.stamp.size >= self.bytes
-            && crc_of(&file.path, 0, self.bytes.min(EDGE_BYTES))? == self.head_crc
-            && crc_of(&file.path, self.bytes - self.tail_bytes, self.tail_bytes)? == self.tail_crc
-            && (!thorough || crc_of(&file.path, 0, self.bytes)? == self.crc))
+        Ok((!self.is_indexed || file.stamp.size == self.bytes)
+            && crc_of(file, 0, self.bytes.min(EDGE_BYTES))? == self.head_crc
+            && crc_of(file, self.bytes - self.tail_bytes, self.tail_bytes)? == self.tail_crc
+            && (!thorough || self.is_indexed || crc_of(file, 0, self.bytes)? == self.crc))
+    }
+
+    /// To follow `advance`.
+    pub fn note_stored(&mut self, content: &Content) {
+        let taken = content.packed.as_ref().map(|taken| taken.load(std::sync::atomic::Ordering::Relaxed));
+        self.stored = taken.map_or(self.bytes, |taken| taken.min(self.stamp.size - 1).max(self.stored));
+    }
+
+    pub fn note_indexed(&mut self, file: &Listed) -> io::Result<()> {
+        (self.is_indexed, self.bytes, self.tail_bytes) = (true, file.stamp.size, file.stamp.size.min(EDGE_BYTES));
+        self.head_crc = crc_of(file, 0, self.tail_bytes)?;
+        self.tail_crc = crc_of(file, self.bytes - self.tail_bytes, self.tail_bytes)?;
+        Ok(())
+    }
+
+    /// The mark for a file that starts with what was read. A packed one must be looked at again to find its end.
+    fn moved_to(&self, file: &Listed) -> io::Result<Self> {
+        let is_the_same = file.stamp == self.stamp || self.is_indexed;
+        let stored = if is_the_same { self.stored } else { file.content(0)?.packed.map_or(self.bytes, |_| 0) };
+        Ok(Self { stamp: file.stamp, stored, ..self.clone() })
     }
 }
 
@@ -84,8 +114,8 @@ impl FilesRead {
         self.present.values().chain(self.gone.iter().map(|(_, mark)| mark))
     }
 
-    pub fn bytes_of(&self, name: &str) -> u64 {
-        self.present.get(name).map_or(0, |mark| mark.bytes)
+    pub fn done_of(&self, name: &str) -> u64 {
+        self.present.get(name).map_or(0, |mark| mark.stored)
     }
 
     /// The file's mark, or a new one.
@@ -114,9 +144,10 @@ impl FilesRead {
             match file {
                 Some(file)
                     if file.stamp == mark.stamp
-                        || ((!dumps || file.stamp.size == mark.bytes) && mark.starts(file, !just_grew(file))?) =>
+                        || ((!dumps || file.stamp.size == mark.stamp.size)
+                            && mark.starts(file, !just_grew(file))?) =>
                 {
-                    present.insert(name.clone(), Mark { stamp: file.stamp, ..mark.clone() });
+                    present.insert(name.clone(), mark.moved_to(file)?);
                 }
                 _ => lost.push(Some((name, mark, file.is_some() && !dumps))),
             }
@@ -132,7 +163,7 @@ impl FilesRead {
                 continue;
             }
             let mut head = Vec::new();
-            fs_err::File::open(&file.path)?.take(EDGE_BYTES).read_to_end(&mut head)?;
+            unless_cut_short(file.content(0)?.take(EDGE_BYTES).read_to_end(&mut head))?;
             let heads =
                 head_lengths.range(..=head.len() as u64).map(|length| (*length, extend(0, &head[..*length as usize])));
             let mut candidates: Vec<usize> = heads.filter_map(|head| by_head.get(&head)).flatten().copied().collect();
@@ -140,10 +171,10 @@ impl FilesRead {
             for index in candidates {
                 if let Some((_, mark, _)) = lost[index]
                     // A table may well return to an earlier state, so equal content alone does not make a dump a renamed one.
-                    && (!dumps || (file.stamp.size, file.stamp.modified_nanos) == (mark.bytes, mark.stamp.modified_nanos))
+                    && (!dumps || (file.stamp.size, file.stamp.modified_nanos) == (mark.stamp.size, mark.stamp.modified_nanos))
                     && mark.starts(file, true)?
                 {
-                    present.insert(name.clone(), Mark { stamp: file.stamp, ..mark.clone() });
+                    present.insert(name.clone(), mark.moved_to(file)?);
                     lost[index] = None;
                     break;
                 }

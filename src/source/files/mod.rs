@@ -1,47 +1,85 @@
 //! A file, folder or glob as a source, read in name order.
 
+mod avro;
+mod content;
+mod header;
 mod listing;
 mod marks;
+mod parquet;
 mod split;
 mod text;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::avro::AvroFile;
+use self::content::{Bucket, Place};
 use self::listing::{Listed, Listing, Stamp};
 pub use self::marks::{FilesRead, Mark};
+use self::parquet::ParquetFile;
 use self::split::Sequel;
 use self::text::TextFile;
 use super::{Advance, Chunk, Ends, Loss, Message, Options, Outbox, PROBE_EVERY, Position, Record, Source};
 use crate::calendar::Instant;
-use crate::config::SourceConfig;
+use crate::config::{Location, SourceConfig};
 use crate::decode::{Format, Layout};
 use crate::disk::missing_is_fine;
 use crate::model::position::{Dump, Origin, RecordPosition};
 use crate::value::time_in_path;
 
-/// In `run`, how long a file must stay as it is before it counts as a whole dump, or its last line counts without a newline.
+/// In `run`, how long a file must stay as it is before it counts as a whole dump or archive, or its last line counts without a newline.
 const STILL_AFTER: Duration = Duration::from_secs(5);
+
+/// Each listing of an object store is paid for.
+const LIST_BUCKET_EVERY: Duration = Duration::from_secs(5);
+
+/// Records of one file, each as its span in `bytes` and its line or number.
+struct Stretch {
+    layout: Layout,
+    bytes: Vec<u8>,
+    records: Vec<(Range<usize>, i64)>,
+}
+
+trait FileReader {
+    /// About `bytes` more of the file, or `None` at its end. Moves the mark past them.
+    fn next_stretch(&mut self, bytes: usize, mark: &mut Mark) -> Result<Option<Stretch>>;
+}
 
 pub struct Files {
     config: SourceConfig,
-    folder: PathBuf,
+    folder: Location,
     path: String,
+    bucket: Option<Bucket>,
     options: Options,
 }
 
 impl Files {
-    pub fn new(config: &SourceConfig, folder: &Path, path: &str, options: Options) -> Self {
-        Self { config: config.clone(), folder: folder.to_owned(), path: path.to_owned(), options }
+    pub fn new(config: &SourceConfig, folder: &Location, path: &str, options: Options) -> Result<Self> {
+        let bucket = if let Location::Remote(remote) = folder {
+            Some(Bucket { store: remote.open()?, outbox: None })
+        } else {
+            None
+        };
+        Ok(Self { config: config.clone(), folder: folder.clone(), path: path.to_owned(), bucket, options })
+    }
+
+    fn list(&self) -> Result<Listing> {
+        match (&self.folder, &self.bucket) {
+            (Location::Remote(remote), Some(bucket)) => {
+                listing::list_remote(bucket, remote, &self.path, self.config.encoding)
+            }
+            (Location::Local(folder), _) => listing::list(folder, &self.path, self.config.encoding),
+            _ => unreachable!("a remote folder has a bucket"),
+        }
     }
 
     /// A listing, `read` brought in line with it, and the names of files that changed.
     fn survey(&self, read: &FilesRead, watched: bool) -> Result<(Listing, FilesRead, Vec<String>)> {
         loop {
-            let listing = listing::list(&self.folder, &self.path)?;
+            let listing = self.list()?;
             // A file that vanishes between the listing and its check calls for a new listing.
             if let Some((read, changed)) = missing_is_fine(read.follow(&listing, watched, self.config.is_dump))? {
                 return Ok((listing, read, changed));
@@ -50,68 +88,88 @@ impl Files {
     }
 
     fn format_of(&self, name: &str) -> Result<Format> {
-        let extension = Path::new(name).extension().unwrap_or_default().to_ascii_lowercase();
-        match (self.config.format, extension.to_str()) {
+        let name = name.to_ascii_lowercase();
+        match (
+            self.config.format,
+            name.rsplit('.').find(|extension| !["gz", "gzip", "zst", "zstd"].contains(extension)),
+        ) {
             (Some(format), _) => Ok(format),
             (None, Some("json" | "jsonl" | "ndjson")) => Ok(Format::Json),
-            (None, Some("csv")) => Ok(Format::Csv),
+            (None, Some("csv" | "tsv")) => Ok(Format::Csv),
+            (None, Some("parquet")) => Ok(Format::Parquet),
+            (None, Some("avro")) => Ok(Format::Avro),
             _ => bail!(
-                "its extension is not .jsonl, .ndjson, .json or .csv\n  \
+                "its extension is not .jsonl, .ndjson, .json, .csv, .tsv, .parquet or .avro, with or without .gz or .zst\n  \
                  Set the source's `format`, or narrow its `path` with a glob such as \"events/*.jsonl\"."
             ),
         }
     }
 
-    /// Sends the file from its mark up to `end`. Returns false if it is no longer the file that was listed.
-    fn read_file(
-        &self,
-        name: &str,
-        listed: &Listed,
-        (end, sequel): (u64, Sequel),
-        pass: &mut Pass<'_>,
-    ) -> Result<bool> {
-        let format = self.format_of(name)?;
-        let Some(mut file) = missing_is_fine(fs_err::File::open(&listed.path))? else { return Ok(false) };
-        if Stamp::of(&file.metadata()?).inode != listed.stamp.inode {
-            return Ok(false);
+    /// Returns false if it is no longer the file that was listed. Half a dump cannot be taken back, so that is an error.
+    fn read_if_there(&self, name: &str, listed: &Listed, extent: (u64, Sequel), pass: &mut Pass<'_>) -> Result<bool> {
+        let Err(error) = self.read_file(name, listed, extent, pass) else { return Ok(true) };
+        let is_gone =
+            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        if is_gone && !(self.config.is_dump && pass.read.present.contains_key(name)) { Ok(false) } else { Err(error) }
+    }
+
+    /// Sends the file from its mark up to `end`.
+    fn read_file(&self, name: &str, listed: &Listed, (end, sequel): (u64, Sequel), pass: &mut Pass<'_>) -> Result<()> {
+        let (format, config, is_packed) = (self.format_of(name)?, &self.config, listed.content(0)?.packed.is_some());
+        let is_all_or_nothing = is_packed || matches!(format, Format::Parquet | Format::Avro);
+        if is_all_or_nothing && sequel == Sequel::More {
+            return Ok(());
         }
-        let layout = TextFile::layout(&mut file, format, &self.config.columns, end, sequel)?;
         let mut mark = pass.read.mark_of(name, listed.stamp);
-        if mark.bytes >= mark.seen_bytes {
+        if mark.stored >= mark.seen_bytes {
             (mark.seen_at, mark.seen_bytes) = (self.options.clock.now(), end);
         }
-        let (origin, mut start) = (Origin::file(mark.serial), mark.bytes);
-        let time = time_in_path(name, &self.config.scope.calendar).unwrap_or(mark.seen_at);
-        let Some((layout, body)) = layout.or(self.config.is_dump.then_some((Layout::Json, end))) else {
-            return Ok(true);
+        let (origin, time) =
+            (Origin::file(mark.serial), time_in_path(name, &config.scope.calendar).unwrap_or(mark.seen_at));
+        let reader: Option<Box<dyn FileReader>> = match format {
+            _ if end == 0 => None,
+            Format::Parquet => Some(Box::new(ParquetFile::open(listed, &config.columns, &mut mark, &self.options)?)),
+            Format::Avro => Some(Box::new(AvroFile::open(listed, &mark)?)),
+            _ => {
+                let extent = (if is_packed { u64::MAX } else { end }, sequel);
+                TextFile::open(listed, format, config, &mark, extent)?.map(|text| Box::new(text) as _)
+            }
         };
-        let mut text = TextFile::open(file, format, mark, end, sequel)?;
-        // An empty dump is a dump too, and must leave its mark.
-        let mut nothing = (self.config.is_dump && end == 0).then(Default::default);
-        while let Some((bytes, spans)) = text.next_stretch(self.options.chunk_bytes)?.or(nothing.take()) {
-            let records =
-                spans.into_iter().filter(|(span, _)| start + span.start as u64 >= body).map(|(span, index)| Record {
-                    span: span.start as u32..span.end as u32,
-                    key_bytes: 0,
-                    position: RecordPosition { origin, index },
-                    time,
-                });
-            let chunk = Chunk { origin: name.to_owned(), layout: layout.clone(), records: records.collect(), bytes };
-            pass.outbox.send(Message::Read(Some(chunk), Advance::File(name.to_owned(), text.mark.clone())))?;
-            pass.behind -= text.mark.bytes - start;
-            pass.outbox.send(Message::Behind(pass.behind))?;
-            pass.read.present.insert(name.to_owned(), text.mark.clone());
-            start = text.mark.bytes;
+        let mut send = |stretch: Option<Stretch>, mark: &Mark| {
+            let chunk = stretch.map(|Stretch { layout, bytes, records }| {
+                let record = |(span, index): (Range<usize>, i64)| {
+                    let (span, position) = (span.start as u32..span.end as u32, RecordPosition { origin, index });
+                    Record { span, key_bytes: 0, header_bytes: 0, position, time }
+                };
+                Chunk { origin: name.to_owned(), layout, bytes, records: records.into_iter().map(record).collect() }
+            });
+            pass.outbox.send(Message::Read(chunk, Advance::File(name.to_owned(), mark.clone())))?;
+            pass.behind = (pass.behind + pass.read.done_of(name)).saturating_sub(mark.stored);
+            pass.read.present.insert(name.to_owned(), mark.clone());
+            pass.outbox.send(Message::Behind(pass.behind))
+        };
+        if let Some(mut reader) = reader {
+            while let Some(stretch) = reader.next_stretch(self.options.chunk_bytes, &mut mark)? {
+                send(Some(stretch), &mark)?;
+            }
         }
-        if self.config.is_dump {
-            let now = missing_is_fine(fs_err::metadata(&listed.path))?.map(|file| Stamp::of(&file));
+        // An empty dump is a dump too, and must leave its mark.
+        if is_all_or_nothing || config.is_dump {
+            let nothing = Stretch { layout: Layout::Json, bytes: Vec::new(), records: Vec::new() };
+            mark.stored = end;
+            send(Some(nothing).filter(|_| config.is_dump), &mark)?;
+        }
+        if config.is_dump {
+            let now =
+                if let Place::Local(path) = &listed.place { missing_is_fine(fs_err::metadata(path))? } else { None };
             ensure!(
-                now.is_none_or(|now| now.inode != listed.stamp.inode || now == listed.stamp),
+                now.map(|file| Stamp::of(&file))
+                    .is_none_or(|now| now.inode != listed.stamp.inode || now == listed.stamp),
                 "the dump changed while it was read; nothing of it was applied"
             );
             pass.outbox.send(Message::DumpEnded(name.to_owned(), Dump { time, origin }))?;
         }
-        Ok(true)
+        Ok(())
     }
 
     /// The files with something left to read, each with where to end, in the order to read them.
@@ -125,7 +183,7 @@ impl Files {
             let planned = until.map_or(Some(u64::MAX), |Ends(sizes)| sizes.get(name).copied())?;
             let end = if self.config.is_dump { file.stamp.size } else { file.stamp.size.min(planned) };
             let is_unread =
-                if self.config.is_dump { !read.present.contains_key(name) } else { end > read.bytes_of(name) };
+                if self.config.is_dump { !read.present.contains_key(name) } else { end > read.done_of(name) };
             is_unread.then_some((name, file, end))
         });
         let mut unread: Vec<_> = unread.collect();
@@ -158,7 +216,7 @@ struct Pass<'a> {
 
 impl Source for Files {
     fn ends(&mut self) -> Result<Ends> {
-        let listing = listing::list(&self.folder, &self.path)?;
+        let listing = self.list()?;
         for name in listing.keys() {
             self.format_of(name).with_context(|| format!("file {name}"))?;
         }
@@ -182,7 +240,8 @@ impl Source for Files {
     }
 
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()> {
-        let mut read = from.files;
+        let (mut read, probe_every) = (from.files, if self.bucket.is_some() { LIST_BUCKET_EVERY } else { PROBE_EVERY });
+        self.bucket.iter_mut().for_each(|bucket| bucket.outbox = Some(outbox.clone()));
         // Files with an unfinished last line, and since when they have been as they are.
         let mut unfinished: HashMap<String, (Stamp, std::time::Instant)> = HashMap::new();
         for round in 0.. {
@@ -196,18 +255,21 @@ impl Source for Files {
             unfinished.retain(|name, (stamp, _)| listing.get(name).is_some_and(|file| file.stamp == *stamp));
 
             let unread = self.unread(&listing, &read, until.as_ref());
-            let behind = unread.iter().map(|(name, _, end)| end - read.bytes_of(name)).sum();
+            let behind = unread.iter().map(|(name, _, end)| end - read.done_of(name)).sum();
             outbox.send(Message::Behind(behind))?;
             let (mut pass, mut all_found) = (Pass { read: &mut read, outbox, behind }, true);
             for (name, file, end) in unread {
-                let is_still = unfinished.get(name).is_some_and(|(_, since)| since.elapsed() >= STILL_AFTER);
+                // An object appears whole.
+                let is_still = self.bucket.is_some()
+                    || unfinished.get(name).is_some_and(|(_, since)| since.elapsed() >= STILL_AFTER);
                 let is_final = if until.is_some() { end == file.stamp.size } else { is_still };
                 if is_final || !self.config.is_dump {
                     let sequel = if is_final { Sequel::End } else { Sequel::More };
-                    all_found &=
-                        self.read_file(name, file, (end, sequel), &mut pass).with_context(|| format!("file {name}"))?;
+                    all_found &= self
+                        .read_if_there(name, file, (end, sequel), &mut pass)
+                        .with_context(|| format!("file {name}"))?;
                 }
-                if is_final || (pass.read.bytes_of(name) == end && !self.config.is_dump) {
+                if is_final || (pass.read.done_of(name) == end && !self.config.is_dump) {
                     unfinished.remove(name);
                 } else {
                     unfinished.entry(name.clone()).or_insert((file.stamp, std::time::Instant::now()));
@@ -222,7 +284,7 @@ impl Source for Files {
             if all_found {
                 let as_of = waited.map_or(as_of, |waited| as_of - (waited + PROBE_EVERY));
                 outbox.send(Message::CaughtUp { as_of })?;
-                std::thread::sleep(PROBE_EVERY);
+                std::thread::sleep(probe_every);
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::decode::{Format, MAX_RECORD_BYTES, record_end};
+use crate::decode::{MAX_RECORD_BYTES, record_end};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -18,28 +18,29 @@ pub enum Sequel {
 /// Yields each record's span and the number of newlines before it. Blank lines are no records.
 pub struct Splitter<'a> {
     bytes: &'a [u8],
-    format: Format,
+    /// Of CSV.
+    separator: Option<u8>,
     sequel: Sequel,
     pub consumed: usize,
     pub lines: i64,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(bytes: &'a [u8], format: Format, sequel: Sequel) -> Self {
-        Self { bytes, format, sequel, consumed: 0, lines: 0 }
+    pub fn new(bytes: &'a [u8], separator: Option<u8>, sequel: Sequel) -> Self {
+        Self { bytes, separator, sequel, consumed: 0, lines: 0 }
     }
 
     /// The length of the next record, and how many newlines it spans.
     #[inline]
     fn measure(&self, rest: &[u8]) -> Option<(usize, i64)> {
-        if self.format == Format::Csv {
-            if let Some(end) = record_end(&rest[..rest.len().min(MAX_RECORD_BYTES)]) {
+        if let Some(separator) = self.separator {
+            if let Some(end) = record_end(&rest[..rest.len().min(MAX_RECORD_BYTES)], separator) {
                 return Some((end, memchr::memchr_iter(b'\n', &rest[..=end]).count() as i64));
             }
             if self.sequel == Sequel::More && rest.len() < MAX_RECORD_BYTES {
                 return None;
             }
-            if rest.len() < MAX_RECORD_BYTES && record_end(&[rest, b"\n"].concat()).is_some() {
+            if rest.len() < MAX_RECORD_BYTES && record_end(&[rest, b"\n"].concat(), separator).is_some() {
                 return Some((rest.len(), memchr::memchr_iter(b'\n', rest).count() as i64));
             }
             // A quote that never closes costs its own line, not the rest of the file.
@@ -65,7 +66,7 @@ impl Iterator for Splitter<'_> {
             let record = record.strip_suffix(b"\r").unwrap_or(record);
             self.consumed = self.bytes.len().min(start + length + 1);
             self.lines += lines;
-            let is_filler = |byte: &u8| byte.is_ascii_whitespace() || (*byte == b',' && self.format == Format::Csv);
+            let is_filler = |byte: &u8| byte.is_ascii_whitespace() || Some(*byte) == self.separator;
             if !record.iter().all(is_filler) {
                 return Some((start..start + record.len(), self.lines - lines));
             }
@@ -78,22 +79,22 @@ impl Iterator for Splitter<'_> {
 mod tests {
     use super::*;
 
-    fn split(text: &str, format: Format, sequel: Sequel) -> Vec<(&str, i64)> {
-        Splitter::new(text.as_bytes(), format, sequel).map(|(span, line)| (&text[span], line)).collect()
+    fn split(text: &str, separator: Option<u8>, sequel: Sequel) -> Vec<(&str, i64)> {
+        Splitter::new(text.as_bytes(), separator, sequel).map(|(span, line)| (&text[span], line)).collect()
     }
 
     #[test]
     fn a_last_line_waits_for_its_newline_or_the_end() {
         let text = "\u{feff}a\r\n\n \r\nb";
-        assert_eq!(split(text, Format::Json, Sequel::More), [("a", 0)]);
-        assert_eq!(split(text, Format::Json, Sequel::End), [("a", 0), ("b", 3)]);
+        assert_eq!(split(text, None, Sequel::More), [("a", 0)]);
+        assert_eq!(split(text, None, Sequel::End), [("a", 0), ("b", 3)]);
     }
 
     #[test]
     fn a_quoted_cell_may_span_lines_but_an_open_quote_costs_one() {
         let text = "\"a\nb\",1\n,,\n\"c,2\nd,3\n";
-        assert_eq!(split(text, Format::Csv, Sequel::More), [("\"a\nb\",1", 0)]);
-        assert_eq!(split(text, Format::Csv, Sequel::End), [("\"a\nb\",1", 0), ("\"c,2", 3), ("d,3", 4)]);
-        assert_eq!(split("1,\"a\nb\"", Format::Csv, Sequel::End), [("1,\"a\nb\"", 0)]);
+        assert_eq!(split(text, Some(b','), Sequel::More), [("\"a\nb\",1", 0)]);
+        assert_eq!(split(text, Some(b','), Sequel::End), [("\"a\nb\",1", 0), ("\"c,2", 3), ("d,3", 4)]);
+        assert_eq!(split("1,\"a\nb\"", Some(b','), Sequel::End), [("1,\"a\nb\"", 0)]);
     }
 }

@@ -1,174 +1,175 @@
-//! A Kafka topic as a source. Offsets come from the checkpoint alone; those committed to a group only feed lag monitors.
+//! Kafka topics as a source. Offsets come from the checkpoint alone; those committed to a group only feed lag monitors.
 
-mod native;
 mod offsets;
 mod reader;
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, anyhow};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use anyhow::{Result, anyhow, bail, ensure};
+use rdkafka::ClientConfig;
 
-use self::offsets::Survey;
 pub use self::offsets::TopicRead;
-use super::{Ends, Loss, Options, Outbox, Position, Source};
-use crate::config::Secret;
-use crate::decode::Layout;
+use super::registry::Registry;
+use super::{Ends, Loss, Message, Options, Outbox, Position, Source};
+use crate::calendar::Instant;
+use crate::config::{KafkaCluster, Schemas, SourceConfig};
+use crate::decode::{Format, Layout, wanted_parts};
+use crate::kafka::{self, Prober};
+use crate::model::position::MAX_TOPICS;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Asks librdkafka whether it knows the property. The answer never holds the value.
-pub fn check_property(key: &str, value: &str) -> Result<(), String> {
-    match ClientConfig::new().set(key, value).create_native_config() {
-        Ok(_) => Ok(()),
-        Err(KafkaError::ClientConfig(_, why, ..)) if why.starts_with("No such") => {
-            Err("librdkafka has no such property".to_owned())
-        }
-        Err(_) => Err("librdkafka does not accept this value".to_owned()),
-    }
-}
-
-pub fn client_config(brokers: &str) -> ClientConfig {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", brokers).set("client.id", "dayroll").set("enable.metrics.push", "false");
-    config
-}
-
-/// Keeps librdkafka's last complaint, which says more than a timeout does.
-#[derive(Default)]
-struct LastError(Mutex<Option<String>>);
-
-impl ClientContext for LastError {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(target: "librdkafka", facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.0.lock().expect("no holder panics") = Some(reason.to_owned());
-        }
-    }
-}
-
-impl ConsumerContext for LastError {}
-
-pub struct Topic {
-    name: String,
-    brokers: String,
+pub struct Topics {
+    names: Vec<String>,
     consumer: ClientConfig,
-    /// Reads uncommitted, so that it is told the high watermark. The consumer only learns the last stable
-    /// offset, which an open transaction holds below records that are already committed.
-    prober: BaseConsumer<LastError>,
+    prober: Prober,
     layout: Layout,
+    registry: Option<Registry>,
+    needs_keys: bool,
+    headers: Vec<std::ffi::CString>,
     options: Options,
 }
 
-impl Topic {
+/// Turns what each topic's reader says into what holds for them all.
+struct Chorus<'a> {
+    outbox: &'a Outbox,
+    behind: Mutex<Vec<u64>>,
+    /// Since all of them last had.
+    caught_up: Mutex<Vec<Option<Instant>>>,
+    has_failed: AtomicBool,
+}
+
+impl Chorus<'_> {
+    fn behind(&self, topic: usize, offsets: u64) -> Result<()> {
+        let mut all = self.behind.lock().expect("no holder panics");
+        all[topic] = offsets;
+        self.outbox.send(Message::Behind(all.iter().sum()))
+    }
+
+    fn caught_up(&self, topic: usize, as_of: Instant) -> Result<()> {
+        let mut all = self.caught_up.lock().expect("no holder panics");
+        all[topic] = Some(as_of);
+        let Some(as_of) = all.iter().copied().min().flatten() else { return Ok(()) };
+        all.fill(None);
+        self.outbox.send(Message::CaughtUp { as_of })
+    }
+}
+
+impl Topics {
     pub fn new(
-        source: &str,
-        brokers: &str,
-        name: &str,
-        properties: &[(String, Secret)],
-        layout: Layout,
+        source: &SourceConfig,
+        cluster: &KafkaCluster,
+        names: &[String],
+        schemas: &Schemas,
         options: Options,
     ) -> Result<Self> {
         // Fetches are counted compressed, and are several times larger in memory.
-        let fetch_bytes = (options.prefetch_bytes / 16).clamp(1 << 20, 8 << 20);
-        let mut consumer = client_config(brokers);
-        consumer
-            .set("group.id", format!("dayroll.{source}"))
-            .set("group.protocol", "classic")
-            .set("fetch.queue.backoff.ms", "10")
-            .set("fetch.max.bytes", fetch_bytes.to_string())
-            .set("queued.max.messages.kbytes", (options.prefetch_bytes >> 12).clamp(1, 65_536).to_string())
-            .set("reconnect.backoff.max.ms", "2000")
-            .set("check.crcs", "true");
-        for (key, value) in properties {
-            consumer.set(key, value.expose());
-        }
+        let prefetch_bytes = options.prefetch_bytes / names.len();
+        let defaults = [
+            ("group.id", &format!("dayroll.{}", source.name)[..]),
+            ("group.protocol", "classic"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.max.bytes", &(prefetch_bytes / 16).clamp(1 << 20, 8 << 20).to_string()),
+            ("queued.max.messages.kbytes", &(prefetch_bytes >> 12).clamp(1, 65_536).to_string()),
+            ("check.crcs", "true"),
+        ];
+        let mut consumer = kafka::client_config(cluster, &defaults);
         consumer
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
             .set("auto.offset.reset", "error")
             .set("isolation.level", "read_committed");
-        let prober = connect(consumer.clone().remove("group.id").set("isolation.level", "read_uncommitted"))?;
-        Ok(Self { name: name.to_owned(), brokers: brokers.to_owned(), consumer, prober, layout, options })
-    }
-
-    fn survey(&self) -> Result<Survey> {
-        let survey = self.ask_broker();
-        while self.prober.poll(Duration::ZERO).is_some() {}
-        let complaint = self.prober.context().0.lock().expect("no holder panics").take();
-        survey.map_err(|error| {
-            let complaint = complaint.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            anyhow!("cannot read topic \"{}\" at {}: {error}{complaint}", self.name, self.brokers)
+        let (layout, registry) = match schemas {
+            Schemas::Known(layout) => (layout.clone(), None),
+            Schemas::Registry(registry) => (Layout::Framed(Default::default()), Some(Registry::new(registry)?)),
+        };
+        let (has_key_columns, headers) = wanted_parts(&source.columns);
+        Ok(Self {
+            names: names.to_vec(),
+            consumer,
+            prober: Prober::new(cluster)?,
+            layout,
+            registry,
+            needs_keys: has_key_columns || source.format == Some(Format::Debezium),
+            headers: headers.into_iter().map(std::ffi::CString::new).collect::<Result<_, _>>()?,
+            options,
         })
     }
 
-    fn ask_broker(&self) -> Result<Survey> {
-        let topic = native::describe(&self.prober, &self.name, REQUEST_TIMEOUT)?;
-        let offsets_at = |edge| -> Result<Vec<i64>> {
-            let mut wanted = TopicPartitionList::new();
-            (0..topic.partitions).try_for_each(|partition| wanted.add_partition_offset(&self.name, partition, edge))?;
-            let answer = self.prober.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
-            let offset = |partition| {
-                let found = answer.find_partition(&self.name, partition).context("a partition is missing")?;
-                found.error()?;
-                if let Offset::Offset(offset) = found.offset() {
-                    Ok(offset)
-                } else {
-                    Err(anyhow!("partition {partition} has no leader"))
-                }
-            };
-            (0..topic.partitions).map(offset).collect()
-        };
-        let (starts, ends) = (offsets_at(Offset::Beginning)?, offsets_at(Offset::End)?);
-        Ok(Survey { id: topic.id, offsets: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect() })
+    fn dropped<'a>(&self, read: &'a BTreeMap<String, TopicRead>) -> Option<&'a String> {
+        read.keys().find(|name| !self.names.contains(name))
     }
 
-    /// For commands that give up: a topic that was just made, or a broker that just started, needs a moment.
-    fn survey_patiently(&self) -> Result<Survey> {
-        let started = std::time::Instant::now();
-        loop {
-            match self.survey() {
-                Err(_) if started.elapsed() < Duration::from_secs(3) => std::thread::sleep(Duration::from_millis(200)),
-                outcome => return outcome,
+    /// Where each topic is to be read from.
+    fn starts(&self, position: &Position, accepted: &[String]) -> Result<Vec<TopicRead>> {
+        let mut all = position.topics.clone();
+        for name in self.names.iter().filter(|name| !position.topics.contains_key(*name)) {
+            if let Some(old) = self.dropped(&all).filter(|_| !accepted.contains(name)) {
+                bail!(
+                    "topic \"{name}\" is not the one that the checkpoint was read from, \"{old}\"\n  \
+                     If it has the same records, they would count twice.\n  \
+                     To keep the state and add this topic from its start, give --accept-gap {name}"
+                );
             }
+            let number = all.values().map(|read| read.number + 1).max().unwrap_or(0);
+            ensure!((number as usize) < MAX_TOPICS, "a source can read {MAX_TOPICS} topics in the life of its state");
+            all.insert(name.clone(), TopicRead { number, ..TopicRead::default() });
         }
+        Ok(self.names.iter().map(|name| all[name].clone()).collect())
     }
 }
 
-fn connect(config: &ClientConfig) -> Result<BaseConsumer<LastError>> {
-    config.create_with_context(LastError::default()).map_err(|error| match error {
-        KafkaError::ClientConfig(_, _, key, _) => anyhow!("librdkafka does not accept the property {key}"),
-        other => other.into(),
-    })
-}
-
-impl Source for Topic {
+impl Source for Topics {
     fn ends(&mut self) -> Result<Ends> {
-        let ends = self.survey_patiently()?.offsets.into_iter().enumerate();
-        Ok(Ends(ends.map(|(partition, held)| (partition.to_string(), held.end as u64)).collect()))
+        let mut ends = BTreeMap::new();
+        for name in &self.names {
+            let offsets = self.prober.survey_patiently(name)?.offsets.into_iter().enumerate();
+            ends.extend(offsets.map(|(partition, held)| (format!("{name}:{partition}"), held.end as u64)));
+        }
+        Ok(Ends(ends))
     }
 
     fn verify(&mut self, position: &Position) -> Result<()> {
-        position.topic.clone().follow(&self.name, &self.survey_patiently()?, &[])
+        for (name, mut read) in self.names.iter().zip(self.starts(position, &[])?) {
+            read.follow(name, &self.prober.survey_patiently(name)?, &[])?;
+        }
+        self.registry.as_ref().map_or(Ok(()), Registry::check)
     }
 
     fn loss_since(&mut self, position: &Position) -> Result<Option<Loss>> {
-        let loss = position.topic.loss(&self.name, &self.survey_patiently()?);
+        let mut loss = self.dropped(&position.topics).map(|name| format!("topic \"{name}\" is no longer read"));
+        for (name, read) in position.topics.iter().filter(|(name, _)| self.names.contains(name)) {
+            loss = loss.or(read.loss(name, &self.prober.survey_patiently(name)?));
+        }
         Ok(loss.map(|description| Loss { description, is_gone: true }))
     }
 
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()> {
-        let until = until.map(|Ends(ends)| {
-            (0..ends.len()).map(|at| ends.get(&at.to_string()).map_or(0, |end| *end as i64)).collect()
-        });
-        let consumer = connect(&self.consumer)?;
-        reader::Reader::new(self, &consumer, from.topic, until, outbox)?.run()
+        let (source, count) = (&*self, self.names.len());
+        let chorus = &Chorus {
+            outbox,
+            behind: vec![0; count].into(),
+            caught_up: vec![None; count].into(),
+            has_failed: false.into(),
+        };
+        let read_one = |index: usize, start| {
+            let ends_of = |Ends(ends): &Ends| {
+                (0..).map_while(|at| Some(*ends.get(&format!("{}:{at}", source.names[index]))? as i64)).collect()
+            };
+            let consumer = kafka::connect(&source.consumer)?;
+            let outcome =
+                reader::Reader::new(source, index, &consumer, start, until.as_ref().map(ends_of), chorus)?.run();
+            outcome.inspect_err(|_| chorus.has_failed.store(true, Ordering::Relaxed))
+        };
+        let starts = source.starts(&from, &source.options.accepted_gaps)?;
+        std::thread::scope(|scope| {
+            let read_one = &read_one;
+            let threads: Vec<_> = starts
+                .into_iter()
+                .enumerate()
+                .map(|(index, start)| scope.spawn(move || read_one(index, start)))
+                .collect();
+            threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("its thread panicked"))?)
+        })
     }
 }

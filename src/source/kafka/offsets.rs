@@ -6,15 +6,12 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-/// What the broker says of a topic.
-pub struct Survey {
-    pub id: String,
-    /// Per partition, its first offset and its high watermark.
-    pub offsets: Vec<Range<i64>>,
-}
+use crate::kafka::Survey;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TopicRead {
+    /// Its place among the source's topics, in the order that they were first read.
+    pub number: u32,
     pub id: Option<String>,
     /// Per partition, from the first offset read to the next one to read.
     pub partitions: BTreeMap<i32, Range<i64>>,
@@ -34,7 +31,7 @@ impl TopicRead {
                      To keep the state and add this topic from its start, give --accept-gap {topic}"
                 );
             }
-            *self = Self { replacements: self.replacements + 1, ..Self::default() };
+            *self = Self { number: self.number, replacements: self.replacements + 1, ..Self::default() };
         }
         self.id = Some(survey.id.clone());
         for (partition, held) in (0..).zip(&survey.offsets) {

@@ -8,10 +8,13 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
-use super::native::{Event, Records};
-use super::{LastError, Topic, TopicRead};
+use super::{Chorus, TopicRead, Topics};
 use crate::calendar::Instant;
+use crate::decode::framed::{Schemas, schema_id};
 use crate::decode::{Layout, MAX_RECORD_BYTES};
+use crate::kafka::native::{Event, Records};
+use crate::kafka::{Complaints, is_passing};
+use crate::leb128::put_number;
 use crate::model::position::{Origin, RecordPosition};
 use crate::source::{Advance, Chunk, Message, Outbox, PROBE_EVERY, Record};
 
@@ -19,8 +22,11 @@ use crate::source::{Advance, Chunk, Message, Outbox, PROBE_EVERY, Record};
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Reader<'a> {
-    topic: &'a Topic,
-    consumer: &'a BaseConsumer<LastError>,
+    source: &'a Topics,
+    index: usize,
+    name: &'a str,
+    chorus: &'a Chorus<'a>,
+    consumer: &'a BaseConsumer<Complaints>,
     records: Records<'a>,
     outbox: &'a Outbox,
     read: TopicRead,
@@ -42,31 +48,36 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(
-        topic: &'a Topic,
-        consumer: &'a BaseConsumer<LastError>,
+        source: &'a Topics,
+        index: usize,
+        consumer: &'a BaseConsumer<Complaints>,
         read: TopicRead,
         until: Option<Vec<i64>>,
-        outbox: &'a Outbox,
+        chorus: &'a Chorus<'a>,
     ) -> Result<Self> {
         Ok(Self {
-            topic,
+            source,
+            index,
+            name: &source.names[index],
+            chorus,
             consumer,
             records: Records::new(consumer)?,
-            outbox,
+            outbox: chorus.outbox,
             sent: read.clone(),
             read,
             assigned: BTreeSet::new(),
             until,
             ends: Vec::new(),
             goal: None,
-            accepted_gaps: &topic.options.accepted_gaps,
+            accepted_gaps: &source.options.accepted_gaps,
             advanced_at: std::time::Instant::now(),
             batch_records: 16,
         })
     }
 
     pub fn run(mut self) -> Result<()> {
-        loop {
+        // The reader that failed has the error to tell.
+        while !self.chorus.has_failed.load(std::sync::atomic::Ordering::Relaxed) {
             // Nothing is consumed without a fresh answer, since the topic may have been replaced during an outage.
             if !self.probe()? {
                 std::thread::sleep(PROBE_EVERY);
@@ -79,12 +90,13 @@ impl<'a> Reader<'a> {
                     return Ok(());
                 }
                 if let Some((as_of, _)) = self.goal.take_if(|(_, ends)| self.read.behind(ends) == 0) {
-                    self.outbox.send(Message::CaughtUp { as_of })?;
+                    self.chorus.caught_up(self.index, as_of)?;
                 }
                 self.assign()?;
             }
             self.commit_hint()?;
         }
+        Ok(())
     }
 
     /// Returns whether the broker answered.
@@ -94,9 +106,10 @@ impl<'a> Reader<'a> {
                 bail!("librdkafka delivered offset {} outside its queue", record.offset());
             }
         }
-        let asked_at = self.topic.options.clock.now();
-        let mut survey = match self.topic.survey() {
-            Ok(survey) => survey,
+        let asked_at = self.source.options.clock.now();
+        let mut survey = match self.source.prober.survey(self.name) {
+            Ok(Some(survey)) => survey,
+            Ok(None) => return self.outbox.send(Message::Waiting(self.source.prober.lacks(self.name))).map(|()| false),
             Err(error) => return self.outbox.send(Message::Waiting(error.to_string())).map(|()| false),
         };
         // Records that were fetched before they expired may still be queued. The consumer reports a real gap.
@@ -106,7 +119,7 @@ impl<'a> Reader<'a> {
             let next = self.read.partitions[&partition].end;
             *held = held.start.min(next)..held.end;
         }
-        self.read.follow(&self.topic.name, &survey, std::mem::take(&mut self.accepted_gaps))?;
+        self.read.follow(self.name, &survey, std::mem::take(&mut self.accepted_gaps))?;
         self.ends = survey.offsets.iter().map(|held| held.end).collect();
         if let Some(until) = &mut self.until {
             // The topic may have lost records since an interrupted backfill chose its ends.
@@ -116,11 +129,11 @@ impl<'a> Reader<'a> {
         }
         self.goal.get_or_insert((asked_at, self.ends.clone()));
         let behind = self.read.behind(&self.ends);
-        self.outbox.send(Message::Behind(behind))?;
+        self.chorus.behind(self.index, behind)?;
         if behind == 0 || self.assigned.is_empty() {
             self.advanced_at = std::time::Instant::now();
         } else if self.advanced_at.elapsed() > STUCK_AFTER {
-            let topic = &self.topic.name;
+            let topic = self.name;
             let why = format!(
                 "topic \"{topic}\" has {behind} offsets that cannot be read yet, most likely behind an open transaction"
             );
@@ -139,10 +152,10 @@ impl<'a> Reader<'a> {
         for (&partition, read) in &self.read.partitions {
             let wanted = read.end < Self::end_of(self.until.as_ref(), partition);
             if wanted && self.assigned.insert(partition) {
-                self.records.include(&self.topic.name, partition)?;
-                start.add_partition_offset(&self.topic.name, partition, Offset::Offset(read.end))?;
+                self.records.include(self.name, partition)?;
+                start.add_partition_offset(self.name, partition, Offset::Offset(read.end))?;
             } else if !wanted && self.assigned.remove(&partition) {
-                stop.add_partition(&self.topic.name, partition);
+                stop.add_partition(self.name, partition);
             }
         }
         if start.count() > 0 {
@@ -155,46 +168,66 @@ impl<'a> Reader<'a> {
     }
 
     fn send_chunk(&mut self) -> Result<()> {
-        let (chunk, failure) = self.consume();
+        let (mut chunk, failure) = self.consume();
+        self.add_schemas(&mut chunk)?;
         if self.read != self.sent {
             self.sent.clone_from(&self.read);
             let chunk = Some(chunk).filter(|chunk| !chunk.records.is_empty());
-            self.outbox.send(Message::Read(chunk, Advance::Topic(self.read.clone())))?;
-            self.outbox.send(Message::Behind(self.read.behind(&self.ends)))?;
+            self.outbox.send(Message::Read(chunk, Advance::Topic(self.name.to_owned(), self.read.clone())))?;
+            self.chorus.behind(self.index, self.read.behind(&self.ends))?;
             self.advanced_at = std::time::Instant::now();
         }
         let Some((partition, code)) = failure else { return Ok(()) };
-        let topic = &self.topic.name;
+        let topic = self.name;
         // A survey says what was lost, and the way out.
-        self.read.follow(topic, &self.topic.survey_patiently()?, &[])?;
+        self.read.follow(topic, &self.source.prober.survey_patiently(topic)?, &[])?;
         bail!(
             "topic \"{topic}\", partition {partition} cannot be read at offset {}: {code}",
             self.read.partitions[&partition].end
         )
     }
 
+    fn add_schemas(&self, chunk: &mut Chunk) -> Result<()> {
+        let Some(registry) = &self.source.registry else { return Ok(()) };
+        let (mut schemas, mut last) = (Schemas::new(), None);
+        let parts = chunk.records.iter().map(|record| chunk.parts_of(record));
+        for id in parts.flat_map(|parts| [parts.key, parts.value]).filter_map(schema_id) {
+            if last.replace(id) != Some(id) && !schemas.contains_key(&id) {
+                schemas.insert(id, self.outbox.patiently(|| registry.schema(id))?);
+            }
+        }
+        chunk.layout = Layout::Framed(schemas.into());
+        Ok(())
+    }
+
     /// One batch, and the error that cut it short if there was one.
     fn consume(&mut self) -> (Chunk, Option<(i32, Code)>) {
         let mut chunk = Chunk {
-            origin: self.topic.name.clone(),
-            layout: self.topic.layout.clone(),
+            origin: self.name.to_owned(),
+            layout: self.source.layout.clone(),
             bytes: Vec::new(),
             records: Vec::new(),
         };
         if self.assigned.is_empty() {
             return (chunk, None);
         }
-        let (now, mut failure) = (self.topic.options.clock.now(), None);
-        let (needs_keys, replacements) = (matches!(chunk.layout, Layout::Debezium), self.read.replacements);
+        let (now, mut failure) = (self.source.options.clock.now(), None);
+        let (needs_keys, topic, replacements) = (self.source.needs_keys, self.read.number, self.read.replacements);
         let is_busy = self.read.behind(&self.ends) > 0;
-        chunk.bytes.reserve(if is_busy { self.topic.options.chunk_bytes } else { 0 });
+        chunk.bytes.reserve(if is_busy { self.source.options.chunk_bytes } else { 0 });
         let timeout = Duration::from_millis(if is_busy { 10 } else { 250 });
         self.records.consume(timeout, self.batch_records, |partition, event| {
             let Some(read) = self.read.partitions.get_mut(&partition).filter(|_| failure.is_none()) else { return };
             let end = Self::end_of(self.until.as_ref(), partition);
             match event {
                 Event::Record { offset, .. } | Event::End { offset } if offset < read.end => {}
-                Event::Record { offset, millis, key, value } if offset < end => {
+                Event::Record { offset, millis, key, value, headers } if offset < end => {
+                    let before = chunk.bytes.len();
+                    for value in self.source.headers.iter().map(|name| headers.get(name).unwrap_or_default()) {
+                        put_number(&mut chunk.bytes, value.len() as u64);
+                        chunk.bytes.extend_from_slice(value);
+                    }
+                    let header_bytes = (chunk.bytes.len() - before) as u32;
                     let key = if needs_keys { &key[..key.len().min(MAX_RECORD_BYTES)] } else { &[] };
                     chunk.bytes.extend_from_slice(key);
                     let start = chunk.bytes.len() as u32;
@@ -206,7 +239,11 @@ impl<'a> Reader<'a> {
                     chunk.records.push(Record {
                         span: start..chunk.bytes.len() as u32,
                         key_bytes: key.len() as u32,
-                        position: RecordPosition { origin: Origin::partition(replacements, partition), index: offset },
+                        header_bytes,
+                        position: RecordPosition {
+                            origin: Origin::partition(topic, replacements, partition),
+                            index: offset,
+                        },
                         time,
                     });
                     read.end = offset + 1;
@@ -218,38 +255,20 @@ impl<'a> Reader<'a> {
         });
         if let Some(record_bytes) = chunk.bytes.len().checked_div(chunk.records.len()) {
             self.batch_records =
-                (self.topic.options.chunk_bytes / record_bytes.max(1)).min(self.batch_records * 4).max(1);
+                (self.source.options.chunk_bytes / record_bytes.max(1)).min(self.batch_records * 4).max(1);
         }
         (chunk, failure)
     }
 
     fn commit_hint(&self) -> Result<()> {
-        let Some(position) = self.outbox.take_acknowledged() else { return Ok(()) };
+        let Some(safe) = self.outbox.take_acknowledged(self.name) else { return Ok(()) };
         let mut offsets = TopicPartitionList::new();
-        for (partition, read) in &position.topic.partitions {
-            offsets.add_partition_offset(&self.topic.name, *partition, Offset::Offset(read.end))?;
+        for (partition, read) in &safe.partitions {
+            offsets.add_partition_offset(self.name, *partition, Offset::Offset(read.end))?;
         }
         if let Err(error) = self.consumer.commit(&offsets, CommitMode::Async) {
             tracing::debug!("offsets for lag monitors were not committed: {error}");
         }
         Ok(())
     }
-}
-
-/// Errors after which librdkafka fetches the same offset again. After any other it may have skipped records.
-fn is_passing(code: Code) -> bool {
-    matches!(
-        code,
-        Code::BrokerTransportFailure
-            | Code::OperationTimedOut
-            | Code::RequestTimedOut
-            | Code::NetworkException
-            | Code::LeaderNotAvailable
-            | Code::NotLeaderForPartition
-            | Code::BrokerNotAvailable
-            | Code::UnknownTopicOrPartition
-            | Code::UnknownPartition
-            | Code::UnknownTopic
-            | Code::UnknownTopicId
-    )
 }

@@ -57,12 +57,29 @@ pub fn describe(consumer: &BaseConsumer<impl ConsumerContext>, topic: &str, time
         ensure!(count == 1, "the broker described {count} topics");
         let error = c::rd_kafka_TopicDescription_error(*found);
         if !error.is_null() {
-            bail!("{}", CStr::from_ptr(c::rd_kafka_error_string(error)).to_string_lossy());
+            let why = CStr::from_ptr(c::rd_kafka_error_string(error)).to_string_lossy().into_owned();
+            return Err(anyhow::Error::from(RDKafkaErrorCode::from(c::rd_kafka_error_code(error))).context(why));
         }
         c::rd_kafka_TopicDescription_partitions(*found, &mut count);
         let id = c::rd_kafka_TopicDescription_topic_id(*found);
         let halves = (c::rd_kafka_Uuid_most_significant_bits(id), c::rd_kafka_Uuid_least_significant_bits(id));
         Ok(Description { id: format!("{:016x}{:016x}", halves.0, halves.1), partitions: count as i32 })
+    }
+}
+
+pub struct Headers<'a>(&'a c::rd_kafka_message_t);
+
+impl<'a> Headers<'a> {
+    /// The last value under that name, unless it is null.
+    pub fn get(&self, name: &CStr) -> Option<&'a [u8]> {
+        let (mut headers, mut value, mut length) = (std::ptr::null_mut(), std::ptr::null(), 0);
+        let ok = c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+        // SAFETY: the headers belong to the message, and live as long as it does.
+        unsafe {
+            let is_there = c::rd_kafka_message_headers(self.0, &mut headers) == ok
+                && c::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) == ok;
+            (is_there && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), length))
+        }
     }
 }
 
@@ -72,6 +89,7 @@ pub enum Event<'a> {
         millis: Option<i64>,
         key: &'a [u8],
         value: &'a [u8],
+        headers: Headers<'a>,
     },
     /// Everything before this offset has been delivered.
     End {
@@ -132,6 +150,7 @@ impl<'a> Records<'a> {
                             .filter(|time| *time >= 0),
                         key: bytes(message.key, message.key_len),
                         value: bytes(message.payload, message.len),
+                        headers: Headers(message),
                     },
                     RDKafkaErrorCode::PartitionEOF => Event::End { offset: message.offset },
                     error => Event::Error(error),

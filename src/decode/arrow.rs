@@ -1,0 +1,117 @@
+//! The declared columns of a batch from a Parquet file. A record's bytes are its row's number.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::NullBuffer;
+use arrow_cast::cast;
+use arrow_schema::{DataType, TimeUnit};
+
+use super::native::Native;
+use super::paths::{Field, Target};
+use super::{Column, Fault, Found, offer_bytes, offer_native, offer_uuid};
+
+/// One column of the file, cast to one of a few types.
+pub struct Leaf {
+    name: String,
+    array: ArrayRef,
+    /// Its own, and those of the structs around it.
+    nulls: Option<NullBuffer>,
+    original: DataType,
+    targets: Vec<Target>,
+}
+
+/// The indexes of the fields that some column comes from.
+pub fn wanted_fields(fields: &arrow_schema::Fields, columns: &[Column]) -> Vec<usize> {
+    let (root, names) = (Field::root(columns, false), fields.iter().map(|field| field.name().as_str()));
+    (0..fields.len()).filter(|at| root.wanted_of(fields[*at].name(), names.clone()).is_some()).collect()
+}
+
+/// With `is_utc`, times without a zone are in UTC, as Spark's INT96 are.
+pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool) -> Result<Vec<Leaf>, String> {
+    let (mut leaves, root) = (Vec::new(), Field::root(columns, false));
+    let mut pending =
+        vec![(String::new(), std::sync::Arc::new(arrow_array::StructArray::from(batch)) as ArrayRef, None, &root)];
+    while let Some((name, array, outer_nulls, wanted)) = pending.pop() {
+        let nulls = NullBuffer::union(Option::as_ref(&outer_nulls), array.logical_nulls().as_ref());
+        if let Some(parts) = array.as_struct_opt().filter(|_| !wanted.inner.is_empty()) {
+            let names = parts.column_names();
+            for (name, part) in names.iter().zip(parts.columns()) {
+                let inner = wanted.wanted_of(name, names.iter().copied());
+                pending.extend(inner.map(|inner| ((*name).to_owned(), part.clone(), nulls.clone(), inner)));
+            }
+            continue;
+        }
+        let Some((column, _)) = wanted.targets.first() else { continue };
+        let (original, plain) = match array.data_type().clone() {
+            DataType::Timestamp(unit, None) if is_utc => {
+                (DataType::Timestamp(unit, Some("UTC".into())), DataType::Int64)
+            }
+            of @ (DataType::Timestamp(..) | DataType::Date32) => (of, DataType::Int64),
+            of if of.is_integer() && of != DataType::UInt64 => (of, DataType::Int64),
+            of @ (DataType::Float64 | DataType::Decimal128(..) | DataType::Binary | DataType::FixedSizeBinary(16)) => {
+                (of.clone(), of)
+            }
+            of if of.is_nested() => return Err(super::not_scalar(&columns[*column])),
+            of => (of, DataType::Utf8),
+        };
+        let array = cast(&array, &plain).map_err(|error| format!("column {}: {error}", columns[*column].name))?;
+        leaves.push(Leaf { name, array, nulls, original, targets: wanted.targets.clone() });
+    }
+    Ok(leaves)
+}
+
+fn row_of(record: &[u8]) -> usize {
+    u32::from_le_bytes(record.try_into().expect("a row's number")) as usize
+}
+
+impl Leaf {
+    #[inline]
+    fn offer<'a>(&'a self, row: usize, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Fault> {
+        let number = || self.array.as_primitive::<Int64Type>().value(row);
+        let native = match (&self.original, self.array.data_type()) {
+            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => None,
+            (DataType::Timestamp(unit, zone), _) => {
+                let micros = match unit {
+                    TimeUnit::Second => number().saturating_mul(1_000_000),
+                    TimeUnit::Millisecond => number().saturating_mul(1000),
+                    TimeUnit::Microsecond => number(),
+                    TimeUnit::Nanosecond => number().div_euclid(1000),
+                };
+                Some(if zone.is_some() { Native::Time(micros) } else { Native::WallClock(micros) })
+            }
+            (DataType::Date32, _) => Some(Native::Days(number())),
+            (_, DataType::Int64) => Some(Native::Int(number())),
+            (_, DataType::Float64) => Some(Native::Double(self.array.as_primitive::<Float64Type>().value(row))),
+            (_, DataType::Decimal128(_, scale)) => Some(Native::Decimal {
+                unscaled: self.array.as_primitive::<Decimal128Type>().value(row),
+                scale: (*scale).into(),
+            }),
+            (_, DataType::FixedSizeBinary(_)) => {
+                return offer_uuid(found, targets, self.array.as_fixed_size_binary().value(row));
+            }
+            (_, DataType::Binary) => return offer_bytes(found, targets, self.array.as_binary::<i32>().value(row)),
+            _ => {
+                super::offer_text(found, targets, self.array.as_string::<i32>().value(row).into());
+                return Ok(());
+            }
+        };
+        offer_native(found, targets, native);
+        Ok(())
+    }
+}
+
+#[inline]
+pub(super) fn read<'a>(leaves: &'a [Leaf], record: &[u8], found: &mut [Found<'a>]) -> Result<(), Fault> {
+    leaves.iter().try_for_each(|leaf| leaf.offer(row_of(record), &leaf.targets, found))
+}
+
+/// The row as JSON, for `rejects`.
+pub(super) fn describe(leaves: &[Leaf], record: &[u8]) -> String {
+    let cell = |leaf: &Leaf| {
+        let mut found = [Found::default()];
+        let text = leaf.offer(row_of(record), &[(0, 0)], &mut found).ok().and(found[0].text.take());
+        (leaf.name.clone(), found[0].native.map(Native::to_text).or(text.map(|(_, text)| text.into_owned())).into())
+    };
+    serde_json::Value::Object(leaves.iter().rev().map(cell).collect()).to_string()
+}

@@ -1,0 +1,103 @@
+//! Records that need a schema: one given for all, or the one that each names in Confluent's framing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use prost_reflect::{FileDescriptor, MessageDescriptor};
+
+use super::avro::{self, AvroSchema, take_long};
+use super::paths::Field;
+use super::{Column, Fault, Found, protobuf};
+
+/// What a registry has under an id.
+#[derive(Clone)]
+pub enum Registered {
+    Json,
+    Avro(Arc<AvroSchema>),
+    Protobuf(FileDescriptor),
+}
+
+/// By id. An error is the reason why the records with that id are rejects.
+pub type Schemas = HashMap<u32, Result<Registered, String>>;
+
+/// A zero byte, then the id.
+#[inline]
+pub fn schema_id(record: &[u8]) -> Option<u32> {
+    if let [0, a, b, c, d, ..] = *record { Some(u32::from_be_bytes([a, b, c, d])) } else { None }
+}
+
+pub(super) enum Plan<'a> {
+    Json,
+    Avro(avro::Plan<'a>),
+    Protobuf(protobuf::Plan),
+}
+
+impl<'a> Plan<'a> {
+    #[inline]
+    pub fn read(
+        &self,
+        wanted: &Field,
+        bytes: &'a [u8],
+        columns: &[Column],
+        found: &mut [Found<'a>],
+    ) -> Result<(), String> {
+        match self {
+            Self::Json => wanted.read_json(bytes, columns, found),
+            Self::Avro(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Avro", columns)),
+            Self::Protobuf(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Protobuf", columns)),
+        }
+    }
+}
+
+/// Protobuf's framing goes on with the path to the message within its file. A lone zero stands for the first.
+fn take_message(bytes: &mut &[u8], file: &FileDescriptor) -> Option<MessageDescriptor> {
+    let steps = take_long(bytes).filter(|steps| *steps >= 0)?;
+    let mut next = || usize::try_from(take_long(bytes)?).ok();
+    let top = file.messages().nth(if steps == 0 { 0 } else { next()? })?;
+    (1..steps).try_fold(top, |outer, _| outer.child_messages().nth(next()?))
+}
+
+pub(super) struct Frames<'a> {
+    schemas: &'a Schemas,
+    /// Each with the frame that it is for. A chunk has few.
+    plans: Vec<(&'a [u8], Plan<'a>)>,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(schemas: &'a Schemas) -> Self {
+        Self { schemas, plans: Vec::new() }
+    }
+
+    fn add_plan(&mut self, wanted: &Field, record: &'a [u8]) -> Result<usize, String> {
+        let id = schema_id(record).ok_or("it has no schema id: a registry's records start with a zero byte")?;
+        let mut body = &record[5..];
+        let plan = match self.schemas[&id].as_ref()? {
+            Registered::Json => Plan::Json,
+            Registered::Avro(schema) => Plan::Avro(schema.plan(wanted)),
+            Registered::Protobuf(file) => {
+                let message = take_message(&mut body, file).ok_or_else(|| Fault::Damaged.explain("Protobuf", &[]))?;
+                Plan::Protobuf(protobuf::Plan::new(&message, wanted))
+            }
+        };
+        self.plans.push((&record[..record.len() - body.len()], plan));
+        Ok(self.plans.len() - 1)
+    }
+
+    #[inline]
+    pub fn read(
+        &mut self,
+        wanted: &Field,
+        record: &'a [u8],
+        columns: &[Column],
+        found: &mut [Found<'a>],
+    ) -> Result<(), String> {
+        let index = match self.plans.iter().position(|(frame, _)| record.starts_with(frame)) {
+            Some(index) => index,
+            // Topics move to a registry one producer at a time.
+            None if record.starts_with(b"{") => return wanted.read_json(record, columns, found),
+            None => self.add_plan(wanted, record)?,
+        };
+        let (frame, plan) = &self.plans[index];
+        plan.read(wanted, &record[frame.len()..], columns, found)
+    }
+}

@@ -1,0 +1,228 @@
+//! Parquet files on an object store, laid out as in a local folder.
+//!
+//! There is no rename, so a partition changes when its `_SUCCESS` does: new files go up first, under names of their
+//! own, and all that `_SUCCESS` does not list is swept afterwards.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape};
+use super::parquet::ParquetFile;
+use super::{Change, Draft, SegmentWriter, Sink, Surroundings, by_table, check_version, new_token};
+use crate::disk;
+use crate::failpoint::failpoint;
+use crate::store::{Remote, download, request, upload};
+use crate::table::{Generation, Partition, Segment, SegmentId, Table};
+
+const UPLOADS_AT_ONCE: usize = 4;
+
+pub struct ParquetBucket {
+    remote: Remote,
+    store: Arc<dyn ObjectStore>,
+    partition_column_in_files: bool,
+    surroundings: Surroundings,
+}
+
+impl ParquetBucket {
+    pub fn new(remote: &Remote, partition_column_in_files: bool, surroundings: Surroundings) -> Result<Self> {
+        Ok(Self { remote: remote.clone(), store: remote.open()?, partition_column_in_files, surroundings })
+    }
+
+    /// The paths of the files below a folder, from there on.
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let folder = self.remote.join(folder)?;
+        let below = |path: Path| path.as_ref()[folder.as_ref().len()..].trim_start_matches('/').to_owned();
+        Ok(self.store.list(Some(&folder)).map_ok(|file| below(file.location)).try_collect().await?)
+    }
+
+    async fn read<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let bytes = download(&*self.store, &self.remote.join(path)?).await?;
+        let damaged = || format!("{}/{path} is damaged", self.remote);
+        bytes.map(|bytes| serde_json::from_slice(&bytes).with_context(damaged)).transpose()
+    }
+
+    async fn write(&self, path: &str, content: &impl serde::Serialize) -> Result<()> {
+        Ok(self.store.put(&self.remote.join(path)?, serde_json::to_vec(content)?.into()).await.map(drop)?)
+    }
+
+    /// One at a time: not every store that speaks S3's protocol can delete in bulk.
+    async fn remove(&self, folder: &str, names: Vec<String>) -> Result<()> {
+        let remove = async |name: String| match self.store.delete(&self.remote.join(&format!("{folder}/{name}"))?).await
+        {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        };
+        stream::iter(names).map(remove).buffer_unordered(16).try_collect().await
+    }
+
+    async fn live_files(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self
+            .read::<Success>(&format!("{folder}/{SUCCESS_FILE}"))
+            .await?
+            .map(|success| success.files)
+            .unwrap_or_default())
+    }
+
+    fn own_stamp(&self, table: &Table) -> Result<Option<Stamp>> {
+        let folder = escape(&table.name);
+        let name = format!("table {}/{folder}", self.remote);
+        let stamp: Option<Stamp> = request(self.read(&format!("{folder}/{STAMP_FILE}")))?;
+        stamp.iter().try_for_each(|stamp| check_version(&name, stamp.version, FORMAT_VERSION))?;
+        let has_data =
+            || Ok(request(self.list(&folder))?.iter().any(|path| !path.is_empty() && !hive::is_hidden(path)));
+        let is_own = self.surroundings.owns(&name, stamp.as_ref().map(|stamp| stamp.state_id.as_str()), has_data)?;
+        Ok(stamp.filter(|_| is_own))
+    }
+}
+
+impl Sink for ParquetBucket {
+    fn check(&self, tables: &[Table]) -> Result<()> {
+        self.remote.check_writable(&*self.store)?;
+        tables.iter().try_for_each(|table| self.own_stamp(table).map(drop))
+    }
+
+    fn claim(&self, table: &Table) -> Result<String> {
+        if let Some(stamp) = self.own_stamp(table)? {
+            return Ok(stamp.claim(self.partition_column_in_files));
+        }
+        let stamp = Stamp::new(&self.surroundings);
+        failpoint("publish.stamp")?;
+        request(self.write(&format!("{}/{STAMP_FILE}", escape(&table.name)), &stamp))?;
+        Ok(stamp.claim(self.partition_column_in_files))
+    }
+
+    fn partitions(&self, table: &Table) -> Result<Vec<Partition>> {
+        let paths = request(self.list(&escape(&table.name)))?;
+        let partitions = paths.iter().filter_map(|path| hive::partition_named(table, path.split_once('/')?.0));
+        Ok(BTreeSet::from_iter(partitions).into_iter().collect())
+    }
+
+    fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> Result<bool> {
+        let Some(folder) = hive::partition_path(table, partition) else { return Ok(false) };
+        let (mut live, present) = (request(self.live_files(&folder))?, request(self.list(&folder))?);
+        live.retain(|name| present.contains(name));
+        Ok(segments.iter().all(|segment| live.iter().any(|name| hive::is_file_of(segment, name))))
+    }
+
+    fn begin(&self, generation: Generation) -> Result<Box<dyn Draft + '_>> {
+        let spool = self.surroundings.folder.join("spool");
+        disk::remove_folder(&spool)?;
+        fs_err::create_dir_all(&spool)?;
+        Ok(Box::new(BucketDraft { sink: self, spool, generation, token: new_token() }))
+    }
+}
+
+/// Files wait on the local disk until the commit, so that new and old ones stand side by side only for moments.
+struct BucketDraft<'a> {
+    sink: &'a ParquetBucket,
+    spool: PathBuf,
+    generation: Generation,
+    token: String,
+}
+
+impl BucketDraft<'_> {
+    fn file_name(&self, segment: SegmentId) -> String {
+        hive::unique_file_name(segment, self.generation, &self.token)
+    }
+
+    /// Uploads the partition's new files. Returns all that it is to have.
+    async fn upload(&self, change: &Change<'_>, folder: &str) -> Result<Vec<String>> {
+        let (mut files, mut live) = (Vec::new(), None);
+        let mut new: Vec<String> = Vec::new();
+        for segment in change.segments.iter().flatten() {
+            if segment.generation == self.generation
+                && self.spool.join(folder).join(self.file_name(segment.id)).exists()
+            {
+                new.push(self.file_name(segment.id));
+                continue;
+            }
+            if live.is_none() {
+                live = Some(self.sink.live_files(folder).await?);
+            }
+            let kept = live.iter().flatten().find(|name| hive::is_file_of(segment, name));
+            files.push(kept.with_context(|| format!("{folder} has lost its file {}", segment.id))?.clone());
+        }
+        if change.partition == Partition::Whole && change.segments.as_ref().is_some_and(Vec::is_empty) {
+            // Readers need a file even for no rows, to learn the columns.
+            self.create(change.table, change.partition, SegmentId::Keys(0))?.finish()?;
+            new.push(self.file_name(SegmentId::Keys(0)));
+        }
+        for name in &new {
+            failpoint("publish.upload")?;
+            let target = self.sink.remote.join(&format!("{folder}/{name}"))?;
+            upload(&self.sink.store, &self.spool.join(folder).join(name), target).await?;
+        }
+        files.extend(new);
+        files.sort();
+        Ok(files)
+    }
+
+    async fn switch(&self, change: &Change<'_>, folder: &str, files: Vec<String>) -> Result<()> {
+        failpoint("publish.success")?;
+        let success = Success { version: FORMAT_VERSION, generation: self.generation, files };
+        match change.segments {
+            Some(_) => self.sink.write(&format!("{folder}/{SUCCESS_FILE}"), &success).await?,
+            None => self.sink.remove(folder, vec![SUCCESS_FILE.to_owned()]).await?,
+        }
+        failpoint("publish.swapped")?;
+        let mut stale = self.sink.list(folder).await?;
+        stale.retain(|name| is_ours(name) && name != SUCCESS_FILE && !success.files.contains(name));
+        self.sink.remove(folder, stale).await
+    }
+
+    /// Removes what a partitioned table has from when it was partitioned in another way, or not at all.
+    async fn remove_other_layouts(&self, table: &Table) -> Result<()> {
+        let folder = escape(&table.name);
+        let mut paths = self.sink.list(&folder).await?;
+        paths.retain(|path| {
+            is_ours(path) && path.split('/').next().is_some_and(|top| hive::partition_named(table, top).is_none())
+        });
+        self.sink.remove(&folder, paths).await
+    }
+}
+
+fn is_ours(path: &str) -> bool {
+    path.ends_with(".parquet") || path.ends_with(SUCCESS_FILE)
+}
+
+impl Draft for BucketDraft<'_> {
+    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
+        let folder = self.spool.join(hive::partition_path(table, partition).expect("the table can have the partition"));
+        fs_err::create_dir_all(&folder)?;
+        let partition = Some(partition).filter(|_| self.sink.partition_column_in_files);
+        Ok(Box::new(ParquetFile::create(folder.join(self.file_name(segment)), table, partition)?))
+    }
+
+    fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
+        request(async {
+            let placed = changes
+                .iter()
+                .filter_map(|change| Some((change, hive::partition_path(change.table, change.partition)?)));
+            let upload =
+                async |(change, folder): (_, String)| anyhow::Ok((change, self.upload(change, &folder).await?, folder));
+            let mut uploaded = stream::iter(placed).map(upload).buffered(UPLOADS_AT_ONCE);
+            while let Some((change, files, folder)) = uploaded.try_next().await? {
+                self.switch(change, &folder, files).await?;
+            }
+            for table in
+                by_table(changes).map(|changes| changes[0].table).filter(|table| table.partition_column.is_some())
+            {
+                self.remove_other_layouts(table).await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for BucketDraft<'_> {
+    /// The next `begin` reports what stays.
+    fn drop(&mut self) {
+        let _ = disk::remove_folder(&self.spool);
+    }
+}

@@ -1,0 +1,68 @@
+//! A batch cell by cell, for sinks that take rows. Packed lists are unpacked a row at a time, never whole.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use serde::{Serialize, Serializer};
+
+use super::arrow::value_at;
+use super::{Batch, Column, Field};
+use crate::value::{Type, Value};
+
+pub enum Cell<'a> {
+    One(Type, Value<'a>),
+    List(Type, &'a [Value<'a>]),
+    Counts(&'a [i64]),
+}
+
+pub struct ColumnReader<'a> {
+    field: &'a Field,
+    column: &'a Column,
+    row: usize,
+    /// Of packed lists: the page, and the next value in it.
+    next_count: (usize, usize),
+    counts: Vec<i64>,
+    values: Vec<Value<'a>>,
+}
+
+pub fn readers<'a>(fields: &'a [Field], batch: &'a Batch) -> Vec<ColumnReader<'a>> {
+    let reader =
+        |(field, column)| ColumnReader { field, column, row: 0, next_count: (0, 0), counts: vec![], values: vec![] };
+    fields.iter().zip(&batch.columns).map(reader).collect()
+}
+
+impl ColumnReader<'_> {
+    #[inline]
+    pub fn next_cell(&mut self) -> Cell<'_> {
+        let (row, of) = (self.row, self.field.of);
+        self.row += 1;
+        match self.column {
+            Column::Array(array) if !self.field.is_list => Cell::One(of, value_at(of, array.as_ref(), row)),
+            Column::Array(array) => {
+                let lists = array.as_list::<i32>();
+                let (elements, ends): (&dyn Array, _) = (lists.values().as_ref(), lists.value_offsets());
+                self.values.clear();
+                self.values.extend((ends[row]..ends[row + 1]).map(|at| value_at(of, elements, at as usize)));
+                Cell::List(of, &self.values)
+            }
+            Column::CountLists(lists) => {
+                let (page, at) = self.next_count;
+                let end = at + usize::from(lists.lengths[row]);
+                self.counts.clear();
+                self.counts.extend((at..end).map(|at| lists.count_at(page, at)));
+                self.next_count = if end == lists.pages[page].values { (page + 1, 0) } else { (page, end) };
+                Cell::Counts(&self.counts)
+            }
+        }
+    }
+}
+
+impl Serialize for Cell<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::One(_, Value::Text(text)) => to.serialize_str(text),
+            Self::One(of, value) => value.to_json(*of).serialize(to),
+            Self::List(of, values) => to.collect_seq(values.iter().map(|value| value.to_json(*of))),
+            Self::Counts(counts) => counts.serialize(to),
+        }
+    }
+}
