@@ -63,6 +63,9 @@ pub fn describe(summary: &Summary, took: std::time::Duration) -> String {
             ),
         ));
     }
+    if summary.status.models.values().any(|model| model.counts.rejected > 0) {
+        lines.push("`dayroll rejects` says why records were rejected".to_owned());
+    }
     lines.push(format!("done in {:.1} s", took.as_secs_f64()));
     lines.join("\n")
 }

@@ -2,8 +2,11 @@
 
 mod backfill;
 mod demo;
+mod export;
 mod generate;
 mod get;
+mod init;
+mod rejects;
 mod run;
 mod signals;
 mod status;
@@ -71,6 +74,14 @@ enum Command {
     Status(status::Arguments),
     /// Print one key's row as JSON
     Get(get::Arguments),
+    /// Sum up the rejected records by reason, with examples
+    Rejects(rejects::Arguments),
+    /// Write a configuration from a sample file or topic
+    Init(init::Arguments),
+    /// Print a dbt sources.yml, or the SQL that loads the tables into a warehouse
+    ///
+    /// The SQL replaces what it loads, so it can be run again whenever a day is restated.
+    Export(export::Arguments),
     /// Check the configuration, the state, and that sources and sinks can be reached
     Check,
     /// Let publishing go on after `run` has held it because of bad input
@@ -108,8 +119,7 @@ fn print(text: &str) -> Result<()> {
 }
 
 fn start_logging(format: LogFormat, level: &str) {
-    let filter = EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| EnvFilter::new(format!("{level},librdkafka=off,rdkafka=off")));
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("off,dayroll={level}")));
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
@@ -135,6 +145,9 @@ fn execute(command: Command, settings: &Settings) -> Result<()> {
         Command::Backfill(arguments) => backfill::execute(arguments, settings),
         Command::Status(arguments) => status::execute(&arguments, &settings.job(Vec::new())?),
         Command::Get(arguments) => get::execute(&arguments, &settings.job(Vec::new())?),
+        Command::Rejects(arguments) => rejects::execute(&arguments, &settings.job(Vec::new())?.config),
+        Command::Init(arguments) => init::execute(arguments, settings),
+        Command::Export(arguments) => export::execute(&arguments, &settings.job(Vec::new())?.config),
         Command::Check => print(&pipeline::check::all(&settings.job(Vec::new())?)?.join("\n")),
         Command::Resume => {
             let job = settings.job(Vec::new())?;

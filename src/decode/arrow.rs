@@ -12,6 +12,7 @@ use super::paths::{Field, Target};
 use super::{Column, Fault, Found, offer_bytes, offer_native, offer_uuid};
 
 /// One column of the file, cast to one of a few types.
+#[derive(Clone)]
 pub struct Leaf {
     name: String,
     array: ArrayRef,
@@ -32,13 +33,13 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
     let (mut leaves, root) = (Vec::new(), Field::root(columns, false));
     let mut pending =
         vec![(String::new(), std::sync::Arc::new(arrow_array::StructArray::from(batch)) as ArrayRef, None, &root)];
-    while let Some((name, array, outer_nulls, wanted)) = pending.pop() {
+    while let Some((path, array, outer_nulls, wanted)) = pending.pop() {
         let nulls = NullBuffer::union(Option::as_ref(&outer_nulls), array.logical_nulls().as_ref());
         if let Some(parts) = array.as_struct_opt().filter(|_| !wanted.inner.is_empty()) {
             let names = parts.column_names();
             for (name, part) in names.iter().zip(parts.columns()) {
                 let inner = wanted.wanted_of(name, names.iter().copied());
-                pending.extend(inner.map(|inner| ((*name).to_owned(), part.clone(), nulls.clone(), inner)));
+                pending.extend(inner.map(|inner| (format!("{path}.{name}"), part.clone(), nulls.clone(), inner)));
             }
             continue;
         }
@@ -56,7 +57,7 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
             of => (of, DataType::Utf8),
         };
         let array = cast(&array, &plain).map_err(|error| format!("column {}: {error}", columns[*column].name))?;
-        leaves.push(Leaf { name, array, nulls, original, targets: wanted.targets.clone() });
+        leaves.push(Leaf { name: path[1..].to_owned(), array, nulls, original, targets: wanted.targets.clone() });
     }
     Ok(leaves)
 }
@@ -66,6 +67,14 @@ fn row_of(record: &[u8]) -> usize {
 }
 
 impl Leaf {
+    pub(super) fn aimed_at(&self, column: usize) -> Self {
+        Self { targets: vec![(column, 0)], ..self.clone() }
+    }
+
+    pub(super) fn path(&self) -> (String, bool) {
+        (self.name.clone(), self.original == DataType::Utf8)
+    }
+
     #[inline]
     fn offer<'a>(&'a self, row: usize, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Fault> {
         let number = || self.array.as_primitive::<Int64Type>().value(row);

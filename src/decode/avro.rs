@@ -4,6 +4,7 @@ use serde_avro_fast::schema::{LogicalType, RegularType, SchemaKey, SchemaMut, Sc
 
 use super::native::Native;
 use super::paths::{Field, Target};
+use super::survey::{MOST_LEVELS, Paths, add_path};
 use super::{Fault, Found, MAX_DEPTH, offer_bytes, offer_native};
 use crate::leb128::take_number;
 
@@ -32,6 +33,28 @@ impl AvroSchema {
     pub fn measure(&self, bytes: &[u8]) -> Option<usize> {
         let mut input = Input { rest: bytes, values_left: MOST_VALUES };
         input.skip(&self.nodes, self.root, 0).map(|()| bytes.len() - input.rest.len())
+    }
+
+    pub(super) fn add_paths(&self, paths: &mut Paths) {
+        self.add_paths_below(self.root, &[], paths, true)
+    }
+
+    fn add_paths_below(&self, key: SchemaKey, steps: &[&str], paths: &mut Paths, may_branch: bool) {
+        match &self.nodes[key].type_ {
+            RegularType::Union(union) if may_branch => {
+                union.variants.iter().for_each(|key| self.add_paths_below(*key, steps, paths, false))
+            }
+            RegularType::Record(record) if steps.len() < MOST_LEVELS => record
+                .fields
+                .iter()
+                .for_each(|field| self.add_paths_below(field.type_, &[steps, &[&field.name]].concat(), paths, true)),
+            RegularType::Null
+            | RegularType::Union(_)
+            | RegularType::Record(_)
+            | RegularType::Array(_)
+            | RegularType::Map(_) => {}
+            of => add_path(paths, steps, matches!(of, RegularType::String)),
+        }
     }
 
     pub(super) fn plan(&self, wanted: &Field) -> Plan<'_> {

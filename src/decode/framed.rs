@@ -50,7 +50,7 @@ impl<'a> Plan<'a> {
 }
 
 /// Protobuf's framing goes on with the path to the message within its file. A lone zero stands for the first.
-fn take_message(bytes: &mut &[u8], file: &FileDescriptor) -> Option<MessageDescriptor> {
+pub(super) fn take_message(bytes: &mut &[u8], file: &FileDescriptor) -> Option<MessageDescriptor> {
     let steps = take_long(bytes).filter(|steps| *steps >= 0)?;
     let mut next = || usize::try_from(take_long(bytes)?).ok();
     let top = file.messages().nth(if steps == 0 { 0 } else { next()? })?;

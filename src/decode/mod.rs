@@ -11,6 +11,7 @@ mod json;
 mod native;
 mod paths;
 pub mod protobuf;
+mod survey;
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! One key's rows, from the last checkpoint.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::definition;
 use crate::calendar::Day;
@@ -10,7 +10,7 @@ use crate::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
 use crate::model::key::Key;
 use crate::model::rows::{RowModel, Strategy};
 use crate::state::ledger::Ledger;
-use crate::state::{Manifest, Shards, Slot, StateDir};
+use crate::state::{Manifest, Shards, StateDir};
 use crate::table::row::{self, Rows};
 use crate::table::{Batch, Partition};
 use crate::value::{TimeFormat, Type, Value};
@@ -29,31 +29,20 @@ struct Lookup<'a> {
 pub fn rows(config: &Config, name: &str, key: &[String], date: Option<Day>, today: Day) -> Result<Vec<JsonRow>> {
     let cumulative = config.cumulative_models.iter().find(|model| model.name == name);
     let other = config.row_models.iter().find(|model| model.name == name);
-    let dir = StateDir::new(&config.state.dir);
-    let read_manifest = || {
-        dir.manifest(Slot::Current)?.context("there is no state yet; start with `dayroll backfill` or `dayroll run`")
-    };
     if cumulative.is_none() && other.is_none() {
         return Err(usage(format!("there is no model \"{name}\"; {}", suggest(name, config.model_names()))));
     }
-    let mut manifest = read_manifest()?;
-    loop {
-        definition::check(config, &manifest)?;
-        let lookup = Lookup { config, manifest: &manifest, shards: &dir.snapshots(&manifest), key, date };
-        let outcome = match cumulative {
+    let rows = StateDir::new(&config.state.dir).read_checkpoint(|manifest, shards| {
+        definition::check(config, manifest)?;
+        let lookup = Lookup { config, manifest, shards, key, date };
+        match cumulative {
             Some(model) => lookup.snapshot_row(model, today),
             None => lookup.stored_rows(other.expect("it is one or the other")),
-        };
-        // A running process removes a checkpoint's snapshots once it has written the next.
-        let newest = read_manifest()?;
-        if outcome.is_ok() || newest.generation == manifest.generation {
-            let when = date.map_or(String::new(), |day| format!(" on {day}"));
-            return Some(outcome?)
-                .filter(|rows| !rows.is_empty())
-                .with_context(|| format!("{name} has no row for {}{when}", key.join(", ")));
         }
-        manifest = newest;
-    }
+    })?;
+    let when = date.map_or(String::new(), |day| format!(" on {day}"));
+    ensure!(!rows.is_empty(), "{name} has no row for {}{when}", key.join(", "));
+    Ok(rows)
 }
 
 impl Lookup<'_> {

@@ -16,8 +16,10 @@ mod keyed;
 pub mod lookup;
 pub mod progress;
 mod publish;
+pub mod rejects;
 mod replay;
 pub mod run;
+pub mod sample;
 pub mod status;
 mod telemetry;
 

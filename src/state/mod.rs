@@ -76,6 +76,21 @@ impl StateDir {
         Shards::read_only(self.lineage_path(manifest.lineage), &manifest.snapshots)
     }
 
+    /// Reads from the last checkpoint, again if a running process has removed its snapshots meanwhile.
+    pub fn read_checkpoint<T>(&self, read: impl Fn(&Manifest, &Shards) -> Result<T>) -> Result<T> {
+        let newest = || {
+            self.manifest(Slot::Current)?
+                .context("there is no state yet; start with `dayroll backfill` or `dayroll run`")
+        };
+        loop {
+            let manifest = newest()?;
+            let outcome = read(&manifest, &self.snapshots(&manifest));
+            if outcome.is_ok() || newest()?.generation == manifest.generation {
+                return outcome;
+            }
+        }
+    }
+
     pub fn is_locked(&self) -> bool {
         let file = std::fs::File::open(self.0.join("lock"));
         file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))

@@ -78,6 +78,10 @@ fn scalar_of(kind: &Kind) -> Option<Scalar> {
     })
 }
 
+pub(super) fn is_scalar(kind: &Kind) -> bool {
+    scalar_of(kind).is_some()
+}
+
 fn step_of(field: &FieldDescriptor, wanted: &Field) -> Option<Step> {
     let (kind, is_single) = (field.kind(), !field.is_list() && !field.is_map());
     Some(match (&kind, wanted.targets.first()) {

@@ -35,6 +35,8 @@ struct Reading<'e, 'a> {
     bars: Vec<ProgressBar>,
     sources_left: usize,
     last_warning: String,
+    /// Only the first is logged.
+    has_rejected: bool,
 }
 
 impl Engine<'_> {
@@ -47,6 +49,7 @@ impl Engine<'_> {
             bars: config.sources.iter().map(new_bar).collect(),
             sources_left: config.sources.len(),
             last_warning: String::new(),
+            has_rejected: false,
         };
         while reading.sources_left > 0 {
             reading.take(feed.next_round(Duration::from_millis(200))).inspect_err(|_| reading.engine.abandon_plan())?;
@@ -64,6 +67,10 @@ impl Reading<'_, '_> {
     fn take(&mut self, round: Vec<(usize, Message)>) -> Result<()> {
         let (config, is_judging, mut fault) = (self.engine.config, !self.engine.accepts_bad_input, None);
         let notices = self.engine.ingest(round, |source, guard| {
+            if let Some(example) = guard.sample.example.as_ref().filter(|_| !self.has_rejected) {
+                tracing::warn!("source {}: rejected {example}", config.sources[source].name);
+                self.has_rejected = true;
+            }
             if guard.sample.read >= SAMPLE_RECORDS {
                 let found = guard.fault(&self.expected[source]).filter(|_| is_judging);
                 fault = fault.take().or(found.map(|found| bad_input(&config.sources[source], found)));

@@ -52,8 +52,9 @@ impl Input {
             if count < 0 {
                 self.long()?;
             }
-            (0..count.unsigned_abs())
-                .try_for_each(|_| anyhow::Ok(drop(settings.insert(self.sized()?, self.sized()?))))?;
+            for _ in 0..count.unsigned_abs() {
+                settings.insert(self.sized()?, self.sized()?);
+            }
         }
         Ok((settings, self.bytes(SYNC_BYTES)?.to_vec()))
     }

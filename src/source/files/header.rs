@@ -9,7 +9,7 @@ const LINES_SEARCHED: usize = 50;
 const SEPARATORS: &[u8] = b",;\t|";
 
 /// Each way to read each of the first lines, with where the line ends.
-pub fn candidates(head: &[u8], separator: Option<u8>, sequel: Sequel) -> Vec<(Header, usize)> {
+fn candidates(head: &[u8], separator: Option<u8>, sequel: Sequel) -> Vec<(Header, usize)> {
     let mut found = Vec::new();
     for &separator in separator.as_ref().map_or(SEPARATORS, std::slice::from_ref) {
         let mut lines = Splitter::new(head, Some(separator), sequel);

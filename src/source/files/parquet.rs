@@ -12,16 +12,17 @@ use super::marks::Mark;
 use super::{FileReader, Stretch};
 use crate::decode::{Column, Layout, arrow};
 use crate::source::Options;
+use crate::value::Type;
 
-pub struct ParquetFile<'a> {
+pub struct ParquetFile {
     batches: ParquetRecordBatchReader,
-    columns: &'a [Column],
+    columns: Vec<Column>,
     rows: i64,
     has_int96: bool,
 }
 
 /// A remote file is fetched whole into `scratch`, since reading it in place would take a request per page.
-pub fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBuilder<std::fs::File>> {
+fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBuilder<std::fs::File>> {
     let local = match &file.place {
         Place::Local(path) => file.open_local(path)?.into_parts().0,
         Place::Remote(..) => {
@@ -35,13 +36,17 @@ pub fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBui
     ParquetRecordBatchReaderBuilder::try_new_with_options(local, options).context("it is not a whole Parquet file")
 }
 
-impl<'a> ParquetFile<'a> {
-    pub fn open(file: &Listed, columns: &'a [Column], mark: &mut Mark, options: &Options) -> Result<Self> {
+impl ParquetFile {
+    /// With no `columns` it reads all that have single values.
+    pub fn open(file: &Listed, columns: &[Column], mark: &mut Mark, options: &Options) -> Result<Self> {
         let builder = open(file, &options.scratch)?;
         mark.note_indexed(file)?;
         let (schema, footer) = (builder.parquet_schema(), builder.metadata());
         let has_int96 = schema.columns().iter().any(|column| column.physical_type() == parquet::basic::Type::INT96);
-        let wanted = ProjectionMask::roots(schema, arrow::wanted_fields(builder.schema().fields(), columns));
+        let all = schema.columns().iter().filter(|column| column.max_rep_level() == 0 && columns.is_empty());
+        let columns: Vec<Column> =
+            all.map(|column| Column::new(&column.path().string(), Type::Text)).chain(columns.iter().cloned()).collect();
+        let wanted = ProjectionMask::roots(schema, arrow::wanted_fields(builder.schema().fields(), &columns));
         let (rows, bytes) =
             (footer.file_metadata().num_rows(), footer.row_groups().iter().map(|group| group.total_byte_size()));
         let row_bytes = (bytes.sum::<i64>() / rows.max(1)).max(128) as usize;
@@ -50,11 +55,11 @@ impl<'a> ParquetFile<'a> {
     }
 }
 
-impl FileReader for ParquetFile<'_> {
+impl FileReader for ParquetFile {
     fn next_stretch(&mut self, _: usize, mark: &mut Mark) -> Result<Option<Stretch>> {
         let Some(batch) = self.batches.next().transpose()? else { return Ok(None) };
         let (rows, first) = (batch.num_rows(), mark.lines + 1);
-        let leaves = arrow::leaves(batch, self.columns, self.has_int96).map_err(|why| anyhow!(why))?;
+        let leaves = arrow::leaves(batch, &self.columns, self.has_int96).map_err(|why| anyhow!(why))?;
         mark.lines += rows as i64;
         mark.stored = ((mark.bytes - 1) as f64 * mark.lines.min(self.rows) as f64 / self.rows as f64) as u64;
         Ok(Some(Stretch {

@@ -1,0 +1,111 @@
+//! `dayroll init`
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::{Settings, print};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::error::usage;
+use crate::infer::{self, Choices, literal};
+use crate::pipeline::{Flag, Job, sample};
+
+const SOURCE_PREFIX: &str = "sources.events.";
+
+/// The least that makes a configuration of a source.
+const FOR_SAMPLING: &str = "columns = {}
+[models.sample]
+kind = 'incremental'
+inputs = [{ source = 'events', strategy = 'append', select = ['_time as time'] }]
+[sinks.none]
+type = 'parquet'
+path = 'none'";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The source is named \"events\". Its other settings go in with --set, and are written as given:\n  \
+                        --set sources.events.registry=https://registry:8081\n  \
+                        --set 'sources.events.properties.sasl.password=${KAFKA_PASSWORD}'"
+)]
+pub struct Arguments {
+    /// A file, folder, glob or URL; with --brokers, a topic
+    sample: String,
+    /// The topic's brokers
+    #[arg(long, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// The field that says whose event it is [default: inferred]
+    #[arg(long, value_name = "PATH")]
+    key: Option<String>,
+    /// The field with the event's time [default: inferred]
+    #[arg(long, value_name = "PATH")]
+    time: Option<String>,
+    /// That field's `format`, such as %d/%m/%Y or epoch_millis [default: inferred]
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<String>,
+}
+
+/// The file up to the source's columns.
+fn opening(arguments: &Arguments, settings: &Settings, folder: &Path) -> Result<String> {
+    let (mut zone, mut source) = ("\"UTC\"".to_owned(), Vec::new());
+    match &arguments.brokers {
+        Some(brokers) => source.push(format!(
+            "type = \"kafka\"\nbrokers = {}\ntopic = {}",
+            literal(brokers),
+            literal(&arguments.sample)
+        )),
+        None if arguments.sample.contains("://") => {
+            source.push(format!("type = \"files\"\npath = {}", literal(&arguments.sample)))
+        }
+        None => {
+            let path = std::path::absolute(&arguments.sample)?;
+            let near = path.strip_prefix(folder).ok().filter(|near| *near != "").unwrap_or(&path);
+            source.push(format!("type = \"files\"\npath = {}", literal(&near.display().to_string())));
+        }
+    }
+    for assignment in &settings.set {
+        let (key, value) = assignment.split_once('=').unwrap_or_default();
+        let value = if value.starts_with(['[', '{', '"', '\'']) {
+            value.to_owned()
+        } else {
+            serde_json::Value::from(value).to_string()
+        };
+        match key.strip_prefix(SOURCE_PREFIX) {
+            Some(key) => source.push(format!("{key} = {value}")),
+            None if key == "timezone" => zone = value,
+            None => return Err(usage(format!("`init` takes --set for timezone and {SOURCE_PREFIX}* only"))),
+        }
+    }
+    let comment = "# Written from a sample: check the key, the time and the zone, in which each day starts and ends.";
+    Ok(format!("{comment}\ntimezone = {zone}\n\n[sources.events]\n{}\n", source.join("\n")))
+}
+
+pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
+    let file = &settings.config;
+    ensure!(!file.exists(), "{} exists; remove it, or name another file with -c", file.display());
+    let folder = std::path::absolute(file)?.parent().expect("a file lies in a folder").to_owned();
+    let (opening, scratch) = (opening(&arguments, settings, &folder)?, tempfile::tempdir()?);
+    let state = [format!("state.dir={}", scratch.path().display())];
+    let config = Config::parse("the new configuration", &(opening.clone() + FOR_SAMPLING), &folder, &state)?;
+    let job = Job { config, clock: Clock::from_environment(), stop: Flag::default(), accepted_gaps: Vec::new() };
+    let fields = sample::read(&job)?;
+    let has = |ending: &str| fields.iter().any(|field| field.path.ends_with(ending));
+    ensure!(
+        !(has("op") && has("source.ts_ms")),
+        "the sample holds Debezium's change events, which call for a history or incremental model; see docs/debezium.md"
+    );
+    let Arguments { key, time, time_format, .. } = arguments;
+    let text = format!("{opening}\n{}", infer::columns_and_model(&fields, &Choices { key, time, time_format })?);
+    let config = Config::parse("the new configuration", &text, &folder, &[])?;
+    fs_err::File::create_new(file)?.write_all(text.as_bytes())?;
+    let (model, columns) = (&config.cumulative_models[0], &config.sources[0].scope.columns);
+    let metrics: Vec<&str> = model.metrics.iter().map(|metric| metric.name.as_str()).collect();
+    print(&format!(
+        "wrote {0}\n  key         {1}\n  time        {2}\n  metrics     {3}\nNext: dayroll backfill -c {0}",
+        file.display(),
+        model.key_name,
+        columns[model.time].0,
+        metrics.join(", ")
+    ))
+}

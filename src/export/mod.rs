@@ -1,0 +1,120 @@
+//! What dbt and warehouses need to be told of a sink's tables. No I/O.
+
+mod dialect;
+mod load;
+
+use anyhow::Result;
+
+pub use self::dialect::Warehouse;
+use self::load::Load;
+use crate::config::{Location, SinkConfig, SinkKind};
+use crate::error::usage;
+use crate::sink::hive::escape;
+use crate::store::Cloud;
+use crate::table::{Partition, Table};
+
+/// A YAML string that dbt's templating leaves alone.
+fn yaml(text: &str) -> String {
+    serde_json::Value::from(text.replace('{', "{{ '{' }}")).to_string()
+}
+
+pub fn dbt_sources(sink: &SinkConfig, tables: &[Table]) -> Result<String> {
+    let mut lines = vec!["version: 2\n\nsources:\n  - name: dayroll".to_owned()];
+    match &sink.kind {
+        SinkKind::Postgres { schema, .. } => lines.push(format!("    schema: {}", yaml(schema))),
+        SinkKind::Kafka { .. } => {
+            return Err(usage(format!("dbt cannot read sink {}; choose another with --sink", sink.name)));
+        }
+        _ => {}
+    }
+    lines.push("    tables:".to_owned());
+    for table in tables {
+        lines.push(format!("      - name: {}", yaml(&table.name)));
+        let path =
+            |location: &Location, files| Warehouse::DuckDb.text(&format!("{location}/{}{files}", escape(&table.name)));
+        let reader = match (&sink.kind, &table.partition_column) {
+            (SinkKind::Parquet { location, .. }, None) => {
+                Some(format!("read_parquet({})", path(location, "/*.parquet")))
+            }
+            (SinkKind::Parquet { location, .. }, _) => {
+                Some(format!("read_parquet({}, hive_partitioning = true)", path(location, "/*/*.parquet")))
+            }
+            (SinkKind::Delta { location, .. }, _) => Some(format!("delta_scan({})", path(location, ""))),
+            _ => None,
+        };
+        lines.extend(reader.map(|reader| {
+            format!(
+                "        config:\n          meta:\n            # For dbt-duckdb.\n            external_location: {}",
+                yaml(&reader)
+            )
+        }));
+        lines.push("        columns:".to_owned());
+        lines.extend(table.all_fields().map(|field| {
+            let of = format!("{}{}", if field.is_list { "list of " } else { "" }, field.of);
+            format!("          - name: {}\n            description: {}", yaml(&field.name), yaml(&of))
+        }));
+    }
+    Ok(lines.join("\n"))
+}
+
+/// A Delta table is read where it lies, so nothing is loaded and a restated day shows by itself.
+fn delta_table(warehouse: Warehouse, table: &Table, root: &str) -> Result<String> {
+    let (name, path) = (warehouse.name(&table.name), warehouse.text(&format!("{root}/{}", escape(&table.name))));
+    Ok(match warehouse {
+        Warehouse::DuckDb => format!("CREATE OR REPLACE VIEW {name} AS SELECT * FROM delta_scan({path})"),
+        Warehouse::ClickHouse => {
+            let reader = if root.contains("://") { "deltaLake" } else { "deltaLakeLocal" };
+            format!("CREATE OR REPLACE VIEW {name} AS SELECT * FROM {reader}({path})")
+        }
+        Warehouse::Databricks => format!("CREATE TABLE IF NOT EXISTS {name} USING DELTA LOCATION {path}"),
+        Warehouse::BigQuery => {
+            format!(
+                "CREATE OR REPLACE EXTERNAL TABLE {name} WITH CONNECTION DEFAULT OPTIONS (format = 'DELTA_LAKE', uris = [{path}])"
+            )
+        }
+        Warehouse::Snowflake | Warehouse::Redshift => {
+            return Err(usage("this warehouse is loaded from a sink of type \"parquet\""));
+        }
+    })
+}
+
+pub fn sql(warehouse: Warehouse, sink: &SinkConfig, tables: &[Table], partition: Option<Partition>) -> Result<String> {
+    let (SinkKind::Parquet { location, .. } | SinkKind::Delta { location, .. }) = &sink.kind else {
+        return Err(usage(format!(
+            "sink {} has no files to load; choose a Parquet or Delta sink with --sink",
+            sink.name
+        )));
+    };
+    let (root, cloud) =
+        (location.to_string(), if let Location::Remote(remote) = location { Some(remote.cloud) } else { None });
+    let needs = match (warehouse, &sink.kind) {
+        (Warehouse::BigQuery, _) if cloud != Some(Cloud::Gcs) => Some("a gs:// `path`"),
+        (Warehouse::Redshift, _) if cloud != Some(Cloud::S3) => Some("an s3:// `path`"),
+        (Warehouse::ClickHouse, _) if cloud == Some(Cloud::Azure) => Some("a local, s3:// or gs:// `path`"),
+        (Warehouse::Redshift, SinkKind::Parquet { partition_column_in_files: false, .. }) => {
+            Some("`partition_column_in_files = true`")
+        }
+        _ => None,
+    };
+    if let Some(needs) = needs {
+        return Err(usage(format!("sink {} needs {needs} for this warehouse to read it", sink.name)));
+    }
+    let mut parts = Vec::new();
+    if warehouse == Warehouse::Snowflake {
+        parts.push(format!("-- The stage DAYROLL must hold the files at {root:?}."));
+    }
+    for table in tables {
+        let statements = match sink.kind {
+            SinkKind::Delta { .. } => vec![delta_table(warehouse, table, &root)?],
+            _ => Load {
+                warehouse,
+                table,
+                root: &root,
+                partition: partition.filter(|_| table.partition_column.is_some()),
+            }
+            .statements(),
+        };
+        parts.push(statements.join(";\n") + ";");
+    }
+    Ok(parts.join("\n\n"))
+}

@@ -1,0 +1,234 @@
+//! From a sample's values to the text of a configuration with one cumulative model. No I/O.
+
+mod types;
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+
+use self::types::Guess;
+use crate::error::{suggest, usage};
+use crate::value::Type;
+
+const MOST_METRICS: usize = 5;
+/// The likeliest first.
+const KEY_WORDS: [&str; 10] =
+    ["user", "uid", "customer", "member", "account", "distinct", "visitor", "player", "anonymous", "device"];
+const TIME_WORDS: [&str; 8] = ["event", "timestamp", "time", "ts", "occurred", "created", "at", "date"];
+const KIND_WORDS: [&str; 6] = ["event", "action", "type", "kind", "activity", "name"];
+const NON_KEYS: [&str; 7] = ["undefined", "null", "NULL", "None", "nil", "NaN", "[object Object]"];
+
+/// One path, with its values that are not null.
+pub struct Sampled {
+    pub path: String,
+    pub is_text: bool,
+    pub values: Vec<String>,
+}
+
+/// In lower case, split at other characters and at capitals.
+fn words(name: &str) -> Vec<String> {
+    let split = regex_lite::Regex::new("([a-z0-9])([A-Z])")
+        .expect("the pattern is valid")
+        .replace_all(name, "$1 $2")
+        .to_lowercase();
+    split.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+impl Sampled {
+    fn words(&self) -> Vec<String> {
+        words(&self.path)
+    }
+
+    /// The commonest first.
+    fn tally(&self) -> Vec<(&str, usize)> {
+        let mut counts: HashMap<&str, usize> = HashMap::new();
+        self.values.iter().for_each(|value| *counts.entry(value).or_default() += 1);
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|(value, count)| (std::cmp::Reverse(*count), *value));
+        counts
+    }
+
+    /// Lower is likelier.
+    fn rank(&self, hints: &[&str]) -> usize {
+        let words = self.words();
+        hints
+            .iter()
+            .position(|hint| words.iter().any(|word| word.trim_end_matches("id") == hint.trim_end_matches("id")))
+            .unwrap_or(hints.len())
+    }
+}
+
+/// What the user has said, by path.
+pub struct Choices {
+    pub key: Option<String>,
+    pub time: Option<String>,
+    pub time_format: Option<String>,
+}
+
+/// A TOML string that stays as it is when the file is read.
+pub fn literal(text: &str) -> String {
+    serde_json::Value::from(text.replace("${", "$${")).to_string().replace('\u{7f}', "\\u007f")
+}
+
+/// Gives out names that SQL and every warehouse take, each once.
+struct Names(HashSet<String>);
+
+impl Names {
+    fn add(&mut self, prefix: &str, text: &str) -> String {
+        let mut name = format!("{prefix}{}", words(text).join("_"));
+        name.truncate(40);
+        let name = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("column_{name}") };
+        (1..)
+            .map(|copy| if copy == 1 { name.clone() } else { format!("{name}_{copy}") })
+            .find(|name| self.0.insert(name.clone()))
+            .expect("some name is free")
+    }
+}
+
+struct Column<'a> {
+    field: &'a Sampled,
+    name: String,
+    guess: Guess,
+    distinct: usize,
+}
+
+impl Column<'_> {
+    fn declaration(&self) -> String {
+        let path =
+            Some(&self.field.path).filter(|path| **path != self.name).map(|path| format!(", path = {}", literal(path)));
+        let format = self.guess.format.as_ref().map(|format| format!(", format = {}", literal(format)));
+        match path.into_iter().chain(format).collect::<String>() {
+            more if more.is_empty() => format!("{} = \"{}\"", self.name, self.guess.of),
+            more => format!("{} = {{ type = \"{}\"{more} }}", self.name, self.guess.of),
+        }
+    }
+}
+
+/// The indexes of the key, the time and the kind of event.
+fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Option<usize>, Option<usize>)> {
+    let named = |flag: &str, name: &String| {
+        let paths = || columns.iter().map(|column| column.field.path.as_str());
+        paths()
+            .position(|path| path == name)
+            .ok_or_else(|| usage(format!("{flag}: the sample has no \"{name}\"; {}", suggest(name, paths()))))
+    };
+    let all = || columns.iter().enumerate();
+    let most = all().map(|(_, column)| column.field.values.len()).max().unwrap_or(0);
+    let is_rare = |column: &Column<'_>| column.field.values.len() * 2 < most;
+    let times = all()
+        .filter(|(_, column)| column.guess.of.is_time())
+        .min_by_key(|(_, column)| (is_rare(column), column.field.rank(&TIME_WORDS)));
+    let time = choices.time.as_ref().map(|name| named("--time", name)).transpose()?.or(times.map(|(at, _)| at));
+    let keys = all()
+        .filter(|(at, column)| matches!(column.guess.of, Type::Int | Type::Text) && Some(*at) != time)
+        .min_by_key(|(_, column)| {
+            let (is_id, is_unique) = (column.name.ends_with("id"), column.distinct == column.field.values.len());
+            let is_about_the_user = column.field.words().len() > 1 && !is_id;
+            (
+                is_rare(column),
+                is_about_the_user,
+                column.field.rank(&KEY_WORDS),
+                is_unique,
+                !is_id,
+                std::cmp::Reverse(column.distinct),
+            )
+        });
+    let key = choices.key.as_ref().map(|name| named("--key", name)).transpose()?.or(keys.map(|(at, _)| at));
+    let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;
+    let is_a_kind =
+        |column: &Column<'_>| column.guess.of == Type::Text && column.distinct <= 200 && !column.name.ends_with("id");
+    let kinds = all().filter(|(at, column)| {
+        ![Some(key), time].contains(&Some(*at))
+            && is_a_kind(column)
+            && column.field.rank(&KIND_WORDS) < KIND_WORDS.len()
+    });
+    let kind = kinds.min_by_key(|(_, column)| (is_rare(column), column.field.rank(&KIND_WORDS))).map(|(at, _)| at);
+
+    if columns[key].guess.of != Type::Int {
+        columns[key].guess = Guess { of: Type::Text, format: None, rival: None };
+    }
+    if let Some(Column { guess, field, .. }) = time.map(|at| &mut columns[at]) {
+        match (&choices.time_format, &guess.format, &guess.rival) {
+            (Some(format), ..) => *guess = Guess { of: Type::Timestamp, format: Some(format.clone()), rival: None },
+            (None, Some(one), Some(other)) => {
+                let example = crate::error::quoted(&field.values[0]);
+                return Err(usage(format!(
+                    "{}: {example} is ambiguous; give --time-format '{one}' or '{other}'",
+                    field.path
+                )));
+            }
+            _ if !guess.of.is_time() => {
+                return Err(usage(format!("{} does not read as a time; give --time-format", field.path)));
+            }
+            _ => {}
+        }
+    }
+    Ok((key, time, kind))
+}
+
+/// All of the file from the source's columns on.
+pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<String> {
+    let own = [
+        "snapshot_date",
+        "activity_array",
+        "is_active_today",
+        "is_daily_active",
+        "is_weekly_active",
+        "is_monthly_active",
+        "num_events",
+    ];
+    let mut names = Names(own.map(str::to_owned).into());
+    let column = |field| Column {
+        field,
+        name: names.add("", &field.path),
+        guess: types::guess(field),
+        distinct: field.tally().len(),
+    };
+    let mut columns: Vec<Column<'_>> = fields.iter().map(column).collect();
+    let (key, time, kind) = choose(&mut columns, choices)?;
+    let used = [Some(key), time, kind];
+
+    let mut lines = vec!["[sources.events.columns]".to_owned()];
+    lines.extend(used.iter().flatten().map(|at| columns[*at].declaration()));
+    let unused: Vec<_> =
+        columns.iter().enumerate().filter(|(at, _)| !used.contains(&Some(*at))).map(|(_, column)| column).collect();
+    lines.extend(
+        (!unused.is_empty())
+            .then(|| "# Also in the sample. Declare a column to use it in `where` or in a metric.".to_owned()),
+    );
+    lines.extend(unused.iter().map(|column| format!("# {}", column.declaration())));
+
+    lines.push("\n[models.active_users_cumulated]\nkind = \"cumulative\"\nsource = \"events\"".to_owned());
+    lines.push(format!("# The sample has {} of these.\nkey = \"{}\"", columns[key].distinct, columns[key].name));
+    let non_keys: Vec<String> = NON_KEYS
+        .iter()
+        .filter(|word| fields[key].values.iter().any(|value| value == *word))
+        .map(|word| literal(word))
+        .collect();
+    lines.extend(
+        (!non_keys.is_empty())
+            .then(|| format!("# These stand where a producer had no key.\nnon_keys = [{}]", non_keys.join(", "))),
+    );
+    lines.push(match time {
+        Some(at) => format!("event_time = \"{}\"", columns[at].name),
+        None => "# No field reads as a time. This is Kafka's timestamp, the date in a file's path, or when it was read.\nevent_time = \"_time\"".to_owned(),
+    });
+    if let Some(id) = unused.iter().find(|column| ["event_id", "message_id", "insert_id"].contains(&&column.name[..])) {
+        lines.push(format!(
+            "# To count an event once however often it is sent, declare its column and add:\n# dedupe = \"{}\"",
+            id.name
+        ));
+    }
+    lines.push("daily_table = \"active_users_daily\"\n# The days in each array, and the totals beside it.\nlength = 30\nwindows = [7, 30]".to_owned());
+    lines.push("\n[[models.active_users_cumulated.metrics]]\nname = \"num_events\"".to_owned());
+    for Column { field, name, .. } in kind.map(|at| &columns[at]).into_iter() {
+        for (value, count) in field.tally().into_iter().take(MOST_METRICS) {
+            let (metric, condition) =
+                (names.add("num_", value), literal(&format!("{name} = '{}'", value.replace('\'', "''"))));
+            lines.push(format!("\n# {count} of the sample's {} events.", field.values.len()));
+            lines.push(format!("[[models.active_users_cumulated.metrics]]\nname = \"{metric}\"\nwhere = {condition}"));
+        }
+    }
+    lines.push("\n[sinks.warehouse]\ntype = \"parquet\"\npath = \"warehouse\"\n".to_owned());
+    Ok(lines.join("\n"))
+}
