@@ -19,9 +19,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=3, help="runs of each engine (default: 3)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the size")
-    parser.add_argument(
-        "--only", nargs="+", choices=["dayroll", "duckdb", "clickhouse"], help="engines to run"
-    )
+    parser.add_argument("--only", nargs="+", metavar="ENGINE", help="the rows to run, as the report names them")
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument(
         "--dayroll",
@@ -36,7 +34,7 @@ def arguments() -> argparse.Namespace:
 
 
 def compare(comparison: Comparison, only: Sequence[str] | None, runs: int, work: Path) -> None:
-    folders = {name: work / name for name in comparison.engines if not only or name in only}
+    folders = {name: work / name.replace(" ", "_") for name in comparison.engines if not only or name in only}
     if not folders:
         return
     usages: dict[str, list[Usage]] = {engine: [] for engine in folders}
@@ -51,14 +49,15 @@ def compare(comparison: Comparison, only: Sequence[str] | None, runs: int, work:
             print(f"{engine}, run {run} of {runs}: {usage.wall_seconds:.1f} s", file=sys.stderr)
 
     sizes = {
-        engine: sum(
-            file.stat().st_size for table in comparison.tables for file in table.files(folder)
-        )
+        engine: sum(file.stat().st_size for table in comparison.tables for file in table.files(folder))
         for engine, folder in folders.items()
     }
     print(f"\n### {comparison.title}\n\nMedian of {runs}. {report.environment()}\n")
     print(report.table(usages, sizes), end="\n\n", flush=True)
-    print(report.verdict(verify(comparison.tables, folders), len(folders)))
+    if comparison.check:
+        print(comparison.check(folders), flush=True)
+    else:
+        print(report.verdict(verify(comparison.tables, folders), len(folders)), flush=True)
 
 
 def main() -> int:

@@ -24,7 +24,7 @@ def digest(table: Table, folder: Path) -> dict[str, Digest]:
     database = duckdb.connect()
     database.execute("SET enable_progress_bar = false")
     rows = database.read_parquet(files, hive_partitioning=True)
-    if odd := set(rows.columns) ^ set(table.columns):
+    if odd := set(rows.columns) ^ {*table.columns, *table.ignored}:
         raise BenchError(f"{table.name} in {folder} lacks or adds {', '.join(sorted(odd))}")
 
     values = ", ".join(f'"{name}"::{kind}' for name, kind in table.columns.items())
@@ -49,10 +49,7 @@ def verify(tables: Sequence[Table], folders: Mapping[str, Path]) -> dict[str, in
     counts = {}
     with ProcessPoolExecutor(1, get_context("spawn")) as child:
         for table in tables:
-            digests = {
-                engine: child.submit(digest, table, folder).result()
-                for engine, folder in folders.items()
-            }
+            digests = {engine: child.submit(digest, table, folder).result() for engine, folder in folders.items()}
             if found := list(differences(table, digests)):
                 heading = f"the engines disagree in {len(found)} partition(s), starting with:"
                 raise BenchError("\n  ".join([heading, *found[:5]]))

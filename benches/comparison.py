@@ -28,6 +28,8 @@ class Table:
     partition: str | None
     columns: Mapping[str, str]
     """Every column, with the DuckDB type it is compared as: engines choose their own widths."""
+    ignored: Sequence[str] = ()
+    """Columns whose values each engine makes up."""
 
     def files(self, folder: Path) -> list[Path]:
         pattern = f"{self.partition}=*/*.parquet" if self.partition else "*.parquet"
@@ -41,4 +43,6 @@ class Comparison:
     title: str
     tables: Sequence[Table]
     engines: Mapping[str, Callable[[Path], Command]]
-    """Each prepares an empty work folder, untimed, and returns the command to time there."""
+    """Each prepares an empty work folder, untimed, and returns the command to time there. The first is the baseline."""
+    check: Callable[[Mapping[str, Path]], str] | None = None
+    """Takes the place of comparing `tables`: gets each engine's folder, and says what it found."""

@@ -1,29 +1,44 @@
 """Generated inputs, made once and kept."""
 
-import subprocess
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .comparison import BenchError, Context
+from .comparison import Command, Context
+from .engines import peer, sql, untimed
 
 
-def generated_events(context: Context, **options: object) -> Path:
-    """The file that `dayroll generate` writes with these options, in the page cache."""
-    label = "_".join(f"{name}-{value}" for name, value in options.items())
+def kept(context: Context, name: str, options: Mapping[str, object], make: Callable[[Path], Command]) -> Path:
+    """The file that a command writes, in the page cache."""
+    label = "_".join([name, *(f"{option}-{value}" for option, value in options.items())])
     path = context.inputs / f"{label}.jsonl"
     if not path.exists():
         print(f"generating {path}", file=sys.stderr)
-        flags = [f"--{name}={value}" for name, value in options.items()]
         context.inputs.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=context.inputs) as scratch:
             partial = Path(scratch) / path.name
-            command = [str(context.dayroll), "generate", *flags, f"--out={partial}"]
-            if subprocess.call(command, stdout=sys.stderr) != 0:
-                raise BenchError("dayroll generate failed")
+            untimed(make(partial), partial.parent)
             partial.rename(path)
     # Otherwise the first engine alone would wait for the disk.
     with path.open("rb") as file:
         while file.read(2**20):
             pass
     return path
+
+
+def generate(context: Context, options: Mapping[str, object]) -> Command:
+    return [context.dayroll, "generate", *(f"--{name}={value}" for name, value in options.items())]
+
+
+def generated_events(context: Context, options: Mapping[str, object]) -> Path:
+    return kept(context, "events", options, lambda path: generate(context, {**options, "out": path}))
+
+
+def generated_rows(context: Context, name: str, **options: object) -> Path:
+    """From a file of sql/rows."""
+
+    def make(path: Path) -> Command:
+        return peer("duckdb", sql(f"rows/{name}.sql", output=path, **options), path.parent)
+
+    return kept(context, name, options, make)

@@ -17,6 +17,7 @@ class Usage:
     wall_seconds: float
     cpu_seconds: float
     peak_bytes: int
+    written_bytes: int
 
 
 def measure(command: Command, folder: Path) -> Usage:
@@ -33,4 +34,4 @@ def measure(command: Command, folder: Path) -> Usage:
     if process.returncode != 0:
         ending = log.read_text(errors="replace")[-2000:]
         raise BenchError(f"exit status {process.returncode}; {log} ends:\n{ending}")
-    return Usage(wall_seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MAXRSS_UNIT)
+    return Usage(wall_seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MAXRSS_UNIT, usage.ru_oublock * 512)

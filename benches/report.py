@@ -26,21 +26,22 @@ def environment() -> str:
 
 
 def table(runs: Mapping[str, Sequence[Usage]], output_bytes: Mapping[str, int]) -> str:
-    baseline = median(run.wall_seconds for run in runs["dayroll"]) if "dayroll" in runs else None
+    baseline = median(run.wall_seconds for run in next(iter(runs.values())))
     lines = [
-        "| engine | wall | range | CPU | peak RSS | output | wall / dayroll's |",
-        "|---|--:|--:|--:|--:|--:|--:|",
+        "| engine | wall | range | CPU | peak RSS | written | tables | wall / first's |",
+        "|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for engine, usages in runs.items():
         walls = [usage.wall_seconds for usage in usages]
         cells = [
             engine,
-            f"{median(walls):.1f} s",
-            f"{min(walls):.1f} to {max(walls):.1f} s",
+            f"{median(walls):.2f} s",
+            f"{min(walls):.2f} to {max(walls):.2f} s",
             f"{median(usage.cpu_seconds for usage in usages):.1f} s",
             f"{median(usage.peak_bytes for usage in usages) / MIB:,.0f} MiB",
-            f"{output_bytes[engine] / MIB:,.0f} MiB",
-            f"{median(walls) / baseline:.2f}" if baseline else "-",
+            f"{median(usage.written_bytes for usage in usages) / MIB:,.0f} MiB",
+            f"{output_bytes[engine] / MIB:,.0f} MiB" if output_bytes[engine] else "-",
+            f"{median(walls) / baseline:.2f}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

@@ -51,7 +51,7 @@ fn values_that_no_warehouse_could_store_are_rejected_before_they_touch_state() {
 #[test]
 fn malformed_records_are_rejected_with_their_reasons() {
     let rejects = assert_rejected(&[
-        (b"{\"user\":\"a\xffb\0\"}", "JSON"),
+        (b"{\"user\":\"a\xffb\0\"}", "not UTF-8"),
         (br#"{"user":"ab","at":"2026-03-01"#, "not valid JSON"),
         (br#"{"user":"ab","at":"2026-03-01"} {}"#, "not valid JSON"),
         (br#"[{"user":"ab","at":"2026-03-01"}]"#, "not an array"),

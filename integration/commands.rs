@@ -128,11 +128,15 @@ fn generate_repeats_itself_for_a_seed_and_trickles_events_dated_now() {
 const EXAMPLES: [&str; 2] = ["active_users.toml", "kafka.toml"];
 
 #[test]
-fn every_example_configuration_is_run_here() {
+fn every_example_configuration_is_run() {
     let names =
         fs::read_dir(repository("config")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let found: BTreeSet<String> = names.filter(|name| name.ends_with(".toml")).collect();
-    assert_eq!(Vec::from_iter(found), EXAMPLES);
+    let tests = ["rows/examples.rs", "warehouses/mod.rs"]
+        .map(|file| fs::read_to_string(repository("integration").join(file)).unwrap());
+    for name in found.iter().filter(|name| !EXAMPLES.contains(&name.as_str())) {
+        assert!(tests.concat().contains(&format!("example(\"{name}\")")), "no test runs {name}");
+    }
 }
 
 #[test]

@@ -29,6 +29,9 @@ const FAILPOINTS: [&str; 14] = [
     "state.write",
 ];
 
+/// Those that a Parquet folder does not have. The sinks' contract fails them.
+const OF_OTHER_SINKS: [&str; 3] = ["publish.commit", "publish.committed", "publish.upload"];
+
 const CRASH: &str = "return(crash)";
 const FULL_DISK: &str = "return";
 
@@ -42,7 +45,7 @@ fn every_failpoint_in_the_source_is_listed_here() {
             found.extend(code.split("failpoint(\"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned()));
         }
     }
-    assert_eq!(Vec::from_iter(found), FAILPOINTS);
+    assert_eq!(found, FAILPOINTS.iter().chain(&OF_OTHER_SINKS).map(|name| name.to_string()).collect());
 }
 
 /// A pipeline just before a command, and its tables before and after it.

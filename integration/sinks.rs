@@ -1,14 +1,12 @@
 //! What lies in a Parquet sink, and how it is replaced.
 
-use std::process::Command;
-
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::recount::{Metric, Record};
 use crate::support::activity::{DAILY, FILES, USERS, from_files, like, likes_on, lines};
 use crate::support::tables::{self, assert_same_rows, column, columns, contents};
-use crate::support::{Process, days, repository};
+use crate::support::{days, python};
 use crate::workload::Workload;
 
 #[test]
@@ -131,15 +129,9 @@ fn duckdb_and_pyarrow_read_what_the_recount_gives() {
     pipeline.ok("backfill");
 
     let expected = workload.model.recount(&records);
-    let python = std::env::var("DAYROLL_PYTHON").expect("DAYROLL_PYTHON has DuckDB and pyarrow; `make test` sets it");
     for reader in ["duckdb", "pyarrow"] {
         for (table, expected) in [(USERS, &expected.snapshots), (DAILY, &expected.daily)] {
-            let mut command = Command::new(&python);
-            command
-                .arg(repository("integration/read_table.py"))
-                .arg(reader)
-                .arg(pipeline.path("warehouse").join(table));
-            let rows = Process::start(&mut command).wait().succeeded().json();
+            let rows = python("read_parquet", json!([reader, pipeline.path("warehouse").join(table)]));
             assert_same_rows(rows.as_array().unwrap(), expected, &format!("{table} in {reader}"));
         }
     }

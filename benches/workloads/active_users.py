@@ -1,6 +1,6 @@
 """The standard workload: JSON events to the daily and cumulated tables, as zstd Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
@@ -51,17 +51,27 @@ def in_sql(engine: str, events: Path, folder: Path) -> Command:
     return peer(engine, "\n".join(parts), folder)
 
 
+def standard(context: Context, divisor: int = 1) -> dict[str, object]:
+    """The options of `dayroll generate`."""
+    divisor *= 10 if context.quick else 1
+    return {"events": EVENTS // divisor, "users": USERS // divisor, "days": DAYS, "start": FIRST_DAY, "seed": 1}
+
+
+def describe(options: Mapping[str, object]) -> str:
+    return f"{options['events']:,} events, {options['users']:,} users, {DAYS} days"
+
+
+def from_file(context: Context, events: Path, settings: Mapping[str, object], folder: Path) -> Command:
+    return backfill(context, "config/active_users.toml", {"sources.events.path": events, **settings}, folder)
+
+
 def comparisons(context: Context) -> Iterator[Comparison]:
-    divisor = 10 if context.quick else 1
-    count, users = EVENTS // divisor, USERS // divisor
-    events = generated_events(
-        context, events=count, users=users, days=DAYS, start=FIRST_DAY, seed=1
-    )
+    events = generated_events(context, standard(context))
     yield Comparison(
-        f"Active users: {count:,} events, {users:,} users, {DAYS} days",
+        f"Active users: {describe(standard(context))}",
         [DAILY, CUMULATED],
         {
-            "dayroll": partial(backfill, context, "active_users.toml", events=events),
+            "dayroll": partial(from_file, context, events, {}),
             "duckdb": partial(in_sql, "duckdb", events),
             "clickhouse": partial(in_sql, "clickhouse", events),
         },

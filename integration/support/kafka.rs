@@ -6,6 +6,7 @@ use std::process::Command;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
@@ -14,7 +15,7 @@ use super::{PATIENCE, Process, eventually, repository};
 
 /// The broker that all tests share.
 pub fn shared_brokers() -> String {
-    std::env::var("KAFKA_BROKERS").expect("KAFKA_BROKERS names a broker; `make test` starts one")
+    super::service("KAFKA_BROKERS")
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -80,6 +81,19 @@ impl Topic {
         flush(&self.producer);
     }
 
+    pub fn send_with_headers(&self, key: &[u8], headers: &[(&str, &str)], value: &[u8]) {
+        let add = |all: OwnedHeaders, (key, value): &(&str, &str)| all.insert(Header { key, value: Some(*value) });
+        let record = BaseRecord::to(&self.name).partition(0).key(key).payload(value);
+        enqueue(&self.producer, record.headers(headers.iter().fold(OwnedHeaders::new(), add)));
+        flush(&self.producer);
+    }
+
+    pub fn send_compressed(&self, codec: &str, values: &[String]) {
+        let producer = client(&self.brokers).set("compression.type", codec).create_with_context(MustDeliver).unwrap();
+        values.iter().for_each(|value| enqueue(&producer, BaseRecord::to(&self.name).payload(value.as_bytes())));
+        flush(&producer);
+    }
+
     /// Sends records in a transaction, and leaves it open.
     pub fn begin(&self, partition: i32, values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Transaction {
         let mut config = client(&self.brokers);
@@ -110,7 +124,7 @@ impl Topic {
 
     /// Deletes the topic, and makes an empty one of the same name.
     pub fn recreate(self, partitions: i32) -> Self {
-        block_on(self.admin().delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        delete_topic(&self.brokers, &self.name);
         Self::create(&self.brokers, &self.name, partitions, &[])
     }
 
@@ -140,6 +154,31 @@ impl Topic {
             (0..partitions).try_for_each(has_leader).map_err(|error| error.to_string())
         });
     }
+}
+
+pub fn delete_topic(brokers: &str, name: &str) {
+    let admin: AdminClient<DefaultClientContext> = client(brokers).create().unwrap();
+    block_on(admin.delete_topics(&[name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    eventually(|| read_committed(brokers, name).is_empty().then_some(()).ok_or("it is still there".to_owned()));
+}
+
+/// Each record's JSON key and value, up to the first open transaction. A topic that does not exist has none.
+pub fn read_committed(brokers: &str, name: &str) -> Vec<(String, Option<serde_json::Value>)> {
+    let mut config = client(brokers);
+    config.set("group.id", "tests").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+    let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
+    let (mut start, mut records) = (TopicPartitionList::new(), Vec::new());
+    for partition in consumer.fetch_metadata(Some(name), PATIENCE).unwrap().topics()[0].partitions() {
+        start.add_partition_offset(name, partition.id(), Offset::Beginning).unwrap();
+    }
+    consumer.assign(&start).unwrap();
+    for _ in 0..start.count() {
+        records.extend(consumer.iter().map_while(Result::ok).map(|record| {
+            let key = String::from_utf8(record.key().unwrap().to_vec()).unwrap();
+            (key, record.payload().map(|value| serde_json::from_slice(value).unwrap()))
+        }));
+    }
+    records
 }
 
 pub struct Transaction(BaseProducer<MustDeliver>);
@@ -174,17 +213,29 @@ fn flush(producer: &BaseProducer<MustDeliver>) {
     }
 }
 
+pub fn free_ports<const COUNT: usize>() -> [u16; COUNT] {
+    let listeners = [(); COUNT].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
+}
+
 pub struct Broker {
     process: Option<Process>,
     folder: TempDir,
     ports: [u16; 2],
+    storage_arguments: Vec<String>,
 }
 
 impl Broker {
     pub fn start() -> Self {
-        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
-        let mut broker = Self { process: None, folder: TempDir::with_prefix("dayroll-broker.").unwrap(), ports };
+        Self::start_with(free_ports(), "", &[])
+    }
+
+    /// `ports` are the plain listener's and the controller's.
+    pub fn start_with(ports: [u16; 2], settings: &str, storage_arguments: &[&str]) -> Self {
+        let folder = TempDir::with_prefix("dayroll-broker.").unwrap();
+        std::fs::write(folder.path().join("extra.properties"), settings).unwrap();
+        let storage_arguments = storage_arguments.iter().map(|argument| argument.to_string()).collect();
+        let mut broker = Self { process: None, folder, ports, storage_arguments };
         broker.restart();
         broker
     }
@@ -201,7 +252,11 @@ impl Broker {
     pub fn restart(&mut self) {
         self.kill();
         let mut serve = Command::new(repository("scripts/kafka"));
-        serve.arg("serve").arg(self.folder.path()).args(self.ports.map(|port| port.to_string()));
+        serve
+            .arg("serve")
+            .arg(self.folder.path())
+            .args(self.ports.map(|port| port.to_string()))
+            .args(&self.storage_arguments);
         self.process.insert(Process::start(&mut serve)).await_log("Kafka Server started");
     }
 }

@@ -2,8 +2,10 @@
 
 pub mod activity;
 pub mod kafka;
+pub mod network;
 mod pipeline;
 mod process;
+mod python;
 pub mod tables;
 
 use std::time::{Duration, Instant};
@@ -12,6 +14,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 
 pub use self::pipeline::Pipeline;
 pub use self::process::{Outcome, Process};
+pub use self::python::{python, python_bytes};
 
 /// Only ends a test that hangs, so it is far longer than anything should take on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -41,6 +44,16 @@ pub fn instant(text: &str) -> DateTime<Utc> {
 /// Every day from `first` to `last`, both included.
 pub fn days(first: &str, last: &str) -> Vec<String> {
     date(first).iter_days().take_while(|day| *day <= date(last)).map(|day| day.to_string()).collect()
+}
+
+/// Where `make test` has started a server.
+pub fn service(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; `make test` starts the servers"))
+}
+
+/// A name that no other test uses.
+pub fn unique_name() -> String {
+    format!("t{}", uuid::Uuid::new_v4().simple())
 }
 
 /// A file of this repository.

@@ -31,6 +31,16 @@ impl Pipeline {
         pipeline
     }
 
+    /// A file of `config/`, with the samples that it reads.
+    pub fn example(name: &str) -> Self {
+        let (folder, pipeline) = (super::repository("config"), Self::new(""));
+        for (path, content) in tables::contents(&folder.join("samples")) {
+            pipeline.write(path.strip_prefix(&folder).unwrap().to_str().unwrap(), content);
+        }
+        pipeline.write("dayroll.toml", fs::read(folder.join(name)).unwrap());
+        pipeline
+    }
+
     /// Another pipeline that starts from this one's files, state, sinks and clock.
     pub fn fork(&self) -> Self {
         let fork = Self { folder: TempDir::with_prefix("dayroll-test.").unwrap(), settings: self.settings.clone() };

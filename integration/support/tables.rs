@@ -119,7 +119,7 @@ fn visible(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn read_file(path: &Path) -> Vec<Value> {
+pub fn read_file(path: &Path) -> Vec<Value> {
     let mut rows = Vec::new();
     for batch in ParquetRecordBatchReaderBuilder::try_new(fs::File::open(path).unwrap()).unwrap().build().unwrap() {
         let batch = batch.unwrap();

@@ -82,8 +82,12 @@ fn read_parquet(item: &Item, folder: &Path) -> Result<SinkKind> {
 }
 
 fn read_delta(item: &Item, folder: &Path) -> Result<SinkKind> {
+    let location = location::read(item, folder)?;
+    if matches!(&location, Location::Local(path) if path.to_string_lossy().contains('%')) {
+        return Err(item.require("path")?.error("Delta's readers cannot open a path that has a \"%\""));
+    }
     Ok(SinkKind::Delta {
-        location: location::read(item, folder)?,
+        location,
         keep_old_files: item.optional("keep_old_files", Item::duration)?.unwrap_or(Duration::from_secs(7 * 86_400)),
     })
 }

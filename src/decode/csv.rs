@@ -51,6 +51,16 @@ fn split<'a>(
     Err("a quoted cell is never closed".to_owned())
 }
 
+/// Without the space after each separator, which would hide a quote that follows it.
+fn unpad(bytes: &[u8], separator: u8) -> Vec<u8> {
+    let (mut plain, mut is_quoted, mut follows_separator) = (bytes.to_vec(), false, false);
+    plain.retain(|byte| {
+        is_quoted ^= *byte == b'"';
+        !(std::mem::replace(&mut follows_separator, *byte == separator && !is_quoted) && *byte == b' ')
+    });
+    plain
+}
+
 fn new_reader(separator: u8) -> csv_core::Reader {
     csv_core::ReaderBuilder::new().delimiter(separator).terminator(csv_core::Terminator::Any(b'\n')).build()
 }
@@ -130,19 +140,20 @@ impl Cells {
 
     pub(super) fn read<'a>(&mut self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), String> {
         let mut has_stray_text = false;
-        let cells = split(bytes, (self.separator, &mut self.reader), |index, cell| {
+        let mut take = |index: usize, cell: Cow<'a, [u8]>| {
             has_stray_text |= index >= self.targets.len() && !cell.trim_ascii().is_empty();
             let Some(targets) = self.targets.get(index).filter(|targets| !targets.is_empty()) else { return Ok(()) };
-            let text = match to_text(cell)? {
-                text if self.is_padded && text.starts_with(' ') => text[1..].to_owned().into(),
-                text => text,
-            };
-            let text = Some(text).filter(|text| !text.is_empty());
+            let text = Some(to_text(cell)?).filter(|text| !text.is_empty());
             for &(column, rank) in targets {
                 found[column].offer(rank, text.clone(), false);
             }
             Ok(())
-        })?;
+        };
+        let dialect = (self.separator, &mut *self.reader);
+        let cells = match self.is_padded {
+            true => split(&unpad(bytes, self.separator), dialect, |index, cell| take(index, cell.into_owned().into()))?,
+            false => split(bytes, dialect, take)?,
+        };
         if cells >= self.named_cells && !has_stray_text {
             return Ok(());
         }

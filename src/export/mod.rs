@@ -9,6 +9,7 @@ pub use self::dialect::Warehouse;
 use self::load::Load;
 use crate::config::{Location, SinkConfig, SinkKind};
 use crate::error::usage;
+use crate::sink::delta;
 use crate::sink::hive::escape;
 use crate::store::Cloud;
 use crate::table::{Partition, Table};
@@ -39,7 +40,10 @@ pub fn dbt_sources(sink: &SinkConfig, tables: &[Table]) -> Result<String> {
             (SinkKind::Parquet { location, .. }, _) => {
                 Some(format!("read_parquet({}, hive_partitioning = true)", path(location, "/*/*.parquet")))
             }
-            (SinkKind::Delta { location, .. }, _) => Some(format!("delta_scan({})", path(location, ""))),
+            (SinkKind::Delta { location, .. }, _) => Some(format!(
+                "delta_scan({})",
+                Warehouse::DuckDb.text(&format!("{location}/{}", delta::folder_of(table)))
+            )),
             _ => None,
         };
         lines.extend(reader.map(|reader| {
@@ -59,7 +63,7 @@ pub fn dbt_sources(sink: &SinkConfig, tables: &[Table]) -> Result<String> {
 
 /// A Delta table is read where it lies, so nothing is loaded and a restated day shows by itself.
 fn delta_table(warehouse: Warehouse, table: &Table, root: &str) -> Result<String> {
-    let (name, path) = (warehouse.name(&table.name), warehouse.text(&format!("{root}/{}", escape(&table.name))));
+    let (name, path) = (warehouse.name(&table.name), warehouse.text(&format!("{root}/{}", delta::folder_of(table))));
     Ok(match warehouse {
         Warehouse::DuckDb => format!("CREATE OR REPLACE VIEW {name} AS SELECT * FROM delta_scan({path})"),
         Warehouse::ClickHouse => {

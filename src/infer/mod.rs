@@ -14,6 +14,7 @@ const MOST_METRICS: usize = 5;
 /// The likeliest first.
 const KEY_WORDS: [&str; 10] =
     ["user", "uid", "customer", "member", "account", "distinct", "visitor", "player", "anonymous", "device"];
+const ID_ENDINGS: [&str; 5] = ["id", "no", "number", "key", "ref"];
 const TIME_WORDS: [&str; 8] = ["event", "timestamp", "time", "ts", "occurred", "created", "at", "date"];
 const KIND_WORDS: [&str; 6] = ["event", "action", "type", "kind", "activity", "name"];
 const NON_KEYS: [&str; 7] = ["undefined", "null", "NULL", "None", "nil", "NaN", "[object Object]"];
@@ -122,16 +123,12 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
     let keys = all()
         .filter(|(at, column)| matches!(column.guess.of, Type::Int | Type::Text) && Some(*at) != time)
         .min_by_key(|(_, column)| {
-            let (is_id, is_unique) = (column.name.ends_with("id"), column.distinct == column.field.values.len());
-            let is_about_the_user = column.field.words().len() > 1 && !is_id;
-            (
-                is_rare(column),
-                is_about_the_user,
-                column.field.rank(&KEY_WORDS),
-                is_unique,
-                !is_id,
-                std::cmp::Reverse(column.distinct),
-            )
+            let words = column.field.words();
+            let is_id = ID_ENDINGS.iter().any(|ending| words.last().is_some_and(|last| last.ends_with(ending)));
+            // Such as user_agent, which is about the user and not the user.
+            let rank = if is_id || words.len() == 1 { column.field.rank(&KEY_WORDS) } else { KEY_WORDS.len() };
+            let is_unique = column.distinct == column.field.values.len();
+            (is_rare(column), rank, is_unique, !is_id, std::cmp::Reverse(column.distinct))
         });
     let key = choices.key.as_ref().map(|name| named("--key", name)).transpose()?.or(keys.map(|(at, _)| at));
     let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;

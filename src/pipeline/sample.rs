@@ -20,6 +20,8 @@ fn first_chunks(job: &Job) -> Result<Vec<Chunk>> {
     let (mut sources, mut manifest) = (feed::open_sources(job)?, definition::new_manifest(&job.config));
     manifest.backfill =
         Some(BackfillPlan { started_at: job.clock.now(), ends: feed::ends(job, &mut sources)?, replaces: None });
+    let has_parts = manifest.backfill.iter().flat_map(|plan| plan.ends.values()).any(|ends| ends.parts() > 0);
+    anyhow::ensure!(has_parts, "there is no file at {}", job.config.sources[0].connection.describe());
     let feed = Feed::start(job, sources, &manifest, Budget::new(job.config.state.memory))?;
     let (mut chunks, mut records) = (Vec::new(), 0);
     loop {

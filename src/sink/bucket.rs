@@ -38,7 +38,9 @@ impl ParquetBucket {
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
         let folder = self.remote.join(folder)?;
         let below = |path: Path| path.as_ref()[folder.as_ref().len()..].trim_start_matches('/').to_owned();
-        Ok(self.store.list(Some(&folder)).map_ok(|file| below(file.location)).try_collect().await?)
+        // Consoles and other clients mark folders with empty objects.
+        let files = self.store.list(Some(&folder)).try_filter(|file| std::future::ready(file.size > 0));
+        Ok(files.map_ok(|file| below(file.location)).try_collect().await?)
     }
 
     async fn read<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
@@ -74,8 +76,7 @@ impl ParquetBucket {
         let name = format!("table {}/{folder}", self.remote);
         let stamp: Option<Stamp> = request(self.read(&format!("{folder}/{STAMP_FILE}")))?;
         stamp.iter().try_for_each(|stamp| check_version(&name, stamp.version, FORMAT_VERSION))?;
-        let has_data =
-            || Ok(request(self.list(&folder))?.iter().any(|path| !path.is_empty() && !hive::is_hidden(path)));
+        let has_data = || Ok(request(self.list(&folder))?.iter().any(|path| !hive::is_hidden(path)));
         let is_own = self.surroundings.owns(&name, stamp.as_ref().map(|stamp| stamp.state_id.as_str()), has_data)?;
         Ok(stamp.filter(|_| is_own))
     }

@@ -4,7 +4,7 @@
 //! is to have. So doing a commit again after a crash leaves each row there once.
 
 mod bucket;
-mod delta;
+pub mod delta;
 mod folder;
 pub mod hive;
 mod kafka;

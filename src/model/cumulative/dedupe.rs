@@ -144,6 +144,6 @@ mod tests {
             [Value::Null, Value::text(""), Value::Int(0), Value::Int(-1)].map(id),
             [0, 0, 1 << 64, (1 << 65) - 1]
         );
-        assert_eq!(id(Value::text("e1")), 0);
+        assert_eq!(id(Value::text("e1")), 0xB7115C6703754B2F1F7E24023B50EAEF);
     }
 }

@@ -110,5 +110,8 @@ fn the_horizon_bounds_the_state() {
 #[test]
 fn the_stored_form_never_changes() {
     let (.., state) = run(&history(1), [(1, 1, Some(7)), (2, 5, Some(8)), (3, 6, Some(8))].chunks(1));
-    assert_eq!(state, [0]);
+    assert_eq!(
+        state,
+        [1, 1, 2, 0, 2, 0, 1, 2, 0, 2, 18, 14, 1, 2, 2, 18, 14, 2, 10, 0, 4, 0, 0, 0, 2, 18, 16, 12, 0, 6, 0, 0, 0, 0]
+    );
 }

@@ -9,11 +9,11 @@ use deltalake_core::DeltaTable;
 use deltalake_core::kernel::{Action, Add};
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
 
-use super::{Delta, STATE_PROPERTY, commit, describe, partition_of};
+use super::{Delta, STATE_PROPERTY, commit, describe, folder_of, partition_of};
 use crate::config::Location;
 use crate::disk;
 use crate::failpoint::failpoint;
-use crate::sink::hive::{self, escape};
+use crate::sink::hive;
 use crate::sink::parquet::ParquetFile;
 use crate::sink::{Change, Draft, SegmentWriter, by_table, new_token};
 use crate::store::{request, upload};
@@ -115,7 +115,7 @@ impl Draft for DeltaDraft<'_> {
             Partition::Day(day) => format!("{column}={day}/"),
         };
         let (root, name) =
-            (self.root.join(escape(&table.name)), hive::unique_file_name(segment, self.generation, &self.token));
+            (self.root.join(folder_of(table)), hive::unique_file_name(segment, self.generation, &self.token));
         fs_err::create_dir_all(root.join(&folder))?;
         let path = folder + &name;
         self.unused.lock().expect("no holder panics").push(root.join(&path));
@@ -154,7 +154,7 @@ impl SegmentWriter for DataFile<'_> {
 
     fn finish(self: Box<Self>) -> Result<()> {
         let Self { draft, table, partition, path, file } = *self;
-        let (footer, below_root) = (file.close()?, format!("{}/{path}", escape(&table.name)));
+        let (footer, below_root) = (file.close()?, format!("{}/{path}", folder_of(&table)));
         let local = draft.root.join(&below_root);
         let size = fs_err::metadata(&local)?.len() as i64;
         if let Location::Remote(remote) = &draft.sink.location {

@@ -20,13 +20,13 @@ use deltalake_core::operations::create::CreateBuilder;
 use deltalake_core::operations::vacuum::VacuumMode;
 use deltalake_core::protocol::DeltaOperation;
 use deltalake_core::table::state::DeltaTableState;
-use futures::StreamExt;
-use object_store::ObjectStore;
+use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
+use object_store::{ObjectMeta, ObjectStore};
 use url::Url;
 
-use super::hive::{self, escape};
+use super::hive;
 use super::{Draft, Sink, Surroundings, check_version};
 use crate::calendar::Instant;
 use crate::config::Location;
@@ -50,6 +50,11 @@ pub struct Delta {
     vacuumed_at: Mutex<HashMap<String, Instant>>,
 }
 
+/// Escaped with `~`, since Delta's readers lose their way in a path that has a `%`.
+pub fn folder_of(table: &Table) -> String {
+    hive::escape(&table.name).replace('~', "%7E").replace('%', "~")
+}
+
 fn partition_of(table: &Table, file: &LogicalFileView) -> Partition {
     let Some(column) = &table.partition_column else { return Partition::Whole };
     let day = file.partition_values_map().remove(column).flatten().and_then(|value| value.parse().ok());
@@ -67,7 +72,7 @@ impl Delta {
     }
 
     fn describe(&self, table: &Table) -> String {
-        format!("table {}/{}", self.location, escape(&table.name))
+        format!("table {}/{}", self.location, folder_of(table))
     }
 
     fn unloaded(&self, table: &Table) -> Result<DeltaTable> {
@@ -78,7 +83,7 @@ impl Delta {
             }
             Location::Remote(remote) => remote.url.clone(),
         };
-        url.path_segments_mut().expect("the URL has a path").pop_if_empty().extend([&escape(&table.name), ""]);
+        url.path_segments_mut().expect("the URL has a path").pop_if_empty().extend([&folder_of(table), ""]);
         let own = Arc::new(PrefixStore::new(self.store.clone(), Path::from_url_path(url.path())?));
         Ok(DeltaTable::new(default_logstore(own, self.store.clone(), &url, &StorageConfig::default())))
     }
@@ -106,8 +111,10 @@ impl Delta {
         let name = self.describe(table);
         let Some(delta) = request(self.load(table))? else {
             // Clean-up would take these for stray files of ours.
-            let first = async { Ok(self.unloaded(table)?.object_store().list(None).next().await.transpose()?) };
-            let has_data = || Ok(request(first)?.is_some_and(|file| !hive::is_hidden(file.location.as_ref())));
+            let is_data =
+                |file: ObjectMeta| std::future::ready(file.size > 0 && !hive::is_hidden(file.location.as_ref()));
+            let has_data =
+                || request(async { Ok(self.unloaded(table)?.object_store().list(None).try_any(is_data).await?) });
             return self.surroundings.owns(&name, None, has_data).map(|_| None);
         };
         let state = delta.snapshot()?;

@@ -34,12 +34,15 @@ pub fn find(
     if first.line.contains(&b'\r') && !first.line.contains(&b'\n') {
         return Err("the lines end in a lone carriage return; save the file with LF or CRLF".to_owned());
     }
-    match all
-        .iter()
-        .rev()
-        .max_by_key(|(header, _)| header.score(columns))
-        .filter(|(header, _)| header.score(columns) > 0)
-    {
+    // With no columns to go by, it is the first line of the widest shape that many lines have.
+    let named = |header: &Header| header.names.iter().filter(|name| !name.trim().is_empty()).count();
+    let shape = |header: &Header| (header.separator, header.names.len());
+    let alike = |header: &Header| all.iter().filter(|(other, _)| shape(other) == shape(header)).count();
+    let score = |header: &Header| match columns {
+        [] => named(header).saturating_sub(1) * alike(header) + 1,
+        _ => header.score(columns),
+    };
+    match all.iter().rev().max_by_key(|(header, _)| score(header)).filter(|(header, _)| score(header) > 0) {
         Some((header, end)) => header.check(columns).map(|()| Some((header.clone(), *end))),
         None if sequel == Sequel::More => Ok(None),
         None => Err(format!(

@@ -1,0 +1,108 @@
+//! Debezium's events from a real topic, into a mirror `m` and a history `t`.
+
+use serde_json::{Value, json};
+
+use super::{at, shown};
+use crate::support::kafka::Topic;
+use crate::support::tables::{column, columns};
+use crate::support::{Pipeline, assert_mentions, instant};
+
+fn mirror(topic: &Topic, columns: &str) -> Pipeline {
+    Pipeline::new(&format!(
+        "[sources.s]\n{}\nformat = 'debezium-json'\ncolumns = {{ id = 'int64', {columns} }}
+        [models.m]\nkind = 'incremental'\ninputs = [{{ source = 's', strategy = 'merge', key = 'id' }}]
+        [models.t]\nkind = 'history'\nsource = 's'\nkey = 'id'
+        [sinks.warehouse]\ntype = 'parquet'\npath = 'warehouse'",
+        topic.source()
+    ))
+}
+
+fn event(op: &str, time: &str, after: Value) -> Value {
+    json!({ "before": null, "after": after, "op": op, "source": { "ts_ms": instant(&at(time)).timestamp_millis() } })
+}
+
+fn send(topic: &Topic, id: i64, event: Option<Value>) {
+    topic.send_keyed(0, &json!({ "id": id }).to_string(), event.map(|event| event.to_string()).as_deref());
+}
+
+#[test]
+fn a_delete_with_its_tombstone_and_a_lone_tombstone_delete_once_each() {
+    let topic = Topic::new(1);
+    (1..=3).for_each(|id| send(&topic, id, Some(event("c", "10:00", json!({ "id": id, "bio": "a" })))));
+    send(&topic, 1, Some(event("d", "11:00", Value::Null)));
+    [1, 2].into_iter().for_each(|id| send(&topic, id, None));
+    let mut pipeline = mirror(&topic, "bio = 'string'");
+    pipeline.set("models.t.deletes", "new_record").ok("backfill");
+    assert_eq!(column(&pipeline.table("m"), "id"), json!([3]));
+    assert_eq!(
+        shown(&pipeline, &["id", "is_deleted"]),
+        json!([[1, false], [1, true], [2, false], [2, true], [3, false]])
+    );
+    assert_eq!(pipeline.counts("t"), [6, 0, 0, 0, 0]);
+}
+
+#[test]
+fn the_log_decides_and_not_the_time_of_a_snapshot_or_one_millisecond() {
+    let topic = Topic::new(1);
+    let row = |id, bio| json!({ "id": id, "bio": bio });
+    send(&topic, 1, Some(event("r", "10:30", row(1, "read"))));
+    send(&topic, 1, Some(event("u", "10:10", row(1, "updated"))));
+    for event in
+        [event("c", "11:00", row(2, "first")), event("d", "11:00", Value::Null), event("c", "11:00", row(2, "second"))]
+    {
+        send(&topic, 2, Some(event));
+    }
+    let pipeline = mirror(&topic, "bio = 'string'");
+    pipeline.ok("backfill");
+    assert_eq!(column(&pipeline.table("m"), "bio"), json!(["updated", "second"]));
+    assert_eq!(
+        shown(&pipeline, &["bio", "valid_from", "valid_to"]),
+        json!([["second", "11:00", null], ["updated", "10:30", null]])
+    );
+}
+
+#[test]
+fn an_unavailable_value_keeps_the_earlier_one_and_opens_no_version() {
+    let (topic, unavailable) = (Topic::new(1), "__debezium_unavailable_value");
+    let pipeline = mirror(&topic, "bio = 'string', n = 'int64'");
+    for (time, bio, n) in [("10:00", "long", 1), ("11:00", unavailable, 1), ("12:00", unavailable, 2)] {
+        send(&topic, 1, Some(event("u", time, json!({ "id": 1, "bio": bio, "n": n }))));
+        pipeline.ok("backfill");
+    }
+    assert_eq!(columns(&pipeline.table("m"), &["bio", "n"]), json!([["long", 2]]));
+    assert_eq!(shown(&pipeline, &["valid_from", "bio"]), json!([["10:00", "long"], ["12:00", "long"]]));
+}
+
+#[test]
+fn a_base64_decimal_needs_a_schema_or_a_setting() {
+    let (plain, enveloped) = (Topic::new(1), Topic::new(1));
+    let price =
+        json!({ "field": "price", "name": "org.apache.kafka.connect.data.Decimal", "parameters": { "scale": "2" } });
+    let schema = json!({ "fields": [{ "field": "after", "fields": [price, { "field": "at", "name": "io.debezium.time.MicroTimestamp" }] }] });
+    for (id, price) in [(1, "BNI="), (2, "+y4=")] {
+        let event = event("c", "10:00", json!({ "id": id, "price": price, "at": 1_500_000 }));
+        send(&enveloped, id, Some(json!({ "schema": schema, "payload": event })));
+        send(&plain, id, Some(event));
+    }
+    let with_schema = mirror(&enveloped, "price = 'decimal(9,2)', at = 'timestamp'");
+    let mut without = mirror(&plain, "price = 'decimal(9,2)'");
+    without.fails("backfill", 1, &["format = \"base64\""]);
+    without.set("sources.s.columns.price", "{ type = 'decimal(9,2)', format = 'base64' }");
+    for pipeline in [&with_schema, &without] {
+        pipeline.ok("backfill");
+        assert_eq!(column(&pipeline.table("m"), "price"), json!(["12.34", "-12.34"]));
+    }
+    assert_eq!(with_schema.table("m")[0]["at"], "1970-01-01T00:00:01.500Z");
+}
+
+#[test]
+fn a_truncate_is_refused_by_name() {
+    let topic = Topic::new(1);
+    (1..=3).for_each(|id| send(&topic, id, Some(event("c", "10:00", json!({ "id": id, "bio": "a" })))));
+    topic.send(0, [event("t", "11:00", Value::Null).to_string()]);
+    let pipeline = mirror(&topic, "bio = 'string'");
+    pipeline.fails("backfill", 1, &["truncated", "offset 3"]);
+    pipeline.ok("backfill --accept-bad-input");
+    assert_eq!(pipeline.table("m").len(), 3);
+    assert_mentions(&pipeline.ok("rejects").stdout, &["truncated"]);
+}

@@ -1,0 +1,71 @@
+//! Loopback servers of a test's own: a relay that can be cut, and a small HTTP server.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+/// Returns the address.
+fn listen(serve: impl Fn(TcpStream) + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || listener.incoming().flatten().for_each(serve));
+    address
+}
+
+/// Stands before a shared server, so that one test can have it go away.
+pub struct Relay {
+    pub address: String,
+    /// `None` while it is cut.
+    connections: Arc<Mutex<Option<Vec<TcpStream>>>>,
+}
+
+impl Relay {
+    pub fn to(server: &str) -> Self {
+        let (connections, server) = (Arc::new(Mutex::new(Some(Vec::new()))), server.to_owned());
+        let open = connections.clone();
+        let address = listen(move |near| {
+            let Some(open) = &mut *open.lock().unwrap() else { return };
+            let far = TcpStream::connect(&server).unwrap();
+            for (from, to) in [(&near, &far), (&far, &near)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                to.set_nodelay(true).unwrap();
+                std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            }
+            open.push(near);
+        });
+        Self { address, connections }
+    }
+
+    pub fn cut(&self) {
+        self.connections
+            .lock()
+            .unwrap()
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+    }
+
+    pub fn mend(&self) {
+        self.connections.lock().unwrap().get_or_insert_default();
+    }
+}
+
+/// `answer` gets a request's path and its whole head, and gives a status and a JSON body. Returns the URL.
+pub fn serve_http(answer: impl Fn(&str, &str) -> (u16, serde_json::Value) + Send + 'static) -> String {
+    let address = listen(move |mut stream| {
+        let mut reader = BufReader::new(&stream);
+        let head: Vec<String> =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let _ = std::io::copy(&mut reader.take(length.unwrap_or(0)), &mut std::io::sink());
+        let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else { return };
+        let (status, body) = answer(path, &head.join("\n"));
+        let (kind, length) = ("Content-Type: application/json", body.to_string().len());
+        let _ = write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nConnection: close\r\n{kind}\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
+    });
+    format!("http://{address}")
+}

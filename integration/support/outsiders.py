@@ -1,0 +1,168 @@
+"""Other people's readers and writers. Each line of input is [function, arguments], and gets a line in answer."""
+
+import base64
+import datetime
+import decimal
+import io
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import traceback
+
+import duckdb
+import fastavro
+import psycopg
+import pyarrow
+import pyarrow.dataset
+import pyarrow.fs
+import pyarrow.parquet
+import sqlglot
+import yaml
+from chdb import session
+from deltalake import DeltaTable, QueryBuilder
+from google.protobuf import descriptor_pb2, json_format, message_factory
+
+
+def s3():
+    return pyarrow.fs.S3FileSystem(
+        access_key=os.environ["S3_ACCESS_KEY"],
+        secret_key=os.environ["S3_SECRET_KEY"],
+        endpoint_override=os.environ["S3_ENDPOINT"],
+        region="us-east-1",
+    )
+
+
+def s3_put(path, file):
+    with s3().open_output_stream(path, compression=None) as target:
+        target.write(pathlib.Path(file).read_bytes())
+
+
+def s3_files(prefix):
+    found = s3().get_file_info(pyarrow.fs.FileSelector(prefix, recursive=True, allow_not_found=True))
+    return sorted(info.path[len(prefix) + 1 :] for info in found if info.is_file)
+
+
+def s3_download(prefix, folder):
+    for name in s3_files(prefix):
+        target = pathlib.Path(folder, name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(s3().open_input_file(f"{prefix}/{name}").read())
+
+
+def s3_remove(prefix):
+    for name in s3_files(prefix):
+        s3().delete_file(f"{prefix}/{name}")
+
+
+def read_parquet(reader, folder):
+    if reader == "duckdb":
+        return duckdb.read_parquet(f"{folder}/*/*.parquet", hive_partitioning=True).to_arrow_table().to_pylist()
+    return pyarrow.dataset.dataset(folder, partitioning="hive").to_table().to_pylist()
+
+
+def read_delta(folder, condition="true"):
+    if not list(pathlib.Path(folder).glob("_delta_log/*.json")):
+        return []
+    query = QueryBuilder().register("t", DeltaTable(pathlib.Path(folder).as_uri()))
+    return pyarrow.table(query.execute(f"select * from t where {condition}").read_all()).to_pylist()
+
+
+def compact_delta(folder):
+    return DeltaTable(folder).optimize.compact()["numFilesRemoved"]
+
+
+def postgres(sql, parameters=None):
+    with psycopg.connect(os.environ["POSTGRES_URL"], row_factory=psycopg.rows.dict_row, autocommit=True) as database:
+        database.execute("set timezone = 'UTC'")
+        cursor = database.execute(sql, parameters)
+        return cursor.fetchall() if cursor.description else None
+
+
+def run_duckdb(database, script, query):
+    with duckdb.connect(database) as connection:
+        connection.execute(f"set timezone = 'UTC'; {script}").fetchall()
+        return connection.sql(query).to_arrow_table().to_pylist()
+
+
+def run_clickhouse(folder, script, query):
+    with session.Session(folder) as connection:
+        for statement in ["create database if not exists w", "use w", *script.split(";\n")]:
+            connection.query(statement)
+        return connection.query(query, "ArrowTable").to_pylist()
+
+
+def parse_sql(dialect, script):
+    return [statement.key for statement in sqlglot.parse(script, dialect=dialect)]
+
+
+def parse_yaml(text):
+    return yaml.safe_load(text)
+
+
+def typed(value):
+    """JSON has no way to say these, so they come as {"$decimal": "1.50"} and the like."""
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    readers = {"$decimal": decimal.Decimal, "$time": datetime.datetime.fromisoformat}
+    readers["$date"] = datetime.date.fromisoformat
+    if len(value) == 1 and (kind := next(iter(value))) in readers:
+        return readers[kind](value[kind])
+    return {name: typed(item) for name, item in value.items()}
+
+
+def avro_record(schemas, record):
+    """The last of the schemas may use the types of the others."""
+    named, out = {}, io.BytesIO()
+    parsed = [fastavro.parse_schema(schema, named) for schema in schemas]
+    fastavro.schemaless_writer(out, parsed[-1], typed(record))
+    return out.getvalue()
+
+
+def avro_file(schema, records, codec):
+    out = io.BytesIO()
+    fastavro.writer(out, schema, typed(records), codec=codec, sync_interval=200)
+    return out.getvalue()
+
+
+def parquet_file(records, options):
+    out = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(typed(records)), out, **options)
+    return out.getvalue()
+
+
+def protobuf_record(files, message, record):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            pathlib.Path(folder, name).write_text(text)
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports", "-oall.pb", *files]
+        subprocess.run(protoc, cwd=folder, check=True)
+        compiled = descriptor_pb2.FileDescriptorSet.FromString(pathlib.Path(folder, "all.pb").read_bytes())
+    pool = message_factory.descriptor_pool.DescriptorPool()
+    for file in compiled.file:
+        pool.Add(file)
+    empty = message_factory.GetMessageClass(pool.FindMessageTypeByName(message))()
+    return json_format.ParseDict(record, empty).SerializeToString()
+
+
+def plain(value):
+    """As support/tables.rs shows values."""
+    if isinstance(value, datetime.datetime):
+        precision = "microseconds" if value.microsecond % 1000 else "milliseconds" if value.microsecond else "seconds"
+        return value.astimezone(datetime.UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+    if isinstance(value, decimal.Decimal):
+        return f"{value:f}"
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+for line in sys.stdin:
+    function, arguments = json.loads(line)
+    try:
+        answer = json.dumps({"result": globals()[function](*arguments)}, default=plain)
+    except Exception:
+        answer = json.dumps({"error": traceback.format_exc()})
+    print(answer, flush=True)

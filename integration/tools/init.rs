@@ -1,0 +1,77 @@
+//! The configuration that `init` writes runs as it is, and counts what the sample holds.
+
+use serde_json::{Value, json};
+
+use crate::support::kafka::Topic;
+use crate::support::tables::columns;
+use crate::support::{Pipeline, assert_mentions, python_bytes};
+
+/// A folder with no configuration, and no settings that `init` would refuse.
+fn empty() -> Pipeline {
+    let mut pipeline = Pipeline::new("");
+    pipeline.remove("dayroll.toml");
+    pipeline.unset("state.shards").unset("state.checkpoint_every").unset("http.listen");
+    pipeline
+}
+
+#[track_caller]
+fn daily_after(pipeline: &Pipeline, init: &str, names: &[&str]) -> Value {
+    pipeline.ok(init);
+    println!("{}", pipeline.read("dayroll.toml"));
+    pipeline.ok("backfill");
+    columns(&pipeline.table("active_users_daily"), names)
+}
+
+fn events() -> Vec<Value> {
+    let event = |(number, (user, kind)): (i64, _)| json!({ "messageId": format!("m{number}"), "userAgent": "x", "context": { "userId": user }, "event": kind, "ts": 1_772_359_200_000 + number });
+    (0..)
+        .zip([("a", "Sign-up"), ("a", "it's ${HOME}"), ("b", "Sign-up"), ("undefined", "Sign-up")])
+        .map(event)
+        .collect()
+}
+
+#[test]
+fn files_of_any_format_and_a_topic_give_the_same_model() {
+    let (topic, lines) = (Topic::new(1), events().iter().map(|event| format!("{event}\n")).collect::<String>());
+    topic.send(0, lines.lines());
+    for sample in ["a.jsonl", "a.parquet", &format!("{} --brokers {}", topic.name, topic.brokers)] {
+        let pipeline = empty();
+        pipeline.write("a.jsonl", &lines);
+        pipeline.write("a.parquet", python_bytes("parquet_file", json!([events(), {}])));
+        assert_eq!(
+            daily_after(
+                &pipeline,
+                &format!("init {sample}"),
+                &["context_user_id", "num_events", "num_sign_up", "num_it_s_home", "snapshot_date"]
+            ),
+            json!([["a", 2, 1, 1, "2026-03-01"], ["b", 1, 1, 0, "2026-03-01"]])
+        );
+        assert_mentions(&pipeline.read("dayroll.toml"), &["# dedupe = \"message_id\"", "non_keys = [\"undefined\"]"]);
+        pipeline.fails(&format!("init {sample}"), 1, &["dayroll.toml exists"]);
+    }
+}
+
+#[test]
+fn a_spreadsheet_is_read_below_its_title_and_its_dates_are_never_guessed() {
+    let (pipeline, sheet) =
+        (empty(), "Sales, by day\n\nCustomer No;Date;Amount\n007;03/04/2026;1,5\n007;04/04/2026;2\n");
+    pipeline.write("sales.csv", sheet);
+    pipeline.fails("init sales.csv", 2, &["ambiguous", "--time-format"]);
+    pipeline.fails("init sales.csv --key Costumer", 2, &["did you mean \"Customer No\""]);
+    let expected = json!([["007", "2026-04-03"], ["007", "2026-04-04"]]);
+    assert_eq!(
+        daily_after(&pipeline.fork(), "init sales.csv --time-format %d/%m/%Y", &["customer_no", "snapshot_date"]),
+        expected
+    );
+    pipeline.append("sales.csv", "8;13/04/2026;2\n");
+    assert_eq!(daily_after(&pipeline, "init sales.csv", &["customer_no", "snapshot_date"])[0], expected[0]);
+}
+
+#[test]
+fn a_sample_that_cannot_be_read_leaves_no_file() {
+    let pipeline = empty();
+    pipeline.write("a.json", "[\n{\"a\": 1},\n{\"a\": 2},\n]\n");
+    pipeline.fails("init a.json", 1, &["no record that can be read", "one object a line"]);
+    pipeline.fails("init missing.csv", 1, &["missing.csv"]);
+    assert!(!pipeline.path("dayroll.toml").exists());
+}

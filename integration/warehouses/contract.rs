@@ -1,0 +1,118 @@
+//! What every sink must do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::stores::{Kind, Store};
+use super::{Reference, TABLES, add_round, into};
+use crate::support::Pipeline;
+use crate::support::tables::columns;
+
+fn by_partition(store: &Store) -> BTreeMap<String, Vec<String>> {
+    let mut partitions: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (table, column) in TABLES {
+        for mut row in store.rows(table, false) {
+            row.sort_all_objects();
+            partitions.entry(format!("{table} {}", row[column])).or_default().push(row.to_string());
+        }
+    }
+    partitions.values_mut().for_each(|rows| rows.sort());
+    partitions
+}
+
+fn a_kill_at_any_step_leaves_whole_partitions_and_then_each_row_once(kind: Kind) {
+    let (store, reference) = (Store::new(kind), Reference::new());
+    let pipeline = into(&store);
+    // Tables are stamped in the first round only.
+    let skips = |step: &str| if step == "stamp" { vec![1] } else { vec![0, 3] };
+    let steps = store.failpoints().iter().flat_map(|step| skips(step).into_iter().map(move |skip| (step, skip)));
+    for (round, (step, skip)) in (0..).zip(steps) {
+        let (before, failpoint) = (by_partition(&reference.0), format!("publish.{step}={skip}*off->return(crash)"));
+        reference.add_round(round);
+        add_round(&pipeline, round);
+        let outcome = pipeline.start_with_failpoints("backfill", &failpoint).wait();
+        assert!(outcome.was_killed(), "{failpoint}: {outcome:?}");
+        let (found, after) = (by_partition(&store), by_partition(&reference.0));
+        for name in BTreeSet::from_iter(found.keys().chain(before.keys())) {
+            assert!(
+                [before.get(name), after.get(name)].contains(&found.get(name)),
+                "{name} after {failpoint}: {:?}",
+                found.get(name)
+            );
+        }
+        pipeline.ok("backfill");
+        reference.assert_equals(&store, &format!("after {failpoint}"));
+    }
+}
+
+fn a_rewrite_with_fewer_rows_or_none_keeps_nothing_old(kind: Kind) {
+    let (store, mut reference) = (Store::new(kind), Reference::new());
+    let mut pipeline = into(&store);
+    for each in [&mut pipeline, &mut reference.1] {
+        add_round(each, 0);
+        each.ok("backfill");
+        each.set("models.users.begin", "2026-03-02").set("models.users.where", "id > 2 and at > '2026-03-03'");
+        each.set("models.history.where", "id = 1").set("models.lines.inputs.0.where", "id > 100");
+        each.set("models.facts.inputs.0.where", "day is null").set("models.facts.inputs.1.where", "id > 100");
+        each.ok("backfill --replay");
+    }
+    reference.assert_equals(&store, "after a replay");
+    assert!(
+        store.rows("users", true).iter().all(|row| row["snapshot_date"] == "2026-03-03")
+            && store.rows("lines", true).is_empty()
+    );
+}
+
+fn another_states_table_is_refused_and_a_removed_one_is_written_again(kind: Kind) {
+    let (store, reference) = (Store::new(kind), Reference::new());
+    let [pipeline, newcomer] = [into(&store), into(&store)];
+    reference.add_round(0);
+    add_round(&pipeline, 0);
+    add_round(&newcomer, 1);
+    pipeline.ok("check");
+    assert!(store.rows("users", true).is_empty());
+    pipeline.ok("backfill");
+    ["check", "backfill", "run"]
+        .into_iter()
+        .for_each(|command| drop(newcomer.fails(command, 1, &["sink it", "another state"])));
+    ["users", "facts"].into_iter().for_each(|table| store.remove(table));
+    pipeline.ok("backfill");
+    reference.assert_equals(&store, "after tables were removed");
+}
+
+fn names_stay_names_and_a_table_gains_columns(kind: Kind) {
+    let (store, table) = (Store::new(kind), "a\"b/c'; drop");
+    let mut pipeline = Pipeline::new(&format!(
+        "[sources.s]\ntype = 'files'\npath = 'in'\ncolumns = {{ order = 'int64', 'a\"b' = 'string', select = 'date' }}
+        [models.{}]\nkind = 'incremental'\npartition_by = 'select'
+        inputs = [{{ source = 's', strategy = 'merge', key = 'order' }}]",
+        Value::from(table)
+    ));
+    pipeline.write("in/1.jsonl", json!({ "order": 1, "a\"b": "x", "select": "2026-03-01", "more": 7 }).to_string());
+    pipeline.set("sinks.it", store.config()).ok("backfill");
+    assert_eq!(store.rows(table, true), [json!({ "order": 1, "a\"b": "x", "select": "2026-03-01" })]);
+    pipeline.set("sources.s.columns.more", "int64").ok("backfill --replay");
+    assert_eq!(columns(&store.rows(table, true), &["order", "more"]), json!([[1, 7]]));
+}
+
+macro_rules! contract {
+    ($($module:ident: $kind:ident),*) => {$(
+        mod $module {
+            contract!(@each $kind:
+                a_kill_at_any_step_leaves_whole_partitions_and_then_each_row_once,
+                a_rewrite_with_fewer_rows_or_none_keeps_nothing_old,
+                another_states_table_is_refused_and_a_removed_one_is_written_again,
+                names_stay_names_and_a_table_gains_columns
+            );
+        }
+    )*};
+    (@each $kind:ident: $($test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            super::$test(super::Kind::$kind);
+        }
+    )*};
+}
+
+contract!(folder: Folder, bucket: Bucket, delta: Delta, delta_in_bucket: DeltaInBucket, postgres: Postgres, kafka: Kafka);

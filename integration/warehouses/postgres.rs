@@ -1,0 +1,104 @@
+//! PostgreSQL's types, partitions, row-level changes, zones and TLS.
+
+use serde_json::{Value, json};
+
+use super::stores::{Kind, Store};
+use super::{Reference, add_round, into};
+use crate::support::tables::column;
+use crate::support::{Process, python, service, unique_name};
+
+fn sql(text: &str) -> Vec<Value> {
+    python("postgres", json!([text])).as_array().cloned().unwrap_or_default()
+}
+
+#[test]
+fn arrays_are_native_and_a_rewrite_leaves_other_days_alone_in_any_zone() {
+    let (mut store, reference) = (Store::new(Kind::Postgres), Reference::new());
+    store.server += "?options=-c%20TimeZone%3DAmerica/Chicago%20-c%20DateStyle%3DGerman";
+    let (pipeline, schema) = (into(&store), &store.name);
+    let backfill = |command| Process::start(pipeline.command(command).env("TZ", "Asia/Tokyo")).wait().succeeded();
+    reference.add_round(0);
+    add_round(&pipeline, 0);
+    backfill("backfill");
+    let days = || {
+        sql(&format!(
+            "select distinct snapshot_date, tableoid, xmin::text, pg_typeof(spent_array)::text from {schema}.users order by 1"
+        ))
+    };
+    let before = days();
+    assert!(
+        before.len() == 3 && before[0]["tableoid"] != before[1]["tableoid"] && before[0]["pg_typeof"] == "numeric[]"
+    );
+    [(); 2].into_iter().for_each(|()| drop(backfill("backfill --from 2026-03-02 --to 2026-03-02")));
+    assert_eq!(days().iter().zip(&before).map(|(now, before)| now == before).collect::<Vec<_>>(), [true, false, true]);
+    reference.assert_equals(&store, "after two rewrites");
+}
+
+#[test]
+fn a_keyed_table_changes_only_the_rows_that_changed() {
+    let store = Store::new(Kind::Postgres);
+    let mut pipeline = into(&store);
+    let line = |id, time| format!("{id},2026-03-01T{time}:00Z,2026-03-01\n");
+    pipeline.write("in/1.csv", format!("id,at,day\n{}", (0..500).map(|id| line(id, "10")).collect::<String>()));
+    pipeline.ok("backfill --accept-bad-input");
+    pipeline.write("in/2.csv", format!("id,at,day\n{}", line(7, "11")));
+    pipeline.set("state.memory", "1MiB").ok("backfill --accept-bad-input");
+    for table in ["facts", "lines"].map(|table| format!("{}.{table}", store.name)) {
+        let rows = sql(&format!("select id from {table} where xmin <> (select xmin from {table} where id = 0)"));
+        assert_eq!((column(&rows, "id"), sql(&format!("select id from {table}")).len()), (json!([7]), 500));
+    }
+}
+
+#[test]
+fn a_table_of_another_shape_or_writer_is_named_and_left_alone() {
+    for (definition, cause) in [
+        ("users (id bigint)", "PARTITION BY LIST (snapshot_date)"),
+        ("lines (id text)", "id is of type text"),
+        ("lines as select 1::bigint as id", "did not write"),
+    ] {
+        let store = Store::new(Kind::Postgres);
+        sql(&format!("create schema {0}; create table {0}.{definition}", store.name));
+        let pipeline = into(&store);
+        add_round(&pipeline, 0);
+        pipeline.fails("backfill", 1, &[cause]);
+    }
+}
+
+#[test]
+fn tls_is_used_and_verified_as_the_url_says() {
+    let (certificates, url) = (service("POSTGRES_CERTIFICATES"), service("POSTGRES_URL"));
+    let port = url.rsplit([':', '/']).nth(1).unwrap();
+    for role in ["tls_only password 'secret'", "client"] {
+        sql(&format!("do $$ begin create user {role}; exception when duplicate_object then end $$"));
+    }
+    let (login, ca) =
+        (format!("tls_only:secret@127.0.0.1:{port}/postgres"), format!("sslrootcert={certificates}/ca.crt"));
+    let by_name = login.replace("127.0.0.1", "localhost");
+    for (url, refusal) in [
+        (format!("postgres://{login}"), ""),
+        (format!("postgresql://{login}?sslmode=require"), ""),
+        (format!("postgresql://{login}?sslmode=verify-full&{ca}"), ""),
+        (format!("postgresql://{by_name}?sslmode=verify-ca&{ca}"), ""),
+        (
+            format!(
+                "host=127.0.0.1 port={port} user=client dbname=postgres sslcert={certificates}/client.crt sslkey={certificates}/client.key"
+            ),
+            "",
+        ),
+        (format!("postgresql://{login}?sslmode=disable"), "no encryption"),
+        (format!("postgresql://{by_name}?sslmode=verify-full&{ca}"), "hostname mismatch"),
+        (format!("postgresql://{login}?sslmode=verify-full"), "certificate verify failed"),
+        (
+            format!("postgresql://{login}?sslmode=require&sslrootcert={certificates}/stranger.crt"),
+            "certificate verify failed",
+        ),
+    ] {
+        // The roles may use this schema, and create none.
+        let store = Store { server: url, name: unique_name(), ..Store::new(Kind::Postgres) };
+        sql(&format!("create schema {0}; grant all on schema {0} to tls_only, client", store.name));
+        let pipeline = into(&store);
+        add_round(&pipeline, 0);
+        pipeline.start("backfill").wait().exited(i32::from(!refusal.is_empty()), &[refusal]);
+        assert_eq!(store.rows("users", true).is_empty(), !refusal.is_empty());
+    }
+}
