@@ -38,7 +38,7 @@ def update(context: Context, base: Path, updates: Path, folder: Path) -> Command
 def all_landed(folders: Mapping[str, Path]) -> str:
     for engine, folder in folders.items():
         count = f"SELECT count(*) FROM '{WAREHOUSE}/orders/*/*.parquet' WHERE status = 'version 2'"
-        script = f"import duckdb; print(duckdb.sql({count!r}).fetchone()[0])"
+        script = f"import duckdb; print(duckdb.sql({count!r}).fetchall()[0][0])"
         if (found := int(untimed([sys.executable, "-c", script], folder))) != UPDATES:
             raise BenchError(f"{engine}: {found} rows were updated")
     return f"Each table has the {UPDATES:,} updated rows."
