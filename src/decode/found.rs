@@ -23,7 +23,7 @@ pub struct Found<'a> {
 
 impl<'a> Found<'a> {
     /// Returns whether it was taken.
-    #[inline]
+    #[inline(always)]
     pub fn offer(&mut self, rank: usize, text: Option<Cow<'a, str>>, is_quoted: bool) -> bool {
         self.present = true;
         let Some(text) = text.filter(|_| self.text.as_ref().is_none_or(|(best, _)| rank <= *best)) else {

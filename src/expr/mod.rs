@@ -126,6 +126,7 @@ impl Expr {
     }
 
     /// The column, if the expression is nothing more.
+    #[inline]
     pub fn as_column(&self) -> Option<usize> {
         if let Node::Column(index) = self.node { Some(index) } else { None }
     }

@@ -1,6 +1,6 @@
 //! Applies a batch of changes to one shard: a sorted merge with the keys' stored states, and one sorted write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context as _, Result};
 
@@ -10,6 +10,9 @@ use super::tables::{Edited, StoredPartition, StoredTable};
 use crate::model::rows::RowModel;
 use crate::model::rows::change::{Change, Changes, Context, Effects};
 use crate::table::Partition;
+
+/// Changes lie all over memory. Fetching this many together lets their cache misses overlap.
+const GATHERED: usize = 256;
 
 pub struct Keyed<'a> {
     pub shards: &'a Shards,
@@ -69,9 +72,16 @@ impl Keyed<'_> {
         let mut cursor = self.shards.cursor(shard, &from, Space::State.key(self.id + 1, &[]))?;
         let (mut pass, mut same_hash, mut changes, mut state_key) =
             (self.pass(shard), Vec::new(), Vec::new(), Vec::new());
+        let (mut ahead, mut gathered) = (order.chunks(GATHERED), VecDeque::new());
         for run in order.chunk_by(|a, b| a.0 == b.0) {
+            while gathered.len() < run.len() {
+                let places = ahead.next().expect("the run is part of the order").iter();
+                let places = places.map(|(_, number, at)| (&batches[*number as usize], *at as usize));
+                places.clone().for_each(|(batch, at)| batch.touch(at));
+                gathered.extend(places.map(|(batch, at)| batch.get(at)));
+            }
             same_hash.clear();
-            same_hash.extend(run.iter().map(|(_, number, at)| batches[*number as usize].get(*at as usize)));
+            same_hash.extend(gathered.drain(..run.len()));
             same_hash.sort_by_key(|(key, _)| *key);
             for same_key in same_hash.chunk_by(|a, b| a.0 == b.0) {
                 state_key.clear();

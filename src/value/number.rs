@@ -6,8 +6,31 @@ pub fn fits_precision(unscaled: i128, precision: u8) -> bool {
     unscaled.unsigned_abs() < 10_u128.pow(precision.into())
 }
 
+/// Digits with at most one point and no exponent, which is nearly every number, while they fit 64 bits.
+#[inline]
+fn parse_short(text: &[u8], scale: u8) -> Option<i128> {
+    let (digits, mut number, mut places) = (text.strip_prefix(b"-").unwrap_or(text), 0_i64, None);
+    if !(1..=18).contains(&digits.len()) || digits == b"." {
+        return None;
+    }
+    for (at, byte) in digits.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => number = number * 10 + i64::from(byte - b'0'),
+            b'.' if places.is_none() => places = Some((digits.len() - at - 1) as u8),
+            _ => return None,
+        }
+    }
+    let scaled = i128::from(number) * i128::from(10_i64.checked_pow(scale.checked_sub(places.unwrap_or(0))?.into())?);
+    Some(if digits.len() < text.len() { -scaled } else { scaled })
+}
+
 /// The number in `text` times ten to the `scale`, if that is whole. Unlike a float parser, it never rounds.
+#[inline]
 pub fn parse_scaled(text: &str, scale: u8) -> Result<i128, &'static str> {
+    parse_short(text.as_bytes(), scale).map_or_else(|| parse_any(text, scale), Ok)
+}
+
+fn parse_any(text: &str, scale: u8) -> Result<i128, &'static str> {
     const NOT_A_NUMBER: &str = "is not a number";
     const TOO_LARGE: &str = "is too large";
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
@@ -53,4 +76,19 @@ pub fn ungroup(text: &str, mark: char) -> Result<String, String> {
         return Ok(plain);
     }
     Err(format!("{} does not match the column's `format`", crate::error::quoted(text)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_short_way_agrees_with_the_general_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..100_000 {
+            let text: String = (0..random.usize(0..22))
+                .map(|_| char::from(*random.choice(b"0123456789012345678900.-").unwrap()))
+                .collect();
+            let scale = random.u8(0..22);
+            assert_eq!(super::parse_scaled(&text, scale), super::parse_any(&text, scale), "{text} at {scale}");
+        }
+    }
 }

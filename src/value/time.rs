@@ -145,7 +145,7 @@ fn why_not_iso(text: &str) -> &'static str {
 struct Scanner<'a>(&'a [u8]);
 
 impl Scanner<'_> {
-    #[inline]
+    #[inline(always)]
     fn digits<const COUNT: usize>(&mut self) -> Option<u32> {
         let (digits, rest) = self.0.split_first_chunk::<COUNT>()?;
         let mut number = 0;

@@ -78,7 +78,15 @@ impl Changes {
         self.headers[index].hash
     }
 
+    /// Brings a change into the cache.
+    #[inline]
+    pub fn touch(&self, index: usize) {
+        let start = index.checked_sub(1).map_or(0, |before| self.headers[before].end);
+        std::hint::black_box(self.bytes[start as usize] ^ self.bytes[self.headers[index].end as usize - 1]);
+    }
+
     /// A change and its key.
+    #[inline]
     pub fn get(&self, index: usize) -> (&[u8], Change<'_>) {
         let Header { position, time, end, key_bytes, kind, .. } = self.headers[index];
         let start = index.checked_sub(1).map_or(0, |before| self.headers[before].end);

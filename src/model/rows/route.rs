@@ -134,11 +134,18 @@ fn needs_unavailable(expr: &Expr) -> String {
 /// Returns whether the value is null.
 #[inline]
 fn write_cell(expr: &Expr, record: Record<'_>, cells: &mut Vec<u8>) -> Result<bool, String> {
-    let value = expr.eval(record.values)?;
-    if matches!(&value, Value::Text(text) if text.contains('\0')) {
+    let computed;
+    let value = match expr.as_column() {
+        Some(column) => &record.values[column],
+        None => {
+            computed = expr.eval(record.values)?;
+            &computed
+        }
+    };
+    if matches!(value, Value::Text(text) if text.contains('\0')) {
         return Err(format!("{}: the text holds a NUL character, which warehouses cannot store", expr.sql));
     }
-    row::put(cells, &value);
+    row::put(cells, value);
     Ok(value.is_null())
 }
 
