@@ -72,19 +72,28 @@ pub fn missing_is_fine<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Reads a JSON file of ours that has a `version`, refusing one from a later dayroll. `None` if it is absent.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
+    missing_is_fine(fs_err::read(path))?
+        .map(|bytes| parse_versioned(&bytes, &path.display().to_string(), newest))
+        .transpose()
+}
+
+pub fn parse_versioned<T: DeserializeOwned>(bytes: &[u8], name: &str, newest: u32) -> Result<T> {
     #[derive(serde::Deserialize)]
     struct Header {
         version: u32,
     }
-    let Some(bytes) = missing_is_fine(fs_err::read(path))? else { return Ok(None) };
-    let damaged = || format!("{} is damaged; restore it from a backup", path.display());
-    let Header { version } = serde_json::from_slice(&bytes).with_context(damaged)?;
+    let damaged = || format!("{name} is damaged; restore it from a backup");
+    let Header { version } = serde_json::from_slice(bytes).with_context(damaged)?;
+    check_version(name, version, newest)?;
+    serde_json::from_slice(bytes).with_context(damaged)
+}
+
+pub fn check_version(name: &str, version: u32, newest: u32) -> Result<()> {
     ensure!(
         version <= newest,
-        "{} has format version {version}, and this dayroll reads up to {newest}\n  Use the newer dayroll that wrote it.",
-        path.display()
+        "{name} has format version {version}, and this dayroll reads up to {newest}\n  Use the newer dayroll that wrote it."
     );
-    serde_json::from_slice(&bytes).with_context(damaged).map(Some)
+    Ok(())
 }
 
 /// Fails if `folder` could be neither written nor created. Changes nothing.

@@ -1,4 +1,4 @@
-//! The two kinds of error that callers tell apart, and helpers for messages.
+//! The kinds of error that callers tell apart, and helpers for messages.
 
 use std::fmt;
 
@@ -29,6 +29,18 @@ impl fmt::Display for Outage {
 }
 
 impl std::error::Error for Outage {}
+
+/// Another process has taken over `state.checkpoints`.
+#[derive(Debug)]
+pub struct Superseded;
+
+impl fmt::Display for Superseded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("another process has taken over `state.checkpoints`")
+    }
+}
+
+impl std::error::Error for Superseded {}
 
 pub fn outage_if(is_outage: bool, message: String) -> anyhow::Error {
     if is_outage { Outage(message).into() } else { anyhow::anyhow!(message) }

@@ -11,6 +11,7 @@ mod error;
 mod export;
 mod expr;
 mod failpoint;
+mod flag;
 mod generate;
 mod http;
 mod infer;

@@ -7,7 +7,7 @@ use super::{Gaps, Settings, print, signals, status};
 use crate::calendar::Day;
 use crate::error::usage;
 use crate::pipeline::backfill::{Options, Summary, backfill};
-use crate::state::StateDir;
+use crate::state::reader::Reader;
 use crate::state::requests::Request;
 
 #[derive(clap::Args)]
@@ -38,10 +38,11 @@ pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
         return Err(usage("--from is after --to"));
     }
     let job = settings.job(gaps.accept_gap)?;
-    let dir = StateDir::new(&job.config.state.dir);
-    if range.is_some() && !replay && dir.takes_requests() {
-        tracing::info!("asking the running process to rewrite the days");
-        return print(&dir.request(Request::Rewrite { from, to })?);
+    if range.is_some()
+        && !replay
+        && let Some(answer) = Reader::open(&job.config.state)?.request(Request::Rewrite { from, to })?
+    {
+        return print(&answer);
     }
     signals::watch(&job.stop)?;
     let started = std::time::Instant::now();

@@ -23,7 +23,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::Usage;
 use crate::pipeline::{self, Flag, Job};
-use crate::state::StateDir;
+use crate::state::reader::Reader;
 use crate::state::requests::Request;
 
 /// Keeps cumulative warehouse tables current from Kafka and files.
@@ -151,8 +151,8 @@ fn execute(command: Command, settings: &Settings) -> Result<()> {
         Command::Check => print(&pipeline::check::all(&settings.job(Vec::new())?)?.join("\n")),
         Command::Resume => {
             let job = settings.job(Vec::new())?;
-            let dir = StateDir::new(&job.config.state.dir);
-            print(&if dir.takes_requests() { dir.request(Request::Resume)? } else { pipeline::run::resume(&job)? })
+            let answer = Reader::open(&job.config.state)?.request(Request::Resume)?;
+            print(&answer.map_or_else(|| pipeline::run::resume(&job), Ok)?)
         }
         Command::Generate(arguments) => generate::execute(&arguments),
         Command::Demo(arguments) => demo::execute(&arguments, settings),

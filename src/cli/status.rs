@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
-    let status = status::read(&job.config)?;
+    let status = status::read(&job.config, job.clock.now())?;
     if arguments.json {
         return print(&serde_json::to_string_pretty(&status)?);
     }

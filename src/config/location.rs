@@ -15,6 +15,15 @@ pub enum Location {
     Remote(Box<Remote>),
 }
 
+impl Location {
+    pub fn check_writable(&self) -> Result<()> {
+        match self {
+            Self::Local(folder) => crate::disk::check_writable(folder),
+            Self::Remote(remote) => remote.check_writable(&*remote.open()?),
+        }
+    }
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -24,9 +33,13 @@ impl fmt::Display for Location {
     }
 }
 
-/// `table` holds the two keys.
+/// The path and its options, from a table with those two keys or from a bare path.
+fn parts(item: &Item) -> Result<(&Item, Option<&Item>)> {
+    Ok((if item.is_table() { item.require("path")? } else { item }, item.get("options")))
+}
+
 pub fn read(table: &Item, folder: &Path) -> Result<Location> {
-    let (path, options) = (table.require("path")?, table.get("options"));
+    let (path, options) = parts(table)?;
     if !path.text()?.contains("://") {
         return match options {
             Some(options) => Err(options.error("only a URL has options")),
@@ -47,7 +60,7 @@ pub fn read_glob(table: &Item, folder: &Path) -> Result<(Location, String)> {
 }
 
 fn read_remote(table: &Item, url: &str) -> Result<Location> {
-    let (path, options) = (table.require("path")?, table.get("options"));
+    let (path, options) = parts(table)?;
     let mut remote: Remote = url.parse().map_err(|why| path.error(why))?;
     for (key, item) in options.map_or(Ok(&[][..]), Item::entries)? {
         remote.set(key, Secret::read(item)?).map_err(|why| item.error(why))?;

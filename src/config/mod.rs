@@ -1,5 +1,6 @@
 //! The TOML file, checked into a typed plan. docs/configuration.md lists the keys.
 
+mod cluster;
 mod cumulative;
 mod document;
 mod history;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use self::cluster::ClusterConfig;
 use self::document::Item;
 pub use self::kafka::{KafkaCluster, RegistryConfig, Schemas};
 pub use self::location::Location;
@@ -40,6 +42,7 @@ type RowModelReader = fn(&str, &Item, &[SourceConfig], Calendar) -> Result<RowMo
 pub struct Config {
     pub calendar: Calendar,
     pub state: StateConfig,
+    pub cluster: Option<ClusterConfig>,
     pub listen: SocketAddr,
     pub sources: Vec<SourceConfig>,
     pub cumulative_models: Vec<Cumulative>,
@@ -49,6 +52,8 @@ pub struct Config {
 
 pub struct StateConfig {
     pub dir: PathBuf,
+    pub checkpoints: Option<Location>,
+    pub takeover_after: Duration,
     pub shards: u16,
     /// In bytes. `None` leaves it to the container's limit.
     pub memory: Option<usize>,
@@ -67,7 +72,7 @@ impl Config {
     pub fn parse(file: &str, text: &str, folder: &Path, overrides: &[String]) -> Result<Self> {
         let mut root = Item::parse(file, text)?;
         overrides.iter().try_for_each(|assignment| root.set(assignment))?;
-        root.allow(&["timezone", "max_reject_ratio", "state", "http", "sources", "models", "sinks"])?;
+        root.allow(&["timezone", "max_reject_ratio", "state", "cluster", "http", "sources", "models", "sinks"])?;
         let calendar = root.optional("timezone", read_zone)?.unwrap_or(Calendar::UTC);
         let max_reject_ratio = root.optional("max_reject_ratio", |item| item.number(0.0..=1.0))?.unwrap_or(0.5);
         let read_source = |(name, item): &(String, Item)| source::read(name, item, folder, calendar, max_reject_ratio);
@@ -110,7 +115,9 @@ impl Config {
 
         let listen = root.section("http", &["listen"])?.optional("listen", read_address)?;
         let listen = listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9464)));
-        Ok(Self { calendar, state: read_state(&root, folder)?, listen, sources, cumulative_models, row_models, sinks })
+        let state = read_state(&root, folder)?;
+        let cluster = root.optional("cluster", |item| cluster::read(item, &sources, &state))?;
+        Ok(Self { calendar, state, cluster, listen, sources, cumulative_models, row_models, sinks })
     }
 
     pub fn model_names(&self) -> impl Iterator<Item = &str> {
@@ -193,12 +200,22 @@ fn read_path(item: &Item, folder: &Path) -> Result<PathBuf> {
 }
 
 fn read_state(root: &Item, folder: &Path) -> Result<StateConfig> {
-    let state = root.section("state", &["dir", "shards", "memory", "keep_days", "checkpoint_every"])?;
+    let state = root.section(
+        "state",
+        &["dir", "shards", "memory", "keep_days", "checkpoint_every", "checkpoints", "takeover_after"],
+    )?;
     let memory = |text: &str| match text.parse::<bytesize::ByteSize>() {
         Ok(size) if size.as_u64() >= 64 << 10 => Ok(size.as_u64() as usize),
         _ => Err("expected a size of 64KiB or more, such as \"512MiB\""),
     };
+    let checkpoints =
+        |item: &Item| location::read(if item.is_table() { item.allow(&["path", "options"])? } else { item }, folder);
+    let takeover_after = |item: &Item| {
+        Some(item.duration()?).filter(|span| span.as_secs() > 0).ok_or_else(|| item.error("expected 1s or more"))
+    };
     Ok(StateConfig {
+        checkpoints: state.optional("checkpoints", checkpoints)?,
+        takeover_after: state.optional("takeover_after", takeover_after)?.unwrap_or(Duration::from_secs(30)),
         dir: state.optional("dir", |item| read_path(item, folder))?.unwrap_or(folder.join("state")),
         shards: state.optional("shards", |item| item.number(1..=1024))?.unwrap_or(16),
         memory: state.optional("memory", |item| item.read(memory))?,

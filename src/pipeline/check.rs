@@ -4,13 +4,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::publish::Target;
 use super::{Job, definition, feed};
+use crate::config::Location;
 use crate::disk;
 use crate::error::Outage;
-use crate::state::{Slot, StateDir};
+use crate::state::reader::Reader;
 
 /// At a start. A sink that is down is no reason not to start: it is checked when it is written.
 pub fn sinks(job: &Job, state_id: &str) -> Result<()> {
-    job.config.sinks.iter().try_for_each(|sink| match Target::open(job, sink, state_id)?.check(&job.config) {
+    job.config.sinks.iter().try_for_each(|sink| match Target::open(job, sink, state_id, None)?.check(&job.config) {
         Err(error) if error.is::<Outage>() => {
             tracing::warn!("{error:#}");
             Ok(())
@@ -30,7 +31,8 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
     let mut lines: Vec<String> = config.tables().iter().map(describe).collect();
 
     disk::check_writable(&config.state.dir).context("state.dir")?;
-    let stored = StateDir::new(&config.state.dir).manifest(Slot::Current)?;
+    config.state.checkpoints.as_ref().map(Location::check_writable).transpose().context("state.checkpoints")?;
+    let stored = Reader::open(&config.state)?.manifest()?;
     lines.push(format!("state: {}", if stored.is_some() { "fits the configuration" } else { "none yet" }));
     let manifest = stored.unwrap_or_else(|| definition::new_manifest(config));
     definition::check(config, &manifest)?;
@@ -48,7 +50,7 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
         });
     }
 
-    config.sinks.iter().try_for_each(|sink| Target::open(job, sink, &manifest.id)?.check(config))?;
+    config.sinks.iter().try_for_each(|sink| Target::open(job, sink, &manifest.id, None)?.check(config))?;
     lines.extend(config.sinks.iter().map(|sink| format!("sink {}: it can be written", sink.name)));
     Ok(lines)
 }

@@ -42,6 +42,7 @@ pub fn new_manifest(config: &Config) -> Manifest {
     Manifest {
         id: uuid::Uuid::new_v4().to_string(),
         lineage: 1,
+        epoch: 0,
         generation: Generation::NONE,
         written_at: Default::default(),
         snapshots: vec![Generation::NONE; config.state.shards.into()],

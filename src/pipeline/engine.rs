@@ -214,6 +214,7 @@ impl<'a> Engine<'a> {
         self.change(|engine| engine.lock.checkpoint(engine.slot, &mut engine.manifest, &engine.shards))?;
         self.committed = self.manifest.clone();
         telemetry::checkpointed(started.elapsed());
+        telemetry::checkpoint_size(self.lock.dir.bytes(&self.manifest));
         tracing::debug!(generation = self.manifest.generation.0, took = ?started.elapsed(), "checkpoint");
         Ok(())
     }

@@ -10,7 +10,8 @@ use crate::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
 use crate::model::key::Key;
 use crate::model::rows::{RowModel, Strategy};
 use crate::state::ledger::Ledger;
-use crate::state::{Manifest, Shards, StateDir};
+use crate::state::reader::Reader;
+use crate::state::{Manifest, Shards};
 use crate::table::row::{self, Rows};
 use crate::table::{Batch, Partition};
 use crate::value::{TimeFormat, Type, Value};
@@ -32,7 +33,7 @@ pub fn rows(config: &Config, name: &str, key: &[String], date: Option<Day>, toda
     if cumulative.is_none() && other.is_none() {
         return Err(usage(format!("there is no model \"{name}\"; {}", suggest(name, config.model_names()))));
     }
-    let rows = StateDir::new(&config.state.dir).read_checkpoint(|manifest, shards| {
+    let rows = Reader::open(&config.state)?.read(|manifest, shards| {
         definition::check(config, manifest)?;
         let lookup = Lookup { config, manifest, shards, key, date };
         match cumulative {

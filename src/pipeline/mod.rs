@@ -21,14 +21,15 @@ mod replay;
 pub mod run;
 pub mod sample;
 pub mod status;
-mod telemetry;
+pub mod telemetry;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use anyhow::Result;
 
 use crate::clock::Clock;
 use crate::config::Config;
+pub use crate::flag::Flag;
+use crate::state::archive::Archive;
+use crate::state::{Claimant, Lock, StateDir};
 
 /// What a command gives the pipeline.
 pub struct Job {
@@ -39,29 +40,18 @@ pub struct Job {
     pub accepted_gaps: Vec<String>,
 }
 
-#[derive(Clone, Default)]
-pub struct Flag(Arc<AtomicBool>);
-
-impl Flag {
-    pub fn set(&self, value: bool) {
-        self.0.store(value, Ordering::Relaxed);
+impl Job {
+    /// With `state.checkpoints`, makes this process their owner. `is_warm` is set while it stands by.
+    pub fn take_over(&self, lock: &mut Lock, is_run: bool, is_warm: &Flag) -> Result<()> {
+        let Self { config, clock, stop, .. } = self;
+        let Some(archive) = config.state.checkpoints.as_ref().map(Archive::open).transpose()? else { return Ok(()) };
+        let (patience, blank) = (config.state.takeover_after, definition::new_manifest(config));
+        lock.take_over(&Claimant { archive, patience, is_run, blank, clock, stop, is_warm })
     }
 
-    /// Ends long work early once the flag is set.
-    pub fn interrupt(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(!self.is_set(), "stopped by a signal; the next start goes on from here");
-        Ok(())
-    }
-
-    pub fn sleep(&self, span: Duration) -> anyhow::Result<()> {
-        let started = std::time::Instant::now();
-        while started.elapsed() < span && !self.is_set() {
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        self.interrupt()
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+    /// For a command that changes the state and ends.
+    fn lock(&self) -> Result<Lock> {
+        let mut lock = StateDir::new(&self.config.state.dir).lock()?;
+        self.take_over(&mut lock, false, &Flag::default()).map(|()| lock)
     }
 }

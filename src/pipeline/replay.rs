@@ -57,7 +57,9 @@ pub fn start<'a>(
         losses.push(loss);
     }
     let manifest = match lock.dir.manifest(Slot::Replay)? {
-        Some(interrupted) if replaces(&interrupted) == Some(old.generation) => interrupted,
+        Some(interrupted) if replaces(&interrupted) == Some(old.generation) => {
+            Manifest { epoch: old.epoch, ..interrupted }
+        }
         _ => {
             lock.discard_replay()?;
             let mut plan = None;
@@ -68,6 +70,7 @@ pub fn start<'a>(
                 backfill: plan.map(|plan| BackfillPlan { replaces: Some(old.generation), ..plan }),
                 id: old.id.clone(),
                 lineage: old.lineage + 1,
+                epoch: old.epoch,
                 generation: old.generation,
                 ..definition::new_manifest(config)
             };
@@ -146,8 +149,8 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
         // An entry marks the work above as done, also where nothing was ever published.
         engine.manifest.sinks.entry(config.sinks[0].name.clone()).or_default();
         config.tables().iter().for_each(|table| engine.manifest.invalidate(&table.name, |_| true));
-        engine.commit()?;
     }
+    engine.commit()?;
     engine.lock.switch_to_replay()?;
     engine.slot = Slot::Current;
     Ok(())

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::days::{Standing, days_that_are, standing, tables_in, warming_up_through};
 use super::definition;
 use super::publish::stored;
-use crate::calendar::Day;
+use crate::calendar::{Day, Instant};
 use crate::config::Config;
 use crate::disk;
 use crate::model::Counts;
 use crate::model::cumulative::Cumulative;
 use crate::model::rows::RowModel;
-use crate::state::{Manifest, Slot, StateDir};
+use crate::state::Manifest;
+use crate::state::reader::Reader;
 use crate::table::Partition;
 
 pub const REPORT_VERSION: u32 = 1;
@@ -74,11 +75,13 @@ pub struct ModelStatus {
     pub overflowed_sums: u64,
 }
 
-pub fn read(config: &Config) -> Result<Status> {
-    let dir = StateDir::new(&config.state.dir);
-    let running = dir.is_locked();
-    let report = if running { disk::read_versioned(&dir.report_path(), REPORT_VERSION)? } else { None };
-    let manifest = dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(config));
+pub fn read(config: &Config, now: Instant) -> Result<Status> {
+    let reader = Reader::open(&config.state)?;
+    let manifest = reader.manifest()?.unwrap_or_else(|| definition::new_manifest(config));
+    let (running, report) = reader.owner(&manifest, now)?;
+    let report = report
+        .map(|bytes| disk::parse_versioned(&bytes, "the running process's report", REPORT_VERSION))
+        .transpose()?;
     Ok(Status::new(config, &manifest, running, &report.unwrap_or_default()))
 }
 

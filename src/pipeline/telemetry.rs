@@ -16,6 +16,26 @@ pub fn checkpointed(took: Duration) {
     gauge!("dayroll_checkpoint_duration_seconds").set(took);
 }
 
+pub fn checkpoint_size(bytes: u64) {
+    gauge!("dayroll_checkpoint_bytes").set(bytes as f64);
+}
+
+pub fn owns_state(is_owner: bool) {
+    gauge!("dayroll_owner").set(u8::from(is_owner));
+}
+
+/// Where the system has a `/proc`.
+pub fn memory() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+    resident.inspect(|kibibytes| gauge!("dayroll_resident_memory_bytes").set(kibibytes * 1024.0));
+}
+
+pub fn memory_budget(bytes: usize) {
+    gauge!("dayroll_memory_budget_bytes").set(bytes as f64);
+}
+
 pub fn published(sink: &str, table: &str, rows: u64, overflows: u64) {
     let labels = [("sink", sink.to_owned()), ("table", table.to_owned())];
     counter!("dayroll_published_partitions_total", &labels).increment(1);
@@ -29,6 +49,9 @@ pub fn sink_failures(sink: &str, more: u64) {
 
 pub fn report(status: &Status, calendar: &Calendar, checkpointed_at: Instant, now: Instant) {
     gauge!("dayroll_checkpoint_timestamp_seconds").set(seconds(checkpointed_at));
+    for (name, sink) in &status.sinks {
+        gauge!("dayroll_sink_failing", "sink" => name.clone()).set(u8::from(sink.error.is_some()));
+    }
     for (name, source) in &status.sources {
         let labels = [("source", name.clone())];
         source.lag.inspect(|lag| gauge!("dayroll_source_lag", &labels).set(*lag as f64));

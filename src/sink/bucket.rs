@@ -10,17 +10,24 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
 use super::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape};
 use super::parquet::ParquetFile;
 use super::{Change, Draft, SegmentWriter, Sink, Surroundings, by_table, check_version, new_token};
 use crate::disk;
+use crate::error::outage_if;
 use crate::failpoint::failpoint;
-use crate::store::{Remote, download, request, upload};
+use crate::store::{self, Remote, download, request, upload};
 use crate::table::{Generation, Partition, Segment, SegmentId, Table};
 
 const UPLOADS_AT_ONCE: usize = 4;
+
+/// What a partition's `_SUCCESS` lists, and how to replace it only if it is still the same.
+struct Live {
+    files: Vec<String>,
+    replace: PutMode,
+}
 
 pub struct ParquetBucket {
     remote: Remote,
@@ -55,20 +62,39 @@ impl ParquetBucket {
 
     /// One at a time: not every store that speaks S3's protocol can delete in bulk.
     async fn remove(&self, folder: &str, names: Vec<String>) -> Result<()> {
-        let remove = async |name: String| match self.store.delete(&self.remote.join(&format!("{folder}/{name}"))?).await
-        {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
-        };
+        let remove =
+            async |name: String| store::remove(&*self.store, &self.remote.join(&format!("{folder}/{name}"))?).await;
         stream::iter(names).map(remove).buffer_unordered(16).try_collect().await
     }
 
-    async fn live_files(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self
-            .read::<Success>(&format!("{folder}/{SUCCESS_FILE}"))
-            .await?
-            .map(|success| success.files)
-            .unwrap_or_default())
+    async fn live(&self, folder: &str) -> Result<Live> {
+        let found = match self.store.get(&self.remote.join(&format!("{folder}/{SUCCESS_FILE}"))?).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                return Ok(Live { files: Vec::new(), replace: PutMode::Create });
+            }
+            found => found?,
+        };
+        let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
+        let name = format!("{}/{folder}/{SUCCESS_FILE}", self.remote);
+        let success: Success = disk::parse_versioned(&found.bytes().await?, &name, FORMAT_VERSION)?;
+        Ok(Live { files: success.files, replace: PutMode::Update(version) })
+    }
+
+    /// Each owner leaves a mark named by its epoch. Fails if one is later than this process's.
+    async fn marks(&self) -> Result<(String, Vec<String>)> {
+        let folder = format!("_dayroll/{}", self.surroundings.state_id);
+        let marks = self.list(&folder).await?;
+        self.surroundings.is_newer_than(marks.iter().filter_map(|mark| mark.parse().ok()).max().unwrap_or(0))?;
+        Ok((folder, marks))
+    }
+
+    async fn leave_mark(&self) -> Result<()> {
+        let ((folder, marks), epoch) = (self.marks().await?, self.surroundings.epoch());
+        if epoch > 0 && !marks.contains(&epoch.to_string()) {
+            self.write(&format!("{folder}/{epoch}"), &epoch).await?;
+            self.remove(&folder, marks).await?;
+        }
+        Ok(())
     }
 
     fn own_stamp(&self, table: &Table) -> Result<Option<Stamp>> {
@@ -89,6 +115,7 @@ impl Sink for ParquetBucket {
     }
 
     fn claim(&self, table: &Table) -> Result<String> {
+        request(self.leave_mark())?;
         if let Some(stamp) = self.own_stamp(table)? {
             return Ok(stamp.claim(self.partition_column_in_files));
         }
@@ -106,7 +133,7 @@ impl Sink for ParquetBucket {
 
     fn holds(&self, table: &Table, partition: Partition, segments: &[Segment]) -> Result<bool> {
         let Some(folder) = hive::partition_path(table, partition) else { return Ok(false) };
-        let (mut live, present) = (request(self.live_files(&folder))?, request(self.list(&folder))?);
+        let (mut live, present) = (request(self.live(&folder))?.files, request(self.list(&folder))?);
         live.retain(|name| present.contains(name));
         Ok(segments.iter().all(|segment| live.iter().any(|name| hive::is_file_of(segment, name))))
     }
@@ -133,8 +160,8 @@ impl BucketDraft<'_> {
     }
 
     /// Uploads the partition's new files. Returns all that it is to have.
-    async fn upload(&self, change: &Change<'_>, folder: &str) -> Result<Vec<String>> {
-        let (mut files, mut live) = (Vec::new(), None);
+    async fn upload(&self, change: &Change<'_>, folder: &str) -> Result<Live> {
+        let (mut files, live) = (Vec::new(), self.sink.live(folder).await?);
         let mut new: Vec<String> = Vec::new();
         for segment in change.segments.iter().flatten() {
             if segment.generation == self.generation
@@ -143,10 +170,7 @@ impl BucketDraft<'_> {
                 new.push(self.file_name(segment.id));
                 continue;
             }
-            if live.is_none() {
-                live = Some(self.sink.live_files(folder).await?);
-            }
-            let kept = live.iter().flatten().find(|name| hive::is_file_of(segment, name));
+            let kept = live.files.iter().find(|name| hive::is_file_of(segment, name));
             files.push(kept.with_context(|| format!("{folder} has lost its file {}", segment.id))?.clone());
         }
         if change.partition == Partition::Whole && change.segments.as_ref().is_some_and(Vec::is_empty) {
@@ -161,20 +185,27 @@ impl BucketDraft<'_> {
         }
         files.extend(new);
         files.sort();
-        Ok(files)
+        Ok(Live { files, ..live })
     }
 
-    async fn switch(&self, change: &Change<'_>, folder: &str, files: Vec<String>) -> Result<()> {
+    async fn switch(&self, change: &Change<'_>, folder: &str, Live { files, replace }: Live) -> Result<()> {
+        // Listed before the marks are: a later owner leaves its mark first, so none of these files is that owner's.
+        let (sink, mut stale) = (self.sink, self.sink.list(folder).await?);
+        stale.retain(|name| is_ours(name) && name != SUCCESS_FILE && !files.contains(name));
+        sink.marks().await?;
         failpoint("publish.success")?;
-        let success = Success { version: FORMAT_VERSION, generation: self.generation, files };
-        match change.segments {
-            Some(_) => self.sink.write(&format!("{folder}/{SUCCESS_FILE}"), &success).await?,
-            None => self.sink.remove(folder, vec![SUCCESS_FILE.to_owned()]).await?,
+        let success = serde_json::to_vec(&Success { version: FORMAT_VERSION, generation: self.generation, files })?;
+        let (path, is_shared) = (sink.remote.join(&format!("{folder}/{SUCCESS_FILE}"))?, sink.surroundings.epoch() > 0);
+        let mode = if is_shared { replace } else { PutMode::Overwrite };
+        match sink.store.put_opts(&path, success.into(), mode.into()).await {
+            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
+                return Err(outage_if(true, format!("{folder} was changed while it was written")));
+            }
+            outcome => drop(outcome?),
         }
         failpoint("publish.swapped")?;
-        let mut stale = self.sink.list(folder).await?;
-        stale.retain(|name| is_ours(name) && name != SUCCESS_FILE && !success.files.contains(name));
-        self.sink.remove(folder, stale).await
+        stale.extend(change.segments.is_none().then(|| SUCCESS_FILE.to_owned()));
+        sink.remove(folder, stale).await
     }
 
     /// Removes what a partitioned table has from when it was partitioned in another way, or not at all.
@@ -184,6 +215,7 @@ impl BucketDraft<'_> {
         paths.retain(|path| {
             is_ours(path) && path.split('/').next().is_some_and(|top| hive::partition_named(table, top).is_none())
         });
+        self.sink.marks().await?;
         self.sink.remove(&folder, paths).await
     }
 }

@@ -34,6 +34,18 @@ impl ParquetFolder {
         Self { root: root.to_owned(), partition_column_in_files, surroundings }
     }
 
+    /// An owner stages in a folder named by its epoch. A later one takes that folder away.
+    fn epoch_folder(&self, epoch: u64) -> PathBuf {
+        self.root.join("_dayroll").join(&self.surroundings.state_id).join(epoch.to_string())
+    }
+
+    /// Fails if one is later than this process's.
+    fn epochs(&self) -> Result<Vec<u64>> {
+        let entries = fs_err::read_dir(self.epoch_folder(0).parent().expect("it lies in a folder"))?;
+        let epochs: Vec<u64> = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        self.surroundings.is_newer_than(epochs.iter().copied().max().unwrap_or(0)).map(|_| epochs)
+    }
+
     fn entries(&self, table: &Table) -> Result<Vec<String>> {
         let entries = disk::missing_is_fine(fs_err::read_dir(self.root.join(escape(&table.name))))?;
         entries.into_iter().flatten().map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
@@ -71,6 +83,13 @@ impl Sink for ParquetFolder {
     }
 
     fn claim(&self, table: &Table) -> Result<String> {
+        disk::create_folder(&self.epoch_folder(self.surroundings.epoch()))?;
+        for former in self.epochs()?.into_iter().filter(|epoch| *epoch < self.surroundings.epoch()) {
+            // In one step, so that its owner never swaps in a partition that is half removed.
+            let aside = self.epoch_folder(self.surroundings.epoch()).join(format!("former-{}", super::new_token()));
+            disk::missing_is_fine(fs_err::rename(self.epoch_folder(former), &aside))?;
+            disk::remove_folder(&aside)?;
+        }
         if let Some(stamp) = self.own_stamp(table)? {
             return Ok(stamp.claim(self.partition_column_in_files));
         }
@@ -91,7 +110,7 @@ impl Sink for ParquetFolder {
     }
 
     fn begin(&self, generation: Generation) -> Result<Box<dyn Draft + '_>> {
-        let staging = self.root.join("_dayroll").join(&self.surroundings.state_id);
+        let staging = self.epoch_folder(self.surroundings.epoch()).join("draft");
         disk::remove_folder(&staging)?;
         Ok(Box::new(FolderDraft { sink: self, staging, generation }))
     }
@@ -164,6 +183,9 @@ impl Draft for FolderDraft<'_> {
         }
         failpoint("publish.sync")?;
         disk::sync_many(&unsynced).context("syncing the new files")?;
+        // After this check nothing may create the staging folder again.
+        changes.iter().try_for_each(|change| fs_err::create_dir_all(self.staging.join(escape(&change.table.name))))?;
+        self.sink.epochs()?;
         for change in changes.iter().filter(|change| partition_path(change.table, change.partition).is_some()) {
             let [staged, live] =
                 [&self.staging, &self.sink.root].map(|root| partition_folder(root, change.table, change.partition));
@@ -171,7 +193,6 @@ impl Draft for FolderDraft<'_> {
             if change.segments.is_some() {
                 disk::swap_folder(&staged, &live)?;
             } else {
-                fs_err::create_dir_all(staged.parent().expect("a partition lies in a table"))?;
                 disk::missing_is_fine(fs_err::rename(&live, &staged))?;
             }
         }

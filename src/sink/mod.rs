@@ -18,6 +18,7 @@ use anyhow::{Result, bail};
 
 use crate::clock::Clock;
 use crate::config::{Location, SinkConfig, SinkKind};
+use crate::disk::check_version;
 use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 
 pub trait Sink: Sync {
@@ -60,6 +61,8 @@ pub struct Change<'a> {
 
 pub struct Surroundings {
     pub state_id: String,
+    /// `None` for a sink that is only checked. A claim shuts out every lower one.
+    pub epoch: Option<u64>,
     /// For files that the sink can do without. It may not exist yet.
     pub folder: PathBuf,
     pub clock: Clock,
@@ -83,6 +86,20 @@ pub fn open(config: &SinkConfig, surroundings: Surroundings) -> Result<Box<dyn S
 }
 
 impl Surroundings {
+    fn epoch(&self) -> u64 {
+        self.epoch.unwrap_or(0)
+    }
+
+    /// Fails if the sink has seen a later owner. Otherwise says whether it has yet to see this one.
+    fn is_newer_than(&self, seen: u64) -> Result<bool> {
+        match self.epoch {
+            Some(own) if own < seen => {
+                bail!("a later owner of the state has written here (epoch {seen}; this is {own})")
+            }
+            own => Ok(own > Some(seen)),
+        }
+    }
+
     /// Whether a table with this owner's stamp is this state's. If not, it may be taken over only while it is empty.
     fn owns(&self, table: &str, owner: Option<&str>, has_data: impl FnOnce() -> Result<bool>) -> Result<bool> {
         let other = match owner {
@@ -104,16 +121,6 @@ fn by_table<'c, 't>(changes: &'c [Change<'t>]) -> impl Iterator<Item = Vec<&'c C
     let mut tables: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     changes.iter().for_each(|change| tables.entry(&change.table.name).or_default().push(change));
     tables.into_values()
-}
-
-/// Refuses a stamp that a later dayroll wrote.
-fn check_version(table: &str, version: u32, newest: u32) -> Result<()> {
-    if version > newest {
-        bail!(
-            "{table} has format version {version}, and this dayroll reads up to {newest}\n  Use the newer dayroll that wrote it."
-        );
-    }
-    Ok(())
 }
 
 /// Makes names unique to one attempt.

@@ -1,9 +1,9 @@
 //! Everything in a checkpoint but the shards' data. Stored as JSON, so that an operator can read it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -33,6 +33,8 @@ pub struct Manifest {
     pub id: String,
     /// Goes up with each replay.
     pub lineage: u32,
+    /// Goes up whenever a process takes over `state.checkpoints`. Sinks refuse a lower one than they have seen.
+    pub epoch: u64,
     pub generation: Generation,
     pub written_at: Instant,
     /// Per shard, the generation of its newest snapshot.
@@ -106,25 +108,21 @@ pub struct BackfillPlan {
     pub replaces: Option<Generation>,
 }
 
+/// With a version and a checksum.
+pub(super) fn seal(content: &impl Serialize) -> Result<Vec<u8>> {
+    let checkpoint = serde_json::value::to_raw_value(content)?;
+    let crc32 = crc32fast::hash(checkpoint.get().as_bytes());
+    Ok(serde_json::to_vec(&Envelope { version: FORMAT_VERSION, crc32, checkpoint })?)
+}
+
+pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
+    let Envelope { crc32, checkpoint, .. } = disk::parse_versioned(bytes, name, FORMAT_VERSION)?;
+    let damaged = || format!("{name} is damaged; restore it from a backup");
+    ensure!(crc32fast::hash(checkpoint.get().as_bytes()) == crc32, damaged());
+    serde_json::from_str(checkpoint.get()).with_context(damaged)
+}
+
 impl Manifest {
-    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(Envelope { crc32, checkpoint, .. }) = disk::read_versioned(path, FORMAT_VERSION)? else {
-            return Ok(None);
-        };
-        let damaged = || format!("{} is damaged; restore it from a backup", path.display());
-        ensure!(crc32fast::hash(checkpoint.get().as_bytes()) == crc32, damaged());
-        serde_json::from_str(checkpoint.get()).with_context(damaged)
-    }
-
-    pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let checkpoint = serde_json::value::to_raw_value(self)?;
-        Ok(serde_json::to_vec(&Envelope {
-            version: FORMAT_VERSION,
-            crc32: crc32fast::hash(checkpoint.get().as_bytes()),
-            checkpoint,
-        })?)
-    }
-
     pub fn source_mut(&mut self, name: &str) -> &mut SourceState {
         self.sources.get_mut(name).expect("the state was checked against the configuration")
     }

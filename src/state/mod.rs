@@ -5,13 +5,16 @@
 //! The live databases are scratch: every start rebuilds them from the snapshots, by hard links.
 //!
 //! ```text
-//! lock  checkpoint.json  replay.json  running.json  requests/  sinks/  lineage-N/{snapshots,live}/
+//! lock  id  checkpoint.json  replay.json  running.json  requests/  sinks/  lineage-N/{snapshots,live}/
 //! ```
 
+pub mod archive;
 mod event_ids;
 pub mod keyed;
 pub mod ledger;
 pub mod manifest;
+mod ownership;
+pub mod reader;
 pub mod requests;
 mod shards;
 mod sorted_write;
@@ -24,6 +27,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::manifest::Manifest;
+pub use self::ownership::Claimant;
 pub use self::shards::Shards;
 use crate::disk;
 use crate::failpoint::failpoint;
@@ -42,6 +46,8 @@ pub struct StateDir(PathBuf);
 /// The right to change the state. The system releases it when the process ends, however that happens.
 pub struct Lock {
     pub dir: StateDir,
+    /// With `state.checkpoints`, once this process has taken them over.
+    ownership: Option<ownership::Ownership>,
     _file: std::fs::File,
 }
 
@@ -68,27 +74,26 @@ impl StateDir {
     }
 
     pub fn manifest(&self, slot: Slot) -> Result<Option<Manifest>> {
-        Manifest::read(&self.manifest_path(slot))
+        let path = self.manifest_path(slot);
+        disk::missing_is_fine(fs_err::read(&path))?
+            .map(|bytes| manifest::unseal(&bytes, &path.display().to_string()))
+            .transpose()
+    }
+
+    fn snapshot_path(&self, manifest: &Manifest, shard: usize) -> PathBuf {
+        shards::snapshot_path(&self.lineage_path(manifest.lineage), shard, manifest.snapshots[shard])
+    }
+
+    /// The size of the manifest's snapshots.
+    pub fn bytes(&self, manifest: &Manifest) -> u64 {
+        let files =
+            (0..manifest.snapshots.len()).flat_map(|shard| std::fs::read_dir(self.snapshot_path(manifest, shard)));
+        files.flatten().flatten().flat_map(|file| file.metadata()).map(|file| file.len()).sum()
     }
 
     /// The checkpoint's shards, for reading beside a running process. They vanish with that process's next checkpoint.
     pub fn snapshots(&self, manifest: &Manifest) -> Shards {
         Shards::read_only(self.lineage_path(manifest.lineage), &manifest.snapshots)
-    }
-
-    /// Reads from the last checkpoint, again if a running process has removed its snapshots meanwhile.
-    pub fn read_checkpoint<T>(&self, read: impl Fn(&Manifest, &Shards) -> Result<T>) -> Result<T> {
-        let newest = || {
-            self.manifest(Slot::Current)?
-                .context("there is no state yet; start with `dayroll backfill` or `dayroll run`")
-        };
-        loop {
-            let manifest = newest()?;
-            let outcome = read(&manifest, &self.snapshots(&manifest));
-            if outcome.is_ok() || newest()?.generation == manifest.generation {
-                return outcome;
-            }
-        }
     }
 
     pub fn is_locked(&self) -> bool {
@@ -104,7 +109,7 @@ impl StateDir {
             match file.try_lock() {
                 Ok(()) => {
                     disk::missing_is_fine(fs_err::remove_file(self.report_path()))?;
-                    return Ok(Lock { dir: self.clone(), _file: file });
+                    return Ok(Lock { dir: self.clone(), ownership: None, _file: file });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
                 Err(TryLockError::Error(error)) => return Err(error).context("locking the state"),
@@ -142,13 +147,17 @@ impl Lock {
     }
 
     pub fn write_manifest(&self, slot: Slot, manifest: &Manifest) -> Result<()> {
+        if slot == Slot::Current {
+            self.archive(manifest)?;
+        }
         failpoint("checkpoint.manifest")?;
-        Ok(disk::replace_file(&self.dir.manifest_path(slot), &manifest.to_bytes()?)?)
+        Ok(disk::replace_file(&self.dir.manifest_path(slot), &manifest::seal(manifest)?)?)
     }
 
     /// Makes the replayed state the current one.
     pub fn switch_to_replay(&self) -> Result<()> {
         failpoint("replay.switch")?;
+        self.archive(&self.dir.manifest(Slot::Replay)?.context("the replay has no checkpoint")?)?;
         fs_err::rename(self.dir.manifest_path(Slot::Replay), self.dir.manifest_path(Slot::Current))?;
         disk::sync(&self.dir.0)?;
         failpoint("replay.switched")?;

@@ -26,10 +26,18 @@ struct Versioned<T> {
 }
 
 /// A report, or an error's text.
-type Answer = Result<String, String>;
+pub(super) type Answer = Result<String, String>;
 
 fn write(path: &std::path::Path, body: impl Serialize) -> Result<()> {
-    Ok(disk::replace_file(path, &serde_json::to_vec(&Versioned { version: FORMAT_VERSION, body })?)?)
+    Ok(disk::replace_file(path, &encode(body)?)?)
+}
+
+pub(super) fn encode(body: impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { version: FORMAT_VERSION, body })?)
+}
+
+pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    disk::parse_versioned(bytes, "a request or its answer", FORMAT_VERSION).map(|Versioned { body, .. }| body)
 }
 
 impl StateDir {
@@ -46,7 +54,7 @@ impl StateDir {
         let answered = asked.with_extension("answer");
         write(&asked, request)?;
         loop {
-            let owner_lives = self.is_locked();
+            let owner_lives = self.takes_requests();
             if let Some(Versioned::<Answer> { body, .. }) = disk::read_versioned(&answered, FORMAT_VERSION)? {
                 fs_err::remove_file(answered)?;
                 return body.map_err(|why| anyhow!(why));

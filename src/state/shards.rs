@@ -58,13 +58,21 @@ pub struct Shards {
     options: Options,
     is_writable: bool,
     shards: Vec<Shard>,
+    /// Brings a snapshot to the disk when it is first needed.
+    pub(super) fetch: Option<Fetch>,
 }
+
+type Fetch = Box<dyn Fn(usize) -> Result<()> + Send + Sync>;
 
 struct Shard {
     db: OnceLock<DB>,
     /// The newest snapshot. Also held while the database is opened.
     snapshot: Mutex<Generation>,
     changed: AtomicBool,
+}
+
+pub(super) fn snapshot_path(lineage: &Path, shard: usize, generation: Generation) -> PathBuf {
+    lineage.join(format!("snapshots/shard-{shard}-g{}", generation.0))
 }
 
 fn merge(_: &[u8], stored: Option<&[u8]>, more: &MergeOperands) -> Option<Vec<u8>> {
@@ -108,6 +116,7 @@ impl Shards {
             folder,
             options: options(memory, snapshots.len()),
             is_writable,
+            fetch: None,
             shards: snapshots.iter().map(shard).collect(),
         }
     }
@@ -126,7 +135,7 @@ impl Shards {
     }
 
     fn snapshot_path(&self, shard: usize, generation: Generation) -> PathBuf {
-        self.folder.join(format!("snapshots/shard-{shard}-g{}", generation.0))
+        snapshot_path(&self.folder, shard, generation)
     }
 
     /// `None` for a shard that has never been written, unless `create`.
@@ -139,6 +148,7 @@ impl Shards {
         let stored = self.snapshot_path(index, *snapshot);
         let open = || -> Result<DB> {
             if !self.is_writable {
+                self.fetch.iter().try_for_each(|fetch| fetch(index))?;
                 return Ok(DB::open_for_read_only(&self.options, &stored, false)?);
             }
             let live = self.folder.join(format!("live/shard-{index}"));

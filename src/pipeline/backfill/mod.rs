@@ -16,7 +16,6 @@ use crate::calendar::{Day, describe_days};
 use crate::error::Outage;
 use crate::model::cumulative::Cumulative;
 use crate::source::Source;
-use crate::state::StateDir;
 use crate::state::manifest::BackfillPlan;
 use crate::table::Generation;
 
@@ -36,7 +35,7 @@ pub struct Summary {
 }
 
 pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
-    let lock = StateDir::new(&job.config.state.dir).lock()?;
+    let lock = job.lock()?;
     let mut sources = feed::open_sources(job)?;
     let replaying = if options.replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
     let (mut engine, old) = match replaying {

@@ -30,9 +30,10 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn open(job: &Job, config: &'a SinkConfig, state_id: &str) -> Result<Self> {
+    pub fn open(job: &Job, config: &'a SinkConfig, state_id: &str, epoch: Option<u64>) -> Result<Self> {
         let folder = StateDir::new(&job.config.state.dir).sink_folder(&config.name);
-        let surroundings = sink::Surroundings { state_id: state_id.to_owned(), folder, clock: job.clock.clone() };
+        let surroundings =
+            sink::Surroundings { state_id: state_id.to_owned(), epoch, folder, clock: job.clock.clone() };
         Ok(Self { config, sink: sink::open(config, surroundings).with_context(|| format!("sink {}", config.name))? })
     }
 
@@ -114,7 +115,11 @@ impl Written {
 
 impl<'a> Engine<'a> {
     pub fn targets(&self) -> Result<Vec<Target<'a>>> {
-        self.config.sinks.iter().map(|sink| Target::open(self.job, sink, &self.manifest.id)).collect()
+        self.config
+            .sinks
+            .iter()
+            .map(|sink| Target::open(self.job, sink, &self.manifest.id, Some(self.manifest.epoch)))
+            .collect()
     }
 
     /// Publishes all that is due: of cumulative models, only the days in `range`. A row can move between
@@ -158,6 +163,7 @@ impl<'a> Engine<'a> {
     ) -> Result<()> {
         let (changes, published): (Vec<_>, Vec<_>) =
             outcomes.into_iter().map(|outcome| (outcome.change, outcome.published)).unzip();
+        failpoint("publish.ready")?;
         draft.commit(&changes)?;
         failpoint("publish.record")?;
         let (sink, mut log) = (target.config.name.as_str(), Rows::default());

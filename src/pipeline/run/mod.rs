@@ -16,7 +16,7 @@ use super::{Flag, Job, telemetry};
 use crate::model::cumulative::close::{Closer, SourceFacts};
 use crate::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use crate::source::Message;
-use crate::state::{Lock, StateDir};
+use crate::state::Lock;
 
 /// How often days, sinks and requests are looked at.
 const TICK: Duration = Duration::from_millis(500);
@@ -50,6 +50,8 @@ pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Statu
     }
     run.engine.checkpoint()?;
     let feed = Feed::start(job, feed::open_sources(job)?, &run.engine.manifest, run.engine.budget)?;
+    telemetry::checkpoint_size(lock.dir.bytes(&run.engine.committed));
+    telemetry::memory_budget(run.engine.budget.total);
     run.work(&feed, ready)?;
 
     ready.set(false);
@@ -64,7 +66,7 @@ pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Statu
 
 /// Lets publishing go on after bad input, when no process is running.
 pub fn resume(job: &Job) -> Result<String> {
-    let lock = StateDir::new(&job.config.state.dir).lock()?;
+    let lock = job.lock()?;
     Engine::open(job, &lock)?.release_holds()
 }
 
@@ -104,6 +106,7 @@ impl Run<'_> {
         while !job.stop.is_set() {
             if ticked_at.is_none_or(|at| at.elapsed() >= TICK) && self.engine.open_dumps.is_empty() {
                 ticked_at = Some(std::time::Instant::now());
+                self.engine.lock.check_owner()?;
                 self.close_days()?;
                 if self.engine.checkpoint_is_due() {
                     self.engine.checkpoint()?;

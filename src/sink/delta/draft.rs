@@ -56,6 +56,7 @@ impl<'a> DeltaDraft<'a> {
         let state = delta.snapshot()?;
         let owner = state.metadata().configuration().get(STATE_PROPERTY);
         ensure!(owner == Some(&self.sink.surroundings.state_id), "it was replaced while it was written");
+        self.sink.check_epoch(state)?;
         let mut live: BTreeMap<Partition, Vec<_>> = BTreeMap::new();
         state.log_data().iter().for_each(|file| live.entry(partition_of(table, &file)).or_default().push(file));
         let (written, mut actions) = (self.written.lock().expect("no holder panics"), Vec::new());

@@ -5,7 +5,6 @@
 
 mod describe;
 mod draft;
-mod durable;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -24,18 +23,17 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore};
-use url::Url;
 
 use super::hive;
 use super::{Draft, Sink, Surroundings, check_version};
 use crate::calendar::Instant;
 use crate::config::Location;
-use crate::disk;
 use crate::failpoint::failpoint;
-use crate::store::request;
+use crate::store::{DurableDisk, request, url_of};
 use crate::table::{Generation, Partition, Segment, Table};
 
 const STATE_PROPERTY: &str = "dayroll.state_id";
+const EPOCH_PROPERTY: &str = "dayroll.epoch";
 const VERSION_PROPERTY: &str = "dayroll.version";
 const FORMAT_VERSION: u32 = 1;
 const VACUUM_EVERY: Duration = Duration::from_secs(3600);
@@ -64,7 +62,7 @@ fn partition_of(table: &Table, file: &LogicalFileView) -> Partition {
 impl Delta {
     pub fn new(location: &Location, keep_old_files: Duration, surroundings: Surroundings) -> Result<Self> {
         let store = match location {
-            Location::Local(_) => Arc::new(durable::DurableDisk::default()),
+            Location::Local(_) => Arc::new(DurableDisk::default()),
             Location::Remote(remote) => remote.open()?,
         };
         let (tables, vacuumed_at) = Default::default();
@@ -77,10 +75,7 @@ impl Delta {
 
     fn unloaded(&self, table: &Table) -> Result<DeltaTable> {
         let mut url = match &self.location {
-            // Parsing resolves any "..", which the store refuses.
-            Location::Local(root) => {
-                Url::parse(Url::from_file_path(root).map_err(|()| anyhow!("the path is not absolute"))?.as_str())?
-            }
+            Location::Local(root) => url_of(root)?,
             Location::Remote(remote) => remote.url.clone(),
         };
         url.path_segments_mut().expect("the URL has a path").pop_if_empty().extend([&folder_of(table), ""]);
@@ -122,6 +117,7 @@ impl Delta {
         let version = metadata.configuration().get(VERSION_PROPERTY).and_then(|version| version.parse().ok());
         check_version(&name, version.unwrap_or(0), FORMAT_VERSION)?;
         self.surroundings.owns(&name, metadata.configuration().get(STATE_PROPERTY).map(String::as_str), has_data)?;
+        self.check_epoch(state)?;
         let fits = || {
             let columns = metadata.partition_columns();
             ensure!(columns == table.partition_column.as_slice(), "it is partitioned by {columns:?}, unlike the model");
@@ -133,10 +129,19 @@ impl Delta {
         Ok(Some(delta))
     }
 
-    fn own_properties(&self) -> [(String, String); 3] {
+    /// A commit follows the very version that was checked, so a later owner's claim cannot come between.
+    fn check_epoch(&self, state: &DeltaTableState) -> Result<()> {
+        let properties = state.metadata().configuration();
+        let is_own = properties.get(STATE_PROPERTY) == Some(&self.surroundings.state_id);
+        let seen = properties.get(EPOCH_PROPERTY).filter(|_| is_own).and_then(|epoch| epoch.parse().ok());
+        self.surroundings.is_newer_than(seen.unwrap_or(0)).map(drop)
+    }
+
+    fn own_properties(&self) -> [(String, String); 4] {
         let retention = format!("interval {} seconds", self.keep_old_files.as_secs());
         [
             (STATE_PROPERTY, self.surroundings.state_id.clone()),
+            (EPOCH_PROPERTY, self.surroundings.epoch().to_string()),
             (VERSION_PROPERTY, FORMAT_VERSION.to_string()),
             ("delta.deletedFileRetentionDuration", retention),
         ]
@@ -195,10 +200,7 @@ async fn commit(delta: &DeltaTable, actions: Vec<Action>, operation: DeltaOperat
 
 impl Sink for Delta {
     fn check(&self, tables: &[Table]) -> Result<()> {
-        match &self.location {
-            Location::Local(root) => disk::check_writable(root)?,
-            Location::Remote(remote) => remote.check_writable(&*self.store)?,
-        }
+        self.location.check_writable()?;
         tables.iter().try_for_each(|table| self.inspect(table).map(drop))
     }
 

@@ -121,7 +121,7 @@ impl Topics {
         self.connection.lock().expect("no holder panics").take();
     }
 
-    /// Whether the topic is this state's. Fails if it is not, and has records.
+    /// Whether the topic has this owner's stamp. Fails if it has another state's records, or a later owner's stamp.
     fn owns(&self, topic: &str, survey: &Survey, stamp: Option<&Stamp>) -> Result<bool> {
         let stamp = stamp.filter(|stamp| stamp.topic_id == survey.id);
         let has_data = survey.offsets.iter().any(|held| !held.is_empty());
@@ -133,7 +133,8 @@ impl Topics {
             "topic \"{topic}\" has gained partitions, so a row's new value would no longer replace its old one\n  \
              Create it again, empty, and dayroll fills it from its state."
         );
-        Ok(is_own && is_same)
+        let is_new_owner = self.surroundings.is_newer_than(stamp.filter(|_| is_own).map_or(0, |stamp| stamp.epoch))?;
+        Ok(is_own && is_same && !is_new_owner)
     }
 
     fn stamp(&self, table: &Table) -> Result<String> {
@@ -142,7 +143,13 @@ impl Topics {
         let mut stamps = connection.stamps.lock().expect("no holder panics");
         if !self.owns(&topic, &survey, stamps.get(&topic))? {
             let (state_id, topic_id) = (self.surroundings.state_id.clone(), survey.id.clone());
-            let stamp = Stamp { version: FORMAT_VERSION, state_id, topic_id, partitions: survey.offsets.len() };
+            let stamp = Stamp {
+                version: FORMAT_VERSION,
+                state_id,
+                epoch: self.surroundings.epoch(),
+                topic_id,
+                partitions: survey.offsets.len(),
+            };
             connection.writer.transaction(|| {
                 connection.writer.send(
                     &(self.prefix.clone() + STAMPS),
@@ -187,6 +194,8 @@ impl Sink for Topics {
     }
 
     fn begin(&self, generation: Generation) -> Result<Box<dyn Draft + '_>> {
-        Ok(Box::new(draft::KafkaDraft::new(self, self.connect()?, generation)))
+        // The claim was checked on this connection, which a later owner's would shut out. A new one was not.
+        let connection = self.connection.lock().expect("no holder panics").clone().context("no table was claimed")?;
+        Ok(Box::new(draft::KafkaDraft::new(self, connection, generation)))
     }
 }

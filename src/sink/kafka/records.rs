@@ -49,6 +49,7 @@ pub struct Notice {
 pub struct Stamp {
     pub version: u32,
     pub state_id: String,
+    pub epoch: u64,
     pub topic_id: String,
     pub partitions: usize,
 }

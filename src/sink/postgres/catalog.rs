@@ -59,7 +59,8 @@ impl Catalog<'_> {
         if self.query("SELECT FROM pg_namespace WHERE nspname = $1", &[self.schema]).await?.is_empty() {
             self.client.batch_execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(self.schema))).await?;
         }
-        let columns = "table_name text, partition text, version int, state_id text, claim text, generation bigint";
+        let columns =
+            "table_name text, partition text, version int, state_id text, claim text, epoch bigint, generation bigint";
         let sql = format!(
             "CREATE TABLE IF NOT EXISTS {} ({columns}, PRIMARY KEY (table_name, partition))",
             self.name(RECORD)
@@ -86,14 +87,47 @@ impl Catalog<'_> {
         }
         self.add_columns(table, found.as_ref()).await?;
         if let Some(stamp) = stamp.filter(|_| is_own) {
-            return Ok(stamp.get(2));
+            return self.raise_epoch(table, surroundings).await.map(|()| stamp.get(2));
         }
-        let claim = new_token();
+        let (claim, epoch) = (new_token(), surroundings.epoch());
         self.query(&format!("DELETE FROM {record} WHERE table_name = $1"), &[&table.name]).await?;
         let sql = format!(
-            "INSERT INTO {record} (table_name, partition, version, state_id, claim) VALUES ($1, '', {FORMAT_VERSION}, $2, $3)"
+            "INSERT INTO {record} (table_name, partition, version, state_id, claim, epoch) VALUES ($1, '', {FORMAT_VERSION}, $2, $3, {epoch})"
         );
         self.query(&sql, &[&table.name, &surroundings.state_id, &claim]).await.map(|_| claim.clone())
+    }
+
+    /// The advisory lock that every draft of this state holds.
+    fn lock_key(&self, surroundings: &Surroundings) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(format!("{} {}", self.schema, surroundings.state_id).as_bytes()) >> 1
+    }
+
+    /// Also waits for a killed process's COMMIT that is still under way.
+    pub async fn lock(&self, surroundings: &Surroundings) -> Result<()> {
+        Ok(self.client.batch_execute(&format!("SELECT pg_advisory_xact_lock({})", self.lock_key(surroundings))).await?)
+    }
+
+    /// Fails if the table has seen a later owner. Otherwise says whether it has yet to see this one.
+    pub async fn check_epoch(&self, table: &Table, surroundings: &Surroundings) -> Result<bool> {
+        let sql = format!("SELECT epoch FROM {} WHERE table_name = $1 AND partition = ''", self.name(RECORD));
+        surroundings
+            .is_newer_than(self.query(&sql, &[&table.name]).await?.first().map_or(0, |row| row.get::<_, i64>(0) as u64))
+    }
+
+    async fn raise_epoch(&self, table: &Table, surroundings: &Surroundings) -> Result<()> {
+        if !self.check_epoch(table, surroundings).await? {
+            return Ok(());
+        }
+        // A former owner that is paused would hold its transaction open.
+        let holder =
+            "FROM pg_locks WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint)";
+        self.query(&format!("SELECT pg_terminate_backend(pid) {holder} = {}", self.lock_key(surroundings)), &[])
+            .await?;
+        self.lock(surroundings).await?;
+        let (record, epoch) = (self.name(RECORD), surroundings.epoch());
+        let sql =
+            format!("UPDATE {record} SET epoch = greatest(epoch, {epoch}) WHERE table_name = $1 AND partition = ''");
+        self.query(&sql, &[&table.name]).await.map(drop)
     }
 
     async fn add_columns(&self, table: &Table, found: Option<&Found>) -> Result<()> {

@@ -44,9 +44,7 @@ fn between(places: &Range<u64>) -> String {
 impl<'a> Transaction<'a> {
     pub async fn begin(sink: &'a Postgres, generation: Generation) -> Result<Self> {
         let client = sink.transaction().await?;
-        // A killed process's COMMIT may still be under way.
-        let key = xxhash_rust::xxh3::xxh3_64(format!("{} {}", sink.schema, sink.surroundings.state_id).as_bytes());
-        client.batch_execute(&format!("SELECT pg_advisory_xact_lock({})", key >> 1)).await?;
+        sink.catalog(&client).lock(&sink.surroundings).await?;
         Ok(Self { sink, client, generation, leaves: Default::default() })
     }
 
@@ -54,6 +52,7 @@ impl<'a> Transaction<'a> {
     async fn leaf(&self, table: &Table, partition: Partition, create: bool) -> Result<Option<(String, bool)>> {
         let Leaves { by_table, emptied } = &mut *self.leaves.lock().await;
         if !by_table.contains_key(&table.name) {
+            self.sink.catalog(&self.client).check_epoch(table, &self.sink.surroundings).await?;
             by_table.insert(table.name.clone(), self.sink.catalog(&self.client).leaves(table).await?);
         }
         let leaves = by_table.get_mut(&table.name).expect("it was just read");

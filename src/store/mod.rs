@@ -1,5 +1,7 @@
 //! Folders on S3, GCS and Azure, for code that is not asynchronous itself.
 
+mod durable;
+
 use std::fmt;
 use std::io::Read;
 use std::str::FromStr;
@@ -19,8 +21,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 use url::Url;
 
+pub use self::durable::DurableDisk;
 use crate::config::Secret;
-use crate::error::outage_if;
+use crate::error::{Outage, outage_if};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -51,7 +54,7 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     let text = error.chain().map(ToString::to_string).reduce(join).unwrap_or_default();
     // S3 echoes a refused request with its session token, and Azure has its token in the query.
     let text = query.replace_all(&answer.replace_all(&text, "$1: $2"), "$1").into_owned();
-    outage_if(outage.is_match(&text) && !text.contains("certificate"), text)
+    outage_if(error.is::<Outage>() || (outage.is_match(&text) && !text.contains("certificate")), text)
 }
 
 /// `None` if the file is absent.
@@ -60,6 +63,19 @@ pub async fn download(store: &dyn ObjectStore, path: &Path) -> Result<Option<Byt
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         found => Ok(Some(found?.bytes().await?)),
     }
+}
+
+/// One that is absent is no error.
+pub async fn remove(store: &dyn ObjectStore, path: &Path) -> Result<()> {
+    match store.delete(path).await {
+        Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// With any ".." resolved, which a store refuses.
+pub fn url_of(folder: &std::path::Path) -> Result<Url> {
+    Ok(Url::parse(Url::from_file_path(folder).ok().context("the path is not absolute")?.as_str())?)
 }
 
 /// In parts, where the file is large.

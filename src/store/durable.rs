@@ -1,5 +1,5 @@
 //! A local folder as an object store whose writes survive a power cut. The library's own never syncs,
-//! and a log entry that comes back empty makes the whole table unreadable.
+//! and a Delta log entry or a checkpoint that comes back empty cannot be read past.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -32,7 +32,7 @@ fn write(path: &std::path::Path, payload: &PutPayload, may_replace: bool) -> io:
     payload.iter().try_for_each(|bytes| draft.write_all(bytes))?;
     draft.as_file().sync_all()?;
     if may_replace { draft.persist(path) } else { draft.persist_noclobber(path) }?;
-    // A checkpoint is uploaded in parts, past this code, and must be on the disk before it is pointed to.
+    // Delta's checkpoint is uploaded in parts, past this code, and must be on the disk before it is pointed to.
     let pointed_to = payload.iter().next().and_then(|bytes| serde_json::from_slice::<serde_json::Value>(bytes).ok());
     if let Some(version) =
         pointed_to.filter(|_| path.ends_with("_last_checkpoint")).and_then(|last| last["version"].as_u64())

@@ -1,0 +1,238 @@
+//! Checkpoints in `state.checkpoints`, where they outlive the disk, and which process may add to them.
+//!
+//! Entries are numbered, and each is created only if its number is free. So there is one history: a process takes it
+//! over by adding an entry with the next epoch, and the former owner's next entry finds its number taken. Old entries
+//! are removed, which frees their numbers, so an entry counts only once it is also seen to be the last.
+//!
+//! A file is uploaded under a name that is never used again, and an entry has only files of its own epoch or of the
+//! entry before it. So a file that the last entries lack is never needed again, however late its removal lands.
+//!
+//! ```text
+//! checkpoints/NUMBER.json  files/EPOCH-ID  owners/EPOCH.json  requests/
+//! ```
+
+mod files;
+pub mod presence;
+mod shelf;
+
+use std::collections::{HashSet, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use self::files::{FILES, Files};
+use self::shelf::{Shelf, StoreShelf};
+use super::manifest::{seal, unseal};
+use super::{Manifest, Slot, StateDir};
+use crate::config::Location;
+use crate::disk;
+use crate::error::{Outage, Superseded, outage_if};
+use crate::failpoint::failpoint;
+use crate::table::Generation;
+
+const ENTRIES: &str = "checkpoints";
+
+/// A reader that is one or two behind can still finish, and an operator can go back past a damaged one.
+const KEPT_ENTRIES: usize = 3;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    number: u64,
+    /// The id of the state folder whose process wrote it.
+    pub folder_id: String,
+    pub manifest: Manifest,
+    shards: Vec<Files>,
+}
+
+fn entry_path(number: u64) -> String {
+    format!("{ENTRIES}/{number:020}.json")
+}
+
+fn leading_number(name: &str) -> Option<u64> {
+    name.split(['-', '.']).next()?.parse().ok()
+}
+
+#[derive(Clone)]
+pub struct Archive {
+    shelf: Arc<dyn Shelf>,
+    /// For messages.
+    pub name: String,
+}
+
+impl Archive {
+    pub fn open(location: &Location) -> Result<Self> {
+        Ok(Self { shelf: Arc::new(StoreShelf::open(location)?), name: location.to_string() })
+    }
+
+    fn last_number(&self) -> Result<Option<u64>> {
+        Ok(self.shelf.list(ENTRIES)?.iter().filter_map(|name| leading_number(name)).max())
+    }
+
+    pub fn newest(&self) -> Result<Option<Entry>> {
+        loop {
+            let Some(path) = self.last_number()?.map(entry_path) else { return Ok(None) };
+            if let Some(bytes) = self.shelf.read(&path)? {
+                return unseal(&bytes, &format!("{}/{path}", self.name)).map(Some);
+            }
+        }
+    }
+
+    /// Returns the bytes downloaded.
+    pub fn restore_shard(&self, entry: &Entry, dir: &StateDir, shard: usize) -> Result<u64> {
+        if entry.manifest.snapshots[shard] == Generation::NONE {
+            return Ok(0);
+        }
+        let snapshot = dir.snapshot_path(&entry.manifest, shard);
+        let all = disk::missing_is_fine(fs_err::read_dir(snapshot.parent().expect("it lies in a folder")))?;
+        let all = all.into_iter().flatten().map(|found| Ok(found?.path())).collect::<Result<Vec<PathBuf>>>()?;
+        let is_of_shard = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&format!("shard-{shard}-")))
+        };
+        let nearby: Vec<PathBuf> = all.into_iter().filter(is_of_shard).collect();
+        files::restore(&*self.shelf, &entry.shards[shard], &snapshot, &nearby).map_err(|error| match self.last_number() {
+            _ if error.is::<Outage>() => error,
+            Ok(last) if last == Some(entry.number) => anyhow!(
+                "cannot restore {}/{}: {error:#}\n  If it is damaged, remove that entry to go back to the one before it.",
+                self.name,
+                entry_path(entry.number)
+            ),
+            _ => outage_if(true, "the checkpoint was replaced while it was restored".to_owned()),
+        })
+    }
+
+    /// Makes the folder's current state that of the entry. Shards that it has from `restored` are not looked at again.
+    pub fn restore(&self, entry: &Entry, dir: &StateDir, restored: Option<&Entry>) -> Result<u64> {
+        let is_there = |shard: &usize| {
+            restored.is_some_and(|old| {
+                old.shards.get(*shard) == entry.shards.get(*shard)
+                    && dir.snapshot_path(&entry.manifest, *shard).exists()
+            })
+        };
+        let shards: Vec<usize> = (0..entry.shards.len()).filter(|shard| !is_there(shard)).collect();
+        let downloaded = in_parallel(&shards, |shard| self.restore_shard(entry, dir, *shard))?;
+        dir.install(&entry.manifest).map(|()| downloaded.iter().sum())
+    }
+
+    /// Adds an entry, unless another process has added one under that number or a later.
+    fn add(&self, entry: &Entry) -> Result<()> {
+        let (path, bytes) = (entry_path(entry.number), seal(entry)?);
+        failpoint("archive.entry")?;
+        self.shelf.create(&path, &bytes)?;
+        let found = self.shelf.read(&path)?;
+        match self.last_number()? {
+            last if last == Some(entry.number) && found.as_ref() == Some(&bytes) => Ok(failpoint("archive.added")?),
+            last if last < Some(entry.number) => Err(outage_if(true, format!("{}/{path} was not stored", self.name))),
+            _ => Err(Superseded.into()),
+        }
+    }
+
+    /// Becomes the owner, with the state of `last`. Fails with `Superseded` if that is no longer the last.
+    pub fn take_over(&self, last: &Entry, folder_id: &str) -> Result<Owner> {
+        let mut entry = Entry { number: last.number + 1, folder_id: folder_id.to_owned(), ..last.clone() };
+        entry.manifest.epoch += 1;
+        self.add(&entry)?;
+        Ok(Owner { archive: self.clone(), kept: [last.clone(), entry].into(), unsure_of: None, is_tidy: false })
+    }
+
+    /// Becomes the first owner, with the state that the folder has.
+    pub fn start(&self, manifest: &Manifest, dir: &StateDir, folder_id: &str) -> Result<Owner> {
+        let manifest = Manifest { epoch: manifest.epoch + 1, ..manifest.clone() };
+        let entry =
+            Entry { number: 1, folder_id: folder_id.to_owned(), shards: self.upload(&manifest, dir, None)?, manifest };
+        self.add(&entry)?;
+        Ok(Owner { archive: self.clone(), kept: [entry].into(), unsure_of: None, is_tidy: false })
+    }
+
+    fn upload(&self, manifest: &Manifest, dir: &StateDir, earlier: Option<&Entry>) -> Result<Vec<Files>> {
+        let earlier = earlier.filter(|earlier| earlier.manifest.lineage == manifest.lineage);
+        in_parallel(&Vec::from_iter(0..manifest.snapshots.len()), |shard| match (manifest.snapshots[*shard], earlier) {
+            (Generation::NONE, _) => Ok(Files::new()),
+            (snapshot, Some(earlier)) if snapshot == earlier.manifest.snapshots[*shard] => {
+                Ok(earlier.shards[*shard].clone())
+            }
+            _ => {
+                let known = earlier.map(|earlier| earlier.shards[*shard].clone()).unwrap_or_default();
+                files::store(&*self.shelf, manifest.epoch, &dir.snapshot_path(manifest, *shard), &known)
+            }
+        })
+    }
+}
+
+/// The simulation needs one order of requests.
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync + Send) -> Result<Vec<R>> {
+    if cfg!(test) { items.iter().map(work).collect() } else { items.par_iter().with_max_len(1).map(work).collect() }
+}
+
+pub struct Owner {
+    archive: Archive,
+    /// The last entries, oldest first.
+    kept: VecDeque<Entry>,
+    /// An entry that may have been added. A retry must be that very entry, or it would find its number taken.
+    unsure_of: Option<Entry>,
+    /// Whether all that earlier owners and failed attempts left has been removed.
+    is_tidy: bool,
+}
+
+impl Owner {
+    pub fn last(&self) -> &Entry {
+        self.kept.back().expect("there is always one")
+    }
+
+    /// After an outage, call it again with the same manifest.
+    pub fn commit(&mut self, manifest: &Manifest, dir: &StateDir) -> Result<()> {
+        let was_tidy = std::mem::take(&mut self.is_tidy);
+        if self.unsure_of.is_none() {
+            let (last, shards) = (self.last(), self.archive.upload(manifest, dir, Some(self.last()))?);
+            self.unsure_of = Some(Entry {
+                number: last.number + 1,
+                folder_id: last.folder_id.clone(),
+                manifest: manifest.clone(),
+                shards,
+            });
+        }
+        self.archive.add(self.unsure_of.as_ref().expect("it was just made"))?;
+        self.kept.extend(self.unsure_of.take());
+        let dropped: Vec<Entry> = self.kept.drain(..self.kept.len().saturating_sub(KEPT_ENTRIES)).collect();
+        // Listing every file is dear, so it is done now and then, for what a former owner has uploaded since.
+        let outcome = self.clean_up(&dropped, !was_tidy || self.last().number.is_multiple_of(64));
+        self.is_tidy = outcome.inspect_err(|error| tracing::debug!("old checkpoints stay for now: {error:#}")).is_ok();
+        Ok(())
+    }
+
+    fn clean_up(&self, dropped: &[Entry], is_thorough: bool) -> Result<()> {
+        let (shelf, epoch) = (&self.archive.shelf, self.last().manifest.epoch);
+        let objects =
+            |entry: &Entry| Vec::from_iter(entry.shards.iter().flat_map(Files::values).map(|file| file.object.clone()));
+        let mut numbers: Vec<u64> = dropped.iter().map(|entry| entry.number).collect();
+        let mut unneeded: Vec<String> = dropped.iter().flat_map(objects).collect();
+        if is_thorough {
+            numbers = shelf.list(ENTRIES)?.iter().filter_map(|name| leading_number(name)).collect();
+            unneeded = shelf.list(FILES)?;
+            presence::remove_former_owners(&**shelf, epoch)?;
+        }
+        numbers
+            .iter()
+            .filter(|number| **number < self.kept[0].number)
+            .try_for_each(|number| shelf.remove(&entry_path(*number)))?;
+        let needed: HashSet<String> = self.kept.iter().flat_map(objects).collect();
+        // A later epoch's files are a later owner's.
+        unneeded.retain(|object| {
+            !needed.contains(object) && leading_number(object).is_some_and(|uploader| uploader <= epoch)
+        });
+        failpoint("archive.sweep")?;
+        in_parallel(&unneeded, |object| shelf.remove(&format!("{FILES}/{object}"))).map(drop)
+    }
+}
+
+impl StateDir {
+    /// Makes a manifest whose snapshots are there the current one, and removes the other snapshots.
+    fn install(&self, manifest: &Manifest) -> Result<()> {
+        let snapshots = self.snapshot_path(manifest, 0).parent().expect("it lies in a folder").to_owned();
+        disk::missing_is_fine(disk::sync(&snapshots))?;
+        disk::replace_file(&self.manifest_path(Slot::Current), &seal(manifest)?)?;
+        self.snapshots(manifest).sweep().context("cannot remove old snapshots")
+    }
+}

@@ -1,0 +1,101 @@
+//! The few things that the archive asks of a folder or an object store.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::TryStreamExt;
+use object_store::prefix::PrefixStore;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
+
+use crate::config::Location;
+use crate::disk;
+use crate::store::{DurableDisk, download, request, upload};
+
+/// After an error, a write may have taken effect, or may yet.
+pub trait Shelf: Send + Sync {
+    /// The names in a folder, in no order.
+    fn list(&self, folder: &str) -> Result<Vec<String>>;
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
+
+    fn write(&self, path: &str, content: &[u8]) -> Result<()>;
+
+    /// Does nothing if the path exists. Only reading it back tells which: a retried request can lose to itself.
+    fn create(&self, path: &str, content: &[u8]) -> Result<()>;
+
+    fn remove(&self, path: &str) -> Result<()>;
+
+    fn upload(&self, from: &Path, path: &str) -> Result<()>;
+
+    /// Writes nothing if it is absent.
+    fn download(&self, path: &str, to: &mut dyn Write) -> Result<()>;
+}
+
+pub struct StoreShelf {
+    store: Arc<dyn ObjectStore>,
+    folder: Option<PathBuf>,
+}
+
+impl StoreShelf {
+    pub fn open(location: &Location) -> Result<Self> {
+        Ok(match location {
+            Location::Remote(remote) => {
+                Self { store: Arc::new(PrefixStore::new(remote.open()?, remote.path.clone())), folder: None }
+            }
+            Location::Local(folder) => {
+                let prefix = object_store::path::Path::from_url_path(crate::store::url_of(folder)?.path())?;
+                Self { store: Arc::new(PrefixStore::new(DurableDisk::default(), prefix)), folder: Some(folder.clone()) }
+            }
+        })
+    }
+}
+
+impl Shelf for StoreShelf {
+    fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let files = request(async { Ok(self.store.list(Some(&folder.into())).try_collect::<Vec<_>>().await?) })?;
+        Ok(files.iter().filter_map(|file| Some(file.location.filename()?.to_owned())).collect())
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        Ok(request(download(&*self.store, &path.into()))?.map(Into::into))
+    }
+
+    fn write(&self, path: &str, content: &[u8]) -> Result<()> {
+        request(async { Ok(self.store.put(&path.into(), content.to_vec().into()).await.map(drop)?) })
+    }
+
+    fn create(&self, path: &str, content: &[u8]) -> Result<()> {
+        request(async {
+            match self.store.put_opts(&path.into(), content.to_vec().into(), PutMode::Create.into()).await {
+                Ok(_) | Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(()),
+                Err(error) => Err(error.into()),
+            }
+        })
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        request(crate::store::remove(&*self.store, &path.into()))
+    }
+
+    fn upload(&self, from: &Path, path: &str) -> Result<()> {
+        request(upload(&self.store, from, path.into()))?;
+        // A large file goes in parts, which the library does not sync.
+        let local = self.folder.as_ref().map(|folder| folder.join(path));
+        Ok(local.iter().flat_map(|file| file.ancestors().take(2)).try_for_each(disk::sync)?)
+    }
+
+    fn download(&self, path: &str, to: &mut dyn Write) -> Result<()> {
+        request(async {
+            let mut pieces = match self.store.get(&path.into()).await {
+                Err(Error::NotFound { .. }) => return Ok(()),
+                found => found?.into_stream(),
+            };
+            while let Some(piece) = pieces.try_next().await? {
+                to.write_all(&piece)?;
+            }
+            Ok(())
+        })
+    }
+}

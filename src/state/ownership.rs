@@ -1,0 +1,188 @@
+//! Becoming the owner of `state.checkpoints`: waiting for the present one to go, restoring, and taking over.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::archive::presence::{BEATS, Liveness, Presence, Watch};
+use super::archive::{Archive, Entry, Owner};
+use super::{Lock, Manifest, Slot};
+use crate::clock::Clock;
+use crate::disk;
+use crate::error::{Outage, Superseded};
+use crate::flag::Flag;
+use crate::table::Generation;
+
+pub(super) struct Ownership {
+    owner: Mutex<Owner>,
+    presence: Presence,
+    stop: Flag,
+}
+
+/// A process that wants the state.
+pub struct Claimant<'a> {
+    pub archive: Archive,
+    /// How long an owner may be silent.
+    pub patience: Duration,
+    /// `run` stands by while there is an owner. Another command takes over from `run`, and gives up before any other.
+    pub is_run: bool,
+    /// For when there is no state anywhere.
+    pub blank: Manifest,
+    pub clock: &'a Clock,
+    pub stop: &'a Flag,
+    /// Set while it stands by with a restored disk.
+    pub is_warm: &'a Flag,
+}
+
+/// Says so, and tries again, for as long as the store is down.
+fn patiently<T>(stop: &Flag, mut request: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match request() {
+            Err(error) if error.is::<Outage>() => tracing::warn!("state.checkpoints: {error:#}. Trying again"),
+            outcome => return outcome,
+        }
+        stop.sleep(Duration::from_secs(1))?;
+    }
+}
+
+/// Whether the disk has gone on from the entry, as after running for a while without `state.checkpoints`.
+fn is_ahead(local: Option<&Manifest>, entry: &Entry, archive: &str) -> Result<bool> {
+    let (Some(local), stored) = (local.filter(|local| local.generation > Generation::NONE), &entry.manifest) else {
+        return Ok(false);
+    };
+    let is_ahead = local.generation > stored.generation;
+    ensure!(
+        local.id == stored.id && (!is_ahead || local.epoch == stored.epoch),
+        "`state.dir` and {archive} hold different states, or ones that have gone on apart\n  \
+         Remove the one that is not wanted, or give `state.checkpoints` another place."
+    );
+    Ok(is_ahead)
+}
+
+/// One process's attempts.
+struct Bid<'a> {
+    claimant: &'a Claimant<'a>,
+    lock: &'a Lock,
+    folder_id: String,
+    watch: Watch,
+    /// What the disk has been made to hold.
+    restored: Option<Entry>,
+}
+
+impl Bid<'_> {
+    fn restore(&mut self, entry: &Entry) -> Result<()> {
+        let (archive, dir) = (&self.claimant.archive, &self.lock.dir);
+        if self.restored.as_ref().is_some_and(|old| old.manifest == entry.manifest) {
+            return Ok(());
+        }
+        // A damaged local checkpoint is one more thing that the archive is there for.
+        let local = dir.manifest(Slot::Current).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+        if !is_ahead(local.as_ref(), entry, &archive.name)? {
+            let bytes = archive.restore(entry, dir, self.restored.as_ref())?;
+            if self.restored.replace(entry.clone()).is_none() {
+                tracing::info!(
+                    "restored generation {} from {}, downloading {bytes} bytes",
+                    entry.manifest.generation.0,
+                    archive.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` while another process is the owner.
+    fn try_once(&mut self) -> Result<Option<Owner>> {
+        let Claimant { archive, patience, is_run, blank, clock, is_warm, .. } = self.claimant;
+        let Some(entry) = archive.newest()? else {
+            let manifest = self.lock.dir.manifest(Slot::Current)?.unwrap_or(blank.clone());
+            archive.announce(manifest.epoch + 1, *is_run, clock.now())?;
+            return archive.start(&manifest, &self.lock.dir, &self.folder_id).map(Some);
+        };
+        // This process holds the folder's lock, so an owner from this folder has ended.
+        let is_own = entry.folder_id == self.folder_id;
+        let is_free =
+            match if is_own { Liveness::Gone } else { self.watch.look(archive, entry.manifest.epoch, *patience)? } {
+                Liveness::Gone => true,
+                Liveness::Alive { is_run: false } if !is_run => {
+                    bail!("another backfill is using the state in {}", archive.name)
+                }
+                Liveness::Alive { .. } => !is_run,
+                Liveness::Unknown => false,
+            };
+        // Before taking over, so that a checkpoint that cannot be restored here does not unseat its owner.
+        self.restore(&entry)?;
+        is_warm.set(!is_free);
+        if !is_free {
+            return Ok(None);
+        }
+        let last = if *is_run { entry } else { archive.newest()?.unwrap_or(entry) };
+        archive.announce(last.manifest.epoch + 1, *is_run, clock.now())?;
+        archive.take_over(&last, &self.folder_id).map(Some)
+    }
+
+    fn win(&mut self) -> Result<Owner> {
+        let Claimant { archive, patience, stop, .. } = self.claimant;
+        let mut has_said_so = false;
+        loop {
+            match patiently(stop, || self.try_once()) {
+                Ok(Some(owner)) => return Ok(owner),
+                Ok(None) if !std::mem::replace(&mut has_said_so, true) => {
+                    tracing::info!("standing by, since another process owns {}", archive.name)
+                }
+                Err(error) if !error.is::<Superseded>() => return Err(error),
+                _ => {}
+            }
+            stop.sleep(*patience / BEATS)?;
+        }
+    }
+}
+
+impl Lock {
+    fn folder_id(&self) -> Result<String> {
+        let path = self.dir.0.join("id");
+        if !path.exists() {
+            disk::replace_file(&path, uuid::Uuid::new_v4().to_string().as_bytes())?;
+        }
+        Ok(fs_err::read_to_string(path)?)
+    }
+
+    /// Afterwards the folder has the archive's last state, and each checkpoint goes there first.
+    pub fn take_over(&mut self, claimant: &Claimant<'_>) -> Result<()> {
+        self.give_up();
+        let mut bid =
+            Bid { claimant, lock: self, folder_id: self.folder_id()?, watch: Watch::default(), restored: None };
+        let owner = bid.win()?;
+        let (entry, Claimant { archive, patience, is_run, clock, stop, .. }) = (owner.last().clone(), claimant);
+        let presence =
+            Presence::start(archive, &self.dir, (entry.manifest.epoch, *is_run), *patience, (*clock).clone())?;
+        let ahead = self.dir.manifest(Slot::Current)?.filter(|local| local.generation > entry.manifest.generation);
+        if ahead.is_none() {
+            patiently(stop, || bid.restore(&entry))?;
+        }
+        tracing::info!("this process owns {}, in epoch {}", archive.name, entry.manifest.epoch);
+        self.ownership = Some(Ownership { owner: owner.into(), presence, stop: (*stop).clone() });
+        ahead.map_or(Ok(()), |local| {
+            self.write_manifest(Slot::Current, &Manifest { epoch: entry.manifest.epoch, ..local })
+        })
+    }
+
+    pub fn give_up(&mut self) {
+        self.ownership = None;
+        let _ = std::fs::remove_file(self.dir.report_path());
+    }
+
+    /// Fails once it is known that another process has taken over. A checkpoint would find that out too.
+    pub fn check_owner(&self) -> Result<()> {
+        let is_superseded =
+            self.ownership.as_ref().is_some_and(|own| own.presence.is_superseded.load(Ordering::Relaxed));
+        if is_superseded { Err(Superseded.into()) } else { Ok(()) }
+    }
+
+    pub(super) fn archive(&self, manifest: &Manifest) -> Result<()> {
+        let Some(Ownership { owner, stop, .. }) = &self.ownership else { return Ok(()) };
+        let mut owner = owner.lock().expect("no holder panics");
+        patiently(stop, || owner.commit(manifest, &self.dir)).context("state.checkpoints")
+    }
+}

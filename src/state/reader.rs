@@ -1,0 +1,79 @@
+//! The last checkpoint and its owner, for commands that do not own the state: on this disk, or in the archive.
+
+use anyhow::{Context, Result};
+
+use super::archive::Archive;
+use super::requests::Request;
+use super::{Manifest, Shards, Slot, StateDir};
+use crate::calendar::Instant;
+use crate::config::StateConfig;
+use crate::disk;
+
+pub struct Reader<'a> {
+    config: &'a StateConfig,
+    dir: StateDir,
+    /// Unless the owner is on this disk.
+    archive: Option<Archive>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn open(config: &'a StateConfig) -> Result<Self> {
+        let dir = StateDir::new(&config.dir);
+        let archive = config.checkpoints.as_ref().filter(|_| !dir.takes_requests()).map(Archive::open).transpose()?;
+        Ok(Self { config, dir, archive })
+    }
+
+    fn newest(&self) -> Result<Option<super::archive::Entry>> {
+        self.archive.as_ref().map_or(Ok(None), |archive| archive.newest().context("state.checkpoints"))
+    }
+
+    pub fn manifest(&self) -> Result<Option<Manifest>> {
+        self.newest()?.map_or_else(|| self.dir.manifest(Slot::Current), |entry| Ok(Some(entry.manifest)))
+    }
+
+    /// Whether a process owns the state, and the text of its report if it makes one.
+    pub fn owner(&self, manifest: &Manifest, now: Instant) -> Result<(bool, Option<Vec<u8>>)> {
+        let Some(archive) = &self.archive else {
+            let is_running = self.dir.is_locked();
+            return Ok((
+                is_running,
+                disk::missing_is_fine(fs_err::read(self.dir.report_path()))?.filter(|_| is_running),
+            ));
+        };
+        let beat = archive.beat_of(manifest.epoch)?.filter(|beat| now < beat.at + self.config.takeover_after);
+        Ok((beat.is_some(), beat.and_then(|beat| beat.report).map(|report| report.to_string().into())))
+    }
+
+    /// Has a running `run` carry the request out. `None` if there is none.
+    pub fn request(&self, request: Request) -> Result<Option<String>> {
+        match &self.archive {
+            Some(archive) => archive.request(request, self.config.takeover_after),
+            None => self.dir.takes_requests().then(|| self.dir.request(request)).transpose(),
+        }
+    }
+
+    /// Reads again if the owner has removed the snapshots meanwhile. From the archive, only the shards that are read are fetched.
+    pub fn read<T>(&self, read: impl Fn(&Manifest, &Shards) -> Result<T>) -> Result<T> {
+        const NO_STATE: &str = "there is no state yet; start with `dayroll backfill` or `dayroll run`";
+        loop {
+            let (manifest, outcome) = match self.archive.clone().zip(self.newest()?) {
+                Some((archive, entry)) => {
+                    let (scratch, manifest) = (tempfile::tempdir()?, entry.manifest.clone());
+                    let dir = StateDir::new(scratch.path());
+                    let mut shards = dir.snapshots(&manifest);
+                    shards.fetch = Some(Box::new(move |shard| archive.restore_shard(&entry, &dir, shard).map(drop)));
+                    let outcome = read(&manifest, &shards);
+                    (manifest, outcome)
+                }
+                None => {
+                    let manifest = self.dir.manifest(Slot::Current)?.context(NO_STATE)?;
+                    let outcome = read(&manifest, &self.dir.snapshots(&manifest));
+                    (manifest, outcome)
+                }
+            };
+            if outcome.is_ok() || self.manifest()?.context(NO_STATE)?.generation == manifest.generation {
+                return outcome;
+            }
+        }
+    }
+}
