@@ -8,7 +8,7 @@ CHECKED = --release --locked --features test-hooks --target-dir target/test \
 	--config profile.release.package.dayroll.debug-assertions=true \
 	--config profile.release.package.dayroll.overflow-checks=true
 
-.PHONY: help build demo demo-kafka test lint bench
+.PHONY: help build demo demo-kafka test chaos lint bench
 .NOTPARALLEL:
 
 help:
@@ -16,6 +16,7 @@ help:
 	@echo 'make demo        run the main job on generated events, with no broker'
 	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
 	@echo 'make test        run every test, with Kafka, PostgreSQL and an S3 server; ARGS=NAME picks some'
+	@echo 'make chaos       10,000 simulated clusters, then a real one through 200 faults'
 	@echo 'make lint        check formatting and lints'
 	@echo 'make bench       compare with DuckDB and ClickHouse; ARGS=--quick for a tenth of the size'
 
@@ -36,10 +37,15 @@ test:
 	scripts/cargo test $(CHECKED) --no-run
 	scripts/kafka with scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) $(ARGS)
 
+chaos:
+	@scripts/setup build kafka postgres s3 readers
+	SIMULATION_SEEDS=0..10000 scripts/cargo test $(CHECKED) --bin dayroll -- --nocapture simulation::the_tables
+	CHAOS_FAULTS=200 scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) --test integration -- --nocapture cluster::chaos
+
 lint:
 	@scripts/setup build lint
 	scripts/lint
 
 bench: build
-	@scripts/setup kafka postgres bench
-	scripts/kafka with scripts/postgres with scripts/bench $(ARGS)
+	@scripts/setup kafka postgres s3 bench
+	scripts/kafka with scripts/postgres with scripts/s3 with scripts/bench $(ARGS)

@@ -6,17 +6,19 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::cluster::{OF_THE_ARCHIVE, OF_THE_EXCHANGE};
 use crate::recount::{Record, Recount};
 use crate::support::activity::{DAILY, FILES, USERS, await_field, from_files, like, likes_on};
 use crate::support::kafka::Topic;
 use crate::support::{Pipeline, Process, assert_mentions, eventually, repository};
 use crate::workload::Workload;
 
-const FAILPOINTS: [&str; 14] = [
+const FAILPOINTS: [&str; 15] = [
     "checkpoint.flush",
     "checkpoint.manifest",
     "checkpoint.snapshot",
     "checkpoint.sweep",
+    "publish.ready",
     "publish.record",
     "publish.stamp",
     "publish.success",
@@ -45,7 +47,16 @@ fn every_failpoint_in_the_source_is_listed_here() {
             found.extend(code.split("failpoint(\"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned()));
         }
     }
-    assert_eq!(found, FAILPOINTS.iter().chain(&OF_OTHER_SINKS).map(|name| name.to_string()).collect());
+    assert_eq!(
+        found,
+        FAILPOINTS
+            .iter()
+            .chain(&OF_OTHER_SINKS)
+            .chain(&OF_THE_ARCHIVE)
+            .chain(&OF_THE_EXCHANGE)
+            .map(|name| name.to_string())
+            .collect()
+    );
 }
 
 /// A pipeline just before a command, and its tables before and after it.

@@ -7,6 +7,7 @@ mod workload;
 
 mod bad_input;
 mod closing;
+mod cluster;
 mod commands;
 mod crashes;
 mod files;

@@ -42,6 +42,18 @@ impl fmt::Display for Superseded {
 
 impl std::error::Error for Superseded {}
 
+/// A signal has asked the process to end.
+#[derive(Debug)]
+pub struct Stopped;
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("stopped by a signal; the next start goes on from here")
+    }
+}
+
+impl std::error::Error for Stopped {}
+
 pub fn outage_if(is_outage: bool, message: String) -> anyhow::Error {
     if is_outage { Outage(message).into() } else { anyhow::anyhow!(message) }
 }

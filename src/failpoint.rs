@@ -2,13 +2,19 @@
 
 use std::io;
 
-/// `FAILPOINTS=NAME=return(crash)` aborts here; any other `return` gives "no space left".
+/// `FAILPOINTS=NAME=return(crash)` kills the process here, and `return(freeze)` stops it until SIGCONT. Any other
+/// `return` gives "no space left".
 pub fn failpoint(_name: &str) -> io::Result<()> {
     fail::fail_point!(_name, |action| {
-        if action.as_deref() == Some("crash") {
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)?;
+        use rustix::process::{Signal, getpid, kill_process};
+        match action.as_deref() {
+            Some("crash") => Ok(kill_process(getpid(), Signal::KILL)?),
+            Some("freeze") => {
+                eprintln!("frozen at {_name}");
+                Ok(kill_process(getpid(), Signal::STOP)?)
+            }
+            _ => Err(rustix::io::Errno::NOSPC.into()),
         }
-        Err(rustix::io::Errno::NOSPC.into())
     });
     Ok(())
 }

@@ -14,8 +14,7 @@ impl Flag {
 
     /// Ends long work early once the flag is set.
     pub fn interrupt(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(!self.is_set(), "stopped by a signal; the next start goes on from here");
-        Ok(())
+        if self.is_set() { Err(crate::error::Stopped.into()) } else { Ok(()) }
     }
 
     pub fn sleep(&self, span: Duration) -> anyhow::Result<()> {

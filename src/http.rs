@@ -38,7 +38,7 @@ pub fn serve(
     runtime: &tokio::runtime::Handle,
     address: SocketAddr,
     is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
-    before_scrape: fn(),
+    before_scrape: impl Fn() + Clone + Send + Sync + 'static,
 ) -> Result<SocketAddr> {
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; choose another `http.listen`"))?;

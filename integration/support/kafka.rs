@@ -162,6 +162,17 @@ pub fn delete_topic(brokers: &str, name: &str) {
     eventually(|| read_committed(brokers, name).is_empty().then_some(()).ok_or("it is still there".to_owned()));
 }
 
+/// What the broker does by itself to a group that has been empty for a week. Waits until the group is empty.
+pub fn expire_group(brokers: &str, name: &str) {
+    let admin: AdminClient<DefaultClientContext> = client(brokers).create().unwrap();
+    eventually(|| {
+        block_on(admin.delete_groups(&[name], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .map_err(|error| format!("{error:?}"))
+    });
+}
+
 /// Each record's JSON key and value, up to the first open transaction. A topic that does not exist has none.
 pub fn read_committed(brokers: &str, name: &str) -> Vec<(String, Option<serde_json::Value>)> {
     let mut config = client(brokers);

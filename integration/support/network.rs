@@ -69,3 +69,14 @@ pub fn serve_http(answer: impl Fn(&str, &str) -> (u16, serde_json::Value) + Send
     });
     format!("http://{address}")
 }
+
+/// The status code and the body.
+#[track_caller]
+pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(super::PATIENCE)).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    let response = std::io::read_to_string(stream).unwrap();
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+}

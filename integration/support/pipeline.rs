@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,7 +10,7 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Outcome, PATIENCE, Process, eventually, instant, tables};
+use super::{Outcome, Process, eventually, instant, tables};
 
 /// Where every pipeline's clock starts, so that no test depends on the real date.
 const NOW: &str = "2026-12-01T12:00:00Z";
@@ -172,12 +171,6 @@ impl Pipeline {
     #[track_caller]
     pub fn http_get(&self, path: &str) -> (u16, String) {
         let status = self.status();
-        let mut stream = TcpStream::connect(status["listen"].as_str().expect("`run` is listening")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+        super::network::http_get(status["listen"].as_str().expect("`run` is listening"), path)
     }
 }

@@ -73,6 +73,10 @@ impl Process {
         });
     }
 
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -80,7 +84,7 @@ impl Process {
     /// Does nothing to a process that has ended, whose id may be another's by now.
     pub fn signal(&mut self, signal: Signal) {
         if !self.has_ended() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            kill_process(self.id(), signal).unwrap();
         }
     }
 

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::stores::{Kind, Store};
-use super::{Reference, TABLES, add_round, into};
-use crate::support::Pipeline;
+use super::{Reference, TABLES, add_round, into, records};
+use crate::cluster::{await_published, await_sharing, make_cluster, replica};
+use crate::support::kafka::Topic;
 use crate::support::tables::columns;
+use crate::support::{Pipeline, eventually};
 
 fn by_partition(store: &Store) -> BTreeMap<String, Vec<String>> {
     let mut partitions: BTreeMap<String, Vec<String>> = BTreeMap::new();
@@ -96,6 +99,53 @@ fn names_stay_names_and_a_table_gains_columns(kind: Kind) {
     assert_eq!(columns(&store.rows(table, true), &["order", "more"]), json!([[1, 7]]));
 }
 
+fn a_paused_owner_that_was_replaced_changes_nothing(kind: Kind) {
+    let (store, reference) = (Store::new(kind), Reference::new());
+    let mut pipeline = into(&store);
+    pipeline.set("state.checkpoints", "archive").set("state.takeover_after", "1s");
+    // Before its first commit of days, and before one of a keyed table.
+    for (round, skip) in [(0, 0), (2, 1)] {
+        add_round(&pipeline, round);
+        let mut paused =
+            pipeline.start_with_failpoints("backfill", &format!("publish.ready={skip}*off->1*return(freeze)"));
+        paused.await_log("frozen");
+        add_round(&pipeline, round + 1);
+        // The first finishes the paused one's backfill, with that one's ends.
+        (0..2).for_each(|_| drop(pipeline.ok("backfill --set=state.dir=successor")));
+        paused.signal(Signal::CONT);
+        paused.wait().exited(1, &[]);
+        (round..round + 2).for_each(|round| reference.add_round(round));
+        reference.assert_equals(&store, &format!("after a pause at commit {skip}"));
+    }
+}
+
+fn a_cluster_writes_what_one_process_does(kind: Kind) {
+    let (store, mut reference, topic) = (Store::new(kind), Reference::new(), Topic::new(3));
+    let mut pipeline = into(&store);
+    for each in [&mut pipeline, &mut reference.1] {
+        each.write("dayroll.toml", each.read("dayroll.toml").replace("type = 'files'\npath = 'in'", &topic.source()));
+        each.set_clock("2026-03-04T06:00:00Z");
+    }
+    make_cluster(&mut pipeline);
+    pipeline
+        .set("state.takeover_after", "10s")
+        .set("models.users.close.quiet_after", "0s")
+        .set("models.users.late.restate_every", "0s");
+    ["history", "facts", "lines"]
+        .iter()
+        .for_each(|model| _ = pipeline.set(&format!("models.{model}.publish_every"), "0s"));
+    let mut replicas = [0, 1].map(|disk| replica(&pipeline, disk));
+    await_sharing(&mut replicas, 2);
+    for round in 1..=2 {
+        (0..3).for_each(|partition| topic.send(partition, records(round * 3 + partition as u64)));
+        await_published(&pipeline, &mut replicas, round as usize * 63, "2026-03-03");
+    }
+    eventually(|| (store.rows("rejects", false).len() == 6).then_some(()).ok_or("rejects are missing".to_owned()));
+    replicas.into_iter().for_each(|replica| drop(replica.stop()));
+    reference.1.ok("backfill");
+    reference.assert_equals(&store, "from a cluster");
+}
+
 macro_rules! contract {
     ($($module:ident: $kind:ident),*) => {$(
         mod $module {
@@ -103,6 +153,8 @@ macro_rules! contract {
                 a_kill_at_any_step_leaves_whole_partitions_and_then_each_row_once,
                 a_rewrite_with_fewer_rows_or_none_keeps_nothing_old,
                 another_states_table_is_refused_and_a_removed_one_is_written_again,
+                a_paused_owner_that_was_replaced_changes_nothing,
+                a_cluster_writes_what_one_process_does,
                 names_stay_names_and_a_table_gains_columns
             );
         }

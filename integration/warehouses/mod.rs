@@ -60,8 +60,8 @@ pub fn into(store: &Store) -> Pipeline {
     pipeline
 }
 
-/// One more file: late events, updates, moves, deletes and a reject.
-pub fn add_round(pipeline: &Pipeline, round: u64) {
+/// Late events, updates, moves, deletes and a reject.
+fn records(round: u64) -> Vec<String> {
     let mut rng = Rng::with_seed(round);
     let record = |_| {
         let record = json!({
@@ -73,10 +73,13 @@ pub fn add_round(pipeline: &Pipeline, round: u64) {
             "note": rng.choice([None, Some(""), Some("é'\"\\\n\t{,}"), Some("NULL")]),
             "gone": rng.u8(0..5) == 0,
         });
-        format!("{record}\n")
+        record.to_string()
     };
-    pipeline
-        .write(&format!("in/2026-04-01T00-{round:02}.jsonl"), (0..20).map(record).collect::<String>() + "broken\0\n");
+    (0..20).map(record).chain(["broken\0".to_owned()]).collect()
+}
+
+pub fn add_round(pipeline: &Pipeline, round: u64) {
+    pipeline.write(&format!("in/2026-04-01T00-{round:02}.jsonl"), crate::support::activity::lines(&records(round)));
 }
 
 /// A local folder, which other tests compare with naive models, after the same rounds.

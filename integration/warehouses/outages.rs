@@ -38,9 +38,7 @@ fn waits_and_recovers(store: &Store, mut switch: impl FnMut(bool)) {
 
 fn behind_a_relay(kind: Kind) {
     let mut store = Store::new(kind);
-    let address = store.server.split(['/', '@']).rfind(|part| part.starts_with("127.")).unwrap().to_owned();
-    let relay = Relay::to(&address);
-    store.server = store.server.replace(&address, &relay.address);
+    let relay = store.behind_relay();
     waits_and_recovers(&store, |is_up| if is_up { relay.mend() } else { relay.cut() });
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::kafka::{delete_topic, read_committed, shared_brokers};
+use crate::support::network::Relay;
 use crate::support::{python, service, tables, unique_name};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +67,15 @@ impl Store {
             Kind::Kafka => shared_brokers(),
         };
         Self { kind, name: unique_name(), server, folder: TempDir::with_prefix("dayroll-store.").unwrap() }
+    }
+
+    /// From here on dayroll reaches a bucket or database through a relay.
+    pub fn behind_relay(&mut self) -> Relay {
+        let url = url::Url::parse(&self.server).unwrap();
+        let address = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap());
+        let relay = Relay::to(&address);
+        self.server = self.server.replace(&address, &relay.address);
+        relay
     }
 
     pub fn prefix(&self) -> String {

@@ -61,13 +61,16 @@ pub struct Complaints {
     pub undelivered: std::sync::OnceLock<KafkaError>,
 }
 
-fn is_refusal(code: Code) -> bool {
+pub fn is_refusal(code: Code) -> bool {
     matches!(
         code,
         Code::Authentication
             | Code::SSL
             | Code::SaslAuthenticationFailed
             | Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::InvalidSessionTimeout
+            | Code::InconsistentGroupProtocol
             | Code::ClusterAuthorizationFailed
             | Code::TransactionalIdAuthorizationFailed
             | Code::PolicyViolation

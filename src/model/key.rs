@@ -152,11 +152,12 @@ impl<'a> Key<'a> {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct KeyList {
     tags: Vec<u64>,
     /// Where each key ends in `bytes`. Empty until there is a long key.
     ends: Vec<usize>,
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
 }
 

@@ -50,6 +50,11 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
         });
     }
 
+    if let Some(cluster) = &config.cluster {
+        super::cluster::check_topic(cluster, config.state.shards, true)?;
+        lines.push(format!("cluster {}: its topic is there, or can be created", cluster.name));
+    }
+
     config.sinks.iter().try_for_each(|sink| Target::open(job, sink, &manifest.id, None)?.check(config))?;
     lines.extend(config.sinks.iter().map(|sink| format!("sink {}: it can be written", sink.name)));
     Ok(lines)

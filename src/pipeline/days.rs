@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::engine::Engine;
+use super::view::Upkeep;
 use crate::calendar::Day;
 use crate::config::{Config, SinkConfig};
 use crate::model::cumulative::Cumulative;
@@ -90,7 +91,8 @@ impl Engine<'_> {
     pub fn invalidate_range(&mut self, range: &RangeInclusive<Day>) -> Result<()> {
         self.config.cumulative_models.iter().try_for_each(|model| self.invalidate_days(model, range))?;
         for table in self.config.row_models.iter().flat_map(|model| &model.tables) {
-            self.manifest.invalidate(&table.name, |partition| partition.day().is_some_and(|day| range.contains(&day)));
+            // A partition that is no day lies in no range, and could otherwise never be written again.
+            self.manifest.invalidate(&table.name, |partition| partition.day().is_none_or(|day| range.contains(&day)));
         }
         Ok(())
     }
@@ -118,7 +120,7 @@ impl Engine<'_> {
             let oldest_needed = renders_from - (model.reach() - 1);
             timeline.renders_from = Some(renders_from);
             timeline.restated = timeline.restated.split_off(&renders_from);
-            self.change(|engine| engine.ledger(model).remove_days(Day::MIN..=oldest_needed.max(Day::MIN) - 1))?;
+            self.keep_up(model, Upkeep::RemoveDaysThrough(oldest_needed.max(Day::MIN) - 1))?;
         }
         Ok(())
     }

@@ -1,22 +1,45 @@
 //! Decodes one chunk, and shows each record to every model that reads its source. Runs on a worker.
 
+use rayon::prelude::*;
+
 use crate::calendar::Instant;
 use crate::config::Config;
 use crate::decode::{Decoder, Meaning, TRUNCATE};
 use crate::model::guard::Sample;
 use crate::model::{cumulative, rows};
-use crate::source::Chunk;
+use crate::source::{Chunk, Message};
 use crate::state::Manifest;
 use crate::table::builtin;
 use crate::table::row::Rows;
 use crate::value::Value;
 
 /// What came of one chunk. Each model's share comes with its index among the models of its kind.
+///
+/// Serialized, it has only what the manifest takes. What is for the shards travels apart.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Digest {
     pub cells: Vec<(usize, cumulative::route::Routed)>,
     pub rows: Vec<(usize, rows::route::Routed)>,
+    #[serde(skip)]
     pub rejects: Rows,
     pub sample: Sample,
+}
+
+/// A digest for each message that has records, or none at all for an idle round, which should not wake the workers.
+pub fn digest_round(
+    config: &Config,
+    manifest: &Manifest,
+    round: &[(usize, Message)],
+    now: Instant,
+) -> Vec<Option<Digest>> {
+    if !round.iter().any(|(_, message)| matches!(message, Message::Read(Some(_), _))) {
+        return Vec::new();
+    }
+    let digest_of = |(source, message): &(usize, Message)| match message {
+        Message::Read(Some(chunk), _) => Some(digest(config, manifest, *source, chunk, now)),
+        _ => None,
+    };
+    round.par_iter().with_max_len(1).map(digest_of).collect()
 }
 
 pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: &Chunk, now: Instant) -> Digest {

@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::budget::Budget;
+use super::cluster::{Chore, Crew, Log};
+use super::pending::{Applied, Pending};
+use super::view::{Upkeep, View};
 use super::{Job, definition, telemetry};
 use crate::calendar::Day;
 use crate::config::Config;
 use crate::model::cumulative::Cumulative;
-use crate::model::cumulative::fold::Fold;
 use crate::model::cumulative::timeline::{Timeline, Touched};
-use crate::model::rows::change::Changes;
-use crate::state::ledger::{Added, Ledger};
+use crate::state::ledger::Ledger;
 use crate::state::{Lock, Manifest, Shards, Slot};
-use crate::table::Generation;
-use crate::table::Partition;
 use crate::table::row::Rows;
+use crate::table::{Generation, Partition};
 
 pub struct Engine<'a> {
     pub job: &'a Job,
@@ -27,11 +26,9 @@ pub struct Engine<'a> {
     pub slot: Slot,
     pub manifest: Manifest,
     pub shards: Shards,
-    /// By shard, then cumulative model.
-    pub folds: Vec<Vec<Fold>>,
-    /// By row model, then shard.
-    pub changes: Vec<Vec<Vec<Changes>>>,
-    pub change_memory: usize,
+    pub pending: Pending,
+    /// In a cluster the replicas have the shards, and none is open here.
+    pub crew: Option<Crew<'a>>,
     /// The sources that are in the middle of a dump, and whether it has had a row whose key could not be read.
     pub open_dumps: BTreeMap<usize, bool>,
     pub accepts_bad_input: bool,
@@ -51,15 +48,24 @@ impl<'a> Engine<'a> {
     }
 
     pub fn with_manifest(job: &'a Job, lock: &'a Lock, slot: Slot, manifest: Manifest) -> Result<Self> {
+        Self::start(job, lock, slot, manifest, None)
+    }
+
+    /// Goes on from the last entry of the archive, which `lock` has taken over, as the owner of a cluster.
+    pub fn lead(job: &'a Job, lock: &'a Lock, log: &'a dyn Log) -> Result<Self> {
+        let (archive, entry) = lock.archived();
+        Self::start(job, lock, Slot::Current, entry.manifest.clone(), Some(Crew::new(log, &archive, entry)))
+    }
+
+    fn start(job: &'a Job, lock: &'a Lock, slot: Slot, manifest: Manifest, crew: Option<Crew<'a>>) -> Result<Self> {
         let config = &job.config;
         definition::check(config, &manifest)?;
         super::check::sinks(job, &manifest.id)?;
         let budget = Budget::new(config.state.memory);
-        let shards = lock.open_shards(&manifest, budget.rocksdb())?;
-        let folds = (0..shards.count())
-            .map(|_| config.cumulative_models.iter().map(|model| Fold::new(model.accumulators())).collect())
-            .collect();
-        let changes = config.row_models.iter().map(|_| (0..shards.count()).map(|_| Vec::new()).collect()).collect();
+        let shards = match crew {
+            Some(_) => Shards::elsewhere(manifest.snapshots.len()),
+            None => lock.open_shards(&manifest, budget.rocksdb())?,
+        };
         let (committed, checkpointed_at) = (manifest.clone(), std::time::Instant::now());
         let mut engine = Self {
             job,
@@ -68,10 +74,9 @@ impl<'a> Engine<'a> {
             lock,
             slot,
             manifest,
+            pending: Pending::new(config, shards.count()),
             shards,
-            folds,
-            changes,
-            change_memory: 0,
+            crew,
             open_dumps: BTreeMap::new(),
             accepts_bad_input: false,
             committed,
@@ -102,8 +107,12 @@ impl<'a> Engine<'a> {
         }
     }
 
+    pub fn view(&self) -> View<'_> {
+        View { job: self.job, budget: self.budget, manifest: &self.manifest, shards: &self.shards }
+    }
+
     pub fn timeline(&self, model: &Cumulative) -> &Timeline {
-        &self.manifest.models[&model.name].timeline
+        self.view().timeline(model)
     }
 
     pub fn timeline_mut(&mut self, model: &Cumulative) -> &mut Timeline {
@@ -111,7 +120,7 @@ impl<'a> Engine<'a> {
     }
 
     pub fn ledger(&self, model: &Cumulative) -> Ledger<'_> {
-        Ledger { shards: &self.shards, id: self.manifest.models[&model.name].id }
+        self.view().ledger(model)
     }
 
     pub fn today(&self) -> Day {
@@ -123,7 +132,7 @@ impl<'a> Engine<'a> {
         let generation = self.manifest.generation.next();
         let state = self.manifest.model_mut(&model.name);
         if state.timeline.move_begin(begin, generation, &mut state.counts) {
-            self.change(|engine| engine.ledger(model).rebuild_roster(begin))?;
+            self.keep_up(model, Upkeep::RebuildRosterFrom(begin))?;
         }
         Ok(())
     }
@@ -134,8 +143,24 @@ impl<'a> Engine<'a> {
         write(self).inspect_err(|_| self.has_failed = true)
     }
 
+    pub fn keep_up(&mut self, model: &Cumulative, upkeep: Upkeep) -> Result<()> {
+        let Some(crew) = &mut self.crew else { return self.change(|engine| upkeep.apply(engine.ledger(model))) };
+        crew.chores.push(Chore::Upkeep { ledger: self.manifest.models[&model.name].id, upkeep });
+        Ok(())
+    }
+
     pub fn append(&mut self, table: &str, partition: Partition, rows: &Rows) -> Result<()> {
-        self.change(|engine| engine.manifest.table_mut(table).append(&engine.shards, partition, rows))
+        if rows.count == 0 {
+            return Ok(());
+        }
+        let numbers = self.manifest.table_mut(table).reserve(partition, rows.count);
+        let Some(crew) = &mut self.crew else {
+            return self.change(|engine| {
+                engine.manifest.tables[table].put_appended(&engine.shards, partition, numbers.start, rows)
+            });
+        };
+        crew.chores.push(Chore::append(table, partition, numbers, rows.clone()));
+        Ok(())
     }
 
     /// For `rejects` and `publications`.
@@ -143,40 +168,37 @@ impl<'a> Engine<'a> {
         self.append(table, Partition::Day(self.today()), rows)
     }
 
-    pub fn fold_memory(&self) -> usize {
-        self.change_memory + self.folds.iter().flatten().map(Fold::memory).sum::<usize>()
-    }
-
-    /// Moves the folds and changes to the shards, and marks the closed days that they change.
+    /// Moves the folds and changes to the shards.
     pub fn write_folds(&mut self) -> Result<()> {
-        if self.fold_memory() == 0 { Ok(()) } else { self.change(Self::write_each_fold) }
+        if self.pending.memory() == 0 {
+            return Ok(());
+        }
+        self.change(|engine| {
+            let Self { job, budget, manifest, shards, pending, .. } = engine;
+            let applied = pending.write(View { job, budget: *budget, manifest, shards })?;
+            engine.note(applied)
+        })
     }
 
-    fn write_each_fold(&mut self) -> Result<()> {
+    /// Marks the days and segments that a write has changed.
+    pub fn note(&mut self, Applied { cells, mut changes }: Applied) -> Result<()> {
         let generation = self.manifest.generation.next();
         for (index, model) in self.config.cumulative_models.iter().enumerate() {
-            let state = self.manifest.model_mut(&model.name);
-            let ledger = Ledger { shards: &self.shards, id: state.id };
-            let write = |(shard, folds): (usize, &mut Vec<Fold>)| {
-                ledger.add(model, shard, folds[index].take(), &state.timeline)
-            };
-            let added: Vec<Added> = self.folds.par_iter_mut().enumerate().map(write).collect::<Result<_>>()?;
-            let mut late: Vec<Touched> = Vec::new();
-            for added in added {
-                late.extend(added.late);
+            let (state, mut late) = (self.manifest.model_mut(&model.name), Vec::<Touched>::new());
+            for (_, added) in cells.iter().filter(|(model, _)| *model == index) {
+                late.extend(&added.late);
                 state.timeline.mark_changed(&added.days, generation);
-                for (day, duplicates) in added.duplicates {
-                    state.timeline.add_duplicates(day, duplicates, &mut state.counts);
+                for (day, duplicates) in &added.duplicates {
+                    state.timeline.add_duplicates(*day, *duplicates, &mut state.counts);
                 }
             }
             late.sort_by_key(|touched| touched.day);
             state.timeline.restate(late.into_iter(), model.reach(), generation);
         }
         for (index, model) in self.config.row_models.iter().enumerate() {
-            let by_shard: Vec<Vec<Changes>> = self.changes[index].iter_mut().map(std::mem::take).collect();
-            self.apply_changes(model, &by_shard)?;
+            let outcomes = changes.extract_if(.., |(model, _)| *model == index).map(|(_, outcome)| outcome);
+            self.note_changes(model, &Vec::from_iter(outcomes))?;
         }
-        self.change_memory = 0;
         Ok(())
     }
 
@@ -185,10 +207,14 @@ impl<'a> Engine<'a> {
         for model in self.config.cumulative_models.iter().filter(|model| model.dedupe.is_some()) {
             let before = self.committed.models[&model.name].timeline.accepts_from;
             if let Some(oldest) = self.timeline(model).accepts_from.filter(|oldest| Some(*oldest) != before) {
-                self.change(|engine| engine.ledger(model).event_ids().remove_days(Day::MIN..=oldest - 1))?;
+                self.keep_up(model, Upkeep::RemoveIdsThrough(oldest - 1))?;
             }
         }
         Ok(())
+    }
+
+    pub fn checkpoint_bytes(&self) -> u64 {
+        self.crew.as_ref().map_or_else(|| self.lock.dir.bytes(&self.committed), Crew::bytes)
     }
 
     pub fn checkpoint_is_due(&self) -> bool {
@@ -211,10 +237,13 @@ impl<'a> Engine<'a> {
         self.forget_dropped_ids()?;
         assert!(self.manifest.models.values().all(|state| state.counts.adds_up()));
         self.manifest.written_at = self.job.clock.now();
-        self.change(|engine| engine.lock.checkpoint(engine.slot, &mut engine.manifest, &engine.shards))?;
+        self.change(|engine| match engine.crew {
+            Some(_) => engine.checkpoint_with_crew(),
+            None => engine.lock.checkpoint(engine.slot, &mut engine.manifest, &engine.shards),
+        })?;
         self.committed = self.manifest.clone();
         telemetry::checkpointed(started.elapsed());
-        telemetry::checkpoint_size(self.lock.dir.bytes(&self.manifest));
+        telemetry::checkpoint_size(self.checkpoint_bytes());
         tracing::debug!(generation = self.manifest.generation.0, took = ?started.elapsed(), "checkpoint");
         Ok(())
     }

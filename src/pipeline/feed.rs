@@ -10,12 +10,12 @@ use super::Job;
 use super::budget::Budget;
 use crate::config::{Connection, SourceConfig};
 use crate::error::usage;
-use crate::source::{self, Ends, Message, Outbox, Source};
+use crate::source::{self, Ends, Lookout, Message, Outbox, Source};
 use crate::state::Manifest;
 
-pub fn open_sources(job: &Job) -> Result<Vec<Box<dyn Source>>> {
+fn options(job: &Job, accepted_gaps: &[String]) -> Result<source::Options> {
     let (config, budget) = (&job.config, Budget::new(job.config.state.memory));
-    for gap in &job.accepted_gaps {
+    for gap in accepted_gaps {
         let named = gap.split(':').next();
         if !config.sources.iter().any(
             |source| matches!(&source.connection, Connection::Kafka { topics, .. } if topics.iter().any(|topic| Some(topic.as_str()) == named)),
@@ -23,17 +23,31 @@ pub fn open_sources(job: &Job) -> Result<Vec<Box<dyn Source>>> {
             return Err(usage(format!("--accept-gap {gap}: no source reads that topic")));
         }
     }
-    let open = |source: &SourceConfig| {
-        let options = source::Options {
-            chunk_bytes: budget.chunk_bytes(),
-            prefetch_bytes: budget.prefetch() / config.sources.len(),
-            accepted_gaps: job.accepted_gaps.clone(),
-            clock: job.clock.clone(),
-            scratch: config.state.dir.clone(),
-        };
-        source::open(source, options).with_context(|| format!("source {}", source.name))
-    };
-    config.sources.iter().map(open).collect()
+    Ok(source::Options {
+        chunk_bytes: budget.chunk_bytes(),
+        prefetch_bytes: budget.prefetch() / config.sources.len(),
+        accepted_gaps: accepted_gaps.to_vec(),
+        clock: job.clock.clone(),
+        scratch: config.state.dir.clone(),
+    })
+}
+
+fn open_each<T>(job: &Job, gaps: &[String], open: fn(&SourceConfig, source::Options) -> Result<T>) -> Result<Vec<T>> {
+    let open =
+        |source: &SourceConfig| open(source, options(job, gaps)?).with_context(|| format!("source {}", source.name));
+    job.config.sources.iter().map(open).collect()
+}
+
+pub fn open_sources(job: &Job) -> Result<Vec<Box<dyn Source>>> {
+    open_sources_accepting(job, &job.accepted_gaps)
+}
+
+pub fn open_sources_accepting(job: &Job, gaps: &[String]) -> Result<Vec<Box<dyn Source>>> {
+    open_each(job, gaps, source::open)
+}
+
+pub fn open_lookouts(job: &Job) -> Result<Vec<Lookout>> {
+    open_each(job, &job.accepted_gaps, Lookout::open)
 }
 
 /// Where each source ends now, by its name.
@@ -47,7 +61,7 @@ pub fn ends(job: &Job, sources: &mut [Box<dyn Source>]) -> Result<BTreeMap<Strin
 pub struct Feed {
     queue: Receiver<(usize, Message)>,
     outboxes: Vec<Outbox>,
-    threads: Vec<std::thread::JoinHandle<()>>,
+    threads: Vec<std::thread::JoinHandle<Box<dyn Source>>>,
     round_chunks: usize,
 }
 
@@ -67,6 +81,7 @@ impl Feed {
                     std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| source.read(from, until, &outbox)));
                 // If this fails, the pipeline has stopped and wants no answer.
                 let _ = outbox.send(Message::Ended(outcome.unwrap_or_else(|_| Err(anyhow!("its thread panicked")))));
+                source
             })?);
         }
         Ok(feed)
@@ -91,15 +106,26 @@ impl Feed {
             outbox.acknowledge(&checkpoint.sources[&source.name].position);
         }
     }
-}
 
-impl Drop for Feed {
+    /// Stops reading. Returns the sources if they all ended in time.
+    pub fn finish(mut self) -> Option<Vec<Box<dyn Source>>> {
+        self.close();
+        self.threads.drain(..).map(|thread| thread.is_finished().then(|| thread.join().ok())?).collect()
+    }
+
     /// Gives the threads a moment to end, and no more: closing a consumer whose broker is down can block for ever.
-    fn drop(&mut self) {
+    fn close(&self) {
         self.outboxes.iter().for_each(Outbox::close);
         let started = std::time::Instant::now();
         while !self.threads.iter().all(|thread| thread.is_finished()) && started.elapsed() < Duration::from_secs(2) {
-            let _ = self.queue.recv_timeout(Duration::from_millis(1));
+            self.queue.try_iter().for_each(drop);
+            std::thread::sleep(Duration::from_millis(1));
         }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.close();
     }
 }

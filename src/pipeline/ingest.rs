@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use super::digest::{Digest, digest};
+use super::digest::{Digest, digest_round};
 use super::engine::Engine;
 use crate::calendar::Instant;
 use crate::config::Config;
@@ -42,7 +41,11 @@ impl Engine<'_> {
         mut judge: impl FnMut(usize, &mut Guard),
     ) -> Result<Vec<(usize, Option<Message>)>> {
         let (config, now) = (self.config, self.job.clock.now());
-        let (mut digests, mut notices) = (self.digest_and_fold(&round, now).into_iter(), Vec::new());
+        let digests = digest_round(config, &self.manifest, &round, now);
+        self.pending.fold(&digests);
+        // Counted here, since the end of a dump writes the folds in the middle of a round.
+        digests.iter().flatten().for_each(|digest| self.count_cells(digest, now));
+        let (mut digests, mut notices) = (digests.into_iter(), Vec::new());
         for (source, message) in round {
             let name = &config.sources[source].name;
             match (message, digests.next().flatten()) {
@@ -57,39 +60,24 @@ impl Engine<'_> {
                 (other, _) => notices.push((source, Some(other))),
             }
         }
-        if self.fold_memory() > self.budget.folds() {
+        if self.pending.memory() > self.budget.folds() {
             self.write_folds()?;
         }
         Ok(notices)
     }
 
-    fn digest_and_fold(&mut self, round: &[(usize, Message)], now: Instant) -> Vec<Option<Digest>> {
-        // An idle round should not wake the workers.
-        if !round.iter().any(|(_, message)| matches!(message, Message::Read(Some(_), _))) {
-            return Vec::new();
-        }
-        let digest_of = |(source, message): &(usize, Message)| match message {
-            Message::Read(Some(chunk), _) => Some(digest(self.config, &self.manifest, *source, chunk, now)),
-            _ => None,
-        };
-        let digests: Vec<Option<Digest>> = round.par_iter().with_max_len(1).map(digest_of).collect();
-        self.folds.par_iter_mut().enumerate().with_max_len(1).for_each(|(shard, folds)| {
-            let cells = digests.iter().flatten().flat_map(|digest| &digest.cells);
-            cells.for_each(|(model, routed)| folds[*model].add(&routed.shards[shard]));
-        });
-        // Counted here, since the end of a dump writes the folds in the middle of a round.
-        for (model, routed) in digests.iter().flatten().flat_map(|digest| &digest.cells) {
+    pub(super) fn count_cells(&mut self, digest: &Digest, now: Instant) {
+        for (model, routed) in &digest.cells {
             let state = self.manifest.model_mut(&self.config.cumulative_models[*model].name);
             state.counts += routed.counts;
             // Whether they change their days shows when they are written: they may all be duplicates.
             state.timeline.add_records(&routed.records_by_day, Generation::NONE, &mut state.counts);
             state.timeline.evidence.merge(routed.evidence, now);
         }
-        digests
     }
 
     /// Takes all of a digest but its cells, which are in the folds already.
-    fn absorb(&mut self, source: usize, Digest { rows, rejects, sample, .. }: Digest) -> Result<()> {
+    pub(super) fn absorb(&mut self, source: usize, Digest { rows, rejects, sample, .. }: Digest) -> Result<()> {
         let config = self.config;
         if config.sources[source].is_dump {
             *self.open_dumps.entry(source).or_default() |= rows.iter().any(|(_, routed)| routed.has_unknown_keys);
@@ -98,12 +86,7 @@ impl Engine<'_> {
             let name = &config.row_models[model].name;
             self.manifest.model_mut(name).counts += routed.counts;
             routed.appended.iter().try_for_each(|(partition, rows)| self.append(name, *partition, rows))?;
-            for (waiting, changes) in
-                self.changes[model].iter_mut().zip(routed.shards).filter(|(_, changes)| changes.len() > 0)
-            {
-                self.change_memory += changes.memory();
-                waiting.push(changes);
-            }
+            self.pending.hold(model, routed.shards);
         }
         self.append_today(builtin::REJECTS, &rejects)?;
         let state = self.manifest.source_mut(&config.sources[source].name);

@@ -6,6 +6,7 @@
 pub mod backfill;
 mod budget;
 pub mod check;
+pub mod cluster;
 mod days;
 mod definition;
 mod digest;
@@ -14,6 +15,7 @@ mod feed;
 mod ingest;
 mod keyed;
 pub mod lookup;
+mod pending;
 pub mod progress;
 mod publish;
 pub mod rejects;
@@ -22,6 +24,7 @@ pub mod run;
 pub mod sample;
 pub mod status;
 pub mod telemetry;
+mod view;
 
 use anyhow::Result;
 
@@ -41,12 +44,18 @@ pub struct Job {
 }
 
 impl Job {
+    /// `None` without `state.checkpoints`.
+    fn claimant<'a>(&'a self, is_run: bool, is_warm: &'a Flag) -> Result<Option<Claimant<'a>>> {
+        let Self { config, clock, stop, .. } = self;
+        let Some(archive) = config.state.checkpoints.as_ref().map(Archive::open).transpose()? else { return Ok(None) };
+        let (patience, blank) = (config.state.takeover_after, definition::new_manifest(config));
+        let needs_shards = !is_run || config.cluster.is_none();
+        Ok(Some(Claimant { archive, patience, is_run, needs_shards, blank, clock, stop, is_warm }))
+    }
+
     /// With `state.checkpoints`, makes this process their owner. `is_warm` is set while it stands by.
     pub fn take_over(&self, lock: &mut Lock, is_run: bool, is_warm: &Flag) -> Result<()> {
-        let Self { config, clock, stop, .. } = self;
-        let Some(archive) = config.state.checkpoints.as_ref().map(Archive::open).transpose()? else { return Ok(()) };
-        let (patience, blank) = (config.state.takeover_after, definition::new_manifest(config));
-        lock.take_over(&Claimant { archive, patience, is_run, blank, clock, stop, is_warm })
+        self.claimant(is_run, is_warm)?.map_or(Ok(()), |claimant| lock.take_over(&claimant))
     }
 
     /// For a command that changes the state and ends.

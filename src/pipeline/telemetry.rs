@@ -1,11 +1,18 @@
 //! Every Prometheus metric. docs/operations.md explains them.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use metrics::{counter, gauge};
 
+use super::budget::Budget;
 use super::status::Status;
 use crate::calendar::{Calendar, Instant};
+use crate::config::Config;
+
+/// By model, when its last published day ended. The age is worked out at each scrape, so it grows in a stall too.
+static LAST_DAY_ENDS: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
 
 fn seconds(instant: Instant) -> f64 {
     instant.0 as f64 / 1e6
@@ -24,16 +31,28 @@ pub fn owns_state(is_owner: bool) {
     gauge!("dayroll_owner").set(u8::from(is_owner));
 }
 
-/// Where the system has a `/proc`.
-pub fn memory() {
+pub fn held_shards(count: usize) {
+    gauge!("dayroll_held_shards").set(count as f64);
+}
+
+pub fn cluster(replicas: usize, is_waiting: bool) {
+    gauge!("dayroll_cluster_replicas").set(replicas as f64);
+    gauge!("dayroll_cluster_waiting").set(u8::from(is_waiting));
+}
+
+pub fn before_scrape(now: Instant) {
+    for (model, end) in &*LAST_DAY_ENDS.lock().expect("no holder panics") {
+        gauge!("dayroll_last_day_age_seconds", "model" => model.clone()).set(seconds(now) - seconds(*end));
+    }
+    // Where the system has a `/proc`.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let resident =
         status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
     resident.inspect(|kibibytes| gauge!("dayroll_resident_memory_bytes").set(kibibytes * 1024.0));
 }
 
-pub fn memory_budget(bytes: usize) {
-    gauge!("dayroll_memory_budget_bytes").set(bytes as f64);
+pub fn memory_budget(config: &Config) {
+    gauge!("dayroll_memory_budget_bytes").set(Budget::new(config.state.memory).total as f64);
 }
 
 pub fn published(sink: &str, table: &str, rows: u64, overflows: u64) {
@@ -47,7 +66,7 @@ pub fn sink_failures(sink: &str, more: u64) {
     counter!("dayroll_sink_failures_total", "sink" => sink.to_owned()).increment(more);
 }
 
-pub fn report(status: &Status, calendar: &Calendar, checkpointed_at: Instant, now: Instant) {
+pub fn report(status: &Status, calendar: &Calendar, checkpointed_at: Instant) {
     gauge!("dayroll_checkpoint_timestamp_seconds").set(seconds(checkpointed_at));
     for (name, sink) in &status.sinks {
         gauge!("dayroll_sink_failing", "sink" => name.clone()).set(u8::from(sink.error.is_some()));
@@ -64,8 +83,7 @@ pub fn report(status: &Status, calendar: &Calendar, checkpointed_at: Instant, no
         }
         gauge!("dayroll_stale_days", "model" => name.clone()).set(model.stale_days.len() as f64);
         if let Some(day) = model.last_day {
-            gauge!("dayroll_last_day_age_seconds", "model" => name.clone())
-                .set(seconds(now) - seconds(calendar.end_of(day)));
+            LAST_DAY_ENDS.lock().expect("no holder panics").insert(name.clone(), calendar.end_of(day));
         }
     }
 }

@@ -159,6 +159,12 @@ impl BucketDraft<'_> {
         hive::unique_file_name(segment, self.generation, &self.token)
     }
 
+    fn place(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<PathBuf> {
+        let folder = self.spool.join(hive::partition_path(table, partition).expect("the table can have the partition"));
+        fs_err::create_dir_all(&folder)?;
+        Ok(folder.join(self.file_name(segment)))
+    }
+
     /// Uploads the partition's new files. Returns all that it is to have.
     async fn upload(&self, change: &Change<'_>, folder: &str) -> Result<Live> {
         let (mut files, live) = (Vec::new(), self.sink.live(folder).await?);
@@ -226,10 +232,16 @@ fn is_ours(path: &str) -> bool {
 
 impl Draft for BucketDraft<'_> {
     fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
-        let folder = self.spool.join(hive::partition_path(table, partition).expect("the table can have the partition"));
-        fs_err::create_dir_all(&folder)?;
-        let partition = Some(partition).filter(|_| self.sink.partition_column_in_files);
-        Ok(Box::new(ParquetFile::create(folder.join(self.file_name(segment)), table, partition)?))
+        let path = self.place(table, partition, segment)?;
+        Ok(Box::new(ParquetFile::create(path, table, Some(partition).filter(|_| self.sink.partition_column_in_files))?))
+    }
+
+    fn wants_partition_column(&self) -> bool {
+        self.sink.partition_column_in_files
+    }
+
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &std::path::Path) -> Result<()> {
+        Ok(disk::copy_content(file, &self.place(table, partition, segment)?)?)
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {

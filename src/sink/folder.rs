@@ -123,6 +123,12 @@ struct FolderDraft<'a> {
 }
 
 impl FolderDraft<'_> {
+    fn place(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<PathBuf> {
+        let folder = partition_folder(&self.staging, table, partition);
+        fs_err::create_dir_all(&folder)?;
+        Ok(folder.join(file_name(segment, self.generation)))
+    }
+
     /// Completes a partition's staged folder, and returns what must be synced.
     fn assemble(&self, change: &Change<'_>, segments: &[Segment]) -> Result<Vec<PathBuf>> {
         let staged = partition_folder(&self.staging, change.table, change.partition);
@@ -163,10 +169,16 @@ impl FolderDraft<'_> {
 
 impl Draft for FolderDraft<'_> {
     fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
-        let folder = partition_folder(&self.staging, table, partition);
-        fs_err::create_dir_all(&folder)?;
-        let path = folder.join(file_name(segment, self.generation));
+        let path = self.place(table, partition, segment)?;
         Ok(Box::new(ParquetFile::create(path, table, Some(partition).filter(|_| self.sink.partition_column_in_files))?))
+    }
+
+    fn wants_partition_column(&self) -> bool {
+        self.sink.partition_column_in_files
+    }
+
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
+        Ok(disk::copy_content(file, &self.place(table, partition, segment)?)?)
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {

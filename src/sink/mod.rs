@@ -8,11 +8,11 @@ pub mod delta;
 mod folder;
 pub mod hive;
 mod kafka;
-mod parquet;
+pub mod parquet;
 pub mod postgres;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -40,6 +40,18 @@ pub trait Sink: Sync {
 
 pub trait Draft: Sync {
     fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>>;
+
+    /// Whether a file for `adopt` is to have the partition column.
+    fn wants_partition_column(&self) -> bool {
+        false
+    }
+
+    /// Makes a segment of a Parquet file that another replica has rendered.
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
+        let writer = self.create(table, partition, segment)?;
+        parquet::read(file, table, |batch| writer.write(batch))?;
+        writer.finish()
+    }
 
     /// Makes the changes durable and visible, in order. Each partition changes atomically.
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()>;

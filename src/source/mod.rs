@@ -3,6 +3,8 @@
 mod files;
 mod kafka;
 mod registry;
+#[cfg(test)]
+pub mod scripted;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+pub use self::kafka::Lookout;
 use crate::calendar::Instant;
 use crate::clock::Clock;
 use crate::config::{Connection, SourceConfig};
@@ -21,7 +24,7 @@ use crate::error::Outage;
 use crate::model::position::{Dump, Order, Origin, RecordPosition};
 
 /// How often a source asks where its end is.
-const PROBE_EVERY: Duration = Duration::from_secs(1);
+pub const PROBE_EVERY: Duration = Duration::from_secs(1);
 
 pub trait Source: Send {
     /// Where the source ends now. Fails if it cannot be reached.
@@ -72,8 +75,25 @@ pub struct Position {
 pub struct Ends(BTreeMap<String, u64>);
 
 impl Ends {
+    fn of_topic(&self, topic: &str) -> Vec<i64> {
+        (0..).map_while(|partition| Some(*self.0.get(&format!("{topic}:{partition}"))? as i64)).collect()
+    }
+
+    fn add_topic(&mut self, topic: &str, survey: &crate::kafka::Survey) {
+        let offsets = survey.offsets.iter().enumerate();
+        self.0.extend(offsets.map(|(partition, held)| (format!("{topic}:{partition}"), held.end as u64)));
+    }
+
     pub fn parts(&self) -> usize {
         self.0.len()
+    }
+
+    /// These ends for every `readers`-th partition, and none for the rest.
+    pub fn share(&self, reader: usize, readers: usize) -> Self {
+        let end = |(index, (name, end)): (usize, (&String, &u64))| {
+            (name.clone(), if index % readers == reader { *end } else { 0 })
+        };
+        Self(self.0.iter().enumerate().map(end).collect())
     }
 }
 
@@ -117,6 +137,22 @@ impl Position {
             .rsplit_once(':')
             .and_then(|(topic, number)| self.topics.get(topic)?.partitions.get(&number.parse().ok()?));
         partition.map_or(self.files.present.contains_key(origin), |read| read.contains(&index))
+    }
+
+    /// How many offsets lie between here and a topic's `ends`.
+    pub fn behind(&self, ends: &Ends) -> u64 {
+        self.topics.iter().map(|(name, read)| read.behind(&ends.of_topic(name))).sum()
+    }
+
+    /// Takes each partition on to where another reader that started from here has come.
+    pub fn catch_up_with(&mut self, other: Self) {
+        for (name, theirs) in other.topics {
+            let own = self.topics.entry(name).or_insert_with(|| theirs.clone());
+            for (partition, read) in theirs.partitions {
+                let known = own.partitions.entry(partition).or_insert(read.clone());
+                known.end = known.end.max(read.end);
+            }
+        }
     }
 
     pub fn apply(&mut self, advance: Advance) {

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context as _, Result};
+use serde::{Deserialize, Serialize};
 
 use super::shards::{Shards, Space, advance_to};
 use super::sorted_write::SortedWrite;
 use super::tables::{Edited, StoredPartition, StoredTable};
+use crate::model::position::RecordPosition;
 use crate::model::rows::RowModel;
 use crate::model::rows::change::{Change, Changes, Context, Effects};
-use crate::table::Partition;
+use crate::table::{Partition, row};
 
 /// Changes lie all over memory. Fetching this many together lets their cache misses overlap.
 const GATHERED: usize = 256;
@@ -26,42 +28,51 @@ pub struct Keyed<'a> {
     pub write_bytes: usize,
 }
 
+/// A change that could not be applied.
+#[derive(Serialize, Deserialize)]
+pub struct Refusal {
+    pub input: usize,
+    pub position: RecordPosition,
+    pub reason: String,
+    pub payload: String,
+}
+
 /// What a batch came to in one shard.
-#[derive(Default)]
-pub struct Outcome<'c> {
-    /// By the table's index and the partition.
-    pub edited: BTreeMap<(usize, Partition), Edited>,
-    /// Each with its input's index, and the reason.
-    pub rejects: Vec<(usize, Change<'c>, String)>,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub changes: usize,
+    /// In the order of the model's tables.
+    pub edited: Vec<BTreeMap<Partition, Edited>>,
+    pub rejects: Vec<Refusal>,
     pub overflows: i64,
     /// Of the keys that were live before the newest dump, how many it has and how many it lacks.
     pub in_dump: u64,
     pub not_in_dump: u64,
 }
 
-struct Pass<'k, 'c> {
+struct Pass<'k> {
     keyed: &'k Keyed<'k>,
     shard: usize,
     write: SortedWrite,
     effects: Effects,
     row_key: Vec<u8>,
-    outcome: Outcome<'c>,
+    outcome: Outcome,
 }
 
 impl Keyed<'_> {
-    fn pass<'c>(&self, shard: usize) -> Pass<'_, 'c> {
+    fn pass(&self, shard: usize) -> Pass<'_> {
         Pass {
             keyed: self,
             shard,
             write: SortedWrite::default(),
             effects: Effects::default(),
             row_key: Vec::new(),
-            outcome: Outcome::default(),
+            outcome: Outcome { edited: self.tables.iter().map(|_| BTreeMap::new()).collect(), ..Outcome::default() },
         }
     }
 
     /// `batches` are in the order read.
-    pub fn apply<'c>(&self, shard: usize, batches: &'c [Changes]) -> Result<Outcome<'c>> {
+    pub fn apply(&self, shard: usize, batches: &[Changes]) -> Result<Outcome> {
         let all = (0..)
             .zip(batches)
             .flat_map(|(number, batch)| (0..batch.len()).map(move |at| (batch.hash(at), number, at as u32)));
@@ -97,7 +108,7 @@ impl Keyed<'_> {
     }
 
     /// Shows every key the dumps so far.
-    pub fn revisit(&self, shard: usize) -> Result<Outcome<'static>> {
+    pub fn revisit(&self, shard: usize) -> Result<Outcome> {
         let (mut pass, prefix) = (self.pass(shard), Space::State.key(self.id, &[]));
         self.shards.scan(shard, &prefix, Space::State.key(self.id + 1, &[]), |key, stored| {
             pass.visit(&[&prefix, key].concat(), Some(stored), &[])
@@ -106,8 +117,8 @@ impl Keyed<'_> {
     }
 }
 
-impl<'c> Pass<'_, 'c> {
-    fn visit(&mut self, state_key: &[u8], stored: Option<&[u8]>, changes: &[Change<'c>]) -> Result<()> {
+impl Pass<'_> {
+    fn visit(&mut self, state_key: &[u8], stored: Option<&[u8]>, changes: &[Change<'_>]) -> Result<()> {
         let Self { keyed, effects, outcome, write, row_key, .. } = self;
         let (hash, key) =
             state_key[Space::PREFIX_BYTES..].split_first_chunk().context("a key of the state is damaged")?;
@@ -123,12 +134,18 @@ impl<'c> Pass<'_, 'c> {
             table.put_row_prefix(row_key, edit.partition, hash, key);
             row_key.extend_from_slice(&effects.bytes[edit.id.clone()]);
             write.add(row_key, edit.row.clone().map(|row| &effects.bytes[row]));
-            let edited = outcome.edited.entry((edit.table, edit.partition)).or_default();
+            let edited = outcome.edited[edit.table].entry(edit.partition).or_default();
             edited.growth += i64::from(edit.row.is_some()) - i64::from(edit.replaces);
             let segments = table.partitions.get(&edit.partition).map_or(0, |stored| stored.changed.len());
             edited.segments.insert(StoredPartition::segment_of(segments, hash));
         }
-        outcome.rejects.extend(effects.rejects.drain(..).map(|(at, reason)| (input, changes[at], reason)));
+        outcome.rejects.extend(effects.rejects.drain(..).map(|(at, reason)| Refusal {
+            input,
+            position: changes[at].position,
+            reason,
+            payload: payload(keyed.model, &changes[at]),
+        }));
+        outcome.changes += changes.len();
         outcome.overflows += effects.overflows;
         outcome.in_dump += u64::from(effects.in_dump == Some(true));
         outcome.not_in_dump += u64::from(effects.in_dump == Some(false));
@@ -138,8 +155,16 @@ impl<'c> Pass<'_, 'c> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Outcome<'c>> {
+    fn finish(mut self) -> Result<Outcome> {
         self.keyed.shards.write_sorted(self.shard, &mut self.write)?;
         Ok(self.outcome)
     }
+}
+
+/// The record's bytes are gone by the time that it is applied, so its columns stand in for them.
+fn payload(model: &RowModel, change: &Change<'_>) -> String {
+    let cells = model.tables[0].fields.iter().zip(row::cells(change.row));
+    let columns: BTreeMap<_, _> =
+        cells.map(|(field, cell)| (&field.name, row::value(cell).to_json(field.of))).collect();
+    serde_json::json!(columns).to_string()
 }

@@ -24,6 +24,7 @@ pub struct Ledger<'a> {
 }
 
 /// What came of writing one shard's fold.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Added {
     /// The days that got cells.
     pub days: Vec<Day>,

@@ -5,11 +5,12 @@
 //! The live databases are scratch: every start rebuilds them from the snapshots, by hard links.
 //!
 //! ```text
-//! lock  id  checkpoint.json  replay.json  running.json  requests/  sinks/  lineage-N/{snapshots,live}/
+//! lock  id  checkpoint.json  replay.json  running.json  requests/  sinks/  scratch/  lineage-N/{snapshots,live}/
 //! ```
 
 pub mod archive;
 mod event_ids;
+mod holding;
 pub mod keyed;
 pub mod ledger;
 pub mod manifest;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::holding::Holding;
 pub use self::manifest::Manifest;
 pub use self::ownership::Claimant;
 pub use self::shards::Shards;
@@ -67,6 +69,17 @@ impl StateDir {
     /// Where a sink may keep files that it can do without.
     pub fn sink_folder(&self, sink: &str) -> PathBuf {
         self.0.join(format!("sinks/{:016x}", xxhash_rust::xxh3::xxh3_64(sink.as_bytes())))
+    }
+
+    /// For files on their way between replicas.
+    pub fn scratch_folder(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+
+    fn lineages(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = fs_err::read_dir(&self.0)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("lineage-")));
+        Ok(paths)
     }
 
     pub fn report_path(&self) -> PathBuf {
@@ -148,7 +161,7 @@ impl Lock {
 
     pub fn write_manifest(&self, slot: Slot, manifest: &Manifest) -> Result<()> {
         if slot == Slot::Current {
-            self.archive(manifest)?;
+            self.add_to_archive(manifest)?;
         }
         failpoint("checkpoint.manifest")?;
         Ok(disk::replace_file(&self.dir.manifest_path(slot), &manifest::seal(manifest)?)?)
@@ -157,7 +170,7 @@ impl Lock {
     /// Makes the replayed state the current one.
     pub fn switch_to_replay(&self) -> Result<()> {
         failpoint("replay.switch")?;
-        self.archive(&self.dir.manifest(Slot::Replay)?.context("the replay has no checkpoint")?)?;
+        self.add_to_archive(&self.dir.manifest(Slot::Replay)?.context("the replay has no checkpoint")?)?;
         fs_err::rename(self.dir.manifest_path(Slot::Replay), self.dir.manifest_path(Slot::Current))?;
         disk::sync(&self.dir.0)?;
         failpoint("replay.switched")?;
@@ -172,11 +185,8 @@ impl Lock {
     /// Removes the shards that neither manifest names.
     pub fn sweep_lineages(&self) -> Result<()> {
         let manifests = [self.dir.manifest(Slot::Current)?, self.dir.manifest(Slot::Replay)?];
-        for entry in fs_err::read_dir(&self.dir.0)? {
-            let path = entry?.path();
-            let is_lineage = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("lineage-"));
-            if is_lineage && !manifests.iter().flatten().any(|manifest| self.dir.lineage_path(manifest.lineage) == path)
-            {
+        for path in self.dir.lineages()? {
+            if !manifests.iter().flatten().any(|manifest| self.dir.lineage_path(manifest.lineage) == path) {
                 ensure!(
                     manifests[0].is_some(),
                     "{} is missing, though the state has data\n  Restore it, or remove the whole folder to start afresh.",

@@ -7,17 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::presence::{BEATS, Liveness, Presence, Watch};
-use super::archive::{Archive, Entry, Owner};
+use super::archive::{Archive, Entry, Files, Owner};
 use super::{Lock, Manifest, Slot};
 use crate::clock::Clock;
 use crate::disk;
-use crate::error::{Outage, Superseded};
+use crate::error::Superseded;
 use crate::flag::Flag;
 use crate::table::Generation;
 
 pub(super) struct Ownership {
     owner: Mutex<Owner>,
-    presence: Presence,
+    archive: Archive,
+    presence: Option<Presence>,
     stop: Flag,
 }
 
@@ -28,6 +29,8 @@ pub struct Claimant<'a> {
     pub patience: Duration,
     /// `run` stands by while there is an owner. Another command takes over from `run`, and gives up before any other.
     pub is_run: bool,
+    /// The owner of a cluster needs no shard on its disk.
+    pub needs_shards: bool,
     /// For when there is no state anywhere.
     pub blank: Manifest,
     pub clock: &'a Clock,
@@ -36,25 +39,15 @@ pub struct Claimant<'a> {
     pub is_warm: &'a Flag,
 }
 
-/// Says so, and tries again, for as long as the store is down.
-fn patiently<T>(stop: &Flag, mut request: impl FnMut() -> Result<T>) -> Result<T> {
-    loop {
-        match request() {
-            Err(error) if error.is::<Outage>() => tracing::warn!("state.checkpoints: {error:#}. Trying again"),
-            outcome => return outcome,
-        }
-        stop.sleep(Duration::from_secs(1))?;
-    }
-}
-
 /// Whether the disk has gone on from the entry, as after running for a while without `state.checkpoints`.
 fn is_ahead(local: Option<&Manifest>, entry: &Entry, archive: &str) -> Result<bool> {
     let (Some(local), stored) = (local.filter(|local| local.generation > Generation::NONE), &entry.manifest) else {
         return Ok(false);
     };
     let is_ahead = local.generation > stored.generation;
+    // A replica with an empty disk may have come first. What it began holds nothing.
     ensure!(
-        local.id == stored.id && (!is_ahead || local.epoch == stored.epoch),
+        stored.generation == Generation::NONE || (local.id == stored.id && (!is_ahead || local.epoch == stored.epoch)),
         "`state.dir` and {archive} hold different states, or ones that have gone on apart\n  \
          Remove the one that is not wanted, or give `state.checkpoints` another place."
     );
@@ -74,7 +67,7 @@ struct Bid<'a> {
 impl Bid<'_> {
     fn restore(&mut self, entry: &Entry) -> Result<()> {
         let (archive, dir) = (&self.claimant.archive, &self.lock.dir);
-        if self.restored.as_ref().is_some_and(|old| old.manifest == entry.manifest) {
+        if !self.claimant.needs_shards || self.restored.as_ref().is_some_and(|old| old.manifest == entry.manifest) {
             return Ok(());
         }
         // A damaged local checkpoint is one more thing that the archive is there for.
@@ -126,7 +119,7 @@ impl Bid<'_> {
         let Claimant { archive, patience, stop, .. } = self.claimant;
         let mut has_said_so = false;
         loop {
-            match patiently(stop, || self.try_once()) {
+            match archive.patiently(stop, || self.try_once()) {
                 Ok(Some(owner)) => return Ok(owner),
                 Ok(None) if !std::mem::replace(&mut has_said_so, true) => {
                     tracing::info!("standing by, since another process owns {}", archive.name)
@@ -140,7 +133,8 @@ impl Bid<'_> {
 }
 
 impl Lock {
-    fn folder_id(&self) -> Result<String> {
+    /// It stays the same for as long as the disk lasts.
+    pub fn folder_id(&self) -> Result<String> {
         let path = self.dir.0.join("id");
         if !path.exists() {
             disk::replace_file(&path, uuid::Uuid::new_v4().to_string().as_bytes())?;
@@ -159,13 +153,34 @@ impl Lock {
             Presence::start(archive, &self.dir, (entry.manifest.epoch, *is_run), *patience, (*clock).clone())?;
         let ahead = self.dir.manifest(Slot::Current)?.filter(|local| local.generation > entry.manifest.generation);
         if ahead.is_none() {
-            patiently(stop, || bid.restore(&entry))?;
+            archive.patiently(stop, || bid.restore(&entry))?;
         }
         tracing::info!("this process owns {}, in epoch {}", archive.name, entry.manifest.epoch);
-        self.ownership = Some(Ownership { owner: owner.into(), presence, stop: (*stop).clone() });
+        self.own(archive, owner, Some(presence), stop);
         ahead.map_or(Ok(()), |local| {
             self.write_manifest(Slot::Current, &Manifest { epoch: entry.manifest.epoch, ..local })
         })
+    }
+
+    pub fn own(&mut self, archive: &Archive, owner: Owner, presence: Option<Presence>, stop: &Flag) {
+        self.ownership =
+            Some(Ownership { owner: owner.into(), archive: archive.clone(), presence, stop: stop.clone() });
+    }
+
+    /// Turns a state on this disk into a cache of the archive, uploading it first if the archive lacks it.
+    pub fn hand_in(&mut self, claimant: &Claimant<'_>) -> Result<()> {
+        let (archive, local) = (&claimant.archive, self.dir.manifest(Slot::Current));
+        if let Some(local) = local.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default() {
+            let newest = archive.patiently(claimant.stop, || archive.newest())?;
+            if newest.map_or(Ok(true), |entry| is_ahead(Some(&local), &entry, &archive.name))? {
+                self.take_over(claimant)?;
+                self.give_up();
+            }
+        }
+        for slot in [Slot::Replay, Slot::Current] {
+            disk::missing_is_fine(fs_err::remove_file(self.dir.manifest_path(slot)))?;
+        }
+        Ok(disk::sync(&self.dir.0)?)
     }
 
     pub fn give_up(&mut self) {
@@ -176,13 +191,29 @@ impl Lock {
     /// Fails once it is known that another process has taken over. A checkpoint would find that out too.
     pub fn check_owner(&self) -> Result<()> {
         let is_superseded =
-            self.ownership.as_ref().is_some_and(|own| own.presence.is_superseded.load(Ordering::Relaxed));
+            self.ownership.iter().flat_map(|own| &own.presence).any(|own| own.is_superseded.load(Ordering::Relaxed));
         if is_superseded { Err(Superseded.into()) } else { Ok(()) }
     }
 
-    pub(super) fn archive(&self, manifest: &Manifest) -> Result<()> {
-        let Some(Ownership { owner, stop, .. }) = &self.ownership else { return Ok(()) };
+    /// Of an owner: the archive, and its last entry.
+    pub fn archived(&self) -> (Archive, Entry) {
+        let Ownership { archive, owner, .. } = self.ownership.as_ref().expect("it has taken over");
+        (archive.clone(), owner.lock().expect("no holder panics").last().clone())
+    }
+
+    pub(super) fn add_to_archive(&self, manifest: &Manifest) -> Result<()> {
+        self.add_entry(manifest, |archive, last| archive.upload(manifest, &self.dir, Some(last)))
+    }
+
+    /// Commits the manifest as the next generation, with shards that replicas have uploaded.
+    pub fn checkpoint_uploaded(&self, next: &mut Entry) -> Result<()> {
+        next.manifest.generation = next.manifest.generation.next();
+        self.add_entry(&next.manifest, |_, _| Ok(next.shards.clone()))
+    }
+
+    fn add_entry(&self, manifest: &Manifest, upload: impl Fn(&Archive, &Entry) -> Result<Vec<Files>>) -> Result<()> {
+        let Some(Ownership { owner, archive, stop, .. }) = &self.ownership else { return Ok(()) };
         let mut owner = owner.lock().expect("no holder panics");
-        patiently(stop, || owner.commit(manifest, &self.dir)).context("state.checkpoints")
+        archive.patiently(stop, || owner.commit(manifest, |last| upload(archive, last))).context("state.checkpoints")
     }
 }

@@ -12,14 +12,15 @@ use crate::disk;
 pub struct Reader<'a> {
     config: &'a StateConfig,
     dir: StateDir,
-    /// Unless the owner is on this disk.
+    /// Unless the owner and all the shards are on this disk.
     archive: Option<Archive>,
 }
 
 impl<'a> Reader<'a> {
     pub fn open(config: &'a StateConfig) -> Result<Self> {
         let dir = StateDir::new(&config.dir);
-        let archive = config.checkpoints.as_ref().filter(|_| !dir.takes_requests()).map(Archive::open).transpose()?;
+        let is_here = dir.takes_requests() && dir.manifest_path(Slot::Current).exists();
+        let archive = config.checkpoints.as_ref().filter(|_| !is_here).map(Archive::open).transpose()?;
         Ok(Self { config, dir, archive })
     }
 

@@ -69,6 +69,8 @@ struct Shard {
     /// The newest snapshot. Also held while the database is opened.
     snapshot: Mutex<Generation>,
     changed: AtomicBool,
+    /// Another replica has it: here it reads as empty, and what is written to it is dropped.
+    is_elsewhere: bool,
 }
 
 pub(super) fn snapshot_path(lineage: &Path, shard: usize, generation: Generation) -> PathBuf {
@@ -96,6 +98,8 @@ fn options(memory: usize, shards: usize) -> Options {
     options.set_level_zero_file_num_compaction_trigger(12);
     options.set_level_zero_slowdown_writes_trigger(30);
     options.set_level_zero_stop_writes_trigger(50);
+    // A simulation must make the same files each time.
+    options.set_disable_auto_compactions(cfg!(test));
     options.create_if_missing(true);
     options.set_max_file_opening_threads(1);
     options.set_log_level(rocksdb::LogLevel::Warn);
@@ -111,6 +115,7 @@ impl Shards {
             db: OnceLock::new(),
             snapshot: Mutex::new(*snapshot),
             changed: false.into(),
+            is_elsewhere: false,
         };
         Self {
             folder,
@@ -130,6 +135,24 @@ impl Shards {
         Ok(Self::new(folder, snapshots, memory, true))
     }
 
+    /// For the owner of a cluster, which works on the manifest alone.
+    pub fn elsewhere(count: usize) -> Self {
+        let mut shards = Self::read_only(PathBuf::new(), &vec![Generation::NONE; count]);
+        shards.work_on(&[]);
+        shards
+    }
+
+    pub(super) fn work_on(&mut self, chosen: &[usize]) {
+        self.shards.iter_mut().enumerate().for_each(|(index, shard)| shard.is_elsewhere = !chosen.contains(&index));
+    }
+
+    /// Closes a shard and drops its live database. It opens again from this snapshot.
+    pub(super) fn reset(&mut self, index: usize, snapshot: Generation) -> Result<()> {
+        let shard = &mut self.shards[index];
+        (shard.db, shard.snapshot, shard.changed) = (OnceLock::new(), snapshot.into(), false.into());
+        Ok(disk::remove_folder(&self.folder.join(format!("live/shard-{index}")))?)
+    }
+
     pub fn count(&self) -> usize {
         self.shards.len()
     }
@@ -141,6 +164,9 @@ impl Shards {
     /// `None` for a shard that has never been written, unless `create`.
     fn db(&self, index: usize, create: bool) -> Result<Option<&DB>> {
         let shard = &self.shards[index];
+        if shard.is_elsewhere {
+            return Ok(None);
+        }
         let snapshot = shard.snapshot.lock().expect("no holder panics");
         if shard.db.get().is_some() || (*snapshot == Generation::NONE && !create) {
             return Ok(shard.db.get());
@@ -167,7 +193,7 @@ impl Shards {
     }
 
     pub fn write(&self, shard: usize, batch: WriteBatch) -> Result<()> {
-        if batch.is_empty() {
+        if batch.is_empty() || self.shards[shard].is_elsewhere {
             return Ok(());
         }
         failpoint("state.write")?;
@@ -184,7 +210,7 @@ impl Shards {
 
     /// Writes and empties `write`.
     pub fn write_sorted(&self, shard: usize, write: &mut SortedWrite) -> Result<()> {
-        if write.memory() < INGEST_BYTES {
+        if write.memory() < INGEST_BYTES || self.shards[shard].is_elsewhere {
             let mut batch = WriteBatch::default();
             write.sorted().for_each(|(key, value)| match value {
                 Some(value) => batch.put(key, value),
@@ -258,6 +284,8 @@ impl Shards {
                 failpoint("checkpoint.flush")?;
                 db.flush()?;
                 failpoint("checkpoint.snapshot")?;
+                // A replica may have one from an attempt that was given up.
+                disk::remove_folder(&self.snapshot_path(index, generation))?;
                 Checkpoint::new(db)?.create_checkpoint(self.snapshot_path(index, generation))?;
                 *newest = generation;
             }

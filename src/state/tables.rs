@@ -35,7 +35,7 @@ pub struct StoredPartition {
 }
 
 /// What a batch did to one partition's keyed rows.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Edited {
     pub growth: i64,
     pub segments: BTreeSet<usize>,
@@ -67,29 +67,41 @@ impl StoredTable {
         Self { id, ..Self::default() }
     }
 
+    fn shard_of(partition: Partition, row: u64, shards: usize) -> usize {
+        (u64::from(u32::from_be_bytes(partition.to_sortable())) + row / APPENDED_SEGMENT_ROWS) as usize % shards
+    }
+
+    /// The shards that a range of appended rows lies in.
+    pub fn shards_of(partition: Partition, rows: &Range<u64>, shards: usize) -> impl Iterator<Item = usize> + use<> {
+        let stretches = rows.start / APPENDED_SEGMENT_ROWS..rows.end.div_ceil(APPENDED_SEGMENT_ROWS);
+        stretches.map(move |stretch| Self::shard_of(partition, stretch * APPENDED_SEGMENT_ROWS, shards))
+    }
+
     fn locate(&self, shards: &Shards, partition: Partition, row: u64) -> (usize, Vec<u8>) {
-        let spread = u64::from(u32::from_be_bytes(partition.to_sortable())) + row / APPENDED_SEGMENT_ROWS;
         (
-            spread as usize % shards.count(),
+            Self::shard_of(partition, row, shards.count()),
             Space::Appended.key(self.id, &[&partition.to_sortable(), &row.to_be_bytes()]),
         )
     }
 
-    pub fn append(&mut self, shards: &Shards, partition: Partition, rows: &Rows) -> Result<()> {
-        let first = self.partitions.get(&partition).map_or(0, |stored| stored.appended);
+    /// Numbers so many more rows, which `put_appended` must then store.
+    pub fn reserve(&mut self, partition: Partition, count: usize) -> Range<u64> {
+        let appended = &mut self.partitions.entry(partition).or_default().appended;
+        *appended += count as u64;
+        *appended - count as u64..*appended
+    }
+
+    pub fn put_appended(&self, shards: &Shards, partition: Partition, first: u64, rows: &Rows) -> Result<()> {
         let room = (APPENDED_SEGMENT_ROWS - first % APPENDED_SEGMENT_ROWS) as usize;
         if rows.count > room {
             let mut halves = [Rows::default(), Rows::default()];
             rows.iter().enumerate().for_each(|(at, row)| halves[usize::from(at >= room)].push(row));
-            return halves.iter().try_for_each(|half| self.append(shards, partition, half));
+            self.put_appended(shards, partition, first, &halves[0])?;
+            return self.put_appended(shards, partition, first + room as u64, &halves[1]);
         }
-        if rows.count > 0 {
-            let ((shard, key), mut batch) = (self.locate(shards, partition, first), WriteBatch::default());
-            batch.put(key, &rows.bytes);
-            shards.write(shard, batch)?;
-            self.partitions.entry(partition).or_default().appended += rows.count as u64;
-        }
-        Ok(())
+        let ((shard, key), mut batch) = (self.locate(shards, partition, first), WriteBatch::default());
+        batch.put(key, &rows.bytes);
+        shards.write(shard, batch)
     }
 
     /// Hands `take` each row of a range, whose ends must be ends of appends or multiples of [`APPENDED_SEGMENT_ROWS`].

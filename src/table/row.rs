@@ -92,9 +92,10 @@ pub fn fill_unavailable<'a>(row: &'a [u8], earlier: &[u8]) -> std::borrow::Cow<'
 }
 
 /// Rows in one buffer, each after its length.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Rows {
     pub count: usize,
+    #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }
 

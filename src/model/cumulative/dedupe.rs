@@ -20,7 +20,7 @@ use crate::value::Value;
 const EVENT_VERSION: u8 = 1;
 
 /// An int64 id itself, or 127 bits of a text's hash. Stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct EventId(pub [u8; 16]);
 
 impl EventId {

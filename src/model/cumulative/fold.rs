@@ -54,6 +54,19 @@ impl Fold {
         self.memory
     }
 
+    /// Empties the fold into cells that, added to another, come to the same.
+    pub fn take_cells(&mut self) -> Cells {
+        let Folded { days, records: mut cells } = self.take();
+        for (day, table) in days {
+            for slot in 0..table.len() {
+                cells.keys.push(table.keys.get(slot));
+                cells.days.push(day);
+                cells.words.extend_from_slice(table.words(slot));
+            }
+        }
+        cells
+    }
+
     pub fn take(&mut self) -> Folded {
         self.memory = 0;
         std::mem::take(&mut self.folded)

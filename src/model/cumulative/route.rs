@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Cumulative;
 use super::close::Evidence;
 use super::dedupe::EventId;
@@ -17,7 +19,7 @@ use crate::value::Value;
 const EARLIEST_PLAUSIBLE: Day = Day(7305);
 
 /// One cell per record, for one shard.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Cells {
     pub keys: KeyList,
     pub days: Vec<Day>,
@@ -26,7 +28,9 @@ pub struct Cells {
     pub ids: Vec<(EventId, Instant)>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Routed {
+    #[serde(skip)]
     pub shards: Vec<Cells>,
     /// All but the records in `records_by_day`, whose outcome depends on `begin`.
     pub counts: Counts,

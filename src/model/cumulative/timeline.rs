@@ -40,6 +40,7 @@ pub struct DayLog {
 }
 
 /// A day that got new cells.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Touched {
     pub day: Day,
     /// It is some key's new first day, so the key has a new or longer row on every day after.

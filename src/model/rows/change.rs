@@ -30,13 +30,15 @@ pub struct Change<'a> {
 }
 
 /// One chunk's changes for one shard.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Changes {
     headers: Vec<Header>,
     /// Per change: its key, version and row.
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Header {
     hash: u64,
     position: RecordPosition,

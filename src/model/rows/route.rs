@@ -14,8 +14,11 @@ use crate::table::Partition;
 use crate::table::row::{self, Rows};
 use crate::value::Value;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Routed {
+    #[serde(skip)]
     pub shards: Vec<Changes>,
+    #[serde(skip)]
     pub appended: BTreeMap<Partition, Rows>,
     pub counts: Counts,
     /// A rejected row of a dump had no readable key, so the dump cannot say which keys are gone.

@@ -10,7 +10,7 @@ use crate::table::{APPENDED_SEGMENT_ROWS, Segment, SegmentId};
 const SMALL_SEGMENTS_WHEN_OVER: usize = 16;
 const SMALL_SEGMENTS_WHILE_OPEN: usize = 512;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Content {
     Keyed(usize),
     Appended(Range<u64>),

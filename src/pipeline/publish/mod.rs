@@ -2,6 +2,7 @@
 //! so a crash between the two repeats a commit, which changes nothing.
 
 mod layout;
+pub mod render;
 mod shares;
 mod snapshots;
 pub mod stored;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+pub use self::layout::Content;
 use super::engine::Engine;
 use super::{Job, days, telemetry};
 use crate::calendar::Day;

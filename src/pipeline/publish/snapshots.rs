@@ -1,32 +1,18 @@
-//! Publishes a cumulative model's days, many per read of the ledger.
+//! Publishes a cumulative model's days.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
-use super::shares::{self, Share};
-use super::{LazySegment, Outcome, Target, Written};
+use super::render::{Due, PASS_DAYS};
+use super::{Outcome, Target, Written};
 use crate::calendar::Day;
-use crate::model::cumulative::{Accumulator, Cumulative, Renderer};
+use crate::model::cumulative::Cumulative;
 use crate::pipeline::days::{Standing, standing, tables_in};
 use crate::pipeline::engine::Engine;
-use crate::pipeline::progress;
-use crate::sink::{Change, Draft};
+use crate::sink::Change;
 use crate::state::manifest::Published;
-use crate::table::{Partition, SegmentId, Table};
-
-/// The days rendered from one read of the ledger, and committed together.
-const PASS_DAYS: i32 = 64;
-const ROW_GROUP_ROWS: usize = 128 << 10;
-const SEGMENT_ROWS: usize = 4 << 20;
-
-/// One partition to write.
-struct Due<'a> {
-    day: Day,
-    table: &'a Table,
-    overflows: AtomicU64,
-}
+use crate::table::{Partition, Table};
 
 impl Engine<'_> {
     /// Publishes the closed days that are not current in the sink, and that are `wanted` as they stand.
@@ -73,105 +59,29 @@ impl Engine<'_> {
             self.manifest.published(&target.config.name, &due.table.name).contains_key(&Partition::Day(due.day))
         });
 
-        let census = self.ledger(model).census()?;
-        let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
-        let (keys, key_bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
-        let bar = progress::bar(&format!("publishing {}", model.name), (due.len() * keys) as u64, progress::Unit::Rows);
         let mut rest = &due[..];
         while let Some(first) = rest.first().map(|due| due.day) {
             let pass =
                 rest.split_off(..rest.partition_point(|due| due.day - first < PASS_DAYS)).expect("it is in range");
-            let most_keys = self.budget.render() / self.bytes_per_key(model, pass, keys.max(1), key_bytes);
-            let shares = shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), self.budget.workers);
-            let draft = self.begin(target)?;
-            let outcomes = self.render_pass(model, &*draft, pass, &shares, &bar)?;
-            written.rows += outcomes
-                .iter()
-                .flat_map(|outcome| outcome.change.segments.iter().flatten())
-                .map(|segment| segment.rows)
-                .sum::<u64>();
+            let (draft, generation) = (self.begin(target)?, self.manifest.generation);
+            let segments = match self.crew {
+                Some(_) => self.have_rendered(model, &*draft, pass)?,
+                None => self.view().render(model, &*draft, pass)?,
+            };
+            written.rows += segments.iter().flatten().map(|segment| segment.rows).sum::<u64>();
+            let outcomes = pass.iter().zip(segments).map(|(due, segments)| Outcome {
+                change: Change { table: due.table, partition: Partition::Day(due.day), segments: Some(segments) },
+                published: Published {
+                    generation,
+                    segments: Vec::new(),
+                    overflows: due.overflows.load(Ordering::Relaxed),
+                },
+            });
+            let outcomes = outcomes.collect();
             self.commit_draft(target, draft, outcomes)?;
             written.days.extend(pass.iter().map(|due| due.day));
         }
         written.days.dedup();
         Ok(written)
-    }
-
-    /// The days of the ledger that rendering `pass` needs.
-    fn ledger_days(&self, model: &Cumulative, pass: &[Due<'_>]) -> std::ops::RangeInclusive<Day> {
-        (pass[0].day - (model.reach() - 1)).max(self.timeline(model).counts_from())..=pass[pass.len() - 1].day
-    }
-
-    /// What a key takes in a worker's memory, erring on the high side.
-    fn bytes_per_key(&self, model: &Cumulative, pass: &[Due<'_>], keys: usize, key_bytes: usize) -> usize {
-        let (timeline, days) = (self.timeline(model), self.ledger_days(model, pass));
-        let cells: usize = timeline.days.range(days.clone()).map(|(_, log)| keys.min(log.records as usize)).sum();
-        let cell_bytes = 4 + 8 * model.accumulators().iter().map(|accumulator| accumulator.width()).sum::<usize>();
-        let counts = 1 + model.accumulators().iter().filter(|accumulator| **accumulator == Accumulator::Count).count();
-        let (others, length) = (model.metrics.len() + 1 - counts, model.length as usize);
-        let packed = counts * (2 * length + PASS_DAYS as usize);
-        let general = if others > 0 { length * (17 * others + 32) } else { 0 };
-        let scalars = 16 * model.metrics.len() * model.windows.len();
-        128 + 4 * key_bytes / keys + cells * cell_bytes / keys + packed + general + scalars
-    }
-
-    fn render_pass<'t>(
-        &self,
-        model: &Cumulative,
-        draft: &dyn Draft,
-        pass: &[Due<'t>],
-        shares: &[Share],
-        bar: &indicatif::ProgressBar,
-    ) -> Result<Vec<Outcome<'t>>> {
-        let generation = self.manifest.generation;
-        // With too few keys to occupy the workers, the days are shared out instead.
-        let stretch = pass.len().div_ceil(self.budget.workers.div_ceil(shares.len().max(1)));
-        let largest = shares.iter().map(|share| share.keys).fold(1, usize::max);
-        let mut segments = vec![Vec::new(); pass.len()];
-        // Footers grow with their row groups, and stay in memory until the file ends.
-        for (number, shares) in (0..).zip(shares.chunks((SEGMENT_ROWS / largest).clamp(1, 64))) {
-            let files: Vec<_> = pass
-                .iter()
-                .map(|due| LazySegment::new(draft, due.table, Partition::Day(due.day), SegmentId::Keys(number)))
-                .collect();
-            let stretches = || pass.chunks(stretch).zip(files.chunks(stretch));
-            let tasks: Vec<_> =
-                shares.iter().flat_map(|share| stretches().map(move |stretch| (share, stretch))).collect();
-            tasks
-                .into_par_iter()
-                .with_max_len(1)
-                .try_for_each(|(share, (days, files))| self.render_share(model, share, days, files, bar))?;
-            let finished: Vec<_> = files.into_par_iter().map(|file| file.finish(generation)).collect::<Result<_>>()?;
-            segments.iter_mut().zip(finished).for_each(|(segments, segment)| segments.extend(segment));
-        }
-        let outcome = |(due, segments): (&Due<'t>, _)| Outcome {
-            change: Change { table: due.table, partition: Partition::Day(due.day), segments: Some(segments) },
-            published: Published { generation, segments: Vec::new(), overflows: due.overflows.load(Ordering::Relaxed) },
-        };
-        Ok(pass.iter().zip(segments).map(outcome).collect())
-    }
-
-    fn render_share(
-        &self,
-        model: &Cumulative,
-        share: &Share,
-        days: &[Due<'_>],
-        files: &[LazySegment<'_>],
-        bar: &indicatif::ProgressBar,
-    ) -> Result<()> {
-        let history =
-            self.ledger(model).history(model, &share.places, |key| share.has(key), self.ledger_days(model, days))?;
-        let mut renderer = Renderer::new(model, &history, days[0].day);
-        for (due, file) in days.iter().zip(files) {
-            self.job.stop.interrupt()?;
-            file.write(&if due.table.name == model.name {
-                renderer.snapshot(due.day)
-            } else {
-                renderer.daily(due.day)
-            })?;
-            due.overflows.fetch_add(renderer.take_overflows(), Ordering::Relaxed);
-            bar.inc(share.keys as u64);
-        }
-        Ok(())
     }
 }

@@ -9,11 +9,23 @@ use crate::calendar::Day;
 use crate::model::rows::RowModel;
 use crate::pipeline::engine::Engine;
 use crate::pipeline::progress;
-use crate::sink::{Change, Draft};
+use crate::pipeline::view::View;
+use crate::sink::Change;
 use crate::state::Manifest;
 use crate::state::manifest::Published;
 use crate::table::row::Rows;
 use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table, builtin};
+
+/// A segment to write.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Wanted {
+    pub partition: Partition,
+    pub id: SegmentId,
+    pub content: Content,
+}
+
+/// Some of a segment's rows, after their ids.
+pub type Stretch = [Rows; 2];
 
 /// The partitions that a sink lacks or has in an older state, with what to do about each.
 pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Partition, Layout)> {
@@ -89,19 +101,34 @@ impl Engine<'_> {
         let draft = self.begin(target)?;
         let tasks: Vec<_> = due
             .iter()
-            .flat_map(|(partition, layout)| layout.write.iter().map(|(id, content)| (*partition, *id, content)))
+            .flat_map(|(partition, layout)| {
+                layout.write.iter().map(|(id, content)| Wanted {
+                    partition: *partition,
+                    id: *id,
+                    content: content.clone(),
+                })
+            })
             .collect();
         let bar = progress::bar(
             &format!("publishing {}", table.name),
             due.iter().map(|(partition, _)| rows_in(partition)).sum(),
             progress::Unit::Rows,
         );
-        let write = |(partition, id, content)| {
-            let segment = self.write_segment(&*draft, table, partition, id, content)?;
+        let fetched = self.crew.as_ref().map(|_| self.have_scanned(table, &tasks)).transpose()?;
+        let (view, generation) = (self.view(), self.manifest.generation);
+        let write = |(index, task): (usize, &Wanted)| {
+            let file = LazySegment::new(&*draft, table, task.partition, task.id);
+            let write = |[ids, rows]: Stretch| file.write(&Batch { ids, ..Batch::from_rows(&table.fields, &rows) });
+            match &fetched {
+                Some(fetched) => fetched.read(index, write)?,
+                None => view.read_segment(table, task, write)?,
+            }
+            let segment = file.finish(generation)?;
             bar.inc(segment.map_or(0, |segment| segment.rows));
             Ok(segment)
         };
-        let segments: Vec<Option<Segment>> = tasks.into_par_iter().with_max_len(1).map(write).collect::<Result<_>>()?;
+        let segments: Vec<Option<Segment>> =
+            tasks.par_iter().enumerate().with_max_len(1).map(write).collect::<Result<_>>()?;
         let written = Written {
             rows: segments.iter().flatten().map(|segment| segment.rows).sum(),
             files: segments.iter().flatten().count(),
@@ -124,21 +151,20 @@ impl Engine<'_> {
         self.commit_draft(target, draft, outcomes)?;
         Ok(written)
     }
+}
 
-    fn write_segment(
-        &self,
-        draft: &dyn Draft,
-        table: &Table,
-        partition: Partition,
-        id: SegmentId,
-        content: &Content,
-    ) -> Result<Option<Segment>> {
-        self.job.stop.interrupt()?;
-        let (file, stored) = (LazySegment::new(draft, table, partition, id), &self.manifest.tables[&table.name]);
+impl View<'_> {
+    /// Hands `write` the segment's rows in the shards that are here.
+    pub fn read_segment(self, table: &Table, wanted: &Wanted, write: impl Fn(Stretch) -> Result<()>) -> Result<()> {
+        // The logs are published once more on the way out.
+        if builtin::tables().iter().all(|log| log.name != table.name) {
+            self.job.stop.interrupt()?;
+        }
+        let (Wanted { partition, id, content }, stored) = (wanted.clone(), &self.manifest.tables[&table.name]);
         let (mut rows, mut ids, mut row_id) = (Rows::default(), Rows::default(), Vec::new());
         let most_bytes = self.budget.render().min(128 << 20) / 4;
         let flush = |rows: &mut Rows, ids: &mut Rows| {
-            file.write(&Batch { ids: std::mem::take(ids), ..Batch::from_rows(&table.fields, &std::mem::take(rows)) })
+            if rows.count == 0 { Ok(()) } else { write([ids, rows].map(std::mem::take)) }
         };
         let mut take = |id: [&[u8]; 2], row: &[u8]| {
             row_id.clear();
@@ -150,17 +176,16 @@ impl Engine<'_> {
         };
         match content {
             Content::Keyed(segment) => {
-                stored.read_segment(&self.shards, partition, *segment, |key, row| take([&[0; 4], key], row))?
+                stored.read_segment(self.shards, partition, segment, |key, row| take([&[0; 4], key], row))?
             }
             Content::Appended(range) => {
                 let mut place = id.places().start - 1;
-                stored.read_appended(&self.shards, partition, range.clone(), |row| {
+                stored.read_appended(self.shards, partition, range, |row| {
                     place += 1;
                     take([&place.to_be_bytes(), &[]], row)
                 })?
             }
         }
-        flush(&mut rows, &mut ids)?;
-        file.finish(self.manifest.generation)
+        flush(&mut rows, &mut ids)
     }
 }

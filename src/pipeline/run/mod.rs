@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use self::publishing::Outlet;
+use super::cluster::{Log, Rounds};
 use super::engine::Engine;
 use super::feed::{self, Feed};
 use super::ingest::expectations;
@@ -16,7 +17,7 @@ use super::{Flag, Job, telemetry};
 use crate::model::cumulative::close::{Closer, SourceFacts};
 use crate::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use crate::source::Message;
-use crate::state::Lock;
+use crate::state::{Lock, Manifest};
 
 /// How often days, sinks and requests are looked at.
 const TICK: Duration = Duration::from_millis(500);
@@ -30,10 +31,24 @@ struct Run<'a> {
     report: Report,
 }
 
-/// `ready` is set while the state is open and every source answers.
-pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Status> {
+enum Intake {
+    Own(Feed),
+    Shared(Rounds),
+}
+
+impl Intake {
+    fn acknowledge(&self, job: &Job, checkpoint: &Manifest) {
+        match self {
+            Self::Own(feed) => feed.acknowledge(job, checkpoint),
+            Self::Shared(rounds) => rounds.acknowledge(job, checkpoint),
+        }
+    }
+}
+
+/// `ready` is set while the state is open and every source answers. With a `log`, this leads a cluster.
+pub fn run(job: &Job, lock: &Lock, log: Option<&dyn Log>, listen: String, ready: &Flag) -> Result<Status> {
     let config = &job.config;
-    let engine = Engine::open(job, lock)?;
+    let engine = log.map_or_else(|| Engine::open(job, lock), |log| Engine::lead(job, lock, log))?;
     let mut run = Run {
         expected: (0..config.sources.len()).map(|source| expectations(config, source)).collect(),
         facts: vec![SourceFacts::default(); config.sources.len()],
@@ -49,18 +64,20 @@ pub fn run(job: &Job, lock: &Lock, listen: String, ready: &Flag) -> Result<Statu
         }
     }
     run.engine.checkpoint()?;
-    let feed = Feed::start(job, feed::open_sources(job)?, &run.engine.manifest, run.engine.budget)?;
-    telemetry::checkpoint_size(lock.dir.bytes(&run.engine.committed));
-    telemetry::memory_budget(run.engine.budget.total);
-    run.work(&feed, ready)?;
+    let mut intake = match log {
+        Some(_) => Intake::Shared(Rounds::new(job)?),
+        None => Intake::Own(Feed::start(job, feed::open_sources(job)?, &run.engine.manifest, run.engine.budget)?),
+    };
+    telemetry::checkpoint_size(run.engine.checkpoint_bytes());
+    run.work(&mut intake, ready)?;
 
     ready.set(false);
-    // Half a dump is not committed. The next start reads it again.
-    if run.engine.open_dumps.is_empty() {
+    // Half a dump is not committed. The next start reads it again. A cluster has committed its last round.
+    if run.engine.open_dumps.is_empty() && log.is_none() {
         run.engine.checkpoint()?;
         run.publish_logs_before_exit();
     }
-    feed.acknowledge(job, &run.engine.committed);
+    intake.acknowledge(job, &run.engine.committed);
     Ok(Status::new(config, &run.engine.committed, false, &Report::default()))
 }
 
@@ -100,7 +117,7 @@ fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
 }
 
 impl Run<'_> {
-    fn work(&mut self, feed: &Feed, ready: &Flag) -> Result<()> {
+    fn work(&mut self, intake: &mut Intake, ready: &Flag) -> Result<()> {
         let (job, mut ticked_at) = (self.engine.job, None::<std::time::Instant>);
         let (mut reported, mut acknowledged) = (Report::default(), Default::default());
         while !job.stop.is_set() {
@@ -118,17 +135,17 @@ impl Run<'_> {
                 self.publish()?;
                 let committed = &self.engine.committed;
                 if std::mem::replace(&mut acknowledged, committed.generation) != committed.generation {
-                    feed.acknowledge(job, committed);
+                    intake.acknowledge(job, committed);
                 }
                 ready.set(self.report.lag.len() == self.facts.len() && self.report.source_troubles.is_empty());
                 let status = Status::new(&job.config, committed, true, &self.report);
-                telemetry::report(&status, &job.config.calendar, committed.written_at, job.clock.now());
+                telemetry::report(&status, &job.config.calendar, committed.written_at);
                 if reported != self.report {
                     self.write_report()?;
                     reported = self.report.clone();
                 }
             }
-            self.take(feed.next_round(TICK))?;
+            self.take(intake)?;
         }
         Ok(())
     }
@@ -140,10 +157,13 @@ impl Run<'_> {
         Ok(fs_err::rename(path.with_extension("draft"), path)?)
     }
 
-    fn take(&mut self, round: Vec<(usize, Message)>) -> Result<()> {
+    fn take(&mut self, intake: &mut Intake) -> Result<()> {
         let (config, expected) = (self.engine.config, &self.expected);
-        let notices =
-            self.engine.ingest(round, |source, guard| judge(&config.sources[source].name, guard, &expected[source]))?;
+        let judge = |source: usize, guard: &mut Guard| judge(&config.sources[source].name, guard, &expected[source]);
+        let notices = match intake {
+            Intake::Own(feed) => self.engine.ingest(feed.next_round(TICK), judge)?,
+            Intake::Shared(rounds) => rounds.next(&mut self.engine, TICK, judge)?,
+        };
         for (source, notice) in notices {
             let name = &config.sources[source].name;
             match notice {

@@ -162,6 +162,7 @@ impl Run<'_> {
                 Request::Resume => self.engine.release_holds(),
                 Request::Rewrite { from, to } => self.rewrite(from, to),
             })?;
+            self.engine.job.stop.interrupt().and(self.engine.lock.check_owner())?;
             anyhow::ensure!(!self.engine.has_failed, "the state could not be written while carrying out a request");
         }
         Ok(())

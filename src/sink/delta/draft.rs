@@ -1,13 +1,14 @@
 //! Writes a draft's files, and commits them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use deltalake_core::DeltaTable;
 use deltalake_core::kernel::{Action, Add};
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::{Delta, STATE_PROPERTY, commit, describe, folder_of, partition_of};
 use crate::config::Location;
@@ -49,6 +50,50 @@ impl<'a> DeltaDraft<'a> {
         disk::remove_folder(&spool)?;
         let root = if let Location::Local(root) = &sink.location { root.clone() } else { spool };
         Ok(Self { sink, generation, token: new_token(), root, written: Default::default(), unused: Default::default() })
+    }
+
+    /// Where a segment's file is written, and its path below the table.
+    fn place(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<(PathBuf, String)> {
+        // The log has the values, so a folder's name is only for people. Readers differ in how they unescape one.
+        let is_plain = |name: &&str| {
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') && !hive::is_hidden(name)
+        };
+        let column = table.partition_column.as_deref().filter(is_plain).unwrap_or("partition");
+        let folder = match partition {
+            Partition::Whole => String::new(),
+            Partition::Null => format!("{column}={}/", hive::NULL_PARTITION),
+            Partition::Day(day) => format!("{column}={day}/"),
+        };
+        let (root, name) =
+            (self.root.join(folder_of(table)), hive::unique_file_name(segment, self.generation, &self.token));
+        fs_err::create_dir_all(root.join(&folder))?;
+        let path = folder + &name;
+        self.unused.lock().expect("no holder panics").push(root.join(&path));
+        Ok((root.join(&path), path))
+    }
+
+    /// Takes a finished file into the draft.
+    fn add(&self, table: &Table, partition: Partition, path: String, footer: &ParquetMetaData) -> Result<()> {
+        let below_root = format!("{}/{path}", folder_of(table));
+        let local = self.root.join(&below_root);
+        let size = fs_err::metadata(&local)?.len() as i64;
+        if let Location::Remote(remote) = &self.sink.location {
+            failpoint("publish.upload")?;
+            request(upload(&self.sink.store, &local, remote.join(&below_root)?))?;
+            fs_err::remove_file(local)?;
+        }
+        let value = partition.day().map(|day| day.to_string());
+        let add = Add {
+            path,
+            partition_values: table.partition_column.clone().map(|column| (column, value)).into_iter().collect(),
+            size,
+            modification_time: self.sink.surroundings.clock.now().0 / 1000,
+            data_change: true,
+            stats: Some(describe::statistics(table, footer)),
+            ..Add::default()
+        };
+        self.written.lock().expect("no holder panics").entry((table.name.clone(), partition)).or_default().push(add);
+        Ok(())
     }
 
     /// What turns the table's live files into those that the changes name.
@@ -105,23 +150,15 @@ impl<'a> DeltaDraft<'a> {
 
 impl Draft for DeltaDraft<'_> {
     fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
-        // The log has the values, so a folder's name is only for people. Readers differ in how they unescape one.
-        let is_plain = |name: &&str| {
-            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') && !hive::is_hidden(name)
-        };
-        let column = table.partition_column.as_deref().filter(is_plain).unwrap_or("partition");
-        let folder = match partition {
-            Partition::Whole => String::new(),
-            Partition::Null => format!("{column}={}/", hive::NULL_PARTITION),
-            Partition::Day(day) => format!("{column}={day}/"),
-        };
-        let (root, name) =
-            (self.root.join(folder_of(table)), hive::unique_file_name(segment, self.generation, &self.token));
-        fs_err::create_dir_all(root.join(&folder))?;
-        let path = folder + &name;
-        self.unused.lock().expect("no holder panics").push(root.join(&path));
-        let file = ParquetFile::create(root.join(&path), table, None)?;
+        let (local, path) = self.place(table, partition, segment)?;
+        let file = ParquetFile::create(local, table, None)?;
         Ok(Box::new(DataFile { draft: self, table: table.clone(), partition, path, file }))
+    }
+
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
+        let (local, path) = self.place(table, partition, segment)?;
+        disk::copy_content(file, &local)?;
+        self.add(table, partition, path, &ParquetMetaDataReader::new().parse_and_finish(&std::fs::File::open(file)?)?)
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
@@ -155,25 +192,6 @@ impl SegmentWriter for DataFile<'_> {
 
     fn finish(self: Box<Self>) -> Result<()> {
         let Self { draft, table, partition, path, file } = *self;
-        let (footer, below_root) = (file.close()?, format!("{}/{path}", folder_of(&table)));
-        let local = draft.root.join(&below_root);
-        let size = fs_err::metadata(&local)?.len() as i64;
-        if let Location::Remote(remote) = &draft.sink.location {
-            failpoint("publish.upload")?;
-            request(upload(&draft.sink.store, &local, remote.join(&below_root)?))?;
-            fs_err::remove_file(local)?;
-        }
-        let value = partition.day().map(|day| day.to_string());
-        let add = Add {
-            path,
-            partition_values: table.partition_column.clone().map(|column| (column, value)).into_iter().collect(),
-            size,
-            modification_time: draft.sink.surroundings.clock.now().0 / 1000,
-            data_change: true,
-            stats: Some(describe::statistics(&table, &footer)),
-            ..Add::default()
-        };
-        draft.written.lock().expect("no holder panics").entry((table.name, partition)).or_default().push(add);
-        Ok(())
+        draft.add(&table, partition, path, &file.close()?)
     }
 }

@@ -5,12 +5,13 @@ mod pages;
 mod tests;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use arrow_schema::{Schema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::ParquetMetaData;
@@ -100,6 +101,17 @@ impl ParquetFile {
         row_group.close()?;
         Ok(writer.flush()?)
     }
+}
+
+/// Reads back a file without the partition column.
+pub fn read(path: &Path, table: &Table, mut take: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
+    let schema = Schema::new(table.fields.iter().map(arrow::field).collect::<Vec<_>>());
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(std::fs::File::open(path)?, options)?;
+    reader.with_batch_size(2048).build()?.try_for_each(|rows| {
+        let rows = rows?;
+        take(&Batch::new(rows.num_rows(), rows.columns().iter().cloned().map(Column::Array).collect()))
+    })
 }
 
 fn compression() -> Compression {

@@ -1,5 +1,6 @@
 //! Kafka topics as a source. Offsets come from the checkpoint alone; those committed to a group only feed lag monitors.
 
+mod lookout;
 mod offsets;
 mod reader;
 
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, anyhow, bail, ensure};
 use rdkafka::ClientConfig;
 
+pub use self::lookout::Lookout;
 pub use self::offsets::TopicRead;
 use super::registry::Registry;
 use super::{Ends, Loss, Message, Options, Outbox, Position, Source};
@@ -121,12 +123,11 @@ impl Topics {
 
 impl Source for Topics {
     fn ends(&mut self) -> Result<Ends> {
-        let mut ends = BTreeMap::new();
+        let mut ends = Ends::default();
         for name in &self.names {
-            let offsets = self.prober.survey_patiently(name)?.offsets.into_iter().enumerate();
-            ends.extend(offsets.map(|(partition, held)| (format!("{name}:{partition}"), held.end as u64)));
+            ends.add_topic(name, &self.prober.survey_patiently(name)?);
         }
-        Ok(Ends(ends))
+        Ok(ends)
     }
 
     fn verify(&mut self, position: &Position) -> Result<()> {
@@ -153,12 +154,9 @@ impl Source for Topics {
             has_failed: false.into(),
         };
         let read_one = |index: usize, start| {
-            let ends_of = |Ends(ends): &Ends| {
-                (0..).map_while(|at| Some(*ends.get(&format!("{}:{at}", source.names[index]))? as i64)).collect()
-            };
+            let ends = until.as_ref().map(|ends| ends.of_topic(&source.names[index]));
             let consumer = kafka::connect(&source.consumer)?;
-            let outcome =
-                reader::Reader::new(source, index, &consumer, start, until.as_ref().map(ends_of), chorus)?.run();
+            let outcome = reader::Reader::new(source, index, &consumer, start, ends, chorus)?.run();
             outcome.inspect_err(|_| chorus.has_failed.store(true, Ordering::Relaxed))
         };
         let starts = source.starts(&from, &source.options.accepted_gaps)?;

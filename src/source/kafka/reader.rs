@@ -94,7 +94,7 @@ impl<'a> Reader<'a> {
                 }
                 self.assign()?;
             }
-            self.commit_hint()?;
+            self.outbox.take_acknowledged(self.name).inspect(|safe| commit_hint(self.consumer, self.name, safe));
         }
         Ok(())
     }
@@ -259,16 +259,17 @@ impl<'a> Reader<'a> {
         }
         (chunk, failure)
     }
+}
 
-    fn commit_hint(&self) -> Result<()> {
-        let Some(safe) = self.outbox.take_acknowledged(self.name) else { return Ok(()) };
-        let mut offsets = TopicPartitionList::new();
-        for (partition, read) in &safe.partitions {
-            offsets.add_partition_offset(self.name, *partition, Offset::Offset(read.end))?;
-        }
-        if let Err(error) = self.consumer.commit(&offsets, CommitMode::Async) {
-            tracing::debug!("offsets for lag monitors were not committed: {error}");
-        }
-        Ok(())
+/// Tells lag monitors how far a topic has been checkpointed.
+pub(super) fn commit_hint(consumer: &BaseConsumer<Complaints>, topic: &str, safe: &TopicRead) {
+    let mut offsets = TopicPartitionList::new();
+    let add = |(partition, read): (&i32, &std::ops::Range<i64>)| {
+        offsets.add_partition_offset(topic, *partition, Offset::Offset(read.end))
+    };
+    if let Err(error) =
+        safe.partitions.iter().try_for_each(add).and_then(|()| consumer.commit(&offsets, CommitMode::Async))
+    {
+        tracing::debug!("offsets for lag monitors were not committed: {error}");
     }
 }

@@ -24,7 +24,7 @@ pub struct StoredFile {
 /// One shard's, by their names on the disk.
 pub type Files = BTreeMap<String, StoredFile>;
 
-fn hash_of(path: &Path) -> Result<String> {
+pub fn hash_of(path: &Path) -> Result<String> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     let mut reader = BufReader::with_capacity(64 << 10, fs_err::File::open(path)?);
     while let bytes @ [_, ..] = reader.fill_buf()? {
@@ -35,7 +35,6 @@ fn hash_of(path: &Path) -> Result<String> {
     Ok(format!("{:032x}", hasher.digest128()))
 }
 
-/// Uploads what `earlier`, the snapshot that this one grew from, does not have.
 pub fn store(shelf: &dyn Shelf, epoch: u64, snapshot: &Path, earlier: &Files) -> Result<Files> {
     let mut files = Files::new();
     for entry in fs_err::read_dir(snapshot)? {

@@ -8,29 +8,33 @@
 //! entry before it. So a file that the last entries lack is never needed again, however late its removal lands.
 //!
 //! ```text
-//! checkpoints/NUMBER.json  files/EPOCH-ID  owners/EPOCH.json  requests/
+//! checkpoints/NUMBER.json  files/EPOCH-ID  owners/EPOCH.json  requests/  work/
 //! ```
 
+pub mod exchange;
 mod files;
 pub mod presence;
 mod shelf;
 
 use std::collections::{HashSet, VecDeque};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use self::files::{FILES, Files};
-use self::shelf::{Shelf, StoreShelf};
+use self::files::FILES;
+pub use self::files::Files;
+pub use self::shelf::Shelf;
+use self::shelf::StoreShelf;
 use super::manifest::{seal, unseal};
 use super::{Manifest, Slot, StateDir};
 use crate::config::Location;
 use crate::disk;
 use crate::error::{Outage, Superseded, outage_if};
 use crate::failpoint::failpoint;
+use crate::flag::Flag;
 use crate::table::Generation;
 
 const ENTRIES: &str = "checkpoints";
@@ -44,7 +48,13 @@ pub struct Entry {
     /// The id of the state folder whose process wrote it.
     pub folder_id: String,
     pub manifest: Manifest,
-    shards: Vec<Files>,
+    pub shards: Vec<Files>,
+}
+
+impl Entry {
+    pub fn bytes(&self) -> u64 {
+        self.shards.iter().flat_map(Files::values).map(|file| file.bytes).sum()
+    }
 }
 
 fn entry_path(number: u64) -> String {
@@ -64,7 +74,27 @@ pub struct Archive {
 
 impl Archive {
     pub fn open(location: &Location) -> Result<Self> {
-        Ok(Self { shelf: Arc::new(StoreShelf::open(location)?), name: location.to_string() })
+        Ok(Self::on(Arc::new(StoreShelf::open(location)?), location.to_string()))
+    }
+
+    pub fn on(shelf: Arc<dyn Shelf>, name: String) -> Self {
+        Self { shelf, name }
+    }
+
+    /// Says so, and tries again, for as long as the store is down.
+    pub fn patiently<T>(&self, stop: &Flag, mut request: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match request() {
+                Err(error) if error.is::<Outage>() => tracing::warn!("state.checkpoints: {error:#}. Trying again"),
+                outcome => return outcome,
+            }
+            self.shelf.back_off(stop)?;
+        }
+    }
+
+    /// Uploads what `earlier`, the snapshot that this one grew from, does not have.
+    pub fn upload_shard(&self, epoch: u64, snapshot: &Path, earlier: &Files) -> Result<Files> {
+        files::store(&*self.shelf, epoch, snapshot, earlier)
     }
 
     fn last_number(&self) -> Result<Option<u64>> {
@@ -146,7 +176,7 @@ impl Archive {
         Ok(Owner { archive: self.clone(), kept: [entry].into(), unsure_of: None, is_tidy: false })
     }
 
-    fn upload(&self, manifest: &Manifest, dir: &StateDir, earlier: Option<&Entry>) -> Result<Vec<Files>> {
+    pub fn upload(&self, manifest: &Manifest, dir: &StateDir, earlier: Option<&Entry>) -> Result<Vec<Files>> {
         let earlier = earlier.filter(|earlier| earlier.manifest.lineage == manifest.lineage);
         in_parallel(&Vec::from_iter(0..manifest.snapshots.len()), |shard| match (manifest.snapshots[*shard], earlier) {
             (Generation::NONE, _) => Ok(Files::new()),
@@ -155,14 +185,14 @@ impl Archive {
             }
             _ => {
                 let known = earlier.map(|earlier| earlier.shards[*shard].clone()).unwrap_or_default();
-                files::store(&*self.shelf, manifest.epoch, &dir.snapshot_path(manifest, *shard), &known)
+                self.upload_shard(manifest.epoch, &dir.snapshot_path(manifest, *shard), &known)
             }
         })
     }
 }
 
 /// The simulation needs one order of requests.
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync + Send) -> Result<Vec<R>> {
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync + Send) -> Result<Vec<R>> {
     if cfg!(test) { items.iter().map(work).collect() } else { items.par_iter().with_max_len(1).map(work).collect() }
 }
 
@@ -181,11 +211,11 @@ impl Owner {
         self.kept.back().expect("there is always one")
     }
 
-    /// After an outage, call it again with the same manifest.
-    pub fn commit(&mut self, manifest: &Manifest, dir: &StateDir) -> Result<()> {
+    /// After an outage, call it again with the same manifest. `upload` is given the last entry.
+    pub fn commit(&mut self, manifest: &Manifest, upload: impl FnOnce(&Entry) -> Result<Vec<Files>>) -> Result<()> {
         let was_tidy = std::mem::take(&mut self.is_tidy);
         if self.unsure_of.is_none() {
-            let (last, shards) = (self.last(), self.archive.upload(manifest, dir, Some(self.last()))?);
+            let (last, shards) = (self.last(), upload(self.last())?);
             self.unsure_of = Some(Entry {
                 number: last.number + 1,
                 folder_id: last.folder_id.clone(),

@@ -1,8 +1,10 @@
 //! The few things that the archive asks of a folder or an object store.
 
 use std::io::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -11,6 +13,7 @@ use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::config::Location;
 use crate::disk;
+use crate::flag::Flag;
 use crate::store::{DurableDisk, download, request, upload};
 
 /// After an error, a write may have taken effect, or may yet.
@@ -19,6 +22,8 @@ pub trait Shelf: Send + Sync {
     fn list(&self, folder: &str) -> Result<Vec<String>>;
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
+
+    fn read_range(&self, path: &str, bytes: Range<u64>) -> Result<Option<Vec<u8>>>;
 
     fn write(&self, path: &str, content: &[u8]) -> Result<()>;
 
@@ -31,6 +36,11 @@ pub trait Shelf: Send + Sync {
 
     /// Writes nothing if it is absent.
     fn download(&self, path: &str, to: &mut dyn Write) -> Result<()>;
+
+    /// Lets some time pass after an outage.
+    fn back_off(&self, stop: &Flag) -> Result<()> {
+        stop.sleep(Duration::from_secs(1))
+    }
 }
 
 pub struct StoreShelf {
@@ -60,6 +70,15 @@ impl Shelf for StoreShelf {
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         Ok(request(download(&*self.store, &path.into()))?.map(Into::into))
+    }
+
+    fn read_range(&self, path: &str, bytes: Range<u64>) -> Result<Option<Vec<u8>>> {
+        request(async {
+            match self.store.get_range(&path.into(), bytes).await {
+                Err(Error::NotFound { .. }) => Ok(None),
+                found => Ok(Some(found?.into())),
+            }
+        })
     }
 
     fn write(&self, path: &str, content: &[u8]) -> Result<()> {

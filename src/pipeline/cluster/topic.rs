@@ -1,0 +1,256 @@
+//! The cluster's topic. Its consumer group shares out a partition per shard, and its first partition carries the notices.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use crossbeam_channel::{Receiver, Sender};
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+
+use super::board::{Board, Desk, Notice, Stage};
+use super::{Log, fingerprint};
+use crate::config::ClusterConfig;
+use crate::error::Outage;
+use crate::flag::Flag;
+use crate::kafka::{self, Complaints, Prober};
+use crate::pipeline::Job;
+use crate::state::archive::presence::BEATS;
+
+const MOMENT: Duration = Duration::from_millis(250);
+
+/// What brokers allow by default.
+const SESSION_TIMEOUTS: [Duration; 2] = [Duration::from_secs(6), Duration::from_secs(1800)];
+
+pub struct Topic {
+    shared: Arc<Shared>,
+    /// Ring for the owner and for the member.
+    bells: [Receiver<()>; 2],
+    threads: Vec<std::thread::JoinHandle<()>>,
+}
+
+struct Shared {
+    name: String,
+    producer: BaseProducer<Complaints>,
+    started: Instant,
+    known: Mutex<(Board, Desk)>,
+    bells: [Sender<()>; 2],
+    has_left: Flag,
+    failure: OnceLock<String>,
+}
+
+/// Fails if the topic has too few partitions, or is not there and cannot be created. `only_ask` creates nothing.
+pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()> {
+    let (name, prober) = (&cluster.name, Prober::new(&cluster.kafka)?);
+    if prober.survey(name)?.is_none() {
+        let topic = NewTopic::new(name, shards.into(), TopicReplication::Fixed(-1));
+        kafka::create_topic(
+            &cluster.kafka,
+            &topic.set("retention.ms", "3600000").set("cleanup.policy", "delete"),
+            only_ask,
+        )?;
+        if only_ask {
+            return Ok(());
+        }
+    }
+    let partitions = prober.survey_patiently(name)?.offsets.len();
+    ensure!(
+        partitions >= shards.into(),
+        "the cluster's topic \"{name}\" has {partitions} partitions, and needs one for each of the {shards} shards"
+    );
+    Ok(())
+}
+
+impl Topic {
+    /// A replica that comes back with the same `folder_id` in time gets its shards back, with no rebalance.
+    pub fn join(job: &Job, cluster: &ClusterConfig, folder_id: &str) -> Result<Self> {
+        let (shards, patience) = (job.config.state.shards, job.config.state.takeover_after);
+        loop {
+            match check(cluster, shards, false) {
+                Err(error) if error.is::<Outage>() => tracing::warn!("{error:#}. Trying again"),
+                outcome => break outcome?,
+            }
+            job.stop.sleep(Duration::from_secs(1))?;
+        }
+        let client = |settings: &[(&str, &str)]| {
+            let mut config = kafka::client_config(&cluster.kafka, &[]);
+            // The source's own, which are for reading it.
+            config.remove("group.instance.id").remove("max.poll.interval.ms").remove("fetch.min.bytes");
+            for (key, value) in settings {
+                config.set(*key, *value);
+            }
+            config
+        };
+        let millis = |span: Duration| span.as_millis().to_string();
+        let session = patience.clamp(SESSION_TIMEOUTS[0], SESSION_TIMEOUTS[1]);
+        let consumer = [
+            ("group.id", &cluster.name[..]),
+            ("group.protocol", "classic"),
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "latest"),
+        ];
+        let membership = [
+            ("group.instance.id", folder_id),
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("session.timeout.ms", &millis(session)),
+            ("max.poll.interval.ms", &millis(SESSION_TIMEOUTS[1])),
+            ("heartbeat.interval.ms", "1000"),
+        ];
+        let group: BaseConsumer<Complaints> = kafka::connect(&client(&[&consumer[..], &membership].concat()))?;
+        group.subscribe(&[&cluster.name])?;
+        let (listener, mut first) =
+            (kafka::connect::<BaseConsumer<Complaints>>(&client(&consumer))?, TopicPartitionList::new());
+        first.add_partition_offset(&cluster.name, 0, Offset::End)?;
+        listener.assign(&first)?;
+
+        let (replica, fingerprint) = (uuid::Uuid::new_v4().simple().to_string(), fingerprint(&job.config));
+        let [(owner, for_owner), (member, for_member)] = [(); 2].map(|()| crossbeam_channel::bounded(1));
+        let shared = Arc::new(Shared {
+            name: cluster.name.clone(),
+            producer: kafka::connect(&client(&[("linger.ms", "0"), ("message.timeout.ms", &millis(session))]))?,
+            started: Instant::now(),
+            known: (Board::new(fingerprint, patience), Desk::new(replica, fingerprint)).into(),
+            bells: [owner, member],
+            has_left: Flag::default(),
+            failure: OnceLock::new(),
+        });
+        let (for_group, for_listener) = (shared.clone(), shared.clone());
+        let thread = |name: &str| std::thread::Builder::new().name(name.to_owned());
+        let threads = vec![
+            thread("group").spawn(move || for_group.stay_in(&group, shards.into(), patience / BEATS))?,
+            thread("notices").spawn(move || for_listener.listen(&listener))?,
+        ];
+        Ok(Self { shared, bells: [for_owner, for_member], threads })
+    }
+
+    /// The shards that the group has given this replica.
+    pub fn held(&self) -> Result<Vec<usize>> {
+        if let Some(why) = self.shared.failure.get() {
+            bail!("the cluster's consumer group \"{}\": {why}", self.shared.name);
+        }
+        Ok(self.shared.known().1.beat.shards.clone())
+    }
+
+    pub fn hears_itself(&self) -> bool {
+        let (board, desk) = &*self.shared.known();
+        board.alive(self.now()).any(|(beat, _)| beat.replica == desk.beat.replica)
+    }
+
+    /// Waits a moment for one.
+    pub fn next_order(&self) -> Option<String> {
+        let _ = self.bells[1].recv_timeout(MOMENT);
+        self.shared.known().1.take_order()
+    }
+
+    pub fn finish(&self, order: &str, stage: Stage) {
+        self.shared.known().1.finish(order, stage);
+        self.shared.beat();
+    }
+}
+
+impl Log for Topic {
+    fn post(&self, notice: &Notice) {
+        self.shared.post(notice);
+    }
+
+    fn board(&self) -> Board {
+        self.shared.known().0.clone()
+    }
+
+    fn now(&self) -> Duration {
+        self.shared.started.elapsed()
+    }
+
+    fn wait(&self) {
+        let _ = self.bells[0].recv_timeout(MOMENT);
+    }
+}
+
+impl Drop for Topic {
+    /// Waits only briefly: closing a client whose broker is down can block for ever.
+    fn drop(&mut self) {
+        let (started, known) = (Instant::now(), self.shared.known());
+        self.shared.has_left.set(true);
+        self.shared.post(&Notice::Leave { replica: known.1.beat.replica.clone() });
+        drop(known);
+        let _ = self.shared.producer.flush(Duration::from_secs(1));
+        while !self.threads.iter().all(|thread| thread.is_finished()) && started.elapsed() < Duration::from_secs(2) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Shared {
+    fn known(&self) -> MutexGuard<'_, (Board, Desk)> {
+        self.known.lock().expect("no holder panics")
+    }
+
+    fn post(&self, notice: &Notice) {
+        let text = serde_json::to_vec(notice).expect("a notice is plain data");
+        if let Err((error, _)) = self.producer.send(BaseRecord::<(), _>::to(&self.name).partition(0).payload(&text)) {
+            tracing::debug!("a notice was not sent: {error}");
+        }
+    }
+
+    /// Under the lock, so that beats leave in the order that they were true.
+    fn beat(&self) {
+        let known = self.known();
+        if !self.has_left.is_set() {
+            self.post(&Notice::Beat(known.1.beat.clone()));
+        }
+    }
+
+    fn stay_in(&self, group: &BaseConsumer<Complaints>, shards: usize, beat_every: Duration) {
+        let mut beat_at = Instant::now();
+        while !self.has_left.is_set() {
+            let complaint = group.poll(MOMENT.min(beat_every)).and_then(Result::err);
+            self.producer.poll(Duration::ZERO);
+            let refusals = complaint.iter().chain(self.producer.context().undelivered.get());
+            let refusal = refusals
+                .filter(|error| error.rdkafka_error_code().is_some_and(kafka::is_refusal))
+                .map(ToString::to_string)
+                .next();
+            if let Some(why) = group.client().fatal_error().map(|(_, why)| why).or(refusal) {
+                self.failure.get_or_init(|| why);
+            }
+            let assigned = group.assignment().unwrap_or_default();
+            let mut held: Vec<usize> = assigned
+                .elements()
+                .iter()
+                .map(|one| one.partition() as usize)
+                .filter(|shard| *shard < shards)
+                .collect();
+            held.sort_unstable();
+            let has_changed = std::mem::replace(&mut self.known().1.beat.shards, held.clone()) != held;
+            if has_changed {
+                tracing::info!("this replica has shards {held:?}");
+            }
+            if has_changed || beat_at <= Instant::now() {
+                // Its own beat is the first thing that a replica waits to hear.
+                let is_heard = self.known().0.alive(self.started.elapsed()).next().is_some();
+                beat_at = Instant::now() + if is_heard { beat_every } else { MOMENT };
+                self.beat();
+            }
+        }
+    }
+
+    fn listen(&self, listener: &BaseConsumer<Complaints>) {
+        while !self.has_left.is_set() {
+            let Some(Ok(record)) = listener.poll(MOMENT) else { continue };
+            // One that cannot be read is from a later version, which the owner waits for to take over.
+            let Ok(notice) = serde_json::from_slice::<Notice>(record.payload().unwrap_or_default()) else { continue };
+            let (is_new, is_called) = {
+                let (board, desk) = &mut *self.known();
+                (board.hear(&notice, self.started.elapsed()), desk.hear(&notice))
+            };
+            if is_new || is_called {
+                self.beat();
+            }
+            for (bell, rings) in self.bells.iter().zip([true, is_called]) {
+                rings.then(|| bell.try_send(()));
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The shards that one replica of a cluster has on its disk. They are a cache of the archive, and never the truth:
+//! before each piece of work they are made to match the files that the owner names.
+
+use anyhow::Result;
+
+use super::archive::{Archive, Entry, Files, in_parallel};
+use super::{Shards, StateDir};
+use crate::disk;
+use crate::table::Generation;
+
+pub struct Holding {
+    dir: StateDir,
+    memory: usize,
+    open: Option<Open>,
+}
+
+struct Open {
+    /// The state's id and lineage.
+    of: (String, u32),
+    shards: Shards,
+    /// Per shard, the files that it is known to equal.
+    known: Vec<Option<Files>>,
+}
+
+impl Holding {
+    pub fn new(dir: StateDir, memory: usize) -> Self {
+        Self { dir, memory, open: None }
+    }
+
+    pub fn has(&self, shard: usize) -> bool {
+        self.open.as_ref().is_some_and(|open| open.known.get(shard).is_some_and(Option::is_some))
+    }
+
+    fn open(&mut self, base: &Entry) -> Result<&mut Open> {
+        let (manifest, count) = (&base.manifest, base.shards.len());
+        let (of, folder) = ((manifest.id.clone(), manifest.lineage), self.dir.lineage_path(manifest.lineage));
+        if self.open.as_ref().is_none_or(|open| open.of != of) {
+            self.open = None;
+            self.dir
+                .lineages()?
+                .iter()
+                .filter(|other| **other != folder)
+                .try_for_each(|other| disk::remove_folder(other))?;
+            let shards = Shards::writable(folder, &vec![Generation::NONE; count], self.memory)?;
+            self.open = Some(Open { of, shards, known: vec![None; count] });
+        }
+        Ok(self.open.as_mut().expect("it was just opened"))
+    }
+
+    /// The `chosen` shards as `base` has them. The others read as empty.
+    pub fn load(&mut self, archive: &Archive, base: &Entry, chosen: &[usize]) -> Result<&Shards> {
+        let (dir, open) = (self.dir.clone(), self.open(base)?);
+        let differs = |shard: &usize| open.known[*shard].as_ref() != Some(&base.shards[*shard]);
+        let stale: Vec<usize> = chosen.iter().copied().filter(differs).collect();
+        for shard in &stale {
+            open.known[*shard] = None;
+            open.shards.reset(*shard, base.manifest.snapshots[*shard])?;
+        }
+        let downloaded: u64 = in_parallel(&stale, |shard| archive.restore_shard(base, &dir, *shard))?.iter().sum();
+        if stale.iter().any(|shard| !base.shards[*shard].is_empty()) {
+            tracing::info!("restored shards {stale:?} from {}, downloading {downloaded} bytes", archive.name);
+        }
+        stale.iter().for_each(|shard| open.known[*shard] = Some(base.shards[*shard].clone()));
+        open.shards.work_on(chosen);
+        Ok(&open.shards)
+    }
+
+    /// Has `write` change the `chosen` shards, and uploads them as the generation after `base`. Returns those that changed.
+    pub fn change<T>(
+        &mut self,
+        archive: &Archive,
+        base: &Entry,
+        chosen: &[usize],
+        write: impl FnOnce(&Shards) -> Result<T>,
+    ) -> Result<(T, Vec<(usize, Files)>)> {
+        self.load(archive, base, chosen)?;
+        let (dir, open) = (self.dir.clone(), self.open(base)?);
+        let attempt = || {
+            let (outcome, generation) = (write(&open.shards)?, base.manifest.generation.next());
+            let snapshots = open.shards.snapshot(generation)?;
+            let changed: Vec<usize> = chosen.iter().copied().filter(|shard| snapshots[*shard] == generation).collect();
+            let upload = |shard: &usize| {
+                let snapshot =
+                    super::shards::snapshot_path(&dir.lineage_path(base.manifest.lineage), *shard, generation);
+                Ok((*shard, archive.upload_shard(base.manifest.epoch, &snapshot, &base.shards[*shard])?))
+            };
+            anyhow::Ok((outcome, in_parallel(&changed, upload)?))
+        };
+        let (outcome, changed) = attempt().inspect_err(|_| self.open = None)?;
+        let open = self.open(base)?;
+        changed.iter().for_each(|(shard, files)| open.known[*shard] = Some(files.clone()));
+        open.shards.sweep().map(|()| (outcome, changed))
+    }
+
+    /// Frees the disk of the shards that have gone to other replicas.
+    pub fn keep_only(&mut self, held: &[usize]) -> Result<()> {
+        let Some(Open { shards, known, .. }) = &mut self.open else { return Ok(()) };
+        let gone: Vec<usize> =
+            (0..known.len()).filter(|shard| known[*shard].is_some() && !held.contains(shard)).collect();
+        for shard in &gone {
+            known[*shard] = None;
+            shards.reset(*shard, Generation::NONE)?;
+        }
+        if gone.is_empty() { Ok(()) } else { shards.sweep() }
+    }
+}
