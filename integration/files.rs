@@ -27,6 +27,20 @@ fn a_grown_file_is_read_on_and_a_renamed_or_gone_one_is_not_read_again() {
 }
 
 #[test]
+fn the_same_records_under_another_date_are_new_unless_the_file_was_moved() {
+    let (pipeline, rows) = (half_written_purchase(), "user,shop,items\n858,22,5\n");
+    pipeline.write("in/2026-03-01.csv", rows);
+    pipeline.ok("backfill");
+    pipeline.remove("in/2026-03-01.csv");
+    pipeline.write("in/2026-03-02.csv", rows);
+    pipeline.write("in/2026-03-03.csv", format!("{rows}858,22,1\n"));
+    pipeline.ok("backfill");
+    std::fs::rename(pipeline.path("in/2026-03-03.csv"), pipeline.path("in/2026-03-04.csv")).unwrap();
+    pipeline.ok("backfill");
+    assert_eq!(pipeline.ok("get users 858").json()["items_array"], json!([6, 5, 5]));
+}
+
+#[test]
 fn a_file_that_changed_stops_the_run_and_is_named() {
     let events = vec![like("ann", "03-01"); 500];
     let mut edited = events.clone();

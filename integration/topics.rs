@@ -192,7 +192,7 @@ fn a_reject_from_a_topic_says_where_it_lies() {
     let topic = Topic::new(2);
     topic.send(1, vec![like("ann", "03-01"); 3]);
     topic.send(1, [[&[0, 0, 0, 0, 7], like("ann", "03-01").as_bytes()].concat()]);
-    topic.send_keyed(1, "ann", None);
+    topic.send_keyed(1, "ann", Some(""));
     let pipeline = from_topic(&topic);
     pipeline.ok("backfill");
     let (rejects, origin) = (pipeline.table("rejects"), format!("{}:1", topic.name));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{copied, copying};
 use crate::support::activity::FILES;
 use crate::support::network::Relay;
-use crate::support::tables::column;
+use crate::support::tables::{assert_same_rows, column};
 use crate::support::{Pipeline, python, python_bytes, service, unique_name};
 use crate::warehouses::stores::s3_options;
 
@@ -122,6 +122,74 @@ fn typed_files_give_the_same_values_as_json() {
         let reject = &pipeline.table("rejects")[0];
         assert!(reject["position"] == 3 && reject["reason"].as_str().unwrap().contains("too large"), "{reject}");
     }
+}
+
+#[test]
+fn a_path_goes_into_a_parquet_map() {
+    let pipeline =
+        copying(FILES, "a = { type = 'int64', path = 'numbers.a' }, b = { type = 'int64', path = 'structs.b.n' }");
+    pipeline.write("in/1.parquet", python_bytes("parquet_maps", json!([[{ "b": 2, "a": 1 }, null, { "b": 3 }]])));
+    pipeline.write("in/2.parquet", python_bytes("parquet_maps", json!([[{}]])));
+    pipeline.ok("backfill");
+    assert_same_rows(
+        copied(&pipeline).as_array().unwrap(),
+        &[json!([1, 2]), json!([null, null]), json!([null, 3]), json!([null, null])],
+        "t",
+    );
+}
+
+#[test]
+fn a_damaged_parquet_file_is_named() {
+    let whole =
+        python_bytes("parquet_file", json!([numbered(0..20), { "compression": "none", "store_schema": false }]));
+    let mut refused = 0;
+    // The data page, and the start of the footer.
+    for at in 175..295 {
+        let (pipeline, mut damaged) = (copying(FILES, "n = 'int64'"), whole.clone());
+        damaged[at] ^= 0x7F;
+        pipeline.write("in/1.parquet", damaged);
+        let output = pipeline.command("backfill").output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(!log.contains("panicked") && (output.status.success() || log.contains("1.parquet")), "{at}: {log}");
+        refused += usize::from(log.contains("it is damaged"));
+    }
+    assert!(refused > 0);
+}
+
+#[test]
+fn a_file_that_lacks_a_needed_column_is_named_however_small_it_is() {
+    let schema = json!({ "type": "record", "name": "R", "fields": [{ "name": "m", "type": "long" }] });
+    for (name, content) in [
+        ("2.csv", b"m\n1\n".to_vec()),
+        ("2.parquet", python_bytes("parquet_file", json!([[{ "m": 1 }], {}]))),
+        ("2.avro", python_bytes("avro_file", json!([schema, [{ "m": 1 }], "null"]))),
+    ] {
+        let mut pipeline = copying(FILES, "n = 'int64', m = 'int64'");
+        pipeline.write("in/1.jsonl", json_lines(0..5));
+        pipeline.write(&format!("in/{name}"), content);
+        pipeline.fork().ok("backfill");
+        let cause = format!("{name} has no column n");
+        pipeline.set("models.t.inputs.0.where", "n >= 0").fails("backfill", 1, &[&cause]);
+        assert_eq!(pipeline.counts("t")[1], 0);
+        let mut run = pipeline.start("run");
+        pipeline.await_status(&mut run, |status| status["sources"]["s"]["held"].to_string().contains(&cause));
+    }
+}
+
+#[test]
+fn a_key_with_a_newline_is_trimmed_or_refused() {
+    let (prefix, local) = (format!("{}/{}", service("S3_BUCKET"), unique_name()), Pipeline::new(""));
+    local.write("upload", json_lines(0..3));
+    let upload = |name| python("s3_put", json!([format!("{prefix}/{name}"), local.path("upload")]));
+    upload("a.jsonl");
+    let options = s3_options(&service("S3_ENDPOINT"));
+    let mut pipeline = copying(&format!("type = 'files'\npath = 's3://{prefix}'\noptions = {options}"), "n = 'int64'");
+    let key = "sources.s.options.access_key_id";
+    pipeline.set(key, "a\nb").fails("backfill", 2, &["access_key_id", "line break"]);
+    pipeline.set(key, service("S3_ACCESS_KEY") + "\n").ok("backfill");
+    assert_numbers(&pipeline, 3);
+    upload("b\nc.jsonl");
+    pipeline.fails("backfill", 1, &[r"b\nc.jsonl"]);
 }
 
 #[test]

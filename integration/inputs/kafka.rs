@@ -29,6 +29,23 @@ fn the_key_headers_and_topic_are_columns() {
 }
 
 #[test]
+fn a_tombstone_deletes_where_it_has_the_key_and_is_no_record_elsewhere() {
+    let topic = Topic::new(1);
+    topic.send_keyed(0, "a", Some(r#"{"n":1}"#));
+    topic.send_keyed(0, "b", Some(r#"{"n":2}"#));
+    topic.send_keyed(0, "a", None);
+    let mut pipeline = copying(&topic.source(), "id = { type = 'string', path = '_key' }, n = 'int64'");
+    for key in ["id", "n"] {
+        let inputs = format!("[{{ source = 's', strategy = 'merge', key = '{key}' }}]");
+        pipeline.set(&format!("models.by_{key}"), format!("{{ kind = 'incremental', inputs = {inputs} }}"));
+    }
+    pipeline.ok("backfill");
+    assert_eq!(pipeline.table("by_id"), [json!({ "id": "b", "n": 2 })]);
+    assert_eq!([pipeline.counts("t"), pipeline.counts("by_n")], [[2, 1, 0, 0, 0], [2, 0, 0, 0, 1]]);
+    assert!(pipeline.table("rejects")[0]["reason"].as_str().unwrap().contains("the delete lacks n"));
+}
+
+#[test]
 fn several_topics_are_one_source_and_a_swap_must_be_accepted() {
     let topics = [2, 1, 1].map(Topic::new);
     let send = |n: usize| topics[n % 3].send(0, [json!({ "n": n }).to_string()]);

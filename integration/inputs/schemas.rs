@@ -87,6 +87,8 @@ fn registry(status: Arc<AtomicU16>) -> String {
             }
             (200, "/subjects/a%2Fb/versions/1") => json!({ "schemaType": "PROTOBUF", "schema": PLACE_PROTO }),
             (200, "/schemas/ids/4") => json!({ "schema": "\"long\"" }),
+            (200, "/schemas/ids/5") => json!({ "schema": "\"geo.Gone\"", "references": refers("geo.Gone", "gone") }),
+            (200, "/subjects/gone/versions/1") => return (404, json!({ "error_code": 40401 })),
             (200, "/schemas/ids/7") => json!({ "schemaType": "JSON", "schema": "{}" }),
             (200, _) => return (404, json!({ "error_code": 40403, "message": "Schema not found" })),
             (status, _) => return (status, json!({})),
@@ -119,6 +121,7 @@ fn each_record_is_read_with_the_schema_that_it_names() {
             br#"{"id":7}"#.to_vec(),
             framed(99, &[b"?"]),
             framed(1, &[&first_avro()[..5]]),
+            framed(5, &[b"?"]),
         ],
     );
     let pipeline = copying(&source(&topic, &registry(Arc::new(200.into()))), COLUMNS);
@@ -131,7 +134,11 @@ fn each_record_is_read_with_the_schema_that_it_names() {
     );
     assert_eq!(
         column(&pipeline.table("rejects"), "reason"),
-        json!(["the registry has no schema with id 99", "not valid Avro for its schema"])
+        json!([
+            "the registry has no schema with id 99",
+            "not valid Avro for its schema",
+            "schema 5 refers to version 1 of the subject gone, which the registry does not have"
+        ])
     );
 }
 
@@ -191,6 +198,18 @@ fn a_local_schema_reads_bare_records_and_damage_makes_only_rejects() {
             matches!(pipeline.counts("t"), [applied, 0, 0, 0, rejected] if applied > 1 && rejected > 10_000 && applied + rejected == 20_002)
         );
     }
+}
+
+#[test]
+fn a_protobuf_message_of_no_bytes_has_its_defaults_and_is_no_tombstone() {
+    let topic = Topic::new(1);
+    [Some(""), None].into_iter().for_each(|value| topic.send_keyed(0, "a", value));
+    let settings = "format = 'protobuf'\nschema = 'event.proto'\nmessage = 'Event'";
+    let pipeline = copying(&format!("{}\n{settings}", topic.source()), COLUMNS);
+    pipeline.write("event.proto", EVENT_PROTO);
+    pipeline.write("place.proto", PLACE_PROTO);
+    pipeline.ok("backfill");
+    assert_eq!((copied(&pipeline), pipeline.counts("t")), (json!([[0, "view", null, null, null]]), [1, 1, 0, 0, 0]));
 }
 
 #[test]

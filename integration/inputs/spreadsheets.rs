@@ -34,6 +34,7 @@ fn forms_with_one_meaning_give_the_clean_rows() {
         format!("Amounts by day\nExported: 2026-03-06,,\n\n,,\n{}", CLEAN.replace('\n', "\n,,\n")),
         CLEAN.replace('\n', ",,\n"),
         CLEAN.replacen("\n\"", "\nuser_name,day,amount\n\"", 1),
+        CLEAN.replacen("\n\"", "\n\"User Name\",DAY,amount\n\"\",\"\",\"\"\n\"", 1),
         "day, user_name, amount\n2026-03-04, René, 1234.50\n2026-03-05, \"b, c;\", 7".to_owned(),
         CLEAN.replace("2026-03-04", "4 March 2026").replace("2026-03-05", "\"Mar 5, 2026\""),
         CLEAN.replace("2026-03-04", "2026/3/4").replace("2026-03-05", "2026-03-05 00:00:00"),
@@ -44,6 +45,25 @@ fn forms_with_one_meaning_give_the_clean_rows() {
     assert_clean(&reading(
         format!("\u{feff}{}", with("\t")).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>(),
     ));
+}
+
+#[test]
+fn a_header_among_the_rows_holds_for_those_after_it_across_restarts() {
+    let pipeline = reading("user_name,day,amount\nRené,2026-03-04,1234.50\namount,note,day,user_name\n");
+    pipeline.ok("backfill");
+    pipeline.append("in/1.csv", "7,,2026-03-05,\"b, c;\"\n");
+    assert_clean(&pipeline);
+    pipeline.remove("state");
+    pipeline.remove("warehouse");
+    assert_clean(&pipeline);
+}
+
+#[test]
+fn a_stray_quote_costs_its_own_row() {
+    let pipeline = reading(CLEAN.replacen("René", "\"Al,2026-03-03,1\nRené", 1));
+    pipeline.ok("backfill");
+    assert_eq!(pipeline.counts("t"), [2, 0, 0, 0, 1]);
+    assert_eq!(pipeline.table("rejects")[0]["payload"], "\"Al,2026-03-03,1");
 }
 
 #[test]

@@ -41,6 +41,33 @@ fn a_delete_with_its_tombstone_and_a_lone_tombstone_delete_once_each() {
     assert_eq!(pipeline.counts("t"), [6, 0, 0, 0, 0]);
 }
 
+fn delete(before: Value) -> Option<Value> {
+    let mut event = event("d", "11:00", Value::Null);
+    event["before"] = before;
+    Some(event)
+}
+
+#[test]
+fn a_delete_needs_its_whole_key_and_its_tombstone_does_not() {
+    let topic = Topic::new(1);
+    let row = |id, email| json!({ "id": id, "email": email, "bio": "a" });
+    for (id, email) in [(1, Some("a@x")), (2, Some("b@x")), (3, Some("c@x")), (4, None)] {
+        send(&topic, id, Some(event("c", "10:00", row(id, email))));
+    }
+    // Without REPLICA IDENTITY FULL the other columns are null or, where they cannot be, zero.
+    let partial = |id, blank: Value| json!({ "id": id, "email": blank, "bio": blank });
+    for before in [row(1, Some("a@x")), partial(2, Value::Null), partial(3, json!("")), row(4, None)] {
+        let id = before["id"].as_i64().unwrap();
+        send(&topic, id, delete(before));
+        send(&topic, id, None);
+    }
+    let mut pipeline = mirror(&topic, "email = 'string', bio = 'string'");
+    pipeline.set("models.m.inputs.0.key", "['id', 'email']").set("models.t.key", "email").ok("backfill");
+    assert_eq!(column(&pipeline.table("m"), "id"), json!([2, 3]));
+    assert_eq!([pipeline.counts("m"), pipeline.counts("t")], [[6, 4, 0, 0, 2], [5, 4, 0, 0, 3]]);
+    assert_mentions(&pipeline.ok("rejects").stdout, &["the delete lacks email", "REPLICA IDENTITY FULL"]);
+}
+
 #[test]
 fn the_log_decides_and_not_the_time_of_a_snapshot_or_one_millisecond() {
     let topic = Topic::new(1);
@@ -71,6 +98,26 @@ fn an_unavailable_value_keeps_the_earlier_one_and_opens_no_version() {
     }
     assert_eq!(columns(&pipeline.table("m"), &["bio", "n"]), json!([["long", 2]]));
     assert_eq!(shown(&pipeline, &["valid_from", "bio"]), json!([["10:00", "long"], ["12:00", "long"]]));
+}
+
+#[test]
+fn an_unavailable_value_is_a_reject_where_the_earlier_one_is_not_known() {
+    let topic = Topic::new(1);
+    for (bio, n) in [("old", 1), ("new", 2), ("__debezium_unavailable_value", 3)] {
+        send(&topic, 1, Some(event("u", &format!("1{n}:00"), json!({ "id": 1, "bio": bio, "n": n }))));
+    }
+    let incremental = |input| format!("{{ kind = 'incremental', inputs = [{{ source = 's', {input} }}] }}");
+    let mut pipeline = mirror(&topic, "bio = 'string', n = 'int64'");
+    pipeline.set("models.m.inputs.0.where", "id > 0").set("models.t.where", "n <> 2");
+    pipeline.set("models.a", incremental("strategy = 'merge', key = 'id', where = 'n <> 2'"));
+    pipeline.set("models.b", incremental("strategy = 'delete+insert', key = 'id', version = 'n'"));
+    pipeline.set("models.c", incremental("strategy = 'aggregate', select = ['id', 'count(bio) as bios']"));
+    let cumulative =
+        "{ kind = 'cumulative', source = 's', key = 'id', event_time = '_time', where = 'bio is not null' }";
+    pipeline.set("models.d", cumulative).ok("backfill");
+    assert_eq!(columns(&pipeline.table("m"), &["bio", "n"]), json!([["new", 3]]));
+    assert_eq!(["t", "a", "b", "c", "d"].map(|model| pipeline.counts(model)[4]), [1; 5]);
+    assert_mentions(&pipeline.ok("rejects").stdout, &["REPLICA IDENTITY"]);
 }
 
 #[test]

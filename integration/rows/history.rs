@@ -20,7 +20,7 @@ fn change(plan: impl Into<Value>, time: &str) -> Value {
 
 fn dumps(settings: &str) -> Pipeline {
     let source = "dump = true\ncolumns = { id = 'int64', plan = 'string', at = 'timestamp' }";
-    pipeline(source, &format!("kind = 'history'\nsource = 's'\nkey = 'id'\n{settings}"))
+    pipeline(source, &format!("kind = 'history'\nsource = 's'\nkey = 'id'\ntrack = ['plan']\n{settings}"))
 }
 
 #[test]
@@ -159,6 +159,19 @@ fn an_overwritten_file_is_a_new_dump_and_a_rejected_row_is_no_delete() {
             [4, "A", "2026-03-02"]
         ])
     );
+}
+
+#[test]
+fn a_replay_that_would_give_all_versions_one_time_must_be_forced() {
+    let pipeline =
+        pipeline("columns = { id = 'int64', plan = 'string' }", "kind = 'history'\nsource = 's'\nkey = 'id'");
+    load(&pipeline, "plans.csv", "id,plan\n1,A");
+    pipeline.append("in/plans.csv", "1,B\n");
+    pipeline.ok("backfill");
+    pipeline.fails("backfill --replay", 1, &["plans.csv has no date", "--force"]);
+    assert_eq!(shown(&pipeline, &["plan"]), json!([["A"], ["B"]]));
+    assert!(pipeline.ok("backfill --replay --force").stderr.contains("plans.csv has no date"));
+    assert_eq!(shown(&pipeline, &["plan"]), json!([["B"]]));
 }
 
 #[test]

@@ -135,6 +135,16 @@ def parquet_file(records, options):
     return out.getvalue()
 
 
+def parquet_maps(rows):
+    """Each row is {key: n}, as a map to numbers and as a map to structs."""
+    numbers = pyarrow.array(rows, pyarrow.map_(pyarrow.string(), pyarrow.int32()))
+    boxed = [row and {key: {"n": n} for key, n in row.items()} for row in rows]
+    structs = pyarrow.array(boxed, pyarrow.map_(pyarrow.string(), pyarrow.struct([("n", pyarrow.int32())])))
+    out = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({"numbers": numbers, "structs": structs}), out)
+    return out.getvalue()
+
+
 def protobuf_record(files, message, record):
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():

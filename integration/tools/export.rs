@@ -56,6 +56,23 @@ fn clickhouse_loads_replace_what_was_restated() {
 }
 
 #[test]
+fn a_partitioned_table_without_rows_loads_as_empty() {
+    let reference = Reference::new();
+    let pipeline = &reference.1;
+    pipeline.write("in/1.jsonl", r#"{"id":1,"at":"2026-03-01","price":1,"rate":1,"gone":false}"#);
+    pipeline.ok("backfill");
+    for warehouse in ["duckdb", "clickhouse"] {
+        let script = pipeline.ok(&format!("export {warehouse} --table changes --table history")).stdout;
+        let script = script.trim_end().trim_end_matches(';');
+        let rows = |table| {
+            let arguments = json!([pipeline.path(warehouse), script, format!("select id from {table}")]);
+            python(&format!("run_{warehouse}"), arguments)
+        };
+        assert_eq!([rows("changes"), rows("history")], [json!([]), json!([{ "id": 1 }])]);
+    }
+}
+
+#[test]
 fn the_other_warehouses_get_statements_that_parse_and_replace_before_they_load() {
     let mut pipeline = into(&Store::new(Kind::Folder));
     pipeline.fails("export bigquery", 2, &["gs://"]);

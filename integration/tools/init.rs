@@ -72,6 +72,10 @@ fn a_sample_that_cannot_be_read_leaves_no_file() {
     let pipeline = empty();
     pipeline.write("a.json", "[\n{\"a\": 1},\n{\"a\": 2},\n]\n");
     pipeline.fails("init a.json", 1, &["no record that can be read", "one object a line"]);
+    pipeline.write("b.json", r#"{"op":"c","before":null,"after":{"id":1},"ts_ms":1}"#);
+    for command in ["init b.json", "init b.json --set sources.events.format=debezium-json"] {
+        pipeline.fails(command, 1, &["Debezium's change events", "config/debezium.toml"]);
+    }
     pipeline.fails("init missing.csv", 1, &["missing.csv"]);
     assert!(!pipeline.path("dayroll.toml").exists());
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::{Settings, print};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::decode::Format;
 use crate::error::usage;
 use crate::infer::{self, Choices, literal};
 use crate::pipeline::{Flag, Job, sample};
@@ -22,6 +23,9 @@ inputs = [{ source = 'events', strategy = 'append', select = ['_time as time'] }
 [sinks.none]
 type = 'parquet'
 path = 'none'";
+
+const NO_CHANGE_EVENTS: &str = "the sample holds Debezium's change events, and `init` writes only cumulative models\n  \
+    For a mirror of the table or its history, copy config/debezium.toml and declare the fields of `after` as columns.";
 
 #[derive(clap::Args)]
 #[command(
@@ -89,12 +93,10 @@ pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     let state = [format!("state.dir={}", scratch.path().display())];
     let config = Config::parse("the new configuration", &(opening.clone() + FOR_SAMPLING), &folder, &state)?;
     let job = Job { config, clock: Clock::from_environment(), stop: Flag::default(), accepted_gaps: Vec::new() };
+    ensure!(job.config.sources[0].format != Some(Format::Debezium), NO_CHANGE_EVENTS);
     let fields = sample::read(&job)?;
-    let has = |ending: &str| fields.iter().any(|field| field.path.ends_with(ending));
-    ensure!(
-        !(has("op") && has("source.ts_ms")),
-        "the sample holds Debezium's change events, which call for a history or incremental model; see docs/debezium.md"
-    );
+    let has = |start: &str| fields.iter().any(|field| field.path.trim_start_matches("payload.").starts_with(start));
+    ensure!(!(has("op") && (has("after.") || has("before.")) && (has("source.") || has("ts_ms"))), NO_CHANGE_EVENTS);
     let Arguments { key, time, time_format, .. } = arguments;
     let text = format!("{opening}\n{}", infer::columns_and_model(&fields, &Choices { key, time, time_format })?);
     let config = Config::parse("the new configuration", &text, &folder, &[])?;

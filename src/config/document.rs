@@ -39,7 +39,13 @@ impl Item {
             format!("{file}, line {}", 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count())
         };
         let table = DeTable::parse(text).map_err(|error| {
-            usage(format!("{}: {}", place(error.span().map_or(0, |span| span.start)), error.message()))
+            let at = error.span().map_or(0, |span| span.start);
+            let line = text.get(text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1)..);
+            let is_typeset = line
+                .and_then(|rest| rest.lines().next())
+                .is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’']));
+            let hint = if is_typeset { "; the line has a no-break space or a curly quote" } else { "" };
+            usage(format!("{}: {}{hint}", place(at), error.message()))
         })?;
         let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         Ok(Self { place: file.to_owned(), ..Self::convert(&root, String::new(), &place) })

@@ -101,6 +101,7 @@ impl Config {
         }
 
         let_non_keys_through(&mut sources, &cumulative_models, &row_models);
+        mark_needed_columns(&mut sources, &cumulative_models, &row_models);
 
         let mut sinks: Vec<SinkConfig> = Vec::new();
         for (name, item) in named(&root, "sinks")? {
@@ -164,6 +165,16 @@ fn let_non_keys_through(sources: &mut [SourceConfig], cumulative_models: &[Cumul
     }
 }
 
+fn mark_needed_columns(sources: &mut [SourceConfig], cumulative_models: &[Cumulative], row_models: &[RowModel]) {
+    let inputs = row_models.iter().flat_map(|model| &model.inputs);
+    let of_cumulative = cumulative_models.iter().map(|model| (model.source, model.needed_columns()));
+    for (source, needed) in of_cumulative.chain(inputs.map(|input| (input.source, input.needed_columns()))) {
+        for (at, column) in sources[source].columns.iter_mut().enumerate() {
+            column.is_needed |= needed.contains(&at);
+        }
+    }
+}
+
 fn publish_every(item: &Item) -> Result<Duration> {
     Ok(item.optional("publish_every", Item::duration)?.unwrap_or(Duration::from_secs(300)))
 }
@@ -179,7 +190,8 @@ fn read_zone(item: &Item) -> Result<Calendar> {
         Ok(zone) => Ok(Calendar::new(zone)),
         Err(_) => {
             let distance = |zone: &str| strsim::osa_distance(&zone.to_lowercase(), &name.to_lowercase());
-            let nearest = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).find(|zone| distance(zone) <= 1);
+            let nearest = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).min_by_key(|zone| distance(zone));
+            let nearest = nearest.filter(|zone| distance(zone) <= 1);
             Err(format!("unknown zone; expected an IANA name such as \"{}\"", nearest.unwrap_or("Europe/Paris")))
         }
     })

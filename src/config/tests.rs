@@ -22,6 +22,7 @@ fn a_mistake_is_named_with_its_line() {
         ("\"UTC\"", "\"Europe/Osl\"", "Europe/Oslo"),
         ("key = \"user_id\"", "key = \"event_time\"", "must be int64 or string"),
         ("source = \"events\"", "source = \"event\"", "did you mean \"events\""),
+        ("path = \"warehouse\"", "path =\u{a0}\"warehouse\"", "no-break space"),
         ("\"int64\"", "\"int\"", "did you mean \"int64\""),
         ("event_type = 'share'", "event_typ = 'share'", "did you mean \"event_type\""),
         ("path = \"warehouse\"", "path = \"${DAYROLL_UNSET}\"", "DAYROLL_UNSET is not set"),
@@ -29,6 +30,12 @@ fn a_mistake_is_named_with_its_line() {
         let (error, line) = error_after(old, new);
         assert!(error.starts_with(&format!("a.toml, line {line}: ")) && error.contains(cause), "{new}: {error}");
     }
+}
+
+#[test]
+fn the_nearest_zone_is_suggested() {
+    let error = Config::parse("a.toml", EXAMPLE, Path::new("/p"), &["timezone=utc".to_owned()]).err().unwrap();
+    assert!(error.to_string().contains("\"UTC\""), "{error}");
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, MapArray};
 use arrow_buffer::NullBuffer;
 use arrow_cast::cast;
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
 
 use super::native::Native;
 use super::paths::{Field, Target};
@@ -18,6 +18,8 @@ pub struct Leaf {
     array: ArrayRef,
     /// Its own, and those of the structs around it.
     nulls: Option<NullBuffer>,
+    /// It lies in a map, whose schema does not say that the key exists.
+    is_in_map: bool,
     original: DataType,
     targets: Vec<Target>,
 }
@@ -28,18 +30,39 @@ pub fn wanted_fields(fields: &arrow_schema::Fields, columns: &[Column]) -> Vec<u
     (0..fields.len()).filter(|at| root.wanted_of(fields[*at].name(), names.clone()).is_some()).collect()
 }
 
+/// Each row's value under `key`, or null.
+fn values_at(map: &MapArray, key: &str) -> Result<ArrayRef, ArrowError> {
+    let keys = cast(map.keys(), &DataType::Utf8)?;
+    let find = |ends: &[i32]| (ends[0]..ends[1]).rfind(|at| keys.as_string::<i32>().value(*at as usize) == key);
+    let chosen: Int32Array = map.value_offsets().windows(2).map(find).collect();
+    cast(&DictionaryArray::try_new(chosen, map.values().clone())?, map.value_type())
+}
+
 /// With `is_utc`, times without a zone are in UTC, as Spark's INT96 are.
 pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool) -> Result<Vec<Leaf>, String> {
     let (mut leaves, root) = (Vec::new(), Field::root(columns, false));
-    let mut pending =
-        vec![(String::new(), std::sync::Arc::new(arrow_array::StructArray::from(batch)) as ArrayRef, None, &root)];
-    while let Some((path, array, outer_nulls, wanted)) = pending.pop() {
+    let all: ArrayRef = std::sync::Arc::new(arrow_array::StructArray::from(batch));
+    let mut pending = vec![(String::new(), all, None, false, &root)];
+    while let Some((path, array, outer_nulls, is_in_map, wanted)) = pending.pop() {
         let nulls = NullBuffer::union(Option::as_ref(&outer_nulls), array.logical_nulls().as_ref());
         if let Some(parts) = array.as_struct_opt().filter(|_| !wanted.inner.is_empty()) {
             let names = parts.column_names();
             for (name, part) in names.iter().zip(parts.columns()) {
                 let inner = wanted.wanted_of(name, names.iter().copied());
-                pending.extend(inner.map(|inner| (format!("{path}.{name}"), part.clone(), nulls.clone(), inner)));
+                pending.extend(
+                    inner.map(|inner| (format!("{path}.{name}"), part.clone(), nulls.clone(), is_in_map, inner)),
+                );
+            }
+            continue;
+        }
+        if let Some(map) = array.as_map_opt().filter(|_| !wanted.inner.is_empty()) {
+            for inner in &wanted.inner {
+                let path = format!("{path}.{}", inner.name);
+                let values = values_at(map, &inner.name).map_err(|error| format!("{}: {error}", &path[1..]))?;
+                // `a.b` is also tried as one key, which is no fault where the values are structs and no key is that.
+                if values.null_count() < values.len() || !values.data_type().is_nested() || !inner.inner.is_empty() {
+                    pending.push((path, values, nulls.clone(), true, inner));
+                }
             }
             continue;
         }
@@ -57,7 +80,8 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
             of => (of, DataType::Utf8),
         };
         let array = cast(&array, &plain).map_err(|error| format!("column {}: {error}", columns[*column].name))?;
-        leaves.push(Leaf { name: path[1..].to_owned(), array, nulls, original, targets: wanted.targets.clone() });
+        let (name, targets) = (path[1..].to_owned(), wanted.targets.clone());
+        leaves.push(Leaf { name, array, nulls, is_in_map, original, targets });
     }
     Ok(leaves)
 }
@@ -71,6 +95,10 @@ impl Leaf {
         Self { targets: vec![(column, 0)], ..self.clone() }
     }
 
+    pub(super) fn has(&self, column: usize) -> bool {
+        self.targets.iter().any(|(own, _)| *own == column)
+    }
+
     pub(super) fn path(&self) -> (String, bool) {
         (self.name.clone(), self.original == DataType::Utf8)
     }
@@ -78,8 +106,10 @@ impl Leaf {
     #[inline]
     fn offer<'a>(&'a self, row: usize, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Fault> {
         let number = || self.array.as_primitive::<Int64Type>().value(row);
+        let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
         let native = match (&self.original, self.array.data_type()) {
-            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => None,
+            _ if is_null && self.is_in_map => return Ok(()),
+            _ if is_null => None,
             (DataType::Timestamp(unit, zone), _) => {
                 let micros = match unit {
                     TimeUnit::Second => number().saturating_mul(1_000_000),

@@ -101,6 +101,18 @@ enum Step<'a> {
     NotScalar(usize),
 }
 
+impl Step<'_> {
+    fn has(&self, column: usize) -> bool {
+        match self {
+            Self::Skip(_) => false,
+            Self::Scalar(_, targets) => targets.iter().any(|(own, _)| *own == column),
+            Self::Record(steps) | Self::Union(steps) => steps.iter().any(|step| step.has(column)),
+            Self::Map(entries, _) => entries.iter().any(|(_, step)| step.has(column)),
+            Self::NotScalar(own) => *own == column,
+        }
+    }
+}
+
 pub(super) struct Plan<'a> {
     schema: &'a SchemaMut,
     root: Step<'a>,
@@ -255,6 +267,10 @@ fn number_as(number: i64, meaning: Option<&LogicalType>) -> Native {
 }
 
 impl<'a> Plan<'a> {
+    pub fn has(&self, column: usize) -> bool {
+        self.root.has(column)
+    }
+
     #[inline]
     pub fn read(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), Fault> {
         let mut input = Input { rest: bytes, values_left: MOST_VALUES };

@@ -31,6 +31,10 @@ impl<'a> Envelope<'a> {
         (!is_unused).then_some(Self { key, frames, headers: headers.inner, topic: (name, topic) })
     }
 
+    pub fn has(&self, column: usize) -> bool {
+        self.headers.iter().chain([&self.key, &self.topic.0]).any(|field| field.has(column))
+    }
+
     pub fn read(&mut self, parts: Parts<'a>, columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
         offer_text(found, &self.topic.0.targets, self.topic.1.into());
         let offer = |found: &mut [Found<'a>], field: &Field, bytes: &'a [u8]| match bytes {

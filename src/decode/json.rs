@@ -87,6 +87,9 @@ fn read_string<'a>(json: &mut Jiter<'a>, start: usize) -> Result<Cow<'a, str>, J
 pub fn why_unreadable(bytes: &[u8], error: &JiterError) -> String {
     let why = match bytes.trim_ascii_start() {
         [b'{', ..] if str::from_utf8(bytes).is_err() => super::NOT_UTF8,
+        [b'{', ..] if memchr::memmem::find(bytes, b"}\r{").is_some() => {
+            "the lines end in a lone carriage return; save the file with LF or CRLF"
+        }
         [b'{', ..] => return format!("not valid JSON: {error}"),
         [] => "the record is empty",
         [0, _, _, _, _, _, ..] => {

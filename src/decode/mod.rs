@@ -16,8 +16,8 @@ mod survey;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-pub use self::csv::{Header, record_end};
-pub use self::debezium::TRUNCATE;
+pub use self::csv::{Header, is_number_like, record_end};
+pub use self::debezium::{NEEDS_UNAVAILABLE, TRUNCATE, is_blank};
 use self::envelope::Envelope;
 pub use self::envelope::wanted_parts;
 use self::found::{Fault, Found, not_scalar, offer_bytes, offer_native, offer_text, offer_uuid};
@@ -31,6 +31,9 @@ pub const RECORD_TIME: &str = "_time";
 
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 200;
+
+/// Stands for a Kafka record's null value, which is not an empty one. It is valid in no text format, nor as Protobuf.
+pub const TOMBSTONE: &[u8] = b"\xFF(tombstone)";
 
 const NOT_UTF8: &str = "the text is not UTF-8; for a file, set the source's `encoding`, such as \"windows-1252\"";
 
@@ -51,6 +54,8 @@ pub enum Meaning {
     /// It did not exist before.
     Insert,
     Delete,
+    /// Debezium's echo of a delete, with the Kafka key alone.
+    Tombstone,
     /// It is about no row.
     Nothing,
 }
@@ -83,7 +88,11 @@ pub enum Layout {
 impl Layout {
     /// What `rejects` keeps of a record.
     pub fn payload<'a>(&self, record: &'a [u8]) -> Cow<'a, [u8]> {
-        if let Self::Arrow(leaves) = self { arrow::describe(leaves, record).into_bytes().into() } else { record.into() }
+        match self {
+            Self::Arrow(leaves) => arrow::describe(leaves, record).into_bytes().into(),
+            _ if record == TOMBSTONE => Cow::default(),
+            _ => record.into(),
+        }
     }
 }
 
@@ -113,12 +122,14 @@ pub struct Column {
     pub decimal: Option<DecimalFormat>,
     /// Texts that read as null, where they are not of the column's type.
     pub words: Vec<String>,
+    /// A model would make wrong rows of a file that lacks it.
+    pub is_needed: bool,
 }
 
 impl Column {
     pub fn new(name: &str, of: Type) -> Self {
         let (name, paths) = (name.to_owned(), vec![name.to_owned()]);
-        Self { name, of, paths, format: TimeFormat::Iso, decimal: None, words: Vec::new() }
+        Self { name, of, paths, format: TimeFormat::Iso, decimal: None, words: Vec::new(), is_needed: false }
     }
 }
 
@@ -140,7 +151,7 @@ pub struct Decoder<'a> {
     found: Vec<Found<'a>>,
     /// Per column, in how many records the field was present.
     pub presence: Vec<u64>,
-    /// The columns whose value the last record did not carry. They read as null.
+    /// The columns whose value the last record did not carry.
     pub unavailable: Vec<usize>,
     /// The columns in which the last record had one of their `words`.
     pub words: Vec<usize>,
@@ -173,6 +184,21 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    /// Names a needed column that the header or schema of this file or topic does not have.
+    pub fn lack_in(&self, origin: &str) -> Option<String> {
+        let has = |column| match &self.reader {
+            Reader::Csv(cells) => cells.has(column),
+            Reader::Arrow(leaves) => leaves.iter().any(|leaf| leaf.has(column)),
+            Reader::Planned(Plan::Avro(plan)) => plan.has(column),
+            _ => true,
+        };
+        let is_lacking = |(at, column): &(usize, &Column)| {
+            column.is_needed && !has(*at) && !self.envelope.as_ref().is_some_and(|envelope| envelope.has(*at))
+        };
+        let (_, column) = self.columns.iter().enumerate().find(is_lacking)?;
+        Some(format!("{origin} has no column {}, which a model needs; check its name and `path`", column.name))
+    }
+
     /// Fills `record` as far as it can, or says why the bytes are a reject. Its last value, `_time`, stays as
     /// it was given unless the record has a time of its own.
     #[inline]
@@ -183,7 +209,7 @@ impl<'a> Decoder<'a> {
         if let Some(envelope) = &mut self.envelope {
             outcome = outcome.and_then(|meaning| envelope.read(parts, self.columns, &mut self.found).map(|()| meaning));
         }
-        let columns = self.columns.iter().zip(record).zip(&mut self.found).zip(&mut self.presence);
+        let columns = self.columns.iter().zip(&mut *record).zip(&mut self.found).zip(&mut self.presence);
         for (index, (((column, value), found), presence)) in columns.enumerate() {
             *presence += u64::from(std::mem::take(&mut found.present));
             *value = match found.take_value(column, &self.calendar) {
@@ -198,20 +224,32 @@ impl<'a> Decoder<'a> {
                 }
             };
         }
+        if let (Ok(Meaning::Delete | Meaning::Tombstone), Reader::Debezium(events)) = (&outcome, &self.reader) {
+            events.add_withheld(&record[..self.columns.len()], &mut self.unavailable);
+        }
         outcome
     }
 
     #[inline]
     fn find(&mut self, Parts { key, value, .. }: Parts<'a>, time: &mut [Value<'a>]) -> Result<Meaning, String> {
-        let Self { columns, wanted, found, .. } = self;
+        let Self { columns, calendar, wanted, found, .. } = self;
         let outcome = match &mut self.reader {
             _ if value.len() > MAX_RECORD_BYTES => {
                 Err(format!("the record is larger than the limit of {} MiB", MAX_RECORD_BYTES >> 20))
             }
             Reader::Debezium(events) => {
+                let value = if value == TOMBSTONE { &[] } else { value };
                 return events.read((key, value), columns, found, &mut time[0], &mut self.unavailable);
             }
-            _ if value.is_empty() => Err("the record is empty".to_owned()),
+            _ if value == TOMBSTONE => {
+                // It has no fields, so the lack of a column means nothing.
+                found.iter_mut().for_each(|found| found.present = true);
+                return Ok(Meaning::Delete);
+            }
+            // Protobuf writes no bytes for a message whose fields all have their defaults.
+            reader if value.is_empty() && !matches!(reader, Reader::Planned(Plan::Protobuf(_))) => {
+                Err("the record is empty".to_owned())
+            }
             Reader::Planned(Plan::Json) => wanted.read_json(value, columns, found),
             Reader::Planned(plan) => plan.read(wanted, value, columns, found).map_err(|why| match value {
                 [0, 0, _, _, _, _, ..] => {
@@ -220,7 +258,10 @@ impl<'a> Decoder<'a> {
                 _ => why,
             }),
             Reader::Framed(frames) => frames.read(wanted, value, columns, found),
-            Reader::Csv(cells) => cells.read(value, found),
+            Reader::Csv(cells) => cells
+                .read(value, found)
+                .and_then(|()| cells.check_total(value, columns, found))
+                .and_then(|()| cells.check_lines(value, columns, calendar)),
             Reader::Arrow(leaves) => {
                 arrow::read(leaves, value, found).map_err(|fault| fault.explain("Parquet", columns))
             }

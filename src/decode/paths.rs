@@ -55,6 +55,11 @@ impl Field {
         self.inner.extract_if(.., |field| field.name == name).next().unwrap_or_default()
     }
 
+    /// Whether a path of that column ends here or below.
+    pub fn has(&self, column: usize) -> bool {
+        self.targets.iter().any(|(own, _)| *own == column) || self.inner.iter().any(|field| field.has(column))
+    }
+
     pub fn is_unused(&self) -> bool {
         self.targets.is_empty() && self.inner.is_empty()
     }

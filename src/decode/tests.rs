@@ -45,6 +45,7 @@ fn bad_json_gets_its_reason() {
         (b"{\"anonymous_id\": \"\xff\"}", "not UTF-8"),
         (br#"{"anonymous_id": "\ud800"}"#, "not valid JSON"),
         (b"\0\0\0\0\x07{}", "schema registry"),
+        (b"{}\r{}", "carriage return"),
         (b"[{}]", "not an array"),
         (b"", "empty"),
         (deep.as_bytes(), "recursion limit"),
@@ -63,16 +64,33 @@ fn csv_cells_are_found_by_header() {
     assert_eq!(decode(&layout, b",,\"\""), pair(None, None));
     assert!(decode(&layout, b"1,2").unwrap_err().contains("2 cells"));
     assert!(decode(&layout, b"1,2,\"a").unwrap_err().contains("never closed"));
+    assert!(decode(&layout, b"1,2,\"Big\" Joe").unwrap_err().contains("closing quote"));
+    assert!(decode(&layout, b"1,\"a,b\n2,27\",c").unwrap_err().contains("join 2 lines"));
+    assert_eq!(
+        decode(&layout, b"1,x,\"Main St\nOslo,0150,Norway\""),
+        pair(Some("Main St\nOslo,0150,Norway"), Some("1"))
+    );
     assert!(decode(&layout, b"1,2,\xff").unwrap_err().contains("UTF-8"));
     assert_eq!(decode(&layout, b"1,2,a,,"), pair(Some("a"), Some("1")));
     assert!(Header::read(b"n,n", b',').unwrap().check(&columns()).unwrap_err().contains("two columns"));
 }
 
 #[test]
-fn a_record_ends_where_the_csv_library_ends_it() {
+fn a_row_of_totals_is_no_record() {
+    let layout = Layout::Csv(Header::read(b"shop,anonymous_id,n", b',').unwrap());
+    assert!(decode(&layout, b"Total,,12").unwrap_err().contains("totals"));
+    assert_eq!(decode(&layout, b"Total,a,12"), pair(Some("a"), Some("12")));
+}
+
+#[test]
+fn a_well_formed_record_ends_where_the_csv_library_ends_it() {
+    let text_after_quotes = regex_lite::Regex::new(r#","(?:[^"]|"")*"a"#).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20_000 {
         let bytes: Vec<u8> = [b'a', b','].into_iter().chain((0..12).map(|_| b"a,\"\n"[random.usize(..4)])).collect();
+        if text_after_quotes.is_match(str::from_utf8(&bytes).unwrap()) {
+            continue;
+        }
         let (outcome, read, ..) = csv_core::Reader::new().read_record(&bytes, &mut [0; 16], &mut [0; 16]);
         assert_eq!(
             record_end(&bytes, b','),

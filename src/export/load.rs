@@ -82,12 +82,19 @@ impl Load<'_> {
         let folder = format!("{}/{}", self.root, escape(&self.table.name));
         let files =
             warehouse.text(&format!("{folder}/{}*.parquet", if self.partition_column().is_some() { "*/" } else { "" }));
+        // A partitioned table without rows has no files. Its stamp tells that from a wrong path, which must not empty the table.
+        let stamp = warehouse.text(&format!("{folder}/{}", hive::STAMP_FILE));
         let (plain, day_in_path) = (|field: &Field| warehouse.name(&field.name), "'=([0-9-]+)/[^/]*$'");
         let (setup, load) = match warehouse {
             Warehouse::DuckDb => {
-                let from = format!("read_parquet({files}, hive_partitioning = false, filename = '_file')");
+                let read = format!("FROM read_parquet({files}, hive_partitioning = false, filename = '_file')");
+                let [read, none] =
+                    [read, format!("SELECT *, '' AS _file FROM {name} LIMIT 0")].map(|sql| warehouse.text(&sql));
+                let is_empty = format!("EXISTS (FROM glob({stamp})) AND NOT EXISTS (FROM glob({files}))");
+                let choose = format!("SET VARIABLE dayroll_rows = (SELECT IF({is_empty}, {none}, {read}))");
                 let day = format!("TRY_CAST(regexp_extract(_file, {day_in_path}, 1) AS DATE)");
-                (vec![self.create("", "")], self.replace(self.insert(&name, plain, &day, &from)).to_vec())
+                let insert = self.insert(&name, plain, &day, "query(getvariable('dayroll_rows'))");
+                (vec![self.create("", ""), choose], self.replace(insert).to_vec())
             }
             Warehouse::Snowflake => {
                 let format =
@@ -126,19 +133,25 @@ impl Load<'_> {
                     format!("INSERT INTO {name} REPLACE WHERE {rows}\nSELECT {columns}\nFROM {from}\nWHERE {rows}");
                 (vec![self.create("PARTITIONED BY (", ")")], vec![insert])
             }
-            Warehouse::ClickHouse => self.for_clickhouse(&files, day_in_path),
+            Warehouse::ClickHouse => self.for_clickhouse(&files, &stamp, day_in_path),
         };
         [setup, load].concat()
     }
 
     /// It has no transactions, so the rows are loaded aside and swapped in.
-    fn for_clickhouse(&self, files: &str, day_in_path: &str) -> (Vec<String>, Vec<String>) {
+    fn for_clickhouse(&self, files: &str, stamp: &str, day_in_path: &str) -> (Vec<String>, Vec<String>) {
         let (warehouse, name, aside) = (self.warehouse, self.name(""), self.name("_loading"));
         let partitioning = self
             .partition_column()
             .map_or(String::new(), |day| format!(" PARTITION BY ifNull(toString({day}), 'null')"));
         let create = format!("{} ENGINE = MergeTree{partitioning} ORDER BY tuple()", self.create("", ""));
-        let from = format!("{}({files}, 'Parquet')", if self.root.contains("://") { "s3" } else { "file" });
+        let reader = if self.root.contains("://") { "s3" } else { "file" };
+        let columns = self
+            .table
+            .fields
+            .iter()
+            .map(|field| format!("{} {}", warehouse.name(&field.name), warehouse.type_of(field)));
+        let from = format!("{reader}({files}, 'Parquet', {})", warehouse.text(&list(columns)));
         let day = format!("toDate32OrNull(extract(_path, {day_in_path}))");
         let insert = self.insert(&aside, |field| warehouse.name(&field.name), &day, &from).replace("= DATE '", "= '");
         let swap = match self.partition {
@@ -149,7 +162,7 @@ impl Load<'_> {
         };
         let insert = format!("{insert}\nSETTINGS use_hive_partitioning = 0, max_partitions_per_insert_block = 0");
         (
-            vec![create],
+            vec![create, format!("SELECT * FROM {reader}({stamp}, 'RawBLOB') FORMAT Null")],
             vec![format!("CREATE OR REPLACE TABLE {aside} AS {name}"), insert, swap, format!("DROP TABLE {aside}")],
         )
     }

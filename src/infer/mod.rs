@@ -12,10 +12,32 @@ use crate::value::Type;
 
 const MOST_METRICS: usize = 5;
 /// The likeliest first.
-const KEY_WORDS: [&str; 10] =
-    ["user", "uid", "customer", "member", "account", "distinct", "visitor", "player", "anonymous", "device"];
-const ID_ENDINGS: [&str; 5] = ["id", "no", "number", "key", "ref"];
-const TIME_WORDS: [&str; 8] = ["event", "timestamp", "time", "ts", "occurred", "created", "at", "date"];
+const KEY_WORDS: [&str; 13] = [
+    "user",
+    "uid",
+    "customer",
+    "member",
+    "account",
+    "client",
+    "distinct",
+    "visitor",
+    "player",
+    "person",
+    "anonymous",
+    "device",
+    "email",
+];
+const ID_ENDINGS: [&str; 4] = ["no", "number", "key", "ref"];
+const NO_IDS: [&str; 7] = ["paid", "valid", "invalid", "void", "grid", "bid", "android"];
+/// Their ids are those of a record, and not of whose it is.
+const RECORD_WORDS: [&str; 7] = ["event", "message", "insert", "request", "trace", "row", "record"];
+const TIME_WORDS: [&str; 10] =
+    ["event", "timestamp", "time", "datetime", "ts", "when", "occurred", "created", "at", "date"];
+/// Their dates are about the user or the future, and not when the event was.
+const OTHER_DATES: [&str; 10] =
+    ["birth", "birthday", "birthdate", "born", "dob", "expires", "expiry", "expiration", "due", "until"];
+/// These may be the event's, where nothing else is.
+const EARLIER_DATES: [&str; 5] = ["signup", "registered", "registration", "joined", "since"];
 const KIND_WORDS: [&str; 6] = ["event", "action", "type", "kind", "activity", "name"];
 const NON_KEYS: [&str; 7] = ["undefined", "null", "NULL", "None", "nil", "NaN", "[object Object]"];
 
@@ -116,19 +138,33 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
     let all = || columns.iter().enumerate();
     let most = all().map(|(_, column)| column.field.values.len()).max().unwrap_or(0);
     let is_rare = |column: &Column<'_>| column.field.values.len() * 2 < most;
-    let times = all()
-        .filter(|(_, column)| column.guess.of.is_time())
-        .min_by_key(|(_, column)| (is_rare(column), column.field.rank(&TIME_WORDS)));
+    let is_among = |column: &Column<'_>, hints: &[&str]| column.field.rank(hints) < hints.len();
+    let times = all().filter(|(_, column)| column.guess.of.is_time() && !is_among(column, &OTHER_DATES)).min_by_key(
+        |(_, column)| {
+            let is_a_date = column.guess.of == Type::Date;
+            (is_among(column, &EARLIER_DATES), is_rare(column), column.field.rank(&TIME_WORDS), is_a_date)
+        },
+    );
     let time = choices.time.as_ref().map(|name| named("--time", name)).transpose()?.or(times.map(|(at, _)| at));
     let keys = all()
         .filter(|(at, column)| matches!(column.guess.of, Type::Int | Type::Text) && Some(*at) != time)
         .min_by_key(|(_, column)| {
             let words = column.field.words();
-            let is_id = ID_ENDINGS.iter().any(|ending| words.last().is_some_and(|last| last.ends_with(ending)));
-            // Such as user_agent, which is about the user and not the user.
-            let rank = if is_id || words.len() == 1 { column.field.rank(&KEY_WORDS) } else { KEY_WORDS.len() };
+            let is_id = words
+                .last()
+                .map(String::as_str)
+                .is_some_and(|last| ID_ENDINGS.contains(&last) || (last.ends_with("id") && !NO_IDS.contains(&last)));
+            // user_agent is about the user and not the user, and a bare `device` is a kind of device.
+            let is_whose = is_id || (words.len() == 1 && words[0] != "device");
+            let rank = if is_whose { column.field.rank(&KEY_WORDS) } else { KEY_WORDS.len() };
             let is_unique = column.distinct == column.field.values.len();
-            (is_rare(column), rank, is_unique, !is_id, std::cmp::Reverse(column.distinct))
+            // A name says more than the counts of a sample do.
+            let by_name = (
+                rank == KEY_WORDS.len(),
+                is_unique && is_among(column, &RECORD_WORDS),
+                rank == KEY_WORDS.len() && !is_id,
+            );
+            (by_name, is_rare(column), rank, is_unique, std::cmp::Reverse(column.distinct))
         });
     let key = choices.key.as_ref().map(|name| named("--key", name)).transpose()?.or(keys.map(|(at, _)| at));
     let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;
@@ -228,4 +264,37 @@ pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<String
     }
     lines.push("\n[sinks.warehouse]\ntype = \"parquet\"\npath = \"warehouse\"\n".to_owned());
     Ok(lines.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The key and the time, of fields that each have their values between spaces.
+    fn chosen(fields: &[(&str, &str)]) -> Vec<String> {
+        let sampled = |(path, values): &(&str, &str)| Sampled {
+            path: path.to_string(),
+            is_text: false,
+            values: values.split(' ').map(str::to_owned).collect(),
+        };
+        let choices = Choices { key: None, time: None, time_format: None };
+        let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), &choices).unwrap();
+        let value =
+            |line: &str| Some(line.strip_prefix("key = ").or(line.strip_prefix("event_time = "))?.replace('"', ""));
+        text.lines().filter_map(value).collect()
+    }
+
+    #[test]
+    fn a_name_counts_for_more_than_how_often_values_repeat() {
+        let (country, unique, days) = (("country", "no no se"), "1 2 3", "2026-03-01 2026-03-01 2026-03-02");
+        for (fields, expected) in [
+            (&[country, ("patient_id", unique), ("birth_date", days), ("when", days)][..], ["patient_id", "when"]),
+            (&[country, ("paid", "1 1 0"), ("Card No", unique), ("dob", days)], ["card_no", "_time"]),
+            (&[("session_id", "1 1 2"), ("userId", "7"), ("signup_date", days), ("seen", days)], ["user_id", "seen"]),
+            (&[("event_id", unique), ("who", "a a b"), ("signup_date", days)], ["who", "signup_date"]),
+            (&[("device", "ios ios web"), ("login_id", unique), ("day", days)], ["login_id", "day"]),
+        ] {
+            assert_eq!(chosen(fields), expected);
+        }
+    }
 }

@@ -88,7 +88,8 @@ pub enum Event<'a> {
         offset: i64,
         millis: Option<i64>,
         key: &'a [u8],
-        value: &'a [u8],
+        /// A tombstone has none.
+        value: Option<&'a [u8]>,
         headers: Headers<'a>,
     },
     /// Everything before this offset has been delivered.
@@ -149,7 +150,7 @@ impl<'a> Records<'a> {
                         millis: Some(c::rd_kafka_message_timestamp(message, std::ptr::null_mut()))
                             .filter(|time| *time >= 0),
                         key: bytes(message.key, message.key_len),
-                        value: bytes(message.payload, message.len),
+                        value: (!message.payload.is_null()).then(|| bytes(message.payload, message.len)),
                         headers: Headers(message),
                     },
                     RDKafkaErrorCode::PartitionEOF => Event::End { offset: message.offset },

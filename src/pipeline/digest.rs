@@ -51,10 +51,10 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
         for (index, router) in &mut cell_routers {
             match decoded {
                 Err(_) => router.reject(),
-                Ok(Meaning::Delete | Meaning::Nothing) => router.skip(),
+                Ok(Meaning::Delete | Meaning::Tombstone | Meaning::Nothing) => router.skip(),
                 Ok(_) => reasons.extend(
                     router
-                        .route(&values)
+                        .route(&values, &decoder.unavailable)
                         .err()
                         .map(|why| format!("model {}: {why}", config.cumulative_models[*index].name)),
                 ),
@@ -94,6 +94,7 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
             ));
         }
     }
+    sample.alarm = sample.alarm.or_else(|| decoder.lack_in(&chunk.origin).filter(|_| !chunk.records.is_empty()));
     sample.presence = source.columns.iter().map(|column| column.name.clone()).zip(decoder.presence).collect();
     (sample.read, sample.rejected) = (chunk.records.len() as u64, rejects.count as u64);
     Digest {

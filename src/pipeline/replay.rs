@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::engine::Engine;
 use super::{Job, definition, feed};
 use crate::calendar::{Day, describe_days};
+use crate::config::Config;
+use crate::decode::Format;
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
-use crate::source::{Loss, Source};
+use crate::model::rows::Strategy;
+use crate::source::{Loss, Position, Source};
 use crate::state::ledger::Ledger;
 use crate::state::manifest::{BackfillPlan, ModelState};
 use crate::state::{Lock, Manifest, Shards, Slot};
@@ -31,6 +34,41 @@ fn refusal(source: &str, loss: &str) -> anyhow::Error {
     )
 }
 
+/// Only the state knows when an undated file's records were first read. A replay gives them all the time of now.
+fn check_times(config: &Config, index: usize, read: &Position, force: bool) -> Result<()> {
+    let source = &config.sources[index];
+    let Some(file) = read.undated_file().filter(|_| source.format != Some(Format::Debezium)) else { return Ok(()) };
+    let time = source.columns.len();
+    let cause = |model: &str| {
+        format!(
+            "model {model} goes by `_time`, and file {file} has no date in its path, \
+             so a replay gives its records the present time"
+        )
+    };
+    let mut dated: Vec<&str> = Vec::new();
+    for model in config.cumulative_models.iter().filter(|model| model.source == index && model.time == time) {
+        dated.push(&model.name);
+    }
+    for model in &config.row_models {
+        for input in model.inputs.iter().filter(|input| input.source == index && input.goes_by_time(time)) {
+            match input.strategy {
+                Strategy::History(_) => dated.push(&model.name),
+                _ => tracing::warn!("{}", cause(&model.name)),
+            }
+        }
+    }
+    for model in dated {
+        ensure!(
+            force,
+            "{}\n  Their versions or days would be lost. The state is as it was.\n  \
+             To replay anyway: dayroll backfill --replay --force",
+            cause(model)
+        );
+        tracing::warn!("{}", cause(model));
+    }
+    Ok(())
+}
+
 /// The new state, fresh or as an interrupted replay left it. `None` if a plain backfill does the same.
 pub fn start<'a>(
     job: &'a Job,
@@ -47,13 +85,14 @@ pub fn start<'a>(
         return Ok(None);
     }
     let mut losses = Vec::new();
-    for (settings, source) in config.sources.iter().zip(&mut *sources) {
+    for (index, (settings, source)) in config.sources.iter().zip(&mut *sources).enumerate() {
         let state = old.sources.get(&settings.name).cloned().unwrap_or_default();
         let both = source.loss_since(&state.position)?.into_iter().chain(state.lacks);
         let loss = both.max_by_key(|loss| loss.is_gone);
         if let Some(loss) = loss.as_ref().filter(|_| !force) {
             return Err(refusal(&settings.name, &loss.description));
         }
+        check_times(config, index, &state.position, force)?;
         losses.push(loss);
     }
     let manifest = match lock.dir.manifest(Slot::Replay)? {

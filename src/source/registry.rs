@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, StatusCode};
 use serde::Deserialize;
@@ -16,7 +16,8 @@ use crate::decode::framed::Registered;
 use crate::decode::protobuf;
 use crate::error::outage_if;
 
-const SCHEMA_NOT_FOUND: u32 = 40403;
+/// The codes for a subject, a version and a schema that do not exist.
+const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];
 const MOST_REFERENCES: usize = 1000;
 
 pub struct Registry {
@@ -79,7 +80,9 @@ impl Registry {
             _ if status.is_success() => {
                 serde_json::from_slice(&body).with_context(|| format!("{name} does not answer as one"))
             }
-            Ok(Refusal { error_code: SCHEMA_NOT_FOUND }) if status == StatusCode::NOT_FOUND => Ok(None),
+            Ok(Refusal { error_code }) if status == StatusCode::NOT_FOUND && NOT_FOUND.contains(&error_code) => {
+                Ok(None)
+            }
             _ => {
                 let is_passing = status.is_server_error() || [408, 429].contains(&status.as_u16());
                 Err(outage_if(is_passing, format!("{name} answers {status} for /{}", path.join("/"))))
@@ -91,22 +94,34 @@ impl Registry {
         self.get::<serde_json::Value>(&["schemas", "types"], None).map(drop)
     }
 
-    /// Adds each (name, text) after those that it needs itself.
-    fn add_references(&self, entry: &Entry, named: &mut Vec<(String, String)>, seen: &mut Vec<String>) -> Result<()> {
+    /// Adds each (name, text) after those that it needs itself. The inner error says which one cannot be had.
+    fn add_references(
+        &self,
+        entry: &Entry,
+        named: &mut Vec<(String, String)>,
+        seen: &mut Vec<String>,
+    ) -> Result<Result<(), String>> {
         for Reference { name, subject, version } in entry.references.iter().flatten() {
             if seen.contains(name) {
                 continue;
             }
             seen.push(name.clone());
+            if seen.len() > MOST_REFERENCES {
+                return Ok(Err(format!("over {MOST_REFERENCES} others")));
+            }
             let found =
                 self.get::<Entry>(&["subjects", subject, "versions", &version.to_string()], Some("deleted=true"))?;
-            let Some(found) = found.filter(|_| seen.len() <= MOST_REFERENCES) else {
-                bail!("the reference {name} cannot be followed")
+            let Some(found) = found else {
+                return Ok(Err(format!(
+                    "version {version} of the subject {subject}, which the registry does not have"
+                )));
             };
-            self.add_references(&found, named, seen)?;
+            if let Err(lacking) = self.add_references(&found, named, seen)? {
+                return Ok(Err(lacking));
+            }
             named.push((name.clone(), found.schema));
         }
-        Ok(())
+        Ok(Ok(()))
     }
 
     /// The inner error is why the records with this id are rejects.
@@ -118,8 +133,11 @@ impl Registry {
             return Ok(Err(format!("the registry has no schema with id {id}")));
         };
         let (mut named, kind) = (Vec::new(), entry.schema_type.as_deref().unwrap_or("AVRO"));
-        if kind != "JSON" {
-            self.add_references(&entry, &mut named, &mut Vec::new()).with_context(|| format!("schema {id}"))?;
+        if kind != "JSON"
+            && let Err(lacking) =
+                self.add_references(&entry, &mut named, &mut Vec::new()).with_context(|| format!("schema {id}"))?
+        {
+            return Ok(Err(format!("schema {id} refers to {lacking}")));
         }
         let schema = match kind {
             "JSON" => Ok(Registered::Json),

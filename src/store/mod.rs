@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
@@ -99,6 +99,14 @@ pub enum Cloud {
     Azure,
 }
 
+/// Without the newline that a secret from a file ends in. The library panics on one in what it makes a header of.
+fn one_line<'a>(key: &str, value: &'a str) -> Result<&'a str, &'static str> {
+    let is_a_document = ["service_account_key", "certificate"].iter().any(|end| key.ends_with(end));
+    Some(value.trim())
+        .filter(|value| is_a_document || !value.contains(char::is_control))
+        .ok_or("the value has a line break or another control character")
+}
+
 /// A URL on an object store, and the settings that reach it. It shows as the URL alone.
 #[derive(Clone)]
 pub struct Remote {
@@ -146,6 +154,7 @@ impl Remote {
             Cloud::Gcs => key.parse::<GoogleConfigKey>().is_ok(),
             Cloud::Azure => key.parse::<AzureConfigKey>().is_ok(),
         };
+        let value = Secret::new(one_line(&key, value.expose())?.to_owned());
         self.options.push((key, value));
         is_known.then_some(()).ok_or("this store has no such option")
     }
@@ -167,8 +176,16 @@ impl Remote {
         // Callers wait out an outage themselves, and say so. The library would be silent for three minutes.
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
         macro_rules! build {
-            ($builder:ty) => {{
+            ($builder:ty, $prefix:literal) => {{
                 let mut builder = <$builder>::from_env().with_url(self.url.as_str()).with_retry(retry);
+                for (name, value) in std::env::vars_os() {
+                    let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { continue };
+                    let lower = name.to_lowercase();
+                    if let Some(key) = lower.parse().ok().filter(|_| name.starts_with($prefix)) {
+                        builder =
+                            builder.with_config(key, one_line(&lower, value).map_err(|why| anyhow!("{name}: {why}"))?);
+                    }
+                }
                 for (key, value) in &self.options {
                     if key.contains("endpoint") && value.expose().starts_with("http://") {
                         builder = builder.with_config("allow_http".parse()?, "true");
@@ -179,9 +196,9 @@ impl Remote {
             }};
         }
         Ok(match self.cloud {
-            Cloud::S3 => build!(AmazonS3Builder),
-            Cloud::Gcs => build!(GoogleCloudStorageBuilder),
-            Cloud::Azure => build!(MicrosoftAzureBuilder),
+            Cloud::S3 => build!(AmazonS3Builder, "AWS_"),
+            Cloud::Gcs => build!(GoogleCloudStorageBuilder, "GOOGLE_"),
+            Cloud::Azure => build!(MicrosoftAzureBuilder, "AZURE_"),
         })
     }
 }

@@ -46,8 +46,9 @@ impl Type {
     #[inline]
     pub fn parse<'a>(self, text: Cow<'a, str>, format: &TimeFormat, calendar: &Calendar) -> Result<Value<'a>, String> {
         let wrong = |why: &str| {
+            let is_styled = text.contains(',') || number::plain_negative(text.trim()).is_some();
             let is_grouped =
-                self.is_number() && text.contains(',') && ['.', ','].iter().any(|mark| ungroup(&text, *mark).is_ok());
+                self.is_number() && is_styled && ['.', ','].iter().any(|mark| ungroup(&text, *mark).is_ok());
             let advice = if is_grouped { "; set the column's `format` to \"1,234.56\" or \"1.234,56\"" } else { "" };
             format!("{} {why}{advice}", quoted(&text))
         };

@@ -65,9 +65,17 @@ pub fn format_decimal(unscaled: i128, scale: u8) -> String {
     Decimal128Type::format_decimal(unscaled, MAX_PRECISION, scale as i8)
 }
 
+/// A negative number as accountants and typesetters write it, in its plain form: `(3)`, `3-` or with a true minus sign.
+pub fn plain_negative(text: &str) -> Option<String> {
+    let in_brackets = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let size = in_brackets.or(text.strip_suffix('-')).or(text.strip_prefix('\u{2212}'))?;
+    size.starts_with(|c: char| c.is_ascii_digit()).then(|| format!("-{size}"))
+}
+
 /// A number with `mark` before its fraction, and perhaps with its thousands set apart, in its plain form.
 pub fn ungroup(text: &str, mark: char) -> Result<String, String> {
-    let (whole, fraction) = text.trim().split_once(mark).unwrap_or((text.trim(), "0"));
+    let signed = plain_negative(text.trim()).unwrap_or(text.trim().to_owned());
+    let (whole, fraction) = signed.split_once(mark).unwrap_or((&signed, "0"));
     let groups: Vec<&str> = whole.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
     let plain = format!("{}.{fraction}", groups.concat());
     let is_led_well = groups.len() == 1
@@ -80,6 +88,14 @@ pub fn ungroup(text: &str, mark: char) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_format_reads_the_negatives_of_spreadsheets() {
+        for text in ["-1,234.5", "(1,234.5)", "1,234.5-", "\u{2212}1234.5"] {
+            assert_eq!(super::ungroup(text, '.').as_deref(), Ok("-1234.5"));
+        }
+        assert!(super::ungroup("(-3)", '.').is_err());
+    }
+
     #[test]
     fn the_short_way_agrees_with_the_general_one() {
         let mut random = fastrand::Rng::with_seed(1);

@@ -129,7 +129,10 @@ fn why_not_iso(text: &str) -> &'static str {
     let unsigned = text.trim_start_matches('+');
     let rest = unsigned.trim_start_matches(|c: char| c.is_ascii_digit());
     let first_digits = unsigned.len() - rest.len();
-    if text.parse::<f64>().is_ok_and(f64::is_finite) {
+    // As days since 1970 these would be the years 2065 and later.
+    if text.parse::<f64>().is_ok_and(|number| (35_000.0..60_000.0).contains(&number)) {
+        "looks like a spreadsheet's serial number, which no `format` reads; save the column as dates"
+    } else if text.parse::<f64>().is_ok_and(f64::is_finite) {
         "is a bare number; set the column's `format` to epoch_seconds, epoch_millis, epoch_micros, epoch_nanos, \
          epoch_days or a pattern such as \"%Y%m%d\""
     } else if (1..=2).contains(&first_digits) && rest.starts_with(['/', '.', '-']) {
@@ -289,6 +292,7 @@ mod tests {
         for (text, cause) in [
             ("1709251200", "`format`"),
             ("20240301", "`format`"),
+            ("46082", "serial number"),
             ("03/04/2026", "ambiguous"),
             ("10013-01-01T00:00:00Z", "outside the years"),
             ("0000-01-01T00:00:00Z", "outside the years"),

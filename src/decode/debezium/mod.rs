@@ -9,7 +9,7 @@ use jiter::{Jiter, JiterError, Peek};
 use self::encoding::Encoding;
 use super::paths::Field;
 use super::{Column, Found, Meaning};
-use crate::calendar::Instant;
+use crate::calendar::{Day, Instant};
 use crate::value::{Type, Value};
 
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
@@ -18,6 +18,20 @@ const UNAVAILABLE_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
 
 pub const TRUNCATE: &str =
     "the table was truncated (op \"t\"), which dayroll cannot apply: its rows stay in the tables";
+
+pub const NEEDS_UNAVAILABLE: &str =
+    "it needs a value that Debezium marks as unavailable; set the table's REPLICA IDENTITY to FULL";
+
+/// Whether a delete's `before` may have this in place of a value that it was not given: null, or its type's zero.
+pub fn is_blank(value: &Value<'_>) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) | Value::Int(0) | Value::Decimal(0) => true,
+        Value::Date(Day(0)) | Value::Time(Instant(0)) => true,
+        Value::Float(number) => *number == 0.0,
+        Value::Text(text) => text.is_empty(),
+        _ => false,
+    }
+}
 
 /// The parts of an event, still as JSON. A null one is absent.
 #[derive(Default)]
@@ -117,6 +131,8 @@ pub struct Events<'a> {
     value_schema: KnownSchema<'a>,
     key_schema: KnownSchema<'a>,
     scratch: Vec<Found<'a>>,
+    /// The columns that the last delete's Kafka key had.
+    in_key: Vec<usize>,
 }
 
 fn is_unavailable(found: &Found<'_>) -> bool {
@@ -135,6 +151,16 @@ impl<'a> Events<'a> {
             value_schema,
             key_schema,
             scratch: vec![Found::default(); columns.len()],
+            in_key: Vec::new(),
+        }
+    }
+
+    /// Unless a delete's `before` shows a real value beside the Kafka key's, it has the primary key and no more.
+    pub(super) fn add_withheld(&self, row: &[Value<'_>], unavailable: &mut Vec<usize>) {
+        let others = || (0..row.len()).filter(|at| !self.in_key.contains(at));
+        if !self.in_key.is_empty() && others().all(|at| is_blank(&row[at])) {
+            unavailable.clear();
+            unavailable.extend(others());
         }
     }
 
@@ -149,7 +175,7 @@ impl<'a> Events<'a> {
     ) -> Result<Meaning, String> {
         let Message { schema, content: Some((_, event)) } = Message::open(value)? else {
             // From a file a tombstone has no key, and the delete before it has done the work.
-            return Ok(if self.add_key(key, columns, found)? { Meaning::Delete } else { Meaning::Nothing });
+            return Ok(if self.add_key(key, columns, found)? { Meaning::Tombstone } else { Meaning::Nothing });
         };
         let (meaning, row) = match event.op {
             Some(b"\"c\"") => (Meaning::Insert, event.after),
@@ -196,14 +222,16 @@ impl<'a> Events<'a> {
     fn add_key(&mut self, key: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<bool, String> {
         // A delete has what its table's replica identity gives it, so the lack of a column means nothing.
         found.iter_mut().for_each(|found| found.present = true);
+        self.in_key.clear();
         let Ok(Message { schema, content: Some((content, _)) }) = Message::open(key) else {
             return Ok(!key.is_empty());
         };
         self.scratch.fill(Found::default());
         self.fields.read_json(content, columns, &mut self.scratch)?;
         to_plain_text(self.key_schema.update(schema, true, columns)?, columns, &mut self.scratch)?;
-        for (found, in_key) in found.iter_mut().zip(&mut self.scratch).filter(|(_, in_key)| in_key.text.is_some()) {
-            *found = std::mem::take(in_key);
+        for (at, in_key) in self.scratch.iter_mut().enumerate().filter(|(_, in_key)| in_key.text.is_some()) {
+            found[at] = std::mem::take(in_key);
+            self.in_key.push(at);
         }
         Ok(true)
     }

@@ -67,8 +67,8 @@ fn events_have_their_meaning_and_time() {
         ("", r#"{"op":"c","after":{"c":1},"source":{"ts_ms":1000},"ts_ms":2000}"#, Meaning::Insert, "1", second),
         ("", r#"{"op":"d","before":{"c":1},"after":null}"#, Meaning::Delete, "1", ""),
         (key, r#"{"op":"d","before":null}"#, Meaning::Delete, "9", ""),
-        (r#"{"c": 9}"#, "", Meaning::Delete, "9", ""),
-        (key, r#"{"schema":null,"payload":null}"#, Meaning::Delete, "9", ""),
+        (r#"{"c": 9}"#, "", Meaning::Tombstone, "9", ""),
+        (key, r#"{"schema":null,"payload":null}"#, Meaning::Tombstone, "9", ""),
         ("", "null", Meaning::Nothing, "", ""),
     ] {
         assert_eq!(

@@ -114,6 +114,11 @@ impl Cumulative {
         all.flat_map(|expr| expr.columns.iter().copied()).collect()
     }
 
+    /// Every column that it reads.
+    pub fn needed_columns(&self) -> BTreeSet<usize> {
+        self.expression_columns().into_iter().chain([self.key, self.time]).chain(self.dedupe).collect()
+    }
+
     /// The settings that decide what the ledger holds.
     pub fn ledger_definition(&self, scope: &Scope) -> Vec<(String, String)> {
         let column = |index: usize| format!("{} {}", scope.columns[index].0, scope.columns[index].1);

@@ -8,6 +8,7 @@ use super::close::Evidence;
 use super::dedupe::EventId;
 use super::timeline::Timeline;
 use crate::calendar::{Day, Instant};
+use crate::decode::NEEDS_UNAVAILABLE;
 use crate::expr::passes;
 use crate::model::Counts;
 use crate::model::key::{Key, KeyList};
@@ -75,9 +76,13 @@ impl<'a> Router<'a> {
         self.routed.counts.filtered += 1;
     }
 
-    /// An error is the reason why the record is a reject.
+    /// An error is the reason why the record is a reject. It did not carry the `unavailable` columns.
     #[inline]
-    pub fn route(&mut self, record: &[Value<'_>]) -> Result<(), String> {
+    pub fn route(&mut self, record: &[Value<'_>], unavailable: &[usize]) -> Result<(), String> {
+        if unavailable.iter().any(|column| self.model.needed_columns().contains(column)) {
+            self.reject();
+            return Err(NEEDS_UNAVAILABLE.to_owned());
+        }
         self.routed.counts.read += 1;
         self.place(record).inspect_err(|_| self.routed.counts.rejected += 1)
     }

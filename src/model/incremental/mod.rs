@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use crate::table::row;
 
-/// Orders two version cells. A null, which only a Debezium delete may have, ties with everything.
+/// Orders two version cells. A null, which only a delete from Kafka or Debezium may have, ties with everything.
 fn compare_versions(a: &[u8], b: &[u8]) -> Ordering {
     row::value(a).compare(&row::value(b)).unwrap_or(Ordering::Equal)
 }

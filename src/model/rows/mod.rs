@@ -87,6 +87,38 @@ impl Input {
             .collect()
     }
 
+    /// The columns whose nulls would make wrong rows, and not just empty cells.
+    pub fn needed_columns(&self) -> BTreeSet<usize> {
+        let mut needed = self.essential_columns();
+        needed.extend(self.filter.iter().flat_map(|filter| &filter.columns));
+        match &self.strategy {
+            Strategy::History(history) => needed.extend(&history.tracked),
+            Strategy::Aggregate(_) => needed.extend(self.cells.iter().flatten().flat_map(|cell| &cell.columns)),
+            _ => {}
+        }
+        needed
+    }
+
+    /// Whether its rows depend on the value of `_time`, which is the column `time`, and not just on the order of reading.
+    pub fn goes_by_time(&self, time: usize) -> bool {
+        let is_versioned_by_it = match &self.strategy {
+            Strategy::History(history) => self.version.is_none() || history.reads_dumps(),
+            Strategy::DeleteInsert => self.version.is_none(),
+            _ => false,
+        };
+        is_versioned_by_it
+            || self.needed_columns().contains(&time)
+            || self.cells.iter().flatten().any(|cell| cell.columns.contains(&time))
+    }
+
+    /// Whether a key's stored row is always that of its last record, so that it can supply what the next one lacks.
+    /// A record that `where` drops may have changed any value, unless `where` drops that key's records altogether.
+    pub fn knows_last_row(&self) -> bool {
+        let is_in_key = |column: &usize| self.key.iter().any(|(_, part)| part.as_column() == Some(*column));
+        matches!(self.strategy, Strategy::Merge(_) | Strategy::History(_))
+            && self.filter.iter().flat_map(|filter| &filter.columns).all(is_in_key)
+    }
+
     pub fn describe(&self, scope: &Scope) -> Vec<(&'static str, String)> {
         let list =
             |exprs: &mut dyn Iterator<Item = &Expr>| exprs.map(|expr| expr.sql.as_str()).collect::<Vec<_>>().join(", ");

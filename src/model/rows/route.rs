@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::change::{Changes, Kind};
 use super::{Input, RowModel, Strategy};
 use crate::calendar::Instant;
-use crate::decode::Meaning;
+use crate::decode::{Meaning, NEEDS_UNAVAILABLE, is_blank};
 use crate::expr::{Expr, passes};
 use crate::model::Counts;
 use crate::model::key::{MAX_KEY_BYTES, hash_of_cells, shard_of};
@@ -125,10 +125,23 @@ fn is_unavailable(expr: &Expr, record: Record<'_>) -> Result<bool, String> {
 }
 
 fn needs_unavailable(expr: &Expr) -> String {
-    format!(
-        "{}: it needs a value that Debezium marks as unavailable; set the table's REPLICA IDENTITY to FULL",
-        expr.sql
-    )
+    format!("{}: {NEEDS_UNAVAILABLE}", expr.sql)
+}
+
+/// A part of the key that a delete does not carry. Null is a key value only where it shows the rest of its row too.
+fn lacking_part<'a>(input: &'a Input, record: Record<'_>) -> Option<&'a str> {
+    let is_in_key = |column: usize| input.key.iter().any(|(_, part)| part.columns.contains(&column));
+    let declared = &record.values[..record.values.len() - 1];
+    let is_whole = || {
+        record.unavailable.is_empty()
+            && declared.iter().enumerate().any(|(at, value)| !is_in_key(at) && !is_blank(value))
+    };
+    let is_null = |part: &Expr| part.eval(record.values).is_ok_and(|value| value.is_null());
+    let lacks = |part: &Expr| {
+        part.columns.iter().any(|at| record.unavailable.contains(at))
+            || (is_null(part) && (!is_whole() || input.key.iter().all(|(_, part)| is_null(part))))
+    };
+    input.key.iter().find(|(_, part)| lacks(part)).map(|(name, _)| name.as_str())
 }
 
 /// Returns whether the value is null.
@@ -168,7 +181,8 @@ fn write_draft(index: u8, input: &Input, record: Record<'_>, draft: &mut Draft) 
     (draft.kind, draft.has_no_key) = (None, false);
     draft.row.clear();
     let takes_deletes = !matches!(input.strategy, Strategy::Append | Strategy::Aggregate(_));
-    if !record.unavailable.is_empty() {
+    let is_delete = matches!(record.meaning, Meaning::Delete | Meaning::Tombstone);
+    if !record.unavailable.is_empty() && !is_delete {
         for needed in
             input.key.iter().map(|(_, part)| part).chain(&input.filter).chain(&input.delete_when).chain(&input.version)
         {
@@ -179,9 +193,17 @@ fn write_draft(index: u8, input: &Input, record: Record<'_>, draft: &mut Draft) 
     }
     let kind = match record.meaning {
         Meaning::Nothing => return Ok(()),
-        Meaning::Delete if !takes_deletes => return Ok(()),
+        _ if is_delete && !takes_deletes => return Ok(()),
+        // The delete before it has done the work, or is a reject.
+        Meaning::Tombstone if lacking_part(input, record).is_some() => return Ok(()),
+        Meaning::Delete if let Some(part) = lacking_part(input, record) => {
+            return Err(format!(
+                "the delete lacks {part}, a part of the key; it must be in Kafka's key or, \
+                 with REPLICA IDENTITY FULL, in Debezium's `before`"
+            ));
+        }
         // It may carry the key alone, so `where` cannot judge it.
-        Meaning::Delete => Kind::Delete,
+        Meaning::Delete | Meaning::Tombstone => Kind::Delete,
         _ if !passes(input.filter.as_ref(), record.values)? => return Ok(()),
         _ if input.delete_when.as_ref().map_or(Ok(false), |condition| condition.holds(record.values))? => Kind::Delete,
         Meaning::Insert => Kind::Insert,
@@ -194,24 +216,24 @@ fn write_draft(index: u8, input: &Input, record: Record<'_>, draft: &mut Draft) 
         }
     }
     if !matches!(input.strategy, Strategy::Append) {
-        if write_key(index, input, record, &mut draft.key)? == input.key.len() && record.meaning == Meaning::Delete {
-            return Err(
-                "the delete has no key: neither its `before` nor a Kafka key holds the key's columns".to_owned()
-            );
-        }
+        write_key(index, input, record, &mut draft.key)?;
         match &input.version {
-            Some(version) if write_cell(version, record, &mut draft.row)? && record.meaning != Meaning::Delete => {
+            // A zero in place of the version would make the delete older than the row.
+            Some(version) if is_delete && is_unavailable(version, record) != Ok(false) => {
+                draft.row.extend_from_slice(row::NULL)
+            }
+            Some(version) if write_cell(version, record, &mut draft.row)? && !is_delete => {
                 return Err(format!("{} is null, so the record cannot be put in order", version.sql));
             }
             Some(_) => {}
             None => row::put(&mut draft.row, &Value::Time(record.time)),
         }
     }
-    let keeps_earlier = matches!(input.strategy, Strategy::Merge(_) | Strategy::History(_));
     for cell in input.cells.iter().filter(|_| kind != Kind::Delete) {
         match cell {
             Some(expr) if !is_unavailable(expr, record)? => drop(write_cell(expr, record, &mut draft.row)?),
-            Some(_) if keeps_earlier => draft.row.extend_from_slice(row::UNAVAILABLE),
+            Some(_) if input.knows_last_row() => draft.row.extend_from_slice(row::UNAVAILABLE),
+            Some(expr) if !matches!(input.strategy, Strategy::Append) => return Err(needs_unavailable(expr)),
             _ => draft.row.extend_from_slice(row::NULL),
         }
     }

@@ -59,7 +59,9 @@ pub fn read_topic(
             advanced_at = Instant::now();
             match event {
                 _ if outcome.is_err() => {}
-                Event::Record { key, value, headers, .. } => outcome = take(key, value, headers.get(PLACE_HEADER)),
+                Event::Record { key, value, headers, .. } => {
+                    outcome = take(key, value.unwrap_or_default(), headers.get(PLACE_HEADER))
+                }
                 Event::End { offset } => {
                     is_done[partition as usize] |=
                         until == Until::FirstOpenTransaction || offset >= survey.offsets[partition as usize].end;

@@ -14,7 +14,21 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config};
 
 /// Settings of other drivers and of poolers, which mean nothing here.
-const IGNORED: [&str; 6] = ["pgbouncer", "connection_limit", "pool_timeout", "supa", "gssencmode", "client_encoding"];
+const IGNORED: &str = "pgbouncer connection_limit pool_timeout supa gssencmode client_encoding \
+    logintimeout sockettimeout tcpkeepalive preparethreshold preferquerymode rewritebatchedinserts stringtype \
+    defaultrowfetchsize assumeminserverversion binarytransfer charset loggerlevel";
+
+/// JDBC's names for libpq's settings.
+const ALIASES: [(&str, &str); 3] = [
+    ("applicationname", "application_name"),
+    ("connecttimeout", "connect_timeout"),
+    ("channelbinding", "channel_binding"),
+];
+
+/// What the library takes.
+const PASSED_ON: &str = "host hostaddr port dbname user password options application_name sslnegotiation \
+    connect_timeout tcp_user_timeout keepalives keepalives_idle keepalives_interval keepalives_retries \
+    target_session_attrs channel_binding load_balance_hosts";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Verify {
@@ -78,6 +92,18 @@ fn keyword_settings(text: &str) -> Result<Settings, String> {
     Ok(pair.captures_iter(text).map(setting).collect())
 }
 
+/// What looks like a setting may be the rest of a password with `&`, `?` or a space in it, and then is not repeated.
+fn unknown_setting(key: &str, text: &str) -> String {
+    let (key, text) = (key.to_lowercase(), text.to_lowercase());
+    let is_after_password = text.rfind(&key).is_none_or(|at| text[..at].contains("password"));
+    if is_after_password || text.find(&key).is_none_or(|at| text[at..].contains('@')) {
+        return "a setting is unknown, and is not shown since it may be part of the password; \
+                in a URL write & as %26 and ? as %3F, and elsewhere put the password in single quotes"
+            .to_owned();
+    }
+    format!("the setting `{key}` is unknown")
+}
+
 impl Server {
     /// Paths are relative to `folder`. No error repeats a value.
     pub fn parse(text: &str, folder: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
@@ -113,7 +139,14 @@ impl Server {
         if settings.contains_key("schema") || settings.contains_key("currentschema") {
             return Err("name the schema in the sink's `schema`, not in the URL".to_owned());
         }
-        settings.retain(|key, _| !IGNORED.contains(&key.as_str()));
+        settings.retain(|key, _| !IGNORED.split(' ').any(|name| name == key));
+        for (alias, key) in ALIASES {
+            let value = settings.remove(alias);
+            settings.extend(value.map(|value| (key.to_owned(), value)));
+        }
+        if let Some(key) = settings.keys().find(|key| !PASSED_ON.split(' ').any(|name| name == *key)) {
+            return Err(unknown_setting(key, text));
+        }
         settings.entry("host".to_owned()).or_insert("localhost".to_owned());
         let quote =
             |(key, value): (&String, &String)| format!("{key}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
@@ -185,6 +218,7 @@ mod tests {
             "postgres://me:p%40ss%2Fw:rd%3F@db:6543/shop?sslmode=verify-full&sslrootcert=ca.pem",
             "postgresql+psycopg2://me:p@ss/w:rd?@db:6543/shop?sslmode=verify-full&sslrootcert=/etc/ca.pem&pgbouncer=true",
             "jdbc:postgresql://db:6543/shop?user=me&password=p@ss/w:rd?&ssl=true&sslrootcert=ca.pem",
+            "jdbc:postgresql://db:6543/shop?user=me&ssl=true&sslrootcert=ca.pem&ApplicationName=a&tcpKeepAlive=true",
             " host=db port = 6543 dbname='shop' user=me sslmode=verify-full sslrootcert=ca.pem\n",
         ] {
             let server = parse(text).unwrap();
@@ -195,6 +229,7 @@ mod tests {
             assert_eq!((&server.place[..], server.verify), ("db:6543/shop", Verify::AuthorityAndHost), "{text}");
             assert_eq!(server.authorities, Some("/etc/ca.pem".into()));
         }
+        assert_eq!(parse("jdbc:postgresql://db?ApplicationName=a").unwrap().config.get_application_name(), Some("a"));
         assert_eq!(parse("postgres://me@[::1],b:1").unwrap().config.get_ports(), [5432, 1]);
     }
 
@@ -204,10 +239,13 @@ mod tests {
             ("mysql://me:hunter2@db", "expected postgresql://"),
             ("postgres://me:hunter2/shop", "`port`"),
             ("postgres://me:hunter2@db?sslmod=require", "`sslmod`"),
+            ("postgres://db?password=ab&hunter2=x", "%26"),
+            ("postgres://me:ab?hunter_=hunter2@db", "%3F"),
+            ("host=db password=ab hunter2=x", "single quotes"),
             ("postgres://me:hunter2@db?sslmode=yes", "verify-full"),
         ] {
             let error = parse(text).err().unwrap();
-            assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+            assert!(error.contains(cause) && !error.contains("hunter"), "{error}");
         }
     }
 }

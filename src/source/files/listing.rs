@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use encoding_rs::Encoding;
 use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -62,7 +62,15 @@ pub fn list_remote(
     let pattern =
         (!glob.is_empty()).then(|| glob::Pattern::new(glob).with_context(|| format!("the glob {glob}"))).transpose()?;
     let objects: Vec<ObjectMeta> = bucket.request(async |store| {
-        let below: Vec<_> = store.list(Some(&remote.path)).try_collect().await?;
+        let below: Vec<_> = store.list(Some(&remote.path)).try_collect().await.map_err(|error| match error {
+            object_store::Error::InvalidPath { source } => {
+                anyhow!(
+                    "an object has a name that cannot be read; rename it: {}",
+                    source.to_string().replace('\n', r"\n")
+                )
+            }
+            other => other.into(),
+        })?;
         if !below.is_empty() || remote.path.is_root() {
             return Ok(below);
         }

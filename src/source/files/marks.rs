@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
+use super::dates;
 use super::listing::{Listed, Listing, Stamp};
 use crate::calendar::Instant;
 
@@ -41,6 +42,9 @@ pub struct Mark {
     is_indexed: bool,
     /// The last line was taken without a newline.
     pub open_ended: bool,
+    /// The last CSV header that was met among the rows. It holds for those that follow.
+    #[serde(default)]
+    pub later_header: Option<String>,
     /// The file as it was when its content last agreed with this mark.
     pub stamp: Stamp,
 }
@@ -169,7 +173,9 @@ impl FilesRead {
             let mut candidates: Vec<usize> = heads.filter_map(|head| by_head.get(&head)).flatten().copied().collect();
             candidates.sort_by_key(|index| std::cmp::Reverse(lost[*index].map(|(_, mark, _)| mark.bytes)));
             for index in candidates {
-                if let Some((_, mark, _)) = lost[index]
+                if let Some((old_name, mark, _)) = lost[index]
+                    // Two days may have the same records, so under another date it must be the very same file.
+                    && (file.stamp == mark.stamp || !dates::differ(old_name, name))
                     // A table may well return to an earlier state, so equal content alone does not make a dump a renamed one.
                     && (!dumps || (file.stamp.size, file.stamp.modified_nanos) == (mark.stamp.size, mark.stamp.modified_nanos))
                     && mark.starts(file, true)?

@@ -1,7 +1,9 @@
 //! A file, folder or glob as a source, read in name order.
 
 mod avro;
+mod contain;
 mod content;
+mod dates;
 mod header;
 mod listing;
 mod marks;
@@ -23,7 +25,7 @@ use self::parquet::ParquetFile;
 use self::split::Sequel;
 use self::text::TextFile;
 use super::{Advance, Chunk, Ends, Loss, Message, Options, Outbox, PROBE_EVERY, Position, Record, Source};
-use crate::calendar::Instant;
+use crate::calendar::{Calendar, Instant};
 use crate::config::{Location, SourceConfig};
 use crate::decode::{Format, Layout};
 use crate::disk::missing_is_fine;
@@ -205,6 +207,14 @@ fn refuse_changed(changed: &[String]) -> Result<()> {
         );
     }
     Ok(())
+}
+
+impl Position {
+    /// A file whose records have the moment of reading as their `_time`.
+    pub fn undated_file(&self) -> Option<&str> {
+        let is_undated = |mark: &&Mark| mark.lines > 0 && time_in_path(&mark.first_name, &Calendar::UTC).is_none();
+        self.files.marks().find(is_undated).map(|mark| mark.first_name.as_str())
+    }
 }
 
 /// One round through a listing.

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
+use super::contain::contained;
 use super::content::Place;
 use super::listing::Listed;
 use super::marks::Mark;
@@ -36,9 +37,18 @@ fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBuilder
     ParquetRecordBatchReaderBuilder::try_new_with_options(local, options).context("it is not a whole Parquet file")
 }
 
+/// The library trusts what a file says of its own sizes, and panics where they are wrong.
+fn unless_damaged<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    contained(work).map_err(|why| anyhow!("it is damaged: {why}"))?
+}
+
 impl ParquetFile {
     /// With no `columns` it reads all that have single values.
     pub fn open(file: &Listed, columns: &[Column], mark: &mut Mark, options: &Options) -> Result<Self> {
+        unless_damaged(|| Self::start(file, columns, mark, options))
+    }
+
+    fn start(file: &Listed, columns: &[Column], mark: &mut Mark, options: &Options) -> Result<Self> {
         let builder = open(file, &options.scratch)?;
         mark.note_indexed(file)?;
         let (schema, footer) = (builder.parquet_schema(), builder.metadata());
@@ -53,11 +63,12 @@ impl ParquetFile {
         let builder = builder.with_projection(wanted).with_batch_size((options.chunk_bytes / row_bytes).max(1));
         Ok(Self { batches: builder.with_offset(mark.lines as usize).build()?, columns, rows, has_int96 })
     }
-}
 
-impl FileReader for ParquetFile {
-    fn next_stretch(&mut self, _: usize, mark: &mut Mark) -> Result<Option<Stretch>> {
-        let Some(batch) = self.batches.next().transpose()? else { return Ok(None) };
+    fn next_batch(&mut self, mark: &mut Mark) -> Result<Option<Stretch>> {
+        let Some(batch) = self.batches.next().transpose().context("it is damaged")? else {
+            ensure!(mark.lines >= self.rows, "it is damaged: it ends after {} of its {} rows", mark.lines, self.rows);
+            return Ok(None);
+        };
         let (rows, first) = (batch.num_rows(), mark.lines + 1);
         let leaves = arrow::leaves(batch, &self.columns, self.has_int96).map_err(|why| anyhow!(why))?;
         mark.lines += rows as i64;
@@ -67,5 +78,11 @@ impl FileReader for ParquetFile {
             bytes: (0..rows as u32).flat_map(u32::to_le_bytes).collect(),
             records: (0..rows).map(|row| (4 * row..4 * row + 4, first + row as i64)).collect(),
         }))
+    }
+}
+
+impl FileReader for ParquetFile {
+    fn next_stretch(&mut self, _: usize, mark: &mut Mark) -> Result<Option<Stretch>> {
+        unless_damaged(|| self.next_batch(mark))
     }
 }

@@ -30,6 +30,12 @@ impl<'a> Splitter<'a> {
         Self { bytes, separator, sequel, consumed: 0, lines: 0 }
     }
 
+    #[inline]
+    fn is_blank(&self, record: &[u8]) -> bool {
+        let Some(separator) = self.separator else { return record.trim_ascii_start().is_empty() };
+        record.split(|byte| *byte == separator).all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
+    }
+
     /// The length of the next record, and how many newlines it spans.
     #[inline]
     fn measure(&self, rest: &[u8]) -> Option<(usize, i64)> {
@@ -66,8 +72,7 @@ impl Iterator for Splitter<'_> {
             let record = record.strip_suffix(b"\r").unwrap_or(record);
             self.consumed = self.bytes.len().min(start + length + 1);
             self.lines += lines;
-            let is_filler = |byte: &u8| byte.is_ascii_whitespace() || Some(*byte) == self.separator;
-            if !record.iter().all(is_filler) {
+            if !self.is_blank(record) {
                 return Some((start..start + record.len(), self.lines - lines));
             }
         }
@@ -88,6 +93,23 @@ mod tests {
         let text = "\u{feff}a\r\n\n \r\nb";
         assert_eq!(split(text, None, Sequel::More), [("a", 0)]);
         assert_eq!(split(text, None, Sequel::End), [("a", 0), ("b", 3)]);
+    }
+
+    #[test]
+    fn a_stray_quote_is_not_closed_by_a_later_cell() {
+        let rows = ["1,\"a", "2,b", "3,\"c\"", "\"4\",\"27\"\"", "\"5\",\"e\""];
+        assert_eq!(
+            split(&(rows.join("\r\n") + "\n"), Some(b','), Sequel::End),
+            Vec::from_iter(rows.into_iter().zip(0..))
+        );
+    }
+
+    #[test]
+    fn a_row_of_empty_cells_is_blank() {
+        assert_eq!(
+            split("\"\";\"\"\n ;\"\"\n\"\"\"\";\n\";\"\n", Some(b';'), Sequel::End),
+            [("\"\"\"\";", 2), ("\";\"", 3)]
+        );
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Take};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::content::Content;
 use super::listing::Listed;
@@ -10,12 +10,13 @@ use super::marks::Mark;
 use super::split::{Sequel, Splitter};
 use super::{FileReader, Stretch, header};
 use crate::config::SourceConfig;
-use crate::decode::{Format, Layout, MAX_RECORD_BYTES};
+use crate::decode::{Column, Format, Header, Layout, MAX_RECORD_BYTES};
 
 const HEAD_BYTES: u64 = 256 << 10;
 
-pub struct TextFile {
+pub struct TextFile<'a> {
     file: Take<Content>,
+    columns: &'a [Column],
     layout: Layout,
     /// Where the records start, after any header.
     body: u64,
@@ -50,18 +51,21 @@ fn layout(
     Ok(Some((Layout::Csv(header), body as u64)))
 }
 
-impl TextFile {
+impl<'a> TextFile<'a> {
     /// `end` counts bytes of content. `None` if the file has no header yet.
     pub fn open(
         file: &Listed,
         format: Format,
-        config: &SourceConfig,
+        config: &'a SourceConfig,
         mark: &Mark,
         (end, sequel): (u64, Sequel),
     ) -> Result<Option<Self>> {
-        let Some((layout, body)) = layout(file, format, config, (end, sequel))? else { return Ok(None) };
-        let mut text =
-            Self { file: file.content(mark.bytes)?.take(end - mark.bytes), layout, body, sequel, pending: Vec::new() };
+        let Some((mut layout, body)) = layout(file, format, config, (end, sequel))? else { return Ok(None) };
+        if let (Layout::Csv(header), Some(line)) = (&mut layout, &mark.later_header) {
+            *header = Header::read(line.as_bytes(), header.separator).context("its header cannot be read any more")?;
+        }
+        let file = file.content(mark.bytes)?.take(end - mark.bytes);
+        let mut text = Self { file, columns: &config.columns, layout, body, sequel, pending: Vec::new() };
         text.fill(1)?;
         ensure!(
             !mark.open_ended || matches!(text.pending[..], [] | [b'\n' | b'\r']),
@@ -101,30 +105,46 @@ impl TextFile {
     }
 }
 
-impl FileReader for TextFile {
+impl FileReader for TextFile<'_> {
     fn next_stretch(&mut self, bytes: usize, mark: &mut Mark) -> Result<Option<Stretch>> {
+        let mut is_stuck = false;
         loop {
-            let exhausted = self.fill(bytes.max(self.pending.len()))?;
+            // What a header has left over is used up first, or the bytes at hand would double with each one.
+            let wanted =
+                if is_stuck { bytes.max(self.pending.len()) } else { bytes.saturating_sub(self.pending.len()) };
+            let exhausted = self.fill(wanted)?;
+            is_stuck = true;
             let header = if let Layout::Csv(header) = &self.layout { Some(header) } else { None };
             let sequel = if exhausted { self.sequel } else { Sequel::More };
             let mut splitter = Splitter::new(&self.pending, header.map(|header| header.separator), sequel);
             let mut records = Vec::with_capacity(self.pending.len() / 64);
-            records.extend(splitter.by_ref().map(|(span, line)| (span, mark.lines + 1 + line)));
-            if let Some(header) = header {
-                records.retain(|(span, _)| {
-                    mark.bytes + span.start as u64 >= self.body && self.pending[span.clone()] != header.line
-                });
+            let mut next_header = None;
+            for (span, line) in splitter.by_ref() {
+                if let Some(header) = header {
+                    let row = &self.pending[span.clone()];
+                    if mark.bytes + (span.start as u64) < self.body || row == header.line {
+                        continue;
+                    }
+                    // A stretch has one header, so it ends here.
+                    next_header = header.followed_by(row);
+                    if next_header.is_some() {
+                        break;
+                    }
+                }
+                records.push((span, mark.lines + 1 + line));
             }
             let Splitter { consumed, lines, .. } = splitter;
             if consumed > 0 {
                 mark.advance(&self.pending[..consumed], lines);
                 mark.note_stored(self.file.get_ref());
                 let rest = self.pending.split_off(consumed);
-                return Ok(Some(Stretch {
-                    layout: self.layout.clone(),
-                    bytes: std::mem::replace(&mut self.pending, rest),
-                    records,
-                }));
+                let (layout, bytes) = (self.layout.clone(), std::mem::replace(&mut self.pending, rest));
+                if let Some(header) = next_header {
+                    header.check(self.columns).map_err(|why| anyhow!("line {}: {why}", mark.lines))?;
+                    mark.later_header = Some(String::from_utf8_lossy(&header.line).into_owned());
+                    self.layout = Layout::Csv(header);
+                }
+                return Ok(Some(Stretch { layout, bytes, records }));
             }
             if self.pending.len() > MAX_RECORD_BYTES {
                 return self.skip_long_line(mark).inspect(|_| mark.note_stored(self.file.get_ref()));

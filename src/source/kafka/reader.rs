@@ -11,7 +11,7 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use super::{Chorus, TopicRead, Topics};
 use crate::calendar::Instant;
 use crate::decode::framed::{Schemas, schema_id};
-use crate::decode::{Layout, MAX_RECORD_BYTES};
+use crate::decode::{Layout, MAX_RECORD_BYTES, TOMBSTONE};
 use crate::kafka::native::{Event, Records};
 use crate::kafka::{Complaints, is_passing};
 use crate::leb128::put_number;
@@ -230,7 +230,7 @@ impl<'a> Reader<'a> {
                     let header_bytes = (chunk.bytes.len() - before) as u32;
                     let key = if needs_keys { &key[..key.len().min(MAX_RECORD_BYTES)] } else { &[] };
                     chunk.bytes.extend_from_slice(key);
-                    let start = chunk.bytes.len() as u32;
+                    let (start, value) = (chunk.bytes.len() as u32, value.unwrap_or(TOMBSTONE));
                     chunk.bytes.extend_from_slice(&value[..value.len().min(MAX_RECORD_BYTES + 1)]);
                     let time = millis
                         .map(|millis| Instant(millis.saturating_mul(1000)))
