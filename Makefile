@@ -32,7 +32,7 @@ demo-kafka: build
 
 # Compiles first, so that the servers do not idle through the build.
 test:
-	@scripts/setup build kafka postgres s3 readers
+	@scripts/setup build kafka postgres s3 readers deploy
 	scripts/cargo test $(CHECKED) --no-run
 	scripts/kafka with scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) $(ARGS)
 

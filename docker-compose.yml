@@ -1,9 +1,9 @@
-# The live path in containers: generated events, Apache Kafka, dayroll.
+# The live path in containers: generated events, Apache Kafka, dayroll, PostgreSQL.
 #
 #   docker compose up --build --detach
 #   docker compose exec dayroll dayroll status
 #   curl 127.0.0.1:9464/metrics
-#   docker compose cp dayroll:/data/warehouse .
+#   docker compose exec postgres psql -U dayroll -c 'table active_users_cumulated limit 5'
 #   docker compose down --volumes
 name: dayroll
 
@@ -37,6 +37,19 @@ services:
       timeout: 20s
       retries: 12
 
+  postgres:
+    image: postgres:18
+    environment:
+      POSTGRES_USER: dayroll
+      POSTGRES_PASSWORD: example-only
+    volumes:
+      - postgres:/var/lib/postgresql
+    healthcheck:
+      # By TCP, since the server that sets the database up already answers on the socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=dayroll]
+      interval: 2s
+      retries: 60
+
   # Fills the topic once, so that there are finished days to publish. A second time would double them.
   history:
     build: .
@@ -65,20 +78,24 @@ services:
     command: run --set http.listen=0.0.0.0:9464
     environment:
       KAFKA_BROKERS: kafka:19092
+      POSTGRES_URL: postgresql://dayroll:example-only@postgres/dayroll
     ports:
       - 127.0.0.1:9464:9464
     volumes:
-      # Paths are relative to the configuration, so state and tables land in the volume.
+      # Paths are relative to the configuration, so the state lands in the volume.
       - dayroll:/data
-      - ./config/kafka.toml:/data/dayroll.toml:ro
+      - ./deploy/compose.toml:/data/dayroll.toml:ro
     restart: unless-stopped
     # Time for the checkpoint that SIGTERM starts.
     stop_grace_period: 1m
     depends_on:
       history:
         condition: service_completed_successfully
+      postgres:
+        condition: service_healthy
 
 volumes:
   dayroll:
   history:
   kafka:
+  postgres:

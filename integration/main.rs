@@ -9,6 +9,7 @@ mod bad_input;
 mod closing;
 mod commands;
 mod crashes;
+mod deploy;
 mod files;
 mod inputs;
 mod properties;

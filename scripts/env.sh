@@ -9,12 +9,20 @@ KAFKA_JARS=$DAYROLL_CACHE/kafka-$KAFKA_VERSION
 SEAWEEDFS_VERSION=4.18
 SEAWEEDFS_PREFIX=$DAYROLL_CACHE/seaweedfs-$SEAWEEDFS_VERSION
 MICROMAMBA_VERSION=2.9.0
+KUBERNETES_VERSION=1.34.3
+ETCD_VERSION=3.4.16
+HELM_VERSION=4.2.0
+COMPOSE_VERSION=5.5.1
+DEPLOY_PREFIX=$DAYROLL_CACHE/deploy-$KUBERNETES_VERSION-$ETCD_VERSION-$HELM_VERSION-$COMPOSE_VERSION
 VENV_READERS=$DAYROLL_CACHE/readers
 VENV_LINT=$DAYROLL_CACHE/lint
 VENV_BENCH=$DAYROLL_CACHE/peers
 
 # The tests read dayroll's output back with this Python's libraries.
 export DAYROLL_PYTHON=${DAYROLL_PYTHON:-$VENV_READERS/bin/python}
+
+# The tests of deploy/ take helm, kubectl, docker-compose and promtool from here.
+export DAYROLL_DEPLOY_TOOLS=$DEPLOY_PREFIX/bin
 
 # Outside the checkout, so that a fresh clone does not compile every dependency again.
 export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$DAYROLL_CACHE/build}

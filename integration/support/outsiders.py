@@ -102,6 +102,10 @@ def parse_yaml(text):
     return yaml.safe_load(text)
 
 
+def parse_yaml_documents(text):
+    return [document for document in yaml.safe_load_all(text) if document is not None]
+
+
 def typed(value):
     """JSON has no way to say these, so they come as {"$decimal": "1.50"} and the like."""
     if isinstance(value, list):
