@@ -34,6 +34,8 @@ storage:
 backfill:
   enabled: false
   args: []
+  # Its volume must hold the whole state. By default storage.size.
+  storageSize: ""
 
 # With a name, pods use that account, and none is made.
 serviceAccount:

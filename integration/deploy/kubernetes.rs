@@ -73,11 +73,14 @@ fn a_restricted_namespace_takes_the_chart_and_its_upgrades() {
     let plane = ControlPlane::start();
     let mut values = example_values();
     values["replicas"] = 2.into();
-    values["backfill"] = json!({ "enabled": true, "args": ["--replay"] });
+    values["backfill"] = json!({ "enabled": true, "args": ["--replay"], "storageSize": "90Gi" });
     values["monitoring"] = json!({ "dashboard": true });
     assert_eq!(plane.upgrade(RELEASE, &values), "");
     plane.await_count("pods", 3);
     plane.await_count("persistentvolumeclaims", 3);
+    let claims = plane.kubectl("get persistentvolumeclaims");
+    let sizes = items(&claims["items"]).iter().map(|claim| text(&claim["spec"]["resources"]["requests"]["storage"]));
+    assert_eq!(sizes.collect::<Vec<_>>(), ["20Gi", "20Gi", "90Gi"]);
 
     for pod in items(&plane.kubectl("get pods")["items"]) {
         assert_eq!(pod["status"]["qosClass"], "Guaranteed");

@@ -7,14 +7,15 @@ renders, does not see that in it.
 {{ merge (dict "dayroll.toml" .Values.config) (.Values.files | default dict) | toJson }}
 {{- end -}}
 
+{{/* Takes the root and a size. */}}
 {{- define "dayroll.claim" -}}
 accessModes: [ReadWriteOnce]
-{{- with .Values.storage.className }}
+{{- with (first .).Values.storage.className }}
 storageClassName: {{ toJson . }}
 {{- end }}
 resources:
   requests:
-    storage: {{ toJson .Values.storage.size }}
+    storage: {{ last . | toJson }}
 {{- end -}}
 
 {{/* Takes the root, and "run" or "backfill". */}}
@@ -87,13 +88,14 @@ spec:
     - {name: config, configMap: {name: {{ include "dayroll.name" . }}}}
     # `get` and `rejects` fetch shards here.
     - {name: tmp, emptyDir: {}}
+    {{- $size := and (eq $command "backfill") .Values.backfill.storageSize | default .Values.storage.size }}
     {{- if not .Values.storage.claim }}
-    - {name: data, emptyDir: {sizeLimit: {{ toJson .Values.storage.size }}}}
+    - {name: data, emptyDir: {sizeLimit: {{ toJson $size }}}}
     {{- else if eq $command "backfill" }}
     - name: data
       ephemeral:
         volumeClaimTemplate:
-          spec: {{- include "dayroll.claim" . | nindent 12 }}
+          spec: {{- include "dayroll.claim" (list . $size) | nindent 12 }}
     {{- end }}
     {{- range .Values.volumes }}
     - {{ toJson . }}

@@ -13,5 +13,5 @@ spec:
   volumeClaimTemplates:
     - metadata:
         name: data
-      spec: {{- include "dayroll.claim" . | nindent 8 }}
+      spec: {{- include "dayroll.claim" (list . .Values.storage.size) | nindent 8 }}
   {{- end }}
