@@ -13,21 +13,20 @@ groups:
         annotations:
           summary: No replica owns the state, so none reads or publishes.
 
-      # An idle owner writes no checkpoints either. But it has no lag, and it keeps the last day's age up to date.
+      # An idle owner writes no checkpoints either, and a blocked one's lag can stand at 0. So its past counts too.
       - alert: DayrollStalled
         expr: |
           count by (namespace, job) (
             changes(dayroll_checkpoints_total{job="dayroll"}[15m]) == 0
             and on (instance) (
-              dayroll_source_lag{job="dayroll"} > 0
-              or changes(dayroll_last_day_age_seconds{job="dayroll"}[15m]) == 0
+              dayroll_source_lag{job="dayroll"} > 0 or changes(dayroll_checkpoints_total{job="dayroll"}[6h]) > 100
             )
             and on (instance) dayroll_owner{job="dayroll"} == 1
           )
         for: 5m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
-          summary: The owner is not idle, and has written no checkpoint for 20 minutes.
+          summary: The owner has lag or was busy, and has written no checkpoint for 20 minutes.
 
       - alert: DayrollDayLate
         expr: |

@@ -17,20 +17,28 @@ tests:
             exp_annotations: {summary: "No replica owns the state, so none reads or publishes."}
       - {alertname: DayrollNoOwner, eval_time: 75m, exp_alerts: *no-owner}
 
-  - name: an owner whose figures freeze is stalled, and an idle one is not
+  - name: a busy owner whose checkpoints stop is stalled
     interval: 1m
     input_series:
       - &owner {series: 'dayroll_owner{job="dayroll", instance="a"}', values: 1x400}
-      - &no-checkpoints {series: 'dayroll_checkpoints_total{job="dayroll", instance="a"}', values: 7x60}
-      - {series: 'dayroll_source_lag{job="dayroll", instance="a", source="s"}', values: 0x60}
-      - {series: 'dayroll_last_day_age_seconds{job="dayroll", instance="a", model="m"}', values: 0+60x30 1800x30}
+      - {series: 'dayroll_checkpoints_total{job="dayroll", instance="a"}', values: 0+6x120 720x30}
+      - &no-lag {series: 'dayroll_source_lag{job="dayroll", instance="a", source="s"}', values: 0x150}
     alert_rule_test:
-      - {alertname: DayrollStalled, eval_time: 30m}
+      - {alertname: DayrollStalled, eval_time: 2h}
       - alertname: DayrollStalled
-        eval_time: 55m
+        eval_time: 2h25m
         exp_alerts: &stalled
-          - exp_labels: {severity: critical, job: dayroll}
-            exp_annotations: {summary: "The owner is not idle, and has written no checkpoint for 20 minutes."}
+          - exp_labels: {severity: warning, job: dayroll}
+            exp_annotations: {summary: "The owner has lag or was busy, and has written no checkpoint for 20 minutes."}
+
+  - name: an owner that is idle between batches is not
+    interval: 1m
+    input_series:
+      - *owner
+      - {series: 'dayroll_checkpoints_total{job="dayroll", instance="a"}', values: 0+6x30 180x30}
+      - *no-lag
+    alert_rule_test:
+      - {alertname: DayrollStalled, eval_time: 55m}
 
   - name: an owner with lag is stalled once its checkpoints stop
     interval: 1m
@@ -166,7 +174,7 @@ tests:
     input_series:
       - {series: 'dayroll_owner{job="dayroll", instance="a"}', values: 0x60}
       - {series: 'dayroll_owner{job="dayroll", instance="b"}', values: 1x60}
-      - *no-checkpoints
+      - {series: 'dayroll_checkpoints_total{job="dayroll", instance="a"}', values: 7x60}
       - {series: 'dayroll_last_day_age_seconds{job="dayroll", instance="a", model="m"}', values: 200000x60}
       - {series: 'dayroll_stale_days{job="dayroll", instance="a", model="m"}', values: 2x60}
       - {series: 'dayroll_records_total{job="dayroll", instance="a", model="m", outcome="rejected"}', values: 0+5x60}

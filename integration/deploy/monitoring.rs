@@ -44,17 +44,13 @@ impl Deployment {
         })
     }
 
-    /// An hour of input for promtool, which alternates between two scrapes so that what moves by itself keeps moving.
+    /// An hour of input for promtool, in which nothing changes.
     fn an_hour(&mut self, least_age: f64) -> Vec<Value> {
-        const AGE: &str = "dayroll_last_day_age_seconds";
-        let first = self.scrape(AGE, |age| age > least_age);
-        let age: f64 = first[&format!("{AGE}{{model=\"users\"}}")].parse().unwrap();
-        let second = self.scrape(AGE, |later| later > age);
-        let input = first.iter().map(|(series, value)| {
+        let scrape = self.scrape("dayroll_last_day_age_seconds", |age| age > least_age);
+        let input = scrape.iter().map(|(series, value)| {
             let labels = series.split_once('{').map_or("}", |(_, labels)| labels);
             let target = format!("namespace=\"{NAMESPACE}\",job=\"{RELEASE}\",instance=\"pod-0\"");
-            let values = vec![format!("{value} {}", second[series]); 30].join(" ");
-            json!({ "series": format!("{}{{{target},{labels}", name(series)), "values": values })
+            json!({ "series": format!("{}{{{target},{labels}", name(series)), "values": format!("{value}x60") })
         });
         input.collect()
     }
