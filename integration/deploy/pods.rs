@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Rendered, http_get, items, on_loopback, postgres_value, read, text};
+use super::{Rendered, example_values, http_get, items, on_loopback, postgres_value, read, text};
 use crate::support::activity::{daily_likes, like};
-use crate::support::kafka::Topic;
+use crate::support::kafka::{Topic, shared_brokers};
 use crate::support::{Outcome, Pipeline, Process, assert_mentions, eventually, service, unique_name};
 
 const CONFIG: &str = r#"
@@ -106,6 +106,14 @@ fn topic_with_three_days() -> Topic {
     topic.send(0, daily_likes("ann", "2026-11-28", "2026-11-30"));
     topic.send(0, [like("ann", "12-01 11:00")]);
     topic
+}
+
+#[test]
+fn the_configuration_in_the_manual_is_valid() {
+    let mut pipeline = Pipeline::new(text(&example_values()["config"]));
+    pipeline.set("state.checkpoints", "checkpoints").set("sources.events.brokers", shared_brokers());
+    let export = Process::start(pipeline.command("export dbt").env("KAFKA_PASSWORD", "unused"));
+    assert_mentions(&export.wait().succeeded().stdout, &["active_users"]);
 }
 
 #[test]
