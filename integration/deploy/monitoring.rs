@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{NAMESPACE, RELEASE, Rendered, Tools, http_get, items, read, text, yaml};
 use crate::support::activity::{await_field, daily_likes, from_topic, like};
 use crate::support::kafka::{Broker, Topic};
-use crate::support::{Pipeline, Process, eventually, unique_name};
+use crate::support::{Pipeline, Process, eventually};
 
 const ALERTS: &str = "deploy/dayroll/alerts.yaml";
 const ALERT_TESTS: &str = "integration/deploy/alerts.test.yaml";
@@ -22,12 +22,10 @@ struct Deployment {
 }
 
 impl Deployment {
-    /// A cluster of one that has published yesterday.
-    fn start(topic: &Topic) -> Self {
+    /// Returns once it has published yesterday.
+    fn start(topic: &Topic, pipeline: Pipeline) -> Self {
         topic.send(0, daily_likes("ann", "2026-11-29", "2026-11-30"));
         topic.send(0, [like("ann", "12-01 11:00")]);
-        let mut pipeline = from_topic(topic);
-        pipeline.set("cluster.name", unique_name()).set("state.checkpoints", "checkpoints");
         let mut run = pipeline.start("run");
         await_field(&pipeline, &mut run, "last_day", "2026-11-30");
         Self { pipeline, run }
@@ -91,7 +89,7 @@ fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
 #[test]
 fn a_healthy_run_serves_every_metric_that_is_named_fills_every_panel_and_raises_no_alert() {
     let topic = Topic::new(1);
-    let mut deployment = Deployment::start(&topic);
+    let mut deployment = Deployment::start(&topic, from_topic(&topic));
     let input = deployment.an_hour(0.0);
     deployment.assert_firing(&input, &[]);
 
@@ -129,7 +127,8 @@ fn a_healthy_run_serves_every_metric_that_is_named_fills_every_panel_and_raises_
 #[test]
 fn a_broker_outage_raises_its_alert_and_then_that_of_a_late_day() {
     let mut broker = Broker::start();
-    let mut deployment = Deployment::start(&Topic::create(&broker.address(), "events", 1, &[]));
+    let topic = Topic::create(&broker.address(), "events", 1, &[]);
+    let mut deployment = Deployment::start(&topic, from_topic(&topic));
     broker.kill();
     deployment.scrape("dayroll_source_waiting", |waiting| waiting == 1.0);
     let input = deployment.an_hour(0.0);
