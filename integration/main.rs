@@ -10,6 +10,7 @@ mod closing;
 mod cluster;
 mod commands;
 mod crashes;
+mod deploy;
 mod files;
 mod inputs;
 mod properties;
