@@ -19,11 +19,11 @@ pub const OF_THE_ARCHIVE: [&str; 5] =
     ["archive.added", "archive.download", "archive.entry", "archive.sweep", "archive.upload"];
 pub const OF_THE_EXCHANGE: [&str; 2] = ["exchange.parcel", "exchange.put"];
 
-/// Gives the pipeline checkpoints in a folder, and a cluster of its own. Returns the cluster's name.
+/// Gives the pipeline checkpoints in a folder, and a cluster of its own. Returns the name of its topic and group.
 pub fn make_cluster(pipeline: &mut Pipeline) -> String {
     let name = unique_name();
     pipeline.set("state.checkpoints", "archive").set("state.takeover_after", "3s").set("cluster.name", &name);
-    name
+    name + "-replicas"
 }
 
 /// `run`, on the disk of this number.

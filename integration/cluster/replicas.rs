@@ -130,13 +130,15 @@ fn a_replica_that_crashes_or_fills_its_disk_in_an_exchange_loses_nothing() {
 
 #[test]
 fn a_cluster_that_cannot_work_is_refused_with_the_cause() {
-    let (mut scene, small) = (Scene::new(Topic::new(1), 0), Topic::new(2));
+    let (mut scene, name) = (Scene::new(Topic::new(1), 0), unique_name());
+    let small = Topic::create(&scene.topic.brokers, &format!("{name}-replicas"), 2, &[]);
     let pipeline = &mut scene.pipeline;
     pipeline.set("cluster.name", unique_name()).fails("check", 2, &["needs `state.checkpoints`"]);
     make_cluster(pipeline);
     assert_mentions(&pipeline.ok("check").stdout, &["can be created"]);
-    pipeline.set("cluster.name", &scene.topic.name).fails("check", 2, &["one of its own"]);
-    pipeline.set("cluster.name", &small.name);
+    pipeline.set("cluster.name", &scene.topic.name).ok("check");
+    pipeline.set("cluster.name", &name);
+    pipeline.fails(&format!("check --set=sources.events.topic={}", small.name), 2, &["one of its own"]);
     ["check", "run"]
         .into_iter()
         .for_each(|command| drop(pipeline.fails(command, 1, &["has 2 partitions", "6 shards"])));

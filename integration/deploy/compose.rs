@@ -42,7 +42,8 @@ fn the_services_of_the_compose_file_fill_postgres() {
     let words: Vec<&str> = items(&generator["command"]).iter().map(text).collect();
     let trickle = shell(&format!("exec dayroll {}", words.join(" ")));
 
-    let mut command = pipeline.command(&on_loopback(items(&dayroll["command"]), &dayroll["ports"][0]["target"]).join(" "));
+    let mut command =
+        pipeline.command(&on_loopback(items(&dayroll["command"]), &dayroll["ports"][0]["target"]).join(" "));
     let mut run = Process::start(command.env("KAFKA_BROKERS", shared_brokers()));
     eventually(|| {
         let days = postgres_value(&format!("{name}.active_users_cumulated"), "count(distinct snapshot_date)");

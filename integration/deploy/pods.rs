@@ -60,7 +60,8 @@ impl Pod {
         }
         for mount in mounts.iter().filter(|mount| mount["name"] == "config") {
             let path = Path::new(text(&mount["mountPath"])).strip_prefix(text(&container["workingDir"])).unwrap();
-            self.volume.write(path.to_str().unwrap(), text(&rendered.get("ConfigMap")["data"][text(&mount["subPath"])]));
+            self.volume
+                .write(path.to_str().unwrap(), text(&rendered.get("ConfigMap")["data"][text(&mount["subPath"])]));
         }
         Self { container, ..self }
     }
@@ -146,9 +147,9 @@ fn replicas_and_jobs_share_a_state_through_a_change_of_model() {
         ("NAME", name.clone()),
     ];
     let mut env = plain.map(|(name, value)| json!({ "name": name, "value": value })).to_vec();
-    env.extend(["database", "key"].map(|key| {
-        json!({ "name": key.to_uppercase(), "valueFrom": { "secretKeyRef": { "name": "dayroll", "key": key } } })
-    }));
+    env.extend(["database", "key"].map(
+        |key| json!({ "name": key.to_uppercase(), "valueFrom": { "secretKeyRef": { "name": "dayroll", "key": key } } }),
+    ));
     let render = |config: &str, args: &[&str]| {
         let backfill = json!({ "enabled": true, "args": args });
         Rendered::new(json!({ "config": config, "env": env, "replicas": 2, "backfill": backfill }))

@@ -6,8 +6,8 @@ use super::document::Item;
 use super::{Connection, KafkaCluster, SourceConfig, StateConfig};
 
 pub struct ClusterConfig {
-    /// Of a topic, and of the consumer group that shares out its partitions.
-    pub name: String,
+    /// Also the name of the consumer group that shares out its partitions.
+    pub topic: String,
     /// That of the first source.
     pub kafka: KafkaCluster,
 }
@@ -15,27 +15,28 @@ pub struct ClusterConfig {
 pub(super) fn read(item: &Item, sources: &[SourceConfig], state: &StateConfig) -> Result<ClusterConfig> {
     let item = item.allow(&["name"])?.require("name")?;
     let is_fit = |name: &str| {
-        (1..=249).contains(&name.len())
+        (1..=240).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
     };
-    let name = item.read(|name| {
-        is_fit(name).then(|| name.to_owned()).ok_or("expected a topic's name: letters, digits, \".\", \"_\" and \"-\"")
+    // With a suffix, since a cluster is often named after the topic that it reads.
+    let topic = item.read(|name| {
+        is_fit(name).then(|| format!("{name}-replicas")).ok_or("expected letters, digits, \".\", \"_\" and \"-\"")
     })?;
     if state.checkpoints.is_none() {
         return Err(item.error("a cluster needs `state.checkpoints`, in a place that every replica reaches"));
     }
     let brokers_of = |source: &SourceConfig| {
-        match &source.connection {
-        Connection::Kafka { topics, .. } if topics.contains(&name) => {
-            Err(item.error(format!("source \"{}\" reads this topic, and the cluster needs one of its own", source.name)))
-        }
-        Connection::Kafka { cluster, .. } => Ok(cluster.clone()),
-        Connection::Files { .. } => Err(item.error(format!(
-            "replicas share Kafka partitions, and source \"{}\" is files. With `state.checkpoints` alone, further replicas stand by",
-            source.name
-        ))),
-    }
+        let why = match &source.connection {
+            Connection::Kafka { topics, .. } if topics.contains(&topic) => {
+                format!("reads \"{topic}\", and the cluster needs that topic as one of its own")
+            }
+            Connection::Kafka { cluster, .. } => return Ok(cluster.clone()),
+            Connection::Files { .. } => "is files, and replicas share only Kafka's partitions. \
+                With `state.checkpoints` alone, further replicas stand by"
+                .to_owned(),
+        };
+        Err(item.error(format!("source \"{}\" {why}", source.name)))
     };
     let kafka = sources.iter().map(brokers_of).collect::<Result<Vec<_>>>()?.swap_remove(0);
-    Ok(ClusterConfig { name, kafka })
+    Ok(ClusterConfig { topic, kafka })
 }

@@ -52,7 +52,7 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
 
     if let Some(cluster) = &config.cluster {
         super::cluster::check_topic(cluster, config.state.shards, true)?;
-        lines.push(format!("cluster {}: its topic is there, or can be created", cluster.name));
+        lines.push(format!("cluster: its topic {} is there, or can be created", cluster.topic));
     }
 
     config.sinks.iter().try_for_each(|sink| Target::open(job, sink, &manifest.id, None)?.check(config))?;

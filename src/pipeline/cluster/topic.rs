@@ -43,7 +43,7 @@ struct Shared {
 
 /// Fails if the topic has too few partitions, or is not there and cannot be created. `only_ask` creates nothing.
 pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()> {
-    let (name, prober) = (&cluster.name, Prober::new(&cluster.kafka)?);
+    let (name, prober) = (&cluster.topic, Prober::new(&cluster.kafka)?);
     if prober.survey(name)?.is_none() {
         let topic = NewTopic::new(name, shards.into(), TopicReplication::Fixed(-1));
         kafka::create_topic(
@@ -86,7 +86,7 @@ impl Topic {
         let millis = |span: Duration| span.as_millis().to_string();
         let session = patience.clamp(SESSION_TIMEOUTS[0], SESSION_TIMEOUTS[1]);
         let consumer = [
-            ("group.id", &cluster.name[..]),
+            ("group.id", &cluster.topic[..]),
             ("group.protocol", "classic"),
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "latest"),
@@ -99,16 +99,16 @@ impl Topic {
             ("heartbeat.interval.ms", "1000"),
         ];
         let group: BaseConsumer<Complaints> = kafka::connect(&client(&[&consumer[..], &membership].concat()))?;
-        group.subscribe(&[&cluster.name])?;
+        group.subscribe(&[&cluster.topic])?;
         let (listener, mut first) =
             (kafka::connect::<BaseConsumer<Complaints>>(&client(&consumer))?, TopicPartitionList::new());
-        first.add_partition_offset(&cluster.name, 0, Offset::End)?;
+        first.add_partition_offset(&cluster.topic, 0, Offset::End)?;
         listener.assign(&first)?;
 
         let (replica, fingerprint) = (uuid::Uuid::new_v4().simple().to_string(), fingerprint(&job.config));
         let [(owner, for_owner), (member, for_member)] = [(); 2].map(|()| crossbeam_channel::bounded(1));
         let shared = Arc::new(Shared {
-            name: cluster.name.clone(),
+            name: cluster.topic.clone(),
             producer: kafka::connect(&client(&[("linger.ms", "0"), ("message.timeout.ms", &millis(session))]))?,
             started: Instant::now(),
             known: (Board::new(fingerprint, patience), Desk::new(replica, fingerprint)).into(),

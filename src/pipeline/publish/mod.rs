@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub use self::layout::Content;
 use super::engine::Engine;
 use super::{Job, days, telemetry};
 use crate::calendar::Day;
