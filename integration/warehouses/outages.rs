@@ -3,7 +3,6 @@
 use super::stores::{Kind, Store};
 use super::{Reference, add_round, into};
 use crate::support::kafka::Broker;
-use crate::support::network::Relay;
 use crate::support::{assert_mentions, service};
 
 /// `switch` takes the server away, or brings it back.
