@@ -17,7 +17,7 @@ use crate::workload::Workload;
 
 pub const OF_THE_ARCHIVE: [&str; 5] =
     ["archive.added", "archive.download", "archive.entry", "archive.sweep", "archive.upload"];
-pub const OF_THE_EXCHANGE: [&str; 2] = ["exchange.parcel", "exchange.put"];
+pub const OF_THE_EXCHANGE: [&str; 3] = ["exchange.applied", "exchange.parcel", "exchange.put"];
 
 /// Gives the pipeline checkpoints in a folder, and a cluster of its own. Returns the name of its topic and group.
 pub fn make_cluster(pipeline: &mut Pipeline) -> String {

@@ -41,7 +41,7 @@ fn a_paused_owner_is_refused_and_rejoins_and_its_strays_are_swept() {
     scene.send(1000, 2);
     // It has uploaded the shards of its first round, and is about to commit them.
     let mut paused =
-        scene.pipeline.start_with_failpoints("run --set=state.dir=state-0", "archive.entry=2*off->1*return(freeze)");
+        scene.pipeline.start_with_failpoints("run --set=state.dir=state-0", "exchange.applied=1*return(freeze)");
     paused.await_log("frozen");
     let strays = contents(&scene.pipeline.path("archive/files"));
     assert!(!strays.is_empty());
@@ -113,11 +113,11 @@ fn status_get_a_rewrite_and_a_replay_work_from_elsewhere_beside_a_live_cluster()
 
 #[test]
 fn a_replica_that_crashes_or_fills_its_disk_in_an_exchange_loses_nothing() {
-    let mut scene = Scene::new(Topic::new(2), 1500);
+    let mut scene = Scene::new(Topic::new(2), 1800);
     make_cluster(&mut scene.pipeline);
     let mut replicas: Vec<Process> = Vec::new();
     for name in OF_THE_EXCHANGE {
-        for action in ["return", "3*off->return(crash)"] {
+        for action in ["return", if name == "exchange.put" { "3*off->return(crash)" } else { "return(crash)" }] {
             scene.send(300, 2);
             let outcome =
                 scene.pipeline.start_with_failpoints("run --set=state.dir=state-0", &format!("{name}={action}")).wait();

@@ -104,10 +104,11 @@ fn a_paused_owner_that_was_replaced_changes_nothing(kind: Kind) {
     let mut pipeline = into(&store);
     pipeline.set("state.checkpoints", "archive").set("state.takeover_after", "1s");
     // Before its first commit of days, and before one of a keyed table.
-    for (round, skip) in [(0, 0), (2, 1)] {
+    let mut pauses = vec!["publish.ready=", "publish.ready=1*off->"];
+    pauses.extend(matches!(kind, Kind::Bucket).then_some("publish.upload="));
+    for (round, pause) in (0..).step_by(2).zip(pauses) {
         add_round(&pipeline, round);
-        let mut paused =
-            pipeline.start_with_failpoints("backfill", &format!("publish.ready={skip}*off->1*return(freeze)"));
+        let mut paused = pipeline.start_with_failpoints("backfill", &format!("{pause}1*return(freeze)"));
         paused.await_log("frozen");
         add_round(&pipeline, round + 1);
         // The first finishes the paused one's backfill, with that one's ends.
@@ -115,7 +116,7 @@ fn a_paused_owner_that_was_replaced_changes_nothing(kind: Kind) {
         paused.signal(Signal::CONT);
         paused.wait().exited(1, &[]);
         (round..round + 2).for_each(|round| reference.add_round(round));
-        reference.assert_equals(&store, &format!("after a pause at commit {skip}"));
+        reference.assert_equals(&store, &format!("after a pause at {pause}"));
     }
 }
 

@@ -9,6 +9,9 @@ use super::Scope;
 
 const MAX_SQL_BYTES: usize = 64 << 10;
 
+/// A chain of operators is parsed in a loop, into a tree that is as deep, and is printed and dropped by recursion.
+const MAX_TOKENS_OUTSIDE_LISTS: usize = 4000;
+
 /// The grammar needs these, so a column of such a name takes double quotes.
 pub const RESERVED: [Keyword; 21] = {
     use Keyword::*;
@@ -27,15 +30,19 @@ impl Scope {
         if sql.len() > MAX_SQL_BYTES {
             return Err(format!("an expression may have at most {MAX_SQL_BYTES} bytes"));
         }
-        let whole = || {
-            let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location()?;
-            tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-            self.mark_columns(&mut tokens);
-            let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
-            let parsed = parse(&mut parser)?;
-            parser.expect_token(&Token::EOF).map(|_| parsed)
-        };
-        whole().map_err(|error| error.to_string())
+        let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+        let mut tokens = tokens.map_err(|error| ParserError::from(error).to_string())?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        let is_outside_lists = |pair: &&[TokenWithSpan]| pair.iter().all(|token| token.token != Token::Comma);
+        if tokens.windows(2).filter(is_outside_lists).count() >= MAX_TOKENS_OUTSIDE_LISTS {
+            return Err(format!(
+                "an expression may have at most {MAX_TOKENS_OUTSIDE_LISTS} words and signs outside lists"
+            ));
+        }
+        self.mark_columns(&mut tokens);
+        let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+        let parsed = parse(&mut parser).and_then(|parsed| parser.expect_token(&Token::EOF).map(|_| parsed));
+        parsed.map_err(|error| error.to_string())
     }
 
     /// The parser gives hundreds of words a meaning, among them `user`, `interval` and `current_date`.

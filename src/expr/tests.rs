@@ -98,7 +98,8 @@ fn mistakes_are_named() {
         ("n and true", "not bool"),
         ("n * 9223372036854775807", "does not fit"),
         (&chain, "nests deeper"),
-        (&format!("{}1 = 1", "1+".repeat(32_000)), "nests deeper"),
+        (&format!("{}1 = 1", "1+".repeat(1990)), "nests deeper"),
+        (&format!("{}1 = 1", "1+".repeat(32_000)), "at most 4000 words"),
         (&format!("true{}", " between true and true".repeat(40)), "parts"),
         (&"n".repeat(70_000), "at most 65536 bytes"),
     ] {

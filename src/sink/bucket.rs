@@ -16,7 +16,7 @@ use super::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success
 use super::parquet::ParquetFile;
 use super::{Change, Draft, SegmentWriter, Sink, Surroundings, by_table, check_version, new_token};
 use crate::disk;
-use crate::error::outage_if;
+use crate::error::{Outage, outage_if};
 use crate::failpoint::failpoint;
 use crate::store::{self, Remote, download, request, upload};
 use crate::table::{Generation, Partition, Segment, SegmentId, Table};
@@ -205,6 +205,7 @@ impl BucketDraft<'_> {
         let mode = if is_shared { replace } else { PutMode::Overwrite };
         match sink.store.put_opts(&path, success.into(), mode.into()).await {
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
+                sink.marks().await?;
                 return Err(outage_if(true, format!("{folder} was changed while it was written")));
             }
             outcome => drop(outcome?),
@@ -212,6 +213,13 @@ impl BucketDraft<'_> {
         failpoint("publish.swapped")?;
         stale.extend(change.segments.is_none().then(|| SUCCESS_FILE.to_owned()));
         sink.remove(folder, stale).await
+    }
+
+    /// Removes its own files that are not live. A later owner may have swept the folder before they arrived.
+    async fn withdraw(&self, folder: &str) -> Result<()> {
+        let (mut own, live) = (self.sink.list(folder).await?, self.sink.live(folder).await?.files);
+        own.retain(|name| name.contains(&self.token) && !live.contains(name));
+        self.sink.remove(folder, own).await
     }
 
     /// Removes what a partitioned table has from when it was partitioned in another way, or not at all.
@@ -245,13 +253,13 @@ impl Draft for BucketDraft<'_> {
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
-        request(async {
-            let placed = changes
-                .iter()
-                .filter_map(|change| Some((change, hive::partition_path(change.table, change.partition)?)));
+        let placed =
+            changes.iter().filter_map(|change| Some((change, hive::partition_path(change.table, change.partition)?)));
+        request(self.sink.marks())?;
+        let outcome = request(async {
             let upload =
                 async |(change, folder): (_, String)| anyhow::Ok((change, self.upload(change, &folder).await?, folder));
-            let mut uploaded = stream::iter(placed).map(upload).buffered(UPLOADS_AT_ONCE);
+            let mut uploaded = stream::iter(placed.clone()).map(upload).buffered(UPLOADS_AT_ONCE);
             while let Some((change, files, folder)) = uploaded.try_next().await? {
                 self.switch(change, &folder, files).await?;
             }
@@ -261,7 +269,12 @@ impl Draft for BucketDraft<'_> {
                 self.remove_other_layouts(table).await?;
             }
             Ok(())
-        })
+        });
+        // After an outage a `_SUCCESS` may still be on its way, and the next attempt sweeps.
+        if outcome.as_ref().is_err_and(|error| !error.is::<Outage>()) {
+            let _ = placed.into_iter().try_for_each(|(_, folder)| request(self.withdraw(&folder)));
+        }
+        outcome
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::crew::{Errand, Miss};
 use super::orders::{Appended, Block, Changed, Chore, Reading, Rendered, Task};
+use crate::failpoint::failpoint;
 use crate::model::cumulative::Cumulative;
 use crate::model::guard::Guard;
 use crate::pipeline::engine::Engine;
@@ -105,6 +106,7 @@ impl Engine<'_> {
             let portions = held.iter().filter_map(|shard| Some((*shard, portions.get(shard)?.clone()))).collect();
             Task::Apply { chores: chores.iter().filter(is_theirs).cloned().collect(), portions }
         })?;
+        failpoint("exchange.applied")?;
         let (mut all, generation) = (Applied::default(), self.manifest.generation.next());
         for Changed { applied, shards } in replies {
             all.add(applied);
