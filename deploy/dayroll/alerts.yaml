@@ -58,6 +58,16 @@ groups:
         annotations:
           summary: Source {{ $labels.source }} cannot catch up.
 
+      - alert: DayrollClusterWaiting
+        expr: |
+          max by (namespace, job) (
+            dayroll_cluster_waiting{job="dayroll"} and on (instance) dayroll_owner{job="dayroll"} == 1
+          ) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A shard has no replica that can work on it.
+
       - alert: DayrollLagGrowing
         expr: |
           max by (namespace, job, source) (

@@ -21,7 +21,7 @@ fn archived(users: u64, records: usize) -> (Workload, Vec<Record>, Pipeline) {
     (workload, records, pipeline)
 }
 
-fn on_s3(endpoint: &str) -> String {
+pub fn on_s3(endpoint: &str) -> String {
     format!("{{ path = 's3://{}/{}', options = {} }}", service("S3_BUCKET"), unique_name(), s3_options(endpoint))
 }
 

@@ -3,6 +3,7 @@
 mod chaos;
 mod checkpoints;
 mod operation;
+mod recovery;
 mod replicas;
 
 use fastrand::Rng;
@@ -19,11 +20,11 @@ pub const OF_THE_ARCHIVE: [&str; 5] =
     ["archive.added", "archive.download", "archive.entry", "archive.sweep", "archive.upload"];
 pub const OF_THE_EXCHANGE: [&str; 3] = ["exchange.applied", "exchange.parcel", "exchange.put"];
 
-/// Gives the pipeline checkpoints in a folder, and a cluster of its own. Returns the name of its topic and group.
+/// Gives the pipeline checkpoints in a folder, and a cluster of its own. Returns the cluster's name.
 pub fn make_cluster(pipeline: &mut Pipeline) -> String {
     let name = unique_name();
     pipeline.set("state.checkpoints", "archive").set("state.takeover_after", "3s").set("cluster.name", &name);
-    name + "-replicas"
+    name
 }
 
 /// `run`, on the disk of this number.

@@ -13,7 +13,7 @@ use crate::support::{eventually, unique_name};
 #[test]
 fn scaled_to_zero_until_the_groups_expire_nothing_is_doubled() {
     let (mut scene, readers) = (Scene::new(Topic::new(2), 2000), unique_name());
-    let members = make_cluster(&mut scene.pipeline);
+    let members = make_cluster(&mut scene.pipeline) + "-6-shards";
     scene.pipeline.set("sources.events.properties", format!("{{ 'group.id' = '{readers}' }}"));
     scene.send(1000, 2);
     let mut replicas = [0, 1].map(|disk| replica(&scene.pipeline, disk));

@@ -131,7 +131,7 @@ fn a_replica_that_crashes_or_fills_its_disk_in_an_exchange_loses_nothing() {
 #[test]
 fn a_cluster_that_cannot_work_is_refused_with_the_cause() {
     let (mut scene, name) = (Scene::new(Topic::new(1), 0), unique_name());
-    let small = Topic::create(&scene.topic.brokers, &format!("{name}-replicas"), 2, &[]);
+    let small = Topic::create(&scene.topic.brokers, &format!("{name}-6-shards"), 2, &[]);
     let pipeline = &mut scene.pipeline;
     pipeline.set("cluster.name", unique_name()).fails("check", 2, &["needs `state.checkpoints`"]);
     make_cluster(pipeline);

@@ -50,6 +50,19 @@ tests:
       - {alertname: DayrollStalled, eval_time: 30m}
       - {alertname: DayrollStalled, eval_time: 55m, exp_alerts: *stalled}
 
+  - name: a cluster waits through a rebalance unnoticed, and not for ten minutes
+    interval: 1m
+    input_series:
+      - *owner
+      - {series: 'dayroll_cluster_waiting{job="dayroll", instance="a"}', values: 1x2 0x10 1x20}
+    alert_rule_test:
+      - {alertname: DayrollClusterWaiting, eval_time: 12m}
+      - alertname: DayrollClusterWaiting
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dayroll}
+            exp_annotations: {summary: A shard has no replica that can work on it.}
+
   - name: a day is late three hours after midnight
     interval: 1m
     input_series:

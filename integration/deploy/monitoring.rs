@@ -6,6 +6,7 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::{NAMESPACE, RELEASE, Rendered, Tools, http_get, items, read, text, yaml};
+use crate::cluster::make_cluster;
 use crate::support::activity::{await_field, daily_likes, from_topic, like};
 use crate::support::kafka::{Broker, Topic};
 use crate::support::{Pipeline, Process, eventually};
@@ -89,7 +90,9 @@ fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
 #[test]
 fn a_healthy_run_serves_every_metric_that_is_named_fills_every_panel_and_raises_no_alert() {
     let topic = Topic::new(1);
-    let mut deployment = Deployment::start(&topic, from_topic(&topic));
+    let mut pipeline = from_topic(&topic);
+    make_cluster(&mut pipeline);
+    let mut deployment = Deployment::start(&topic, pipeline);
     let input = deployment.an_hour(0.0);
     deployment.assert_firing(&input, &[]);
 

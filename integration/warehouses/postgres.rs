@@ -102,3 +102,16 @@ fn tls_is_used_and_verified_as_the_url_says() {
         assert_eq!(store.rows("users", true).is_empty(), !refusal.is_empty());
     }
 }
+
+#[test]
+fn a_rewrite_of_all_days_refills_truncated_tables_also_where_rows_have_no_day() {
+    let (store, reference) = (Store::new(Kind::Postgres), Reference::new());
+    let (pipeline, schema) = (into(&store), &store.name);
+    reference.add_round(0);
+    add_round(&pipeline, 0);
+    pipeline.ok("backfill");
+    assert!(!sql(&format!("select id from {schema}.facts where day is null")).is_empty());
+    sql(&format!("truncate {schema}.users, {schema}.history, {schema}.facts, {schema}.lines"));
+    pipeline.ok("backfill --from 0001-01-01");
+    reference.assert_equals(&store, "after a truncate");
+}

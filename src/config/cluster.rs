@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::document::Item;
 use super::{Connection, KafkaCluster, SourceConfig, StateConfig};
 
+#[derive(Clone)]
 pub struct ClusterConfig {
     /// Also the name of the consumer group that shares out its partitions.
     pub topic: String,
@@ -15,12 +16,14 @@ pub struct ClusterConfig {
 pub(super) fn read(item: &Item, sources: &[SourceConfig], state: &StateConfig) -> Result<ClusterConfig> {
     let item = item.allow(&["name"])?.require("name")?;
     let is_fit = |name: &str| {
-        (1..=240).contains(&name.len())
+        (1..=230).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
     };
-    // With a suffix, since a cluster is often named after the topic that it reads.
+    // The group balances all of the topic's partitions, so another number of shards needs another topic.
     let topic = item.read(|name| {
-        is_fit(name).then(|| format!("{name}-replicas")).ok_or("expected letters, digits, \".\", \"_\" and \"-\"")
+        is_fit(name)
+            .then(|| format!("{name}-{}-shards", state.shards))
+            .ok_or("expected letters, digits, \".\", \"_\" and \"-\"")
     })?;
     if state.checkpoints.is_none() {
         return Err(item.error("a cluster needs `state.checkpoints`, in a place that every replica reaches"));

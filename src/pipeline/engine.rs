@@ -54,7 +54,9 @@ impl<'a> Engine<'a> {
     /// Goes on from the last entry of the archive, which `lock` has taken over, as the owner of a cluster.
     pub fn lead(job: &'a Job, lock: &'a Lock, log: &'a dyn Log) -> Result<Self> {
         let (archive, entry) = lock.archived();
-        Self::start(job, lock, Slot::Current, entry.manifest.clone(), Some(Crew::new(log, &archive, entry)))
+        let engine =
+            Self::start(job, lock, Slot::Current, entry.manifest.clone(), Some(Crew::new(log, &archive, entry)))?;
+        engine.have_restored().map(|()| engine)
     }
 
     fn start(job: &'a Job, lock: &'a Lock, slot: Slot, manifest: Manifest, crew: Option<Crew<'a>>) -> Result<Self> {

@@ -106,7 +106,10 @@ impl Surroundings {
     fn is_newer_than(&self, seen: u64) -> Result<bool> {
         match self.epoch {
             Some(own) if own < seen => {
-                bail!("a later owner of the state has written here (epoch {seen}; this is {own})")
+                bail!(
+                    "a later owner of the state has written here (epoch {seen}; this is {own}). \
+                     If the state is from a backup, move the tables away, and with Parquet the folder `_dayroll` too"
+                )
             }
             own => Ok(own > Some(seen)),
         }

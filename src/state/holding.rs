@@ -12,19 +12,36 @@ pub struct Holding {
     dir: StateDir,
     memory: usize,
     open: Option<Open>,
+    /// The shards that are this replica's at present.
+    pub held: Vec<usize>,
 }
 
 struct Open {
     /// The state's id and lineage.
     of: (String, u32),
     shards: Shards,
-    /// Per shard, the files that it is known to equal.
-    known: Vec<Option<Files>>,
+    /// Per shard, the snapshot that it is known to equal.
+    known: Vec<Option<(Generation, Files)>>,
+}
+
+impl Open {
+    /// A shard that has gone to another replica stays until that one has changed it, and so has shown that it could restore it.
+    fn free_others(&mut self, base: &Entry, is_own: impl Fn(&usize) -> bool) -> Result<()> {
+        let is_outdated = |shard: &usize| {
+            self.known[*shard].as_ref().is_some_and(|(generation, _)| *generation != base.manifest.snapshots[*shard])
+        };
+        let gone: Vec<usize> = (0..self.known.len()).filter(|shard| !is_own(shard)).filter(is_outdated).collect();
+        for shard in &gone {
+            self.known[*shard] = None;
+            self.shards.reset(*shard, Generation::NONE)?;
+        }
+        if gone.is_empty() { Ok(()) } else { self.shards.sweep() }
+    }
 }
 
 impl Holding {
     pub fn new(dir: StateDir, memory: usize) -> Self {
-        Self { dir, memory, open: None }
+        Self { dir, memory, open: None, held: Vec::new() }
     }
 
     pub fn has(&self, shard: usize) -> bool {
@@ -49,8 +66,10 @@ impl Holding {
 
     /// The `chosen` shards as `base` has them. The others read as empty.
     pub fn load(&mut self, archive: &Archive, base: &Entry, chosen: &[usize]) -> Result<&Shards> {
-        let (dir, open) = (self.dir.clone(), self.open(base)?);
-        let differs = |shard: &usize| open.known[*shard].as_ref() != Some(&base.shards[*shard]);
+        let (dir, held, open) = (self.dir.clone(), self.held.clone(), self.open(base)?);
+        open.free_others(base, |shard| held.contains(shard) || chosen.contains(shard))?;
+        let differs =
+            |shard: &usize| open.known[*shard].as_ref().is_none_or(|(_, files)| *files != base.shards[*shard]);
         let stale: Vec<usize> = chosen.iter().copied().filter(differs).collect();
         for shard in &stale {
             open.known[*shard] = None;
@@ -60,7 +79,9 @@ impl Holding {
         if stale.iter().any(|shard| !base.shards[*shard].is_empty()) {
             tracing::info!("restored shards {stale:?} from {}, downloading {downloaded} bytes", archive.name);
         }
-        stale.iter().for_each(|shard| open.known[*shard] = Some(base.shards[*shard].clone()));
+        for shard in stale {
+            open.known[shard] = Some((base.manifest.snapshots[shard], base.shards[shard].clone()));
+        }
         open.shards.work_on(chosen);
         Ok(&open.shards)
     }
@@ -75,8 +96,9 @@ impl Holding {
     ) -> Result<(T, Vec<(usize, Files)>)> {
         self.load(archive, base, chosen)?;
         let (dir, open) = (self.dir.clone(), self.open(base)?);
+        let generation = base.manifest.generation.next();
         let attempt = || {
-            let (outcome, generation) = (write(&open.shards)?, base.manifest.generation.next());
+            let outcome = write(&open.shards)?;
             let snapshots = open.shards.snapshot(generation)?;
             let changed: Vec<usize> = chosen.iter().copied().filter(|shard| snapshots[*shard] == generation).collect();
             let upload = |shard: &usize| {
@@ -88,19 +110,7 @@ impl Holding {
         };
         let (outcome, changed) = attempt().inspect_err(|_| self.open = None)?;
         let open = self.open(base)?;
-        changed.iter().for_each(|(shard, files)| open.known[*shard] = Some(files.clone()));
+        changed.iter().for_each(|(shard, files)| open.known[*shard] = Some((generation, files.clone())));
         open.shards.sweep().map(|()| (outcome, changed))
-    }
-
-    /// Frees the disk of the shards that have gone to other replicas.
-    pub fn keep_only(&mut self, held: &[usize]) -> Result<()> {
-        let Some(Open { shards, known, .. }) = &mut self.open else { return Ok(()) };
-        let gone: Vec<usize> =
-            (0..known.len()).filter(|shard| known[*shard].is_some() && !held.contains(shard)).collect();
-        for shard in &gone {
-            known[*shard] = None;
-            shards.reset(*shard, Generation::NONE)?;
-        }
-        if gone.is_empty() { Ok(()) } else { shards.sweep() }
     }
 }

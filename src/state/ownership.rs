@@ -124,7 +124,7 @@ impl Bid<'_> {
                 Ok(None) if !std::mem::replace(&mut has_said_so, true) => {
                     tracing::info!("standing by, since another process owns {}", archive.name)
                 }
-                Err(error) if !error.is::<Superseded>() => return Err(error),
+                Err(error) if !error.is::<Superseded>() => return Err(error.context("state.checkpoints")),
                 _ => {}
             }
             stop.sleep(*patience / BEATS)?;
@@ -171,7 +171,7 @@ impl Lock {
     pub fn hand_in(&mut self, claimant: &Claimant<'_>) -> Result<()> {
         let (archive, local) = (&claimant.archive, self.dir.manifest(Slot::Current));
         if let Some(local) = local.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default() {
-            let newest = archive.patiently(claimant.stop, || archive.newest())?;
+            let newest = archive.patiently(claimant.stop, || archive.newest()).context("state.checkpoints")?;
             if newest.map_or(Ok(true), |entry| is_ahead(Some(&local), &entry, &archive.name))? {
                 self.take_over(claimant)?;
                 self.give_up();

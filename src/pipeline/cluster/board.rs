@@ -85,7 +85,7 @@ impl Board {
                 None => return Err(format!("no replica has shard {shard}")),
                 Some((beat, _)) if beat.fingerprint != self.fingerprint => {
                     return Err(format!(
-                        "the replica that has shard {shard} differs in its version, sources, models or `state.checkpoints`"
+                        "the replica that has shard {shard} differs in its version, sources, topics, models or `state.checkpoints`"
                     ));
                 }
                 Some((beat, _)) => holders.entry(beat.replica.clone()).or_default().push(*shard),

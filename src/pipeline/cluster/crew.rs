@@ -34,6 +34,8 @@ pub struct Crew<'a> {
     pub(super) entry: Entry,
     /// Whether the exchange may hold anything.
     pub(super) is_littered: Cell<bool>,
+    /// Whether one of the last orders failed.
+    is_failing: Cell<bool>,
 }
 
 /// Why an order has no reply.
@@ -51,7 +53,7 @@ pub(super) struct Errand {
 impl<'a> Crew<'a> {
     pub fn new(log: &'a dyn Log, archive: &Archive, entry: Entry) -> Self {
         let exchange = archive.exchange(entry.manifest.epoch);
-        Self { log, exchange, chores: Vec::new(), entry, is_littered: true.into() }
+        Self { log, exchange, chores: Vec::new(), entry, is_littered: true.into(), is_failing: false.into() }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -67,7 +69,7 @@ impl<'a> Crew<'a> {
     pub(super) fn holders(&self, shards: &BTreeSet<usize>) -> Result<BTreeMap<Replica, Vec<usize>>, String> {
         let (board, now) = (self.log.board(), self.log.now());
         let holders = board.holders(shards, now);
-        telemetry::cluster(board.alive(now).count(), holders.is_err());
+        telemetry::cluster(board.alive(now).count(), holders.is_err() || self.is_failing.get());
         holders
     }
 }
@@ -101,7 +103,7 @@ impl<'a> Engine<'a> {
 
     /// Gives the orders, and waits until each has been answered or never will be.
     pub(super) fn call<R: DeserializeOwned>(&self, errands: &[Errand]) -> Result<Vec<Result<R, Miss>>> {
-        let Crew { log, exchange, is_littered, .. } = self.crew();
+        let Crew { log, exchange, is_littered, is_failing, .. } = self.crew();
         is_littered.set(true);
         let (mut outcomes, mut awaited) = (BTreeMap::new(), Vec::new());
         for (index, Errand { replica, shards, task }) in errands.iter().enumerate() {
@@ -137,6 +139,8 @@ impl<'a> Engine<'a> {
             }
             awaited.retain(|(index, ..)| !outcomes.contains_key(index));
         }
+        is_failing.set(outcomes.values().any(|outcome| matches!(outcome, Err(Miss::Failed(_)))));
+        telemetry::cluster(log.board().alive(log.now()).count(), is_failing.get());
         Ok(outcomes.into_values().collect())
     }
 
@@ -177,7 +181,6 @@ impl<'a> Engine<'a> {
                 }
             }
             let Some(why) = failure else { continue };
-            telemetry::cluster(log.board().alive(log.now()).count(), true);
             failures += 1;
             if failures == MOST_FAILURES {
                 return Err(outage_if(true, why));

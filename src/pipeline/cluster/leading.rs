@@ -18,7 +18,7 @@ use crate::sink::Draft;
 use crate::source::Ends;
 use crate::state::archive::exchange::{Exchange, Section};
 use crate::state::archive::in_parallel;
-use crate::table::{Partition, Segment, SegmentId, Table};
+use crate::table::{Generation, Partition, Segment, SegmentId, Table};
 
 /// For each segment, where its rows are.
 pub struct Scanned<'a> {
@@ -33,6 +33,13 @@ impl Scanned<'_> {
 }
 
 impl Engine<'_> {
+    /// Comes before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
+    pub(in crate::pipeline) fn have_restored(&self) -> Result<()> {
+        let mut shards = self.all_shards();
+        shards.retain(|shard| self.manifest.snapshots[*shard] != Generation::NONE);
+        self.have_done::<()>(shards, |_| Task::Restore).map(drop)
+    }
+
     /// Has the replicas read towards `ends`, and writes what they read to the shards. What one fails to read is left
     /// for the next round. Returns why, by source.
     pub(super) fn read_round(

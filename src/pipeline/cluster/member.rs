@@ -52,13 +52,14 @@ impl<'a> Member<'a> {
         if held.is_empty() {
             return Ok(false);
         }
+        self.holding.held = held.to_vec();
         let missing: Vec<usize> = held.iter().copied().filter(|shard| !self.holding.has(*shard)).collect();
         if !missing.is_empty() {
             let Some(entry) = self.archive.newest()? else { return Ok(false) };
             definition::check(&self.job.config, &entry.manifest)?;
             self.holding.load(&self.archive, &entry, &missing)?;
         }
-        self.holding.keep_only(held).map(|()| true)
+        Ok(true)
     }
 
     /// An outage fails only the order. Any other error ends the replica.
@@ -76,6 +77,7 @@ impl<'a> Member<'a> {
         let (exchange, reply) = (&archive.exchange(base.manifest.epoch), &reply_name(name));
         let (job, budget, manifest) = (*job, *budget, &base.manifest);
         match task {
+            Task::Restore => holding.load(archive, &base, &shards).and_then(|_| exchange.put(reply, &())),
             Task::Read(ends) => exchange.put(reply, &reader.read(manifest, ends, exchange, scratch)?),
             Task::Apply { chores, portions } => {
                 let (applied, shards) = holding.change(archive, &base, &shards, |shards| {

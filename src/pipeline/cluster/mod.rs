@@ -17,11 +17,11 @@ mod rounds;
 mod simulation;
 mod topic;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::board::{Board, Notice};
+use self::board::{Board, Notice, Stage};
 pub use self::crew::Crew;
 use self::member::Member;
 pub use self::orders::Chore;
@@ -29,7 +29,7 @@ pub use self::rounds::Rounds;
 use self::topic::Topic;
 pub use self::topic::check as check_topic;
 use super::{Flag, Job, feed, telemetry};
-use crate::config::{ClusterConfig, Config};
+use crate::config::{ClusterConfig, Config, Connection};
 use crate::error::Outage;
 use crate::state::Lock;
 use crate::state::archive::Archive;
@@ -55,8 +55,12 @@ pub trait Log {
 fn fingerprint(config: &Config) -> u64 {
     let sources = config.sources.iter().map(|source| source.name.as_str());
     let names: Vec<&str> = sources.chain(config.model_names()).collect();
+    let topics = config.sources.iter().filter_map(|source| match &source.connection {
+        Connection::Kafka { topics, .. } => Some(topics),
+        Connection::Files { .. } => None,
+    });
     let store = config.state.checkpoints.as_ref().map(ToString::to_string);
-    xxhash_rust::xxh3::xxh3_64(&crate::codec::encode(&(PROTOCOL_VERSION, names, store)))
+    xxhash_rust::xxh3::xxh3_64(&crate::codec::encode(&(PROTOCOL_VERSION, names, Vec::from_iter(topics), store)))
 }
 
 /// Carries out orders on another thread for as long as `lead` runs. `ready` is set while its shards are restored.
@@ -96,20 +100,32 @@ impl Drop for StopOnDrop<'_> {
 fn serve(job: &Job, archive: Archive, topic: &Topic, ready: &Flag) -> Result<()> {
     // Only the owner may pass over lost records.
     let open_sources = || feed::open_sources_accepting(job, &[]);
-    let mut member = Member::new(job, archive, &open_sources)?;
+    let (mut member, mut failing_since) = (Member::new(job, archive.clone(), &open_sources)?, None);
     let mut step = || {
         let held = topic.held()?;
         telemetry::held_shards(held.len());
-        let is_warm = match member.prepare(&held) {
+        let probed = if failing_since.is_some() { archive.newest().map(drop) } else { Ok(()) };
+        let is_warm = match probed.and_then(|()| member.prepare(&held)) {
             Err(error) if error.is::<Outage>() => {
                 tracing::warn!("state.checkpoints: {error:#}. Trying again");
+                failing_since.get_or_insert_with(Instant::now);
                 job.stop.sleep(Duration::from_secs(1)).map(|()| false)?
             }
-            outcome => outcome?,
+            outcome => {
+                failing_since = None;
+                outcome.context("restoring from state.checkpoints")?
+            }
         };
+        // A replica that reaches the brokers and not the store would keep its shards, and so hold up all the others.
+        topic.stand_aside(failing_since.is_some_and(|since| since.elapsed() >= job.config.state.takeover_after));
         ready.set(is_warm && topic.hears_itself());
         let Some(order) = topic.next_order() else { return Ok(()) };
-        member.carry_out(&order).map(|stage| topic.finish(&order, stage))
+        let stage = member.carry_out(&order)?;
+        if matches!(stage, Stage::Failed(_)) {
+            failing_since.get_or_insert_with(Instant::now);
+        }
+        topic.finish(&order, stage);
+        anyhow::Ok(())
     };
     while !job.stop.is_set() {
         match step() {

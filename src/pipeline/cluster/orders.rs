@@ -31,6 +31,8 @@ pub fn reply_name(order: &str) -> String {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Task {
+    /// Restore the shards, and do no more. The reply is empty.
+    Restore,
     /// Read towards these ends, by source. The reply is a [`Reading`].
     Read(BTreeMap<String, Ends>),
     /// Do the chores, then write each shard's portions in order. The reply is a [`Changed`].

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use crossbeam_channel::{Receiver, Sender};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
@@ -37,11 +38,12 @@ struct Shared {
     started: Instant,
     known: Mutex<(Board, Desk)>,
     bells: [Sender<()>; 2],
+    is_aside: Flag,
     has_left: Flag,
     failure: OnceLock<String>,
 }
 
-/// Fails if the topic has too few partitions, or is not there and cannot be created. `only_ask` creates nothing.
+/// Fails if the topic has not a partition per shard, or is not there and cannot be created. `only_ask` creates nothing.
 pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()> {
     let (name, prober) = (&cluster.topic, Prober::new(&cluster.kafka)?);
     if prober.survey(name)?.is_none() {
@@ -57,7 +59,7 @@ pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()>
     }
     let partitions = prober.survey_patiently(name)?.offsets.len();
     ensure!(
-        partitions >= shards.into(),
+        partitions == usize::from(shards),
         "the cluster's topic \"{name}\" has {partitions} partitions, and needs one for each of the {shards} shards"
     );
     Ok(())
@@ -113,13 +115,14 @@ impl Topic {
             started: Instant::now(),
             known: (Board::new(fingerprint, patience), Desk::new(replica, fingerprint)).into(),
             bells: [owner, member],
+            is_aside: Flag::default(),
             has_left: Flag::default(),
             failure: OnceLock::new(),
         });
-        let (for_group, for_listener) = (shared.clone(), shared.clone());
+        let (for_group, for_listener, cluster) = (shared.clone(), shared.clone(), cluster.clone());
         let thread = |name: &str| std::thread::Builder::new().name(name.to_owned());
         let threads = vec![
-            thread("group").spawn(move || for_group.stay_in(&group, shards.into(), patience / BEATS))?,
+            thread("group").spawn(move || for_group.stay_in(&group, &cluster, shards, patience / BEATS))?,
             thread("notices").spawn(move || for_listener.listen(&listener))?,
         ];
         Ok(Self { shared, bells: [for_owner, for_member], threads })
@@ -131,6 +134,11 @@ impl Topic {
             bail!("the cluster's consumer group \"{}\": {why}", self.shared.name);
         }
         Ok(self.shared.known().1.beat.shards.clone())
+    }
+
+    /// While it stands aside, the group gives its shards to the others.
+    pub fn stand_aside(&self, is_aside: bool) {
+        self.shared.is_aside.set(is_aside);
     }
 
     pub fn hears_itself(&self) -> bool {
@@ -202,10 +210,31 @@ impl Shared {
         }
     }
 
-    fn stay_in(&self, group: &BaseConsumer<Complaints>, shards: usize, beat_every: Duration) {
-        let mut beat_at = Instant::now();
+    /// Returns whether it is there now.
+    fn create_again(&self, cluster: &ClusterConfig, shards: u16) -> bool {
+        tracing::warn!("the cluster's topic \"{}\" has gone. Creating it again", self.name);
+        let outcome = check(cluster, shards, false);
+        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is::<Outage>()) {
+            self.failure.get_or_init(|| format!("{error:#}"));
+        }
+        outcome.is_ok()
+    }
+
+    fn stay_in(&self, group: &BaseConsumer<Complaints>, cluster: &ClusterConfig, shards: u16, beat_every: Duration) {
+        let (mut beat_at, mut is_aside, mut lacks_topic) = (Instant::now(), false, false);
         while !self.has_left.is_set() {
+            if is_aside != self.is_aside.is_set() {
+                is_aside = !is_aside;
+                if is_aside {
+                    group.unsubscribe();
+                } else if let Err(error) = group.subscribe(&[&self.name]) {
+                    self.failure.get_or_init(|| error.to_string());
+                }
+            }
             let complaint = group.poll(MOMENT.min(beat_every)).and_then(Result::err);
+            let code = complaint.as_ref().and_then(KafkaError::rdkafka_error_code);
+            lacks_topic |= code == Some(RDKafkaErrorCode::UnknownTopicOrPartition);
+            lacks_topic = lacks_topic && !self.create_again(cluster, shards);
             self.producer.poll(Duration::ZERO);
             let refusals = complaint.iter().chain(self.producer.context().undelivered.get());
             let refusal = refusals
@@ -216,12 +245,8 @@ impl Shared {
                 self.failure.get_or_init(|| why);
             }
             let assigned = group.assignment().unwrap_or_default();
-            let mut held: Vec<usize> = assigned
-                .elements()
-                .iter()
-                .map(|one| one.partition() as usize)
-                .filter(|shard| *shard < shards)
-                .collect();
+            let mut held: Vec<usize> = assigned.elements().iter().map(|one| one.partition() as usize).collect();
+            held.retain(|shard| *shard < shards.into());
             held.sort_unstable();
             let has_changed = std::mem::replace(&mut self.known().1.beat.shards, held.clone()) != held;
             if has_changed {

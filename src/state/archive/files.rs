@@ -24,6 +24,16 @@ pub struct StoredFile {
 /// One shard's, by their names on the disk.
 pub type Files = BTreeMap<String, StoredFile>;
 
+/// The name of an object that is not what a checkpoint says.
+#[derive(Debug)]
+pub struct Damaged(pub String);
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{FILES}/{} is missing or damaged", self.0)
+    }
+}
+
 pub fn hash_of(path: &Path) -> Result<String> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     let mut reader = BufReader::with_capacity(64 << 10, fs_err::File::open(path)?);
@@ -87,7 +97,7 @@ pub fn restore(shelf: &dyn Shelf, files: &Files, snapshot: &Path, nearby: &[Path
         if file.bytes > 0 {
             shelf.download(&object, &mut target)?;
         }
-        ensure!(is_it(&path), "{object} is missing, or does not match its checksum");
+        ensure!(is_it(&path), Damaged(file.object.clone()));
         target.sync_all()?;
         downloaded += file.bytes;
     }

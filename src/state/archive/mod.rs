@@ -24,8 +24,8 @@ use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use self::files::FILES;
 pub use self::files::Files;
+use self::files::{Damaged, FILES};
 pub use self::shelf::Shelf;
 use self::shelf::StoreShelf;
 use super::manifest::{seal, unseal};
@@ -122,14 +122,31 @@ impl Archive {
             path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&format!("shard-{shard}-")))
         };
         let nearby: Vec<PathBuf> = all.into_iter().filter(is_of_shard).collect();
-        files::restore(&*self.shelf, &entry.shards[shard], &snapshot, &nearby).map_err(|error| match self.last_number() {
-            _ if error.is::<Outage>() => error,
-            Ok(last) if last == Some(entry.number) => anyhow!(
-                "cannot restore {}/{}: {error:#}\n  If it is damaged, remove that entry to go back to the one before it.",
-                self.name,
-                entry_path(entry.number)
-            ),
-            _ => outage_if(true, "the checkpoint was replaced while it was restored".to_owned()),
+        let outcome = files::restore(&*self.shelf, &entry.shards[shard], &snapshot, &nearby);
+        match outcome.as_ref().err().and_then(|error| error.downcast_ref::<Damaged>()) {
+            Some(damaged) => Err(self.explain(damaged)?),
+            None => outcome,
+        }
+    }
+
+    /// Entries share files, so the way back may lead past several, or there may be none.
+    fn explain(&self, damaged: &Damaged) -> Result<anyhow::Error> {
+        let mut numbers: Vec<u64> = self.shelf.list(ENTRIES)?.iter().filter_map(|name| leading_number(name)).collect();
+        numbers.sort_unstable();
+        let (mut first_with_it, mut way_out) =
+            (None, "Every checkpoint has that file, so it takes a backup".to_owned());
+        for path in numbers.into_iter().rev().map(entry_path) {
+            let Some(bytes) = self.shelf.read(&path)? else { continue };
+            let entry: Entry = unseal(&bytes, &format!("{}/{path}", self.name))?;
+            if entry.shards.iter().flat_map(Files::values).all(|file| file.object != damaged.0) {
+                way_out = format!("To go back to {path}, stop every process and remove the entries after it");
+                break;
+            }
+            first_with_it = Some(path);
+        }
+        Ok(match first_with_it {
+            Some(path) => anyhow!("cannot restore {}/{path} or a later one: {damaged}\n  {way_out}.", self.name),
+            None => outage_if(true, format!("{damaged}, and the last checkpoint does not have it")),
         })
     }
 
