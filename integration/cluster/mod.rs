@@ -38,7 +38,8 @@ fn address(process: &mut Process) -> String {
     process.log().split_once(BEFORE).unwrap().1.lines().next().unwrap().to_owned()
 }
 
-fn get(process: &mut Process, path: &str) -> (u16, String) {
+/// The status and body that a `run`, owner or not, gives for a path.
+pub fn get(process: &mut Process, path: &str) -> (u16, String) {
     http_get(&address(process), path)
 }
 

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::{Tools, http_get, items, on_loopback, postgres_value, read, text, yaml};
+use super::{Tools, items, on_loopback, postgres_value, read, text, yaml};
+use crate::cluster::get;
 use crate::support::kafka::shared_brokers;
 use crate::support::{Pipeline, Process, assert_mentions, eventually, service, unique_name};
 
@@ -50,7 +51,7 @@ fn the_services_of_the_compose_file_fill_postgres() {
         assert!(!run.has_ended(), "{}", run.log());
         (days == 35).then_some(()).ok_or_else(|| format!("{days} days:\n{}", run.log()))
     });
-    assert_eq!(http_get(&mut run, "/metrics").0, 200);
+    assert_eq!(get(&mut run, "/metrics").0, 200);
     assert_mentions(&trickle.stop().stdout, &["live events"]);
     run.stop();
 }

@@ -116,17 +116,6 @@ fn on_loopback(arguments: &[Value], port: &Value) -> Vec<String> {
     arguments.iter().map(|argument| text(argument).replace(&everywhere, "http.listen=127.0.0.1:0")).collect()
 }
 
-/// The status and body that a `run`, owner or not, gives for a path.
-#[track_caller]
-fn http_get(run: &mut Process, path: &str) -> (u16, String) {
-    run.await_log("probes on ");
-    let log = run.log();
-    let url = log.split("probes on ").nth(1).unwrap().lines().next().unwrap();
-    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-    let response = client.get(format!("{url}{path}")).send().unwrap();
-    (response.status().as_u16(), response.text().unwrap())
-}
-
 /// The one value that a query gives, or null while its table is missing.
 fn postgres_value(table: &str, expression: &str) -> Value {
     if python("postgres", json!(["select to_regclass(%s) as found", [table]]))[0]["found"].is_null() {

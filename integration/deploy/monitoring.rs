@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::{NAMESPACE, RELEASE, Rendered, Tools, http_get, items, read, text, yaml};
-use crate::cluster::make_cluster;
+use super::{NAMESPACE, RELEASE, Rendered, Tools, items, read, text, yaml};
+use crate::cluster::{get, make_cluster};
 use crate::support::activity::{await_field, daily_likes, from_topic, like};
 use crate::support::kafka::{Broker, Topic};
 use crate::support::{Pipeline, Process, eventually};
@@ -35,7 +35,7 @@ impl Deployment {
     /// Waits for a scrape in which a metric passes the test.
     fn scrape(&mut self, metric: &str, test: impl Fn(f64) -> bool) -> Scrape {
         eventually(|| {
-            let body = http_get(&mut self.run, "/metrics").1;
+            let body = get(&mut self.run, "/metrics").1;
             let samples = body.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
             let scrape: Scrape = samples.map(|(series, value)| (series.to_owned(), value.to_owned())).collect();
             let passes = scrape.iter().any(|(series, value)| name(series) == metric && test(value.parse().unwrap()));

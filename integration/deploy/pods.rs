@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Rendered, example_values, http_get, items, on_loopback, postgres_value, read, text};
+use super::{Rendered, example_values, items, on_loopback, postgres_value, read, text};
+use crate::cluster::get;
 use crate::support::activity::{daily_likes, like};
 use crate::support::kafka::{Topic, shared_brokers};
 use crate::support::{Outcome, Pipeline, Process, assert_mentions, eventually, service, unique_name};
@@ -84,8 +85,8 @@ impl Pod {
     fn start_until_ready(&self) -> Process {
         let mut run = self.start();
         let path = |probe: &str| text(&self.container[probe]["httpGet"]["path"]);
-        assert_eq!(http_get(&mut run, path("livenessProbe")).0, 200);
-        eventually(|| (http_get(&mut run, path("readinessProbe")).0 == 200).then_some(()).ok_or_else(|| run.log()));
+        assert_eq!(get(&mut run, path("livenessProbe")).0, 200);
+        eventually(|| (get(&mut run, path("readinessProbe")).0 == 200).then_some(()).ok_or_else(|| run.log()));
         run
     }
 
