@@ -17,9 +17,13 @@ DEPLOY_PREFIX=$DAYROLL_CACHE/deploy-$KUBERNETES_VERSION-$ETCD_VERSION-$HELM_VERS
 VENV_READERS=$DAYROLL_CACHE/readers
 VENV_LINT=$DAYROLL_CACHE/lint
 VENV_BENCH=$DAYROLL_CACHE/peers
+VENV_DBT=$DAYROLL_CACHE/dbt
 
 # The tests read dayroll's output back with this Python's libraries.
 export DAYROLL_PYTHON=${DAYROLL_PYTHON:-$VENV_READERS/bin/python}
+
+# The tests and the benchmark run benches/dbt with this.
+export DAYROLL_DBT=${DAYROLL_DBT:-$VENV_DBT/bin/dbt}
 
 # The tests of deploy/ take helm, kubectl, docker-compose and promtool from here.
 export DAYROLL_DEPLOY_TOOLS=$DEPLOY_PREFIX/bin
