@@ -6,6 +6,7 @@ ROCKSDB_VERSION=11.8.1
 ROCKSDB_PREFIX=$DAYROLL_CACHE/rocksdb-$ROCKSDB_VERSION
 KAFKA_VERSION=4.4.0
 KAFKA_JARS=$DAYROLL_CACHE/kafka-$KAFKA_VERSION
+FLINK_VERSION=2.2.1
 SEAWEEDFS_VERSION=4.18
 SEAWEEDFS_PREFIX=$DAYROLL_CACHE/seaweedfs-$SEAWEEDFS_VERSION
 MICROMAMBA_VERSION=2.9.0
@@ -24,6 +25,10 @@ export DAYROLL_PYTHON=${DAYROLL_PYTHON:-$VENV_READERS/bin/python}
 
 # The tests and the benchmark run benches/dbt with this.
 export DAYROLL_DBT=${DAYROLL_DBT:-$VENV_DBT/bin/dbt}
+
+# The benchmark compiles and runs benches/jvm with these.
+export KAFKA_STREAMS_JARS=$DAYROLL_CACHE/kafka-streams-$KAFKA_VERSION
+export FLINK_JARS=$DAYROLL_CACHE/flink-$FLINK_VERSION
 
 # The tests of deploy/ take helm, kubectl, docker-compose and promtool from here.
 export DAYROLL_DEPLOY_TOOLS=$DEPLOY_PREFIX/bin
