@@ -18,7 +18,7 @@ help:
 	@echo 'make test        run every test, with Kafka, PostgreSQL and an S3 server; ARGS=NAME picks some'
 	@echo 'make chaos       10,000 simulated clusters, then a real one through 200 faults'
 	@echo 'make lint        check formatting and lints'
-	@echo 'make bench       compare with DuckDB and ClickHouse; ARGS=--quick for a tenth of the size'
+	@echo 'make bench       compare with the peers and the targets; ARGS=--quick for a tenth of the size'
 
 build:
 	@scripts/setup build

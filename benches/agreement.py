@@ -6,7 +6,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
-from .comparison import BenchError, Table
+from .comparison import DATABASE, BenchError, Table
 
 
 class Digest(NamedTuple):
@@ -18,18 +18,20 @@ def digest(table: Table, folder: Path) -> dict[str, Digest]:
     """A row count and a sum of row hashes for each partition."""
     import duckdb  # Only in the child process: see `measure`.
 
-    files = [str(file) for file in table.files(folder)]
-    if not files:
-        raise BenchError(f"{folder} has no files of {table.name}")
     database = duckdb.connect()
     database.execute("SET enable_progress_bar = false")
-    rows = database.read_parquet(files, hive_partitioning=True)
-    if odd := set(rows.columns) ^ {*table.columns, *table.ignored}:
+    if files := [str(file) for file in table.files(folder)]:
+        rows = database.read_parquet(files, hive_partitioning=True)
+    elif (folder / DATABASE).exists():
+        rows = duckdb.connect(folder / DATABASE, read_only=True).table(table.name)
+    else:
+        raise BenchError(f"{folder} has no files of {table.name}")
+    if odd := (set(rows.columns) - set(table.ignored)) ^ set(table.columns):
         raise BenchError(f"{table.name} in {folder} lacks or adds {', '.join(sorted(odd))}")
 
     values = ", ".join(f'"{name}"::{kind}' for name, kind in table.columns.items())
     partition = f'"{table.partition}"::VARCHAR' if table.partition else "'all'"
-    groups = rows.aggregate(f"{partition}, count(*), sum(hash({values}))").fetchall()
+    groups = rows.filter(table.where).aggregate(f"{partition}, count(*), sum(hash({values}))").fetchall()
     return {str(name): Digest(count, checksum) for name, count, checksum in groups}
 
 
@@ -44,14 +46,22 @@ def differences(table: Table, digests: Mapping[str, Mapping[str, Digest]]) -> It
             yield f"{table.name}, {partition}: {details}"
 
 
+def require_same(table: Table, digests: Mapping[str, Mapping[str, Digest]]) -> int:
+    """Returns the table's row count, or raises with the partitions that differ."""
+    if found := list(differences(table, digests)):
+        heading = f"the engines disagree in {len(found)} partition(s), starting with:"
+        raise BenchError("\n  ".join([heading, *found[:5]]))
+    rows = sum(part.rows for part in next(iter(digests.values())).values())
+    if rows == 0:
+        raise BenchError(f"{table.name} has no rows to compare")
+    return rows
+
+
 def verify(tables: Sequence[Table], folders: Mapping[str, Path]) -> dict[str, int]:
     """Returns each table's row count, or raises with the partitions that differ."""
     counts = {}
     with ProcessPoolExecutor(1, get_context("spawn")) as child:
         for table in tables:
             digests = {engine: child.submit(digest, table, folder).result() for engine, folder in folders.items()}
-            if found := list(differences(table, digests)):
-                heading = f"the engines disagree in {len(found)} partition(s), starting with:"
-                raise BenchError("\n  ".join([heading, *found[:5]]))
-            counts[table.name] = sum(part.rows for part in next(iter(digests.values())).values())
+            counts[table.name] = require_same(table, digests)
     return counts

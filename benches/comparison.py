@@ -4,10 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .results import Usage
+from .targets import Target
+
 Command = Sequence[str | Path]
 
 # Every engine writes its tables to this subfolder of its work folder.
 WAREHOUSE = "warehouse"
+# Or, if it keeps them in a DuckDB database, to this file.
+DATABASE = "tables.duckdb"
 
 
 class BenchError(Exception):
@@ -19,7 +24,11 @@ class Context:
     dayroll: Path
     inputs: Path
     """Where generated inputs are kept between runs."""
-    quick: bool
+    scale: float
+    """The share of the full size to run."""
+
+    def scaled(self, full_size: int, least: int = 1) -> int:
+        return max(round(full_size * self.scale), least)
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,14 @@ class Table:
     columns: Mapping[str, str]
     """Every column, with the DuckDB type it is compared as: engines choose their own widths."""
     ignored: Sequence[str] = ()
-    """Columns whose values each engine makes up."""
+    """Columns whose values each engine makes up, or that only some have."""
+    partitions: str = "*"
+    """A glob of the partitions to compare."""
+    where: str = "true"
+    """The rows to compare, in DuckDB's SQL."""
 
     def files(self, folder: Path) -> list[Path]:
-        pattern = f"{self.partition}=*/*.parquet" if self.partition else "*.parquet"
+        pattern = f"{self.partition}={self.partitions}/*.parquet" if self.partition else "*.parquet"
         return sorted((folder / WAREHOUSE / self.name).glob(pattern))
 
 
@@ -46,3 +59,12 @@ class Comparison:
     """Each prepares an empty work folder, untimed, and returns the command to time there. The first is the baseline."""
     check: Callable[[Mapping[str, Path]], str] | None = None
     """Takes the place of comparing `tables`: gets each engine's folder, and says what it found."""
+    inputs: Sequence[Path] = ()
+    """Files to read into the page cache before each run."""
+    targets: Sequence[Target] = ()
+    slow: Sequence[str] = ()
+    """The engines that --quick leaves out."""
+    is_headline: bool = False
+    """Whether --chart draws it."""
+    measure: Callable[[Command, Path], Usage] | None = None
+    """Takes the place of timing the whole process."""

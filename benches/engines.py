@@ -3,13 +3,24 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
 from pathlib import Path
-from string import Template
 
-from .comparison import WAREHOUSE, BenchError, Command, Context
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from .comparison import DATABASE, WAREHOUSE, BenchError, Command, Context
 
 BENCHES = Path(__file__).resolve().parent
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(BENCHES / "sql"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters["literal"] = lambda value: "'" + str(value).replace("'", "''") + "'"
 
 
 def backfill(context: Context, config: str, settings: Mapping[str, object], folder: Path) -> Command:
@@ -34,12 +45,26 @@ def service(variable: str) -> str:
 
 
 def sql(name: str, **values: object) -> str:
-    """A file from sql/, with each $name filled in."""
-    escaped = {key: str(value).replace("'", "''") for key, value in values.items()}
-    return Template((BENCHES / "sql" / name).read_text()).substitute(escaped)
+    """A Jinja template from sql/, filled in."""
+    return _TEMPLATES.get_template(name).render(values)
 
 
-def peer(engine: str, script: str, folder: Path) -> Command:
+def peer(engine: str, script: str, folder: Path, *flags: str) -> Command:
     path = folder / "script.sql"
     path.write_text(script)
-    return [sys.executable, BENCHES / "run_sql.py", engine, path]
+    return [sys.executable, BENCHES / "run_sql.py", engine, path, *flags]
+
+
+def dbt(events: Path, days: Sequence[date], folder: Path) -> Command:
+    program, project = service("DAYROLL_DBT"), BENCHES / "dbt"
+    variables = {"EVENTS_PATH": events, "DATABASE_PATH": folder / DATABASE, "FIRST_DAY": days[0]}
+    flags = {
+        "project-dir": project,
+        "profiles-dir": project,
+        "target-path": folder / "target",
+        "log-path": folder / "logs",
+        "event-time-start": days[0],
+        "event-time-end": days[-1] + timedelta(1),
+    }
+    command = [program, "run", *(f"--{name}={value}" for name, value in flags.items())]
+    return ["env", *(f"{name}={value}" for name, value in variables.items()), *command]

@@ -1,14 +1,15 @@
-"""Sends a file of generated events to TOPIC-json, TOPIC-avro and TOPIC-protobuf: `produce.py BROKERS TOPIC FILE`."""
+"""Sends a file of generated events to a new topic, without keys: `produce.py BROKERS TOPIC FORMAT FILE`."""
 
 import json
 import sys
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
 from confluent_kafka import Producer  # type: ignore[import-not-found]
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[import-not-found]
 
-FORMATS = ("json", "avro", "protobuf")
+PARTITIONS = 6
 
 
 def varint(number: int) -> bytes:
@@ -19,26 +20,37 @@ def varint(number: int) -> bytes:
     return bytes([*out, number])
 
 
-def encodings(line: bytes) -> tuple[bytes, bytes, bytes]:
-    """As pipelines/event.avsc and pipelines/event.proto describe it."""
+def fields(line: bytes) -> tuple[int, int, list[bytes]]:
+    """The user, the time in milliseconds, and the texts."""
     event = json.loads(line)
-    user, millis = event["user_id"], round(datetime.fromisoformat(event["event_time"]).timestamp() * 1000)
-    texts = [event[name].encode() for name in ("event_type", "event_id", "page")]
-    avro = varint(2 * user) + varint(2 * millis) + b"".join(varint(2 * len(text)) + text for text in texts)
+    millis = round(datetime.fromisoformat(event["event_time"]).timestamp() * 1000)
+    return event["user_id"], millis, [event[name].encode() for name in ("event_type", "event_id", "page")]
+
+
+def as_avro(line: bytes) -> bytes:
+    """As pipelines/event.avsc describes it."""
+    user, millis, texts = fields(line)
+    return varint(2 * user) + varint(2 * millis) + b"".join(varint(2 * len(text)) + text for text in texts)
+
+
+def as_protobuf(line: bytes) -> bytes:
+    """As pipelines/event.proto describes it."""
+    user, millis, texts = fields(line)
     time = b"\x08" + varint(millis // 1000) + b"\x10" + varint(millis % 1000 * 1_000_000)
     sized = (bytes([number << 3 | 2, len(part)]) + part for number, part in enumerate([time, *texts], 2))
-    return line.rstrip(), avro, b"\x08" + varint(user) + b"".join(sized)
+    return b"\x08" + varint(user) + b"".join(sized)
 
 
-def main(brokers: str, topic: str, file: str) -> None:
-    topics, admin = [f"{topic}-{name}" for name in FORMATS], AdminClient({"bootstrap.servers": brokers})
-    for created in admin.create_topics([NewTopic(name, 6) for name in topics]).values():
-        created.result()
+ENCODERS: dict[str, Callable[[bytes], bytes]] = {"json": bytes.rstrip, "avro": as_avro, "protobuf": as_protobuf}
+
+
+def main(brokers: str, topic: str, encoding: str, file: str) -> None:
+    admin, encode = AdminClient({"bootstrap.servers": brokers}), ENCODERS[encoding]
+    admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
     producer = Producer({"bootstrap.servers": brokers, "compression.type": "lz4", "linger.ms": 100})
     with Path(file).open("rb") as lines:
         for number, line in enumerate(lines):
-            for name, value in zip(topics, encodings(line), strict=True):
-                producer.produce(name, value, partition=number % 6)
+            producer.produce(topic, encode(line), partition=number % PARTITIONS)
             if number % 30_000 == 0:
                 producer.flush()
     producer.flush()

@@ -6,11 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
 
-from .measure import Usage
-
-MIB = 2**20
+from .results import MIB, Result
+from .targets import Target
 
 
 def environment() -> str:
@@ -25,26 +23,41 @@ def environment() -> str:
     )
 
 
-def table(runs: Mapping[str, Sequence[Usage]], output_bytes: Mapping[str, int]) -> str:
-    baseline = median(run.wall_seconds for run in next(iter(runs.values())))
-    lines = [
-        "| engine | wall | range | CPU | peak RSS | written | tables | wall / first's |",
-        "|---|--:|--:|--:|--:|--:|--:|--:|",
-    ]
-    for engine, usages in runs.items():
-        walls = [usage.wall_seconds for usage in usages]
-        cells = [
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table(results: Mapping[str, Result]) -> str:
+    baseline = next(iter(results.values())).median
+    headings = ["wall", "range", "CPU", "peak RSS", "written", "tables", "wall / first's", *baseline.figures]
+    lines = [_row("engine", *headings), "|---|" + "--:|" * len(headings)]
+    for engine, result in results.items():
+        walls, median = [run.wall_seconds for run in result.runs], result.median
+        row = _row(
             engine,
-            f"{median(walls):.2f} s",
+            f"{median.wall_seconds:.2f} s",
             f"{min(walls):.2f} to {max(walls):.2f} s",
-            f"{median(usage.cpu_seconds for usage in usages):.1f} s",
-            f"{median(usage.peak_bytes for usage in usages) / MIB:,.0f} MiB",
-            f"{median(usage.written_bytes for usage in usages) / MIB:,.0f} MiB",
-            f"{output_bytes[engine] / MIB:,.0f} MiB" if output_bytes[engine] else "-",
-            f"{median(walls) / baseline:.2f}",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
+            f"{median.cpu_seconds:.2f} s",
+            f"{median.peak_bytes / MIB:,.0f} MiB",
+            f"{median.written_bytes / MIB:,.0f} MiB",
+            f"{result.table_bytes / MIB:,.1f} MiB" if result.table_bytes else "-",
+            f"{median.wall_seconds / baseline.wall_seconds:.2f}",
+            *(f"{figure:,.{0 if figure >= 100 else 2}f}" for figure in median.figures.values()),
+        )
+        lines.append(row)
     return "\n".join(lines)
+
+
+def outcome(workload: str, goal: Target, results: Mapping[str, Result]) -> str:
+    """A row of `outcomes`."""
+    figure = goal.measured(results)
+    measured = "-" if figure is None else f"{figure:,.2f}{goal.unit}"
+    word = "not run" if figure is None else "met" if goal.is_met(figure) else "**missed**"
+    return _row(workload, goal.subject, measured, f"{goal.relation} {goal.bound:g}{goal.unit}", word)
+
+
+def outcomes(rows: Sequence[str]) -> str:
+    return "\n".join(["| workload | figure | measured | target | outcome |", "|---|---|--:|--:|---|", *rows])
 
 
 def verdict(row_counts: Mapping[str, int], engines: int) -> str:

@@ -1,17 +1,15 @@
-"""Backfills from a real broker: against the same events in a file, and in each format."""
+"""The standard workload replayed from a real broker, keyed by user or not, against the same events in a file."""
 
-import sys
-import uuid
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from ..comparison import Command, Comparison, Context
-from ..engines import BENCHES, backfill, service, untimed
-from ..inputs import generate, generated_events
+from ..engines import backfill
+from ..inputs import generated_events
+from ..targets import time_within
+from ..topics import keyed_topic, unkeyed_topic
 from .active_users import CUMULATED, DAILY, describe, from_file, standard
-
-SCHEMAS = {"json": None, "avro": "event.avsc", "protobuf": "event.proto"}
 
 
 def from_topic(context: Context, topic: str, settings: Mapping[str, object], folder: Path) -> Command:
@@ -19,22 +17,16 @@ def from_topic(context: Context, topic: str, settings: Mapping[str, object], fol
 
 
 def comparisons(context: Context) -> Iterator[Comparison]:
-    brokers, topic, options = service("KAFKA_BROKERS"), f"bench-{uuid.uuid4()}", standard(context)
+    options = standard(context)
     events = generated_events(context, options)
-    untimed(generate(context, {**options, "brokers": brokers, "topic": topic}), context.inputs)
+    topics = {"keyed topic": keyed_topic(context, options), "unkeyed topic": unkeyed_topic(context, options)}
     yield Comparison(
-        f"From a topic of 6 partitions: {describe(options)}",
+        f"From topics of 6 partitions, against a file: {describe(options)}",
         [DAILY, CUMULATED],
-        {"file": partial(from_file, context, events, {}), "topic": partial(from_topic, context, topic, {})},
+        {
+            "file": partial(from_file, context, events, {}),
+            **{name: partial(from_topic, context, topic, {}) for name, topic in topics.items()},
+        },
+        inputs=[events],
+        targets=[time_within(1.4, "file", name) for name in topics],
     )
-
-    # With few users, so that reading takes most of the time.
-    options = {**standard(context, 4), "users": 1000}
-    untimed([sys.executable, BENCHES / "produce.py", brokers, topic, generated_events(context, options)], BENCHES)
-    engines = {}
-    for name, schema in SCHEMAS.items():
-        settings = (
-            {"sources.events.format": name, "sources.events.schema": BENCHES / "pipelines" / schema} if schema else {}
-        )
-        engines[name] = partial(from_topic, context, f"{topic}-{name}", settings)
-    yield Comparison(f"Formats: {describe(options)}", [DAILY, CUMULATED], engines)

@@ -28,9 +28,10 @@ def in_duckdb(model: str, changes: Path, folder: Path) -> Command:
 
 
 def comparisons(context: Context) -> Iterator[Comparison]:
-    count = 500_000 if context.quick else 5_000_000
+    count = context.scaled(5_000_000, least=5)
     changes = generated_rows(context, "changes", count=count, keys=count // 5)
     for model, table in TABLES.items():
         ours = partial(backfill, context, f"benches/pipelines/{model}.toml", {"sources.orders.path": changes})
         title = f"`{model}`: {count:,} changes to {count // 5:,} keys"
-        yield Comparison(title, [table], {"dayroll": ours, "duckdb": partial(in_duckdb, model, changes)})
+        engines = {"dayroll": ours, "DuckDB": partial(in_duckdb, model, changes)}
+        yield Comparison(title, [table], engines, inputs=[changes])

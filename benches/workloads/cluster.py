@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..comparison import WAREHOUSE, Command, Comparison, Context
 from ..engines import BENCHES, service, untimed
-from ..inputs import generate
+from ..topics import keyed_topic
 from .active_users import CUMULATED, DAILY, DAYS, describe, standard
 from .broker import from_topic
 
@@ -24,12 +24,21 @@ def new_checkpoints() -> dict[str, object]:
     return {"state.checkpoints": f"{{ path = '{path}', options = {{ {options} }} }}"}
 
 
+def as_run(backfill: Command) -> Command:
+    """`run` in place of `backfill`, closing each day as soon as it may."""
+    binary, _, *words = backfill
+    closing = [f"--set=models.{CUMULATED.name}.close.{key}=0s" for key in ("grace", "quiet_after")]
+    return [binary, "run", *words, *closing, "--set=http.listen=127.0.0.1:0"]
+
+
+def last_partition(folder: Path) -> Path:
+    return folder / WAREHOUSE / CUMULATED.name / f"snapshot_date={YESTERDAY}"
+
+
 def live(context: Context, topic: str, is_cluster: bool, folder: Path) -> Command:
-    closing = {f"models.{CUMULATED.name}.close.{key}": "0s" for key in ("grace", "quiet_after")}
     cluster = {**new_checkpoints(), "cluster.name": f"bench-{uuid.uuid4()}"} if is_cluster else {}
-    binary, _, *words = from_topic(context, topic, {**closing, **cluster, "http.listen": "127.0.0.1:0"}, folder)
-    last = folder / WAREHOUSE / CUMULATED.name / f"snapshot_date={YESTERDAY}"
-    return [sys.executable, BENCHES / "run_until.py", last, binary, "run", *words]
+    run = as_run(from_topic(context, topic, cluster, folder))
+    return [sys.executable, BENCHES / "run_until.py", last_partition(folder), *run]
 
 
 def first_day_only(context: Context, topic: str, settings: Mapping[str, object], folder: Path) -> Command:
@@ -44,8 +53,8 @@ def restore(context: Context, topic: str, folder: Path) -> Command:
 
 
 def comparisons(context: Context) -> Iterator[Comparison]:
-    topic, options = f"bench-{uuid.uuid4()}", {**standard(context), "start": FIRST_DAY}
-    untimed(generate(context, {**options, "brokers": service("KAFKA_BROKERS"), "topic": topic}), BENCHES)
+    options = {**standard(context), "start": FIRST_DAY}
+    topic = keyed_topic(context, options)
     yield Comparison(
         f"`run`, from a topic: {describe(options)}",
         [DAILY, CUMULATED],

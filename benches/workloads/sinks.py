@@ -1,14 +1,13 @@
 """Delta against plain Parquet, and the PostgreSQL sink against psql loading the same rows."""
 
 from collections.abc import Iterator, Mapping
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 from ..comparison import BenchError, Command, Comparison, Context
 from ..engines import service, untimed
 from ..inputs import generated_events
-from .active_users import CUMULATED, DAILY, DAYS, FIRST_DAY, describe, from_file, standard
+from .active_users import CUMULATED, DAILY, dates, describe, from_file, standard
 
 TABLE = CUMULATED.name
 
@@ -28,14 +27,13 @@ def into_postgres(context: Context, events: Path, folder: Path) -> Command:
 
 def by_psql(folder: Path) -> Command:
     """The rows that dayroll has just loaded, from CSV into a table of the same shape."""
-    days = [FIRST_DAY + timedelta(day) for day in range(DAYS)]
     prepare = psql(
         f"\\copy (TABLE by_dayroll.{TABLE}) TO rows.csv CSV",
         "DROP SCHEMA IF EXISTS by_psql CASCADE; CREATE SCHEMA by_psql",
         f"CREATE TABLE by_psql.{TABLE} (LIKE by_dayroll.{TABLE}) PARTITION BY LIST (snapshot_date)",
         *(
             f"CREATE TABLE by_psql.day_{day:%Y%m%d} PARTITION OF by_psql.{TABLE} FOR VALUES IN ('{day}')"
-            for day in days
+            for day in dates()
         ),
         "CHECKPOINT",
     )
@@ -54,7 +52,7 @@ def same_rows(folders: Mapping[str, Path]) -> str:
 def comparisons(context: Context) -> Iterator[Comparison]:
     events = generated_events(context, standard(context))
     kinds = {kind: partial(from_file, context, events, {"sinks.warehouse.type": kind}) for kind in ("parquet", "delta")}
-    yield Comparison(f"Delta: {describe(standard(context))}", [DAILY, CUMULATED], kinds)
+    yield Comparison(f"Delta: {describe(standard(context))}", [DAILY, CUMULATED], kinds, inputs=[events])
 
     options = standard(context, 20)
     load = partial(into_postgres, context, generated_events(context, options))

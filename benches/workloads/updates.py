@@ -51,9 +51,10 @@ def append(context: Context, batches: int, rows: int, folder: Path) -> Command:
 
 
 def comparisons(context: Context) -> Iterator[Comparison]:
-    per_day = 1000 if context.quick else 10_000
+    per_day = context.scaled(10_000, least=UPDATES // DAYS[0])
     recent = DAYS[0] * per_day
-    updates = generated_rows(context, "table", count=recent, step=recent // UPDATES, per_day=per_day, version=2)
+    step = recent // UPDATES
+    updates = generated_rows(context, "table", count=step * UPDATES, step=step, per_day=per_day, version=2)
     engines = {}
     for days in DAYS:
         rows = generated_rows(context, "table", count=days * per_day, step=1, per_day=per_day, version=1)
@@ -62,7 +63,7 @@ def comparisons(context: Context) -> Iterator[Comparison]:
     title = f"{UPDATES:,} updates over the last {DAYS[0]} days, at {per_day:,} rows a day"
     yield Comparison(title, [TABLES["merge"]], engines, all_landed)
 
-    batches = 29 if context.quick else 288
+    batches = context.scaled(288, least=2)
     engines = {
         "at once": partial(append, context, 1, batches * 1000),
         "in batches": partial(append, context, batches, 1000),
