@@ -1,0 +1,28 @@
+"""The standard job on harder input: UUID keys, ten metrics with a decimal sum, and nested events of 1 KB."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..comparison import Comparison, Context
+from ..cumulative import EACH_DAY, SQL_PEERS, in_sql, read_model
+from ..engines import backfill
+from ..inputs import generated_rows
+from ..targets import faster
+from .active_users import dates, describe, standard
+
+CONFIG = "benches/pipelines/wide.toml"
+
+
+def comparisons(context: Context) -> Iterator[Comparison]:
+    model, options = read_model(CONFIG), standard(context, 5)
+    events = generated_rows(context, "wide", **options)
+    yield Comparison(
+        f"UUID keys, {len(model.metrics)} metrics and nested events of 1 KB: {describe(options)}",
+        [model.daily, model.cumulated],
+        {
+            "dayroll": partial(backfill, context, CONFIG, {"sources.events.path": events}),
+            **{engine: partial(in_sql, engine, EACH_DAY, model, events, dates()) for engine in SQL_PEERS},
+        },
+        inputs=[events],
+        targets=[faster(3, *SQL_PEERS)],
+    )
