@@ -33,7 +33,7 @@ demo-kafka: build
 
 # Compiles first, so that the servers do not idle through the build.
 test:
-	@scripts/setup build kafka postgres s3 readers deploy
+	@scripts/setup build kafka postgres s3 readers deploy dbt browser
 	scripts/cargo test $(CHECKED) --no-run
 	scripts/kafka with scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) $(ARGS)
 

@@ -34,6 +34,9 @@ const FAILPOINTS: [&str; 15] = [
 /// Those that a Parquet folder does not have. The sinks' contract fails them.
 const OF_OTHER_SINKS: [&str; 3] = ["publish.commit", "publish.committed", "publish.upload"];
 
+/// Those of `erase` and `import`, whose own tests fail them.
+const OF_OTHER_COMMANDS: [&str; 2] = ["erase.committed", "import.commit"];
+
 const CRASH: &str = "return(crash)";
 const FULL_DISK: &str = "return";
 
@@ -52,6 +55,7 @@ fn every_failpoint_in_the_source_is_listed_here() {
         FAILPOINTS
             .iter()
             .chain(&OF_OTHER_SINKS)
+            .chain(&OF_OTHER_COMMANDS)
             .chain(&OF_THE_ARCHIVE)
             .chain(&OF_THE_EXCHANGE)
             .map(|name| name.to_string())

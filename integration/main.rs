@@ -1,10 +1,12 @@
 //! Black-box tests: each runs the `dayroll` binary in a scratch folder and reads what it published.
 //! `make test` starts the broker that they need; `make test ARGS=NAME` picks some.
 
+mod periods;
 mod recount;
 mod support;
 mod workload;
 
+mod analysis;
 mod bad_input;
 mod closing;
 mod cluster;

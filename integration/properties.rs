@@ -13,7 +13,7 @@ use crate::support::tables::assert_same_rows;
 use crate::support::{Pipeline, date};
 use crate::workload::{Workload, pick};
 
-fn for_each_seed(seeds: Range<u64>, test: impl Fn(&mut Rng, Workload, &str)) {
+pub fn for_each_seed(seeds: Range<u64>, test: impl Fn(&mut Rng, Workload, &str)) {
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
         let workload = Workload::random(&mut rng);
@@ -54,7 +54,7 @@ fn scatter(rng: &mut Rng, topic: &Topic, partitions: i32, records: &[Record]) {
     }
 }
 
-fn files_in_any_order_and_batching(rng: &mut Rng, workload: Workload, context: &str) {
+pub fn files_in_any_order_and_batching(rng: &mut Rng, workload: Workload, context: &str) {
     let mut records = workload.records(rng, 400);
     disorder(rng, &mut records);
     let mut pipeline = workload.pipeline(FILES);

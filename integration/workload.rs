@@ -5,7 +5,7 @@ use chrono_tz::Tz;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::recount::{Event, Metric, Model, Record, decimal};
+use crate::recount::{EXTRAS, Event, Metric, Model, Record, decimal};
 use crate::support::{Pipeline, date};
 
 const FIELDS: [&str; 6] = ["user", "at", "action", "items", "price", "score"];
@@ -50,6 +50,10 @@ impl Workload {
             begin: None,
             forget_after: None,
             metrics,
+            period: "day",
+            is_composite: false,
+            extras: Vec::new(),
+            has_summaries: false,
         };
         Self { model, has_text_keys: false, is_csv: false, first_day: date("2026-03-01"), days, users: 20 }
     }
@@ -71,8 +75,36 @@ impl Workload {
             begin: (rng.u8(..3) == 0).then(|| first_day - Days::new(2) + Days::new(rng.u64(..7))),
             forget_after: (rng.u8(..3) == 0).then(|| pick(rng, &[1, 2, 6, 31])),
             metrics,
+            ..Self::small(0).model
         };
         Self { model, has_text_keys: rng.bool(), is_csv: rng.bool(), first_day, days, users: pick(rng, &[3, 12, 40]) }
+    }
+
+    pub fn with_all_extras(mut self) -> Self {
+        (self.model.extras, self.model.has_summaries) = (EXTRAS.into(), true);
+        self.model.metrics.push(Metric { agg: "last", of: Some("action"), likes_only: false });
+        self
+    }
+
+    /// Any of the analyst's options, over enough periods to outlast every horizon.
+    pub fn with_random_analysis(mut self, rng: &mut Rng, period: &'static str) -> Self {
+        let model = &mut self.model;
+        (model.period, model.is_composite, model.has_summaries) = (period, rng.u8(..3) == 0, rng.u8(..4) > 0);
+        model.extras = EXTRAS.into_iter().filter(|_| rng.u8(..4) > 0).collect();
+        for of in ["action", "items", "price"] {
+            model.metrics.extend(rng.bool().then(|| Metric { agg: "last", of: Some(of), likes_only: rng.bool() }));
+        }
+        rng.shuffle(&mut model.metrics);
+        model.length = model.length.min(65);
+        (self.days, self.users) = match period {
+            "hour" => (9, self.users.min(12)),
+            "day" => (pick(rng, &[20, 150]), self.users),
+            _ => (pick(rng, &[100, 600]), self.users),
+        };
+        self.first_day = self.first_day - Days::new(if self.days > 20 { 728 } else { 0 });
+        model.begin =
+            model.begin.map(|_| model.periods().day_of(model.periods().first_on(self.first_day + Days::new(2))));
+        self
     }
 
     pub fn pipeline(&self, source: &str) -> Pipeline {
@@ -80,7 +112,8 @@ impl Workload {
     }
 
     pub fn config(&self, source: &str) -> String {
-        let Model { zone, length, windows, skips_bots, begin, forget_after, metrics } = &self.model;
+        let Model { zone, length, windows, skips_bots, begin, forget_after, metrics, period, extras, .. } = &self.model;
+        let key = if self.model.is_composite { "['user', 'action']" } else { "'user'" };
         let key_type = if self.has_text_keys { "string" } else { "int64" };
         let mut config = format!(
             r#"
@@ -104,7 +137,9 @@ score = "float64"
 [models.users]
 kind = "cumulative"
 source = "events"
-key = "user"
+key = {key}
+period = "{period}"
+extra_columns = {extras:?}
 event_time = "at"
 daily_table = "daily"
 length = {length}
@@ -112,6 +147,8 @@ windows = {windows:?}
 "#
         );
         config.extend(skips_bots.then_some("where = \"action <> 'bot'\"\n"));
+        config.extend(self.model.has_summaries.then_some("summary_table = 'summary'\n"));
+        config.extend((self.model.has_summaries && *period != "hour").then_some("retention_table = 'retention'\n"));
         config.extend(begin.map(|day| format!("begin = \"{day}\"\n")));
         config.extend(forget_after.map(|days| format!("forget_after = {days}\n")));
         for metric in metrics {

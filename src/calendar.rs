@@ -133,12 +133,12 @@ impl<'de> Deserialize<'de> for Day {
 }
 
 /// "2024-03-01 to 2024-03-04, 2024-03-09" for ascending days.
-pub fn describe_days(days: &[Day]) -> String {
+pub fn describe_runs(days: &[Day], are_adjacent: impl Fn(Day, Day) -> bool) -> String {
     let describe = |run: &[Day]| match run {
         [first, .., last] => format!("{first} to {last}"),
         _ => run[0].to_string(),
     };
-    days.chunk_by(|a, b| *b - *a == 1).map(describe).collect::<Vec<_>>().join(", ")
+    days.chunk_by(|a, b| are_adjacent(*a, *b)).map(describe).collect::<Vec<_>>().join(", ")
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -237,6 +237,9 @@ pub mod tests {
 
     #[test]
     fn the_limits_are_the_years_1_and_9999() {
-        assert_eq!(describe_days(&[Day::MIN, Day::MIN + 1, Day::MAX]), "0001-01-01 to 0001-01-02, 9999-12-31");
+        assert_eq!(
+            describe_runs(&[Day::MIN, Day::MIN + 1, Day::MAX], |a, b| b - a == 1),
+            "0001-01-01 to 0001-01-02, 9999-12-31"
+        );
     }
 }

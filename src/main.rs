@@ -18,6 +18,7 @@ mod infer;
 mod kafka;
 mod leb128;
 mod model;
+mod period;
 mod pipeline;
 mod sink;
 mod source;

@@ -32,7 +32,7 @@ pub fn replica(pipeline: &Pipeline, disk: usize) -> Process {
     pipeline.start(&format!("run --set=state.dir=state-{disk}"))
 }
 
-fn address(process: &mut Process) -> String {
+pub fn address(process: &mut Process) -> String {
     const BEFORE: &str = "probes on http://";
     process.await_log(BEFORE);
     process.log().split_once(BEFORE).unwrap().1.lines().next().unwrap().to_owned()
@@ -119,7 +119,8 @@ struct Scene {
 
 impl Scene {
     fn new(topic: Topic, records: usize) -> Self {
-        let (mut rng, mut workload) = (Rng::with_seed(5), Workload { users: 300, ..Workload::small(10) });
+        let (mut rng, mut workload) =
+            (Rng::with_seed(5), Workload { users: 300, ..Workload::small(10) }.with_all_extras());
         workload.model.begin = Some(workload.first_day);
         let mut records = workload.records(&mut rng, records);
         rng.shuffle(&mut records);

@@ -73,9 +73,13 @@ pub fn serve_http(answer: impl Fn(&str, &str) -> (u16, serde_json::Value) + Send
 /// The status code and the body.
 #[track_caller]
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    http_get_with(address, path, &format!("Host: {address}"))
+}
+
+pub fn http_get_with(address: &str, path: &str, headers: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(super::PATIENCE)).unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
     let response = std::io::read_to_string(stream).unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())

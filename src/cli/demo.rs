@@ -76,7 +76,9 @@ pub fn execute(arguments: &Arguments, settings: &Settings) -> Result<()> {
 
     print(&format!("\n4. dayroll get {MODEL} {SHOWN_USER} -c {}   (arrays are newest first)\n", config.display()))?;
     for (column, value) in
-        lookup::rows(&job.config, MODEL, &[SHOWN_USER.to_owned()], None, today)?.into_iter().flatten()
+        lookup::rows(&job, &Default::default(), MODEL, &[SHOWN_USER.to_owned()], lookup::AsOf::LastClosed)?
+            .into_iter()
+            .flatten()
     {
         print(&format!("  {column:<19}{value}"))?;
     }

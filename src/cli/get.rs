@@ -4,7 +4,9 @@ use anyhow::Result;
 
 use super::print;
 use crate::calendar::Day;
-use crate::pipeline::{Job, lookup};
+use crate::pipeline::Job;
+use crate::pipeline::lookup::{self, AsOf};
+use crate::state::follower::Follower;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,7 +21,7 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
-    let today = job.config.calendar.day_of(job.clock.now());
-    let rows = lookup::rows(&job.config, &arguments.model, &arguments.key, arguments.date, today)?;
+    let as_of = arguments.date.map_or(AsOf::LastClosed, AsOf::EndOf);
+    let rows = lookup::rows(job, &Follower::default(), &arguments.model, &arguments.key, as_of)?;
     rows.iter().try_for_each(|row| print(&serde_json::to_string(row)?))
 }

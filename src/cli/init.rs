@@ -106,7 +106,7 @@ pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     print(&format!(
         "wrote {0}\n  key         {1}\n  time        {2}\n  metrics     {3}\nNext: dayroll backfill -c {0}",
         file.display(),
-        model.key_name,
+        model.key.0[0].field.name,
         columns[model.time].0,
         metrics.join(", ")
     ))

@@ -2,9 +2,11 @@
 
 mod backfill;
 mod demo;
+mod erase;
 mod export;
 mod generate;
 mod get;
+mod import;
 mod init;
 mod rejects;
 mod run;
@@ -63,13 +65,23 @@ enum LogFormat {
 enum Command {
     /// Consume and publish until stopped
     ///
-    /// Each day is published once it is closed, and recent days are rewritten for late events. Serves /metrics,
-    /// /healthz and /readyz on `http.listen`. SIGTERM or Ctrl-C checkpoints and exits with 0.
+    /// Each day is published once it is closed, and recent days are rewritten for late events. Serves the page, its
+    /// API, /metrics, /healthz and /readyz on `http.listen`. SIGTERM or Ctrl-C checkpoints and exits with 0.
     Run(Gaps),
     /// Read what the sources hold now, publish every missing or stale day, and exit
     ///
     /// Run again, it reads only what is new. After a kill it resumes, with the same days and end offsets.
     Backfill(backfill::Arguments),
+    /// Serve the page and its API from the state, beside `run` or without it
+    Serve,
+    /// Start a cumulative model from one day of an existing table, or from an archive of events
+    ///
+    /// It then reads the source from the day after, as `backfill` does, and says what it cannot know.
+    Import(import::Arguments),
+    /// Remove keys from the state and from every published partition, and keep them out
+    ///
+    /// Beside `run`, that process does it. After a kill, give the command again.
+    Erase(erase::Arguments),
     /// Show the last day, stale days, record counts, and what the next day waits for
     Status(status::Arguments),
     /// Print one key's row as JSON
@@ -82,7 +94,7 @@ enum Command {
     ///
     /// The SQL replaces what it loads, so it can be run again whenever a day is restated.
     Export(export::Arguments),
-    /// Check the configuration, the state, and that sources and sinks can be reached
+    /// Check the configuration, the sources and the sinks, and show what a changed model costs
     Check,
     /// Let publishing go on after `run` has held it because of bad input
     Resume,
@@ -141,7 +153,10 @@ fn raise_open_file_limit() {
 
 fn execute(command: Command, settings: &Settings) -> Result<()> {
     match command {
-        Command::Run(gaps) => run::execute(&settings.job(gaps.accept_gap)?),
+        Command::Run(gaps) => run::execute(&settings.job(gaps.accept_gap)?.into()),
+        Command::Serve => run::serve(&settings.job(Vec::new())?.into()),
+        Command::Import(arguments) => import::execute(arguments, settings),
+        Command::Erase(arguments) => erase::execute(&arguments, &settings.job(Vec::new())?),
         Command::Backfill(arguments) => backfill::execute(arguments, settings),
         Command::Status(arguments) => status::execute(&arguments, &settings.job(Vec::new())?),
         Command::Get(arguments) => get::execute(&arguments, &settings.job(Vec::new())?),

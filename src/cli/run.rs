@@ -1,28 +1,33 @@
-//! `dayroll run`
+//! `dayroll run` and `dayroll serve`
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{print, signals, status};
 use crate::error::{Outage, Stopped, Superseded};
 use crate::http;
 use crate::pipeline::cluster::{self, Log};
 use crate::pipeline::{self, Flag, Job, telemetry};
+use crate::state::reader::{NO_STATE, Reader};
 use crate::state::{Lock, StateDir};
 
-pub fn execute(job: &Job) -> Result<()> {
+pub fn serve(job: &Arc<Job>) -> Result<()> {
+    Reader::open(&job.config.state)?.manifest()?.context(NO_STATE)?;
+    let (runtime, ready) = (signals::watch(&job.stop)?, Flag::default());
+    ready.set(true);
+    http::serve(&runtime, job, &ready)?;
+    while job.stop.sleep(Duration::from_secs(3600)).is_ok() {}
+    Ok(())
+}
+
+pub fn execute(job: &Arc<Job>) -> Result<()> {
     let runtime = signals::watch(&job.stop)?;
     let mut lock = StateDir::new(&job.config.state.dir).lock()?;
     let ready = Flag::default();
-    let (probe, clock) = (ready.clone(), job.clock.clone());
-    let address = http::serve(
-        &runtime,
-        job.config.listen,
-        move || probe.is_set(),
-        move || telemetry::before_scrape(clock.now()),
-    )?;
-    tracing::info!("serving metrics and probes on http://{address}");
+    let address = http::serve(&runtime, job, &ready)?;
     telemetry::memory_budget(&job.config);
     telemetry::owns_state(false);
     let outcome = match &job.config.cluster {

@@ -6,7 +6,6 @@ use anyhow::Result;
 use indicatif::HumanCount;
 
 use super::print;
-use crate::calendar::describe_days;
 use crate::pipeline::Job;
 use crate::pipeline::status::{self, ModelStatus, Status};
 
@@ -75,7 +74,7 @@ pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
         ("missing", &model.missing_days, "not in every sink yet"),
         ("kept", &model.kept_days, "as they were before a forced replay"),
     ] {
-        lines.extend((!days.is_empty()).then(|| line(label, format!("{} ({advice})", describe_days(days)))));
+        lines.extend((!days.is_empty()).then(|| line(label, format!("{} ({advice})", model.period.describe(days)))));
     }
     let warming_up = model.first_day.zip(model.warming_up_through).filter(|_| model.last_day.is_some());
     lines.extend(warming_up.map(|(first, last)| {

@@ -6,12 +6,15 @@ use anyhow::Result;
 
 use super::document::Item;
 use super::{SourceConfig, condition, non_keys, source};
-use crate::calendar::Calendar;
+use crate::calendar::{Calendar, Day};
 use crate::expr::Scope;
-use crate::model::cumulative::{Aggregate, ClosePolicy, Cumulative, LatePolicy, Metric};
+use crate::model::cumulative::keys::{KeyColumns, KeyPart};
+use crate::model::cumulative::{Aggregate, ClosePolicy, Cumulative, Extra, Horizon, LatePolicy, Metric, lay_out};
+use crate::period::{Grain, Periods};
+use crate::table::Field;
 use crate::value::Type;
 
-const MAX_DAYS: i32 = 4000;
+const MAX_PERIODS: i32 = 4000;
 const MAX_METRICS: usize = 200;
 
 pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Cumulative> {
@@ -23,7 +26,11 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         "event_time",
         "dedupe",
         "where",
+        "period",
         "daily_table",
+        "summary_table",
+        "retention_table",
+        "extra_columns",
         "length",
         "windows",
         "metrics",
@@ -34,18 +41,36 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     ])?;
     let source = source::find(item.require("source")?, sources)?;
     let scope = &sources[source].scope;
-    let key = column(item.require("key")?, scope, &[Type::Int, Type::Text])?;
+    let key = read_key(item, scope)?;
+    let grain = item.optional("period", |name| name.choice(&Grain::NAMES))?.unwrap_or_default();
+    let periods = Periods::new(grain, calendar);
+    let time = column(item.require("event_time")?, scope, &[Type::Timestamp, Type::Date])?;
+    if grain == Grain::Hour && scope.columns[time].1 == Type::Date {
+        return Err(item.require("event_time")?.error("a date has no hour; expected a timestamp column"));
+    }
+    if let Some(table) = item.get("retention_table").filter(|_| grain == Grain::Hour) {
+        return Err(table.error("cohorts are days, weeks or months; make this table in a model with such a `period`"));
+    }
+    let [_, middle, longest] = Horizon::all_of(grain).map(|horizon| horizon.periods);
     let dedupe = item.optional("dedupe", |name| match column(name, scope, &[Type::Int, Type::Text])? {
-        id if id == key => Err(name.error("expected the column with each event's id, which is not the key")),
+        id if key.columns().any(|part| part == id) => {
+            Err(name.error("expected the column with each event's id, which is not the key"))
+        }
         id => Ok(id),
     })?;
-    let length = item.optional("length", |length| length.number(1..=MAX_DAYS))?.unwrap_or(30);
+    let length = item.optional("length", |length| length.number(1..=MAX_PERIODS))?.unwrap_or(longest);
     let windows =
-        item.optional("windows", |list| list.items().iter().map(|days| days.number(1..=MAX_DAYS)).collect())?;
+        item.optional("windows", |list| list.items().iter().map(|days| days.number(1..=MAX_PERIODS)).collect())?;
     let metrics = item.get("metrics").map_or(&[][..], Item::items);
     if metrics.len() > MAX_METRICS {
         return Err(item.error(format!("a model may have at most {MAX_METRICS} metrics")));
     }
+    let mut metrics: Vec<Metric> = metrics.iter().map(|metric| read_metric(metric, scope)).collect::<Result<_>>()?;
+    let is_repeated = |at: &usize| metrics[..*at].iter().any(|other| other.name == metrics[*at].name);
+    if let Some(at) = (0..metrics.len()).find(is_repeated) {
+        return Err(item.error(format!("there are two metrics named \"{}\"", metrics[at].name)));
+    }
+    let extras = item.get("extra_columns").map_or(&[][..], Item::items).iter().map(|name| name.choice(&Extra::NAMES));
     let close = item.section("close", &["grace", "quiet_after", "max_wait"])?;
     let late = item.section("late", &["restate_days", "restate_every"])?;
     let minutes = |section: &Item, key, default: u64| {
@@ -54,20 +79,21 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     Ok(Cumulative {
         name: name.to_owned(),
         source,
-        calendar,
+        periods,
         key,
-        key_name: scope.columns[key].0.clone(),
-        key_type: scope.columns[key].1,
-        non_keys: non_keys(item, scope.columns[key].1)?,
         dedupe,
-        time: column(item.require("event_time")?, scope, &[Type::Timestamp, Type::Date])?,
+        time,
         filter: condition(item, "where", scope)?,
         daily_table: item.optional("daily_table", Item::text)?,
+        summary_table: item.optional("summary_table", Item::text)?,
+        retention_table: item.optional("retention_table", Item::text)?,
         length,
-        windows: windows.unwrap_or(vec![7, 30]),
-        metrics: metrics.iter().map(|metric| read_metric(metric, scope)).collect::<Result<_>>()?,
-        begin: item.optional("begin", Item::parsed)?,
-        forget_after: item.optional("forget_after", |days| days.number(1..=MAX_DAYS))?,
+        windows: windows.unwrap_or(vec![middle, longest]),
+        extras: extras.collect::<Result<_>>()?,
+        shape: lay_out(&mut metrics),
+        metrics,
+        begin: item.optional("begin", |day| read_begin(day, &periods))?,
+        forget_after: item.optional("forget_after", |days| days.number(1..=MAX_PERIODS))?,
         close: ClosePolicy {
             grace: minutes(&close, "grace", 15)?,
             quiet_after: minutes(&close, "quiet_after", 60)?,
@@ -78,6 +104,25 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
             restate_every: minutes(&late, "restate_every", 60)?,
         },
     })
+}
+
+fn read_key(model: &Item, scope: &Scope) -> Result<KeyColumns> {
+    let (list, mut parts) = (model.require("key")?, Vec::new());
+    for name in list.items() {
+        let column = column(name, scope, &[Type::Int, Type::Text])?;
+        let (name, of) = &scope.columns[column];
+        parts.push(KeyPart { column, field: Field::scalar(name, *of), non_keys: non_keys(model, *of)? });
+    }
+    if parts.is_empty() { Err(list.error("expected one or more columns")) } else { Ok(KeyColumns(parts)) }
+}
+
+fn read_begin(item: &Item, periods: &Periods) -> Result<Day> {
+    let day = item.parsed()?;
+    if periods.grain.starts_on(day) {
+        return Ok(day);
+    }
+    let start = periods.day_of(periods.last_through(day));
+    Err(item.error(format!("expected the first day of a {}, such as {start}", periods.grain.name())))
 }
 
 fn column(item: &Item, scope: &Scope, types: &[Type; 2]) -> Result<usize> {
@@ -94,8 +139,13 @@ fn read_metric(item: &Item, scope: &Scope) -> Result<Metric> {
     let of = if aggregate == Aggregate::Count { item.get("of") } else { Some(item.require("of")?) };
     let of = of.map(|sql| sql.read(|sql| scope.compile(sql))).transpose()?;
     let array = item.optional("array", Item::text)?.unwrap_or(format!("{name}_array"));
+    if let Some(array) = item.get("array").filter(|_| aggregate == Aggregate::Last) {
+        return Err(array.error("`last` gives one value that is carried forward, and no array"));
+    }
     if item.get("agg").is_none() && of.is_some() {
-        return Err(item.error("a metric with `of` needs `agg`: sum, min, max, or count for values that are not null"));
+        return Err(
+            item.error("a metric with `of` needs `agg`: sum, min, max, last, or count for values that are not null")
+        );
     }
     Metric::new(name, array, aggregate, of, condition(item, "where", scope)?).map_err(|why| item.error(why))
 }

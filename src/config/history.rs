@@ -79,9 +79,9 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         max_delete_ratio: item.optional("max_delete_ratio", |ratio| ratio.number(0.0..=1.0))?.unwrap_or(0.5),
         calendar,
     };
-    let tracked: Vec<&str> = history.tracked.iter().map(|at| source.columns[*at].name.as_str()).collect();
     let deletes = DELETES.iter().find(|(_, mode)| *mode == history.deletes).expect("all are listed").0;
-    let own = [("source", source.describe()), ("track", tracked.join(", ")), ("deletes", deletes.to_owned())];
+    let names = if history.has_dbt_names { "dbt" } else { "dayroll" };
+    let own = [("source", source.describe()), ("column_names", names.to_owned()), ("deletes", deletes.to_owned())];
     let tables = history.tables(name);
     let input = Input {
         source: index,
@@ -96,7 +96,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     Ok(RowModel {
         name: name.to_owned(),
         tables,
-        definition: own
+        settings: own
             .into_iter()
             .chain(input.describe(scope))
             .map(|(setting, value)| (setting.to_owned(), value))

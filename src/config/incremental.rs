@@ -88,7 +88,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         inputs,
         partitioner: Partitioner { cell, calendar },
         publish_every: publish_every(item)?,
-        definition,
+        settings: definition,
     })
 }
 

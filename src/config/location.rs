@@ -59,6 +59,14 @@ pub fn read_glob(table: &Item, folder: &Path) -> Result<(Location, String)> {
     Ok((read_remote(table, &text[..fixed])?, text[fixed..].trim_start_matches('/').to_owned()))
 }
 
+/// Like [`read_glob`], for a path or URL on the command line. A store's settings come from the environment.
+pub fn files_at(path: &str) -> Result<super::Connection> {
+    let mut item = Item::parse("the command line", "")?;
+    item.set(&format!("path={}", serde_json::Value::from(path.replace("${", "$${"))))?;
+    let (folder, path) = read_glob(&item, &std::env::current_dir()?)?;
+    Ok(super::Connection::Files { folder, path })
+}
+
 fn read_remote(table: &Item, url: &str) -> Result<Location> {
     let (path, options) = parts(table)?;
     let mut remote: Remote = url.parse().map_err(|why| path.error(why))?;

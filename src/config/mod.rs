@@ -22,13 +22,14 @@ use anyhow::Result;
 pub use self::cluster::ClusterConfig;
 use self::document::Item;
 pub use self::kafka::{KafkaCluster, RegistryConfig, Schemas};
-pub use self::location::Location;
+pub use self::location::{Location, files_at};
 pub use self::secret::Secret;
 pub use self::sink::{SinkConfig, SinkKind};
 pub use self::source::*;
 use crate::calendar::Calendar;
-use crate::error::usage;
+use crate::error::{quoted, suggest, usage};
 use crate::expr::{Expr, Scope};
+use crate::model::Model;
 use crate::model::cumulative::Cumulative;
 use crate::model::non_keys::NonKeys;
 use crate::model::rows::RowModel;
@@ -44,6 +45,8 @@ pub struct Config {
     pub state: StateConfig,
     pub cluster: Option<ClusterConfig>,
     pub listen: SocketAddr,
+    /// What a client of the page and the API must show.
+    pub token: Option<Secret>,
     pub sources: Vec<SourceConfig>,
     pub cumulative_models: Vec<Cumulative>,
     pub row_models: Vec<RowModel>,
@@ -114,16 +117,25 @@ impl Config {
             sinks.push(sink);
         }
 
-        let listen = root.section("http", &["listen"])?.optional("listen", read_address)?;
+        let http = root.section("http", &["listen", "token"])?;
+        let (listen, token) = (http.optional("listen", read_address)?, http.optional("token", read_token)?);
         let listen = listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 9464)));
         let state = read_state(&root, folder)?;
         let cluster = root.optional("cluster", |item| cluster::read(item, &sources, &state))?;
-        Ok(Self { calendar, state, cluster, listen, sources, cumulative_models, row_models, sinks })
+        Ok(Self { calendar, state, cluster, listen, token, sources, cumulative_models, row_models, sinks })
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = Model<'_>> {
+        self.cumulative_models.iter().map(Model::Cumulative).chain(self.row_models.iter().map(Model::Rows))
     }
 
     pub fn model_names(&self) -> impl Iterator<Item = &str> {
-        let cumulative = self.cumulative_models.iter().map(|model| model.name.as_str());
-        cumulative.chain(self.row_models.iter().map(|model| model.name.as_str()))
+        self.models().map(Model::name)
+    }
+
+    pub fn model(&self, name: &str) -> Result<Model<'_>> {
+        let found = self.models().find(|model| model.name() == name);
+        found.ok_or_else(|| usage(format!("there is no model {}; {}", quoted(name), suggest(name, self.model_names()))))
     }
 
     /// The tables whose rows are stored in the state.
@@ -138,7 +150,7 @@ impl Config {
 }
 
 /// UTF-8, or what a byte-order mark says.
-fn read_text(path: &Path) -> std::io::Result<String> {
+pub fn read_text(path: &Path) -> std::io::Result<String> {
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let text = std::io::read_to_string(decoder.strip_bom(true).build(fs_err::File::open(path)?));
     text.map_err(|error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
@@ -159,7 +171,9 @@ fn let_non_keys_through(sources: &mut [SourceConfig], cumulative_models: &[Cumul
         let parts = input.key.iter().zip(&input.non_keys);
         parts.filter_map(|((_, part), list)| Some((input.source, part.as_column()?, list)))
     });
-    let of_cumulative = cumulative_models.iter().map(|model| (model.source, model.key, &model.non_keys));
+    let of_cumulative = cumulative_models
+        .iter()
+        .flat_map(|model| model.key.0.iter().map(|part| (model.source, part.column, &part.non_keys)));
     for (source, column, list) in of_cumulative.chain(of_rows) {
         sources[source].columns.get_mut(column).iter_mut().for_each(|column| column.words.extend(list.texts.clone()));
     }
@@ -201,6 +215,11 @@ fn read_address(item: &Item) -> Result<SocketAddr> {
     item.read(|text| {
         text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| "expected an address such as \"127.0.0.1:9464\"")
     })
+}
+
+fn read_token(item: &Item) -> Result<Secret> {
+    let token = Some(Secret::read(item)?).filter(|token| token.expose().len() >= 16);
+    token.ok_or_else(|| item.error("expected 16 or more characters"))
 }
 
 fn read_path(item: &Item, folder: &Path) -> Result<PathBuf> {

@@ -76,6 +76,7 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
             of @ (DataType::Float64 | DataType::Decimal128(..) | DataType::Binary | DataType::FixedSizeBinary(16)) => {
                 (of.clone(), of)
             }
+            of @ DataType::List(_) if columns[*column].takes_lists => (of, DataType::Utf8),
             of if of.is_nested() => return Err(super::not_scalar(&columns[*column])),
             of => (of, DataType::Utf8),
         };

@@ -124,12 +124,23 @@ pub struct Column {
     pub words: Vec<String>,
     /// A model would make wrong rows of a file that lacks it.
     pub is_needed: bool,
+    /// A Parquet list reads as text such as `[1, , 2]`, as it would stand in a CSV file.
+    pub takes_lists: bool,
 }
 
 impl Column {
     pub fn new(name: &str, of: Type) -> Self {
         let (name, paths) = (name.to_owned(), vec![name.to_owned()]);
-        Self { name, of, paths, format: TimeFormat::Iso, decimal: None, words: Vec::new(), is_needed: false }
+        Self {
+            name,
+            of,
+            paths,
+            format: TimeFormat::Iso,
+            decimal: None,
+            words: Vec::new(),
+            is_needed: false,
+            takes_lists: false,
+        }
     }
 }
 

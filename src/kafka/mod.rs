@@ -15,6 +15,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use crate::calendar::Instant;
 use crate::config::KafkaCluster;
 use crate::error::outage_if;
 
@@ -165,21 +166,36 @@ impl Prober {
         })
     }
 
+    fn ask_offsets(&self, topic: &str, partitions: i32, at: Offset) -> Result<Vec<Offset>> {
+        let mut wanted = TopicPartitionList::new();
+        (0..partitions).try_for_each(|partition| wanted.add_partition_offset(topic, partition, at))?;
+        let answer = self.client.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
+        let offset = |partition| {
+            let found = answer.find_partition(topic, partition).context("a partition is missing")?;
+            Ok(found.error().map(|()| found.offset())?)
+        };
+        (0..partitions).map(offset).collect()
+    }
+
     fn add_offsets(&self, name: &str, topic: native::Description) -> Result<Survey> {
         let offsets_at = |edge| -> Result<Vec<i64>> {
-            let mut wanted = TopicPartitionList::new();
-            (0..topic.partitions).try_for_each(|partition| wanted.add_partition_offset(name, partition, edge))?;
-            let answer = self.client.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
-            let offset = |partition| {
-                let found = answer.find_partition(name, partition).context("a partition is missing")?;
-                found.error()?;
-                let Offset::Offset(offset) = found.offset() else { bail!("partition {partition} has no leader") };
-                Ok(offset)
+            let number = |(partition, offset)| match offset {
+                Offset::Offset(offset) => Ok(offset),
+                _ => bail!("partition {partition} has no leader"),
             };
-            (0..topic.partitions).map(offset).collect()
+            (0..).zip(self.ask_offsets(name, topic.partitions, edge)?).map(number).collect()
         };
         let (starts, ends) = (offsets_at(Offset::Beginning)?, offsets_at(Offset::End)?);
         Ok(Survey { id: topic.id, offsets: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect() })
+    }
+
+    /// Per partition, the first record whose timestamp is `moment` or later.
+    pub fn offsets_at(&self, topic: &str, partitions: usize, moment: Instant) -> Result<Vec<Option<i64>>> {
+        let found = self.ask_offsets(topic, partitions as i32, Offset::Offset((moment.0 / 1000).max(0)))?;
+        Ok(found
+            .into_iter()
+            .map(|found| if let Offset::Offset(offset) = found { Some(offset) } else { None })
+            .collect())
     }
 
     /// For callers that give up: a topic that was just made, or a broker that just started, needs a moment.

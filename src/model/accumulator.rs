@@ -12,6 +12,9 @@ pub enum Accumulator {
     Max = 4,
     /// The least of some i64s.
     Earliest = 5,
+    Latest = 6,
+    /// A time, and where the value of that time lies. Only a cumulative model's `Shape` can combine it.
+    Carried = 7,
 }
 
 pub const MAX_WIDTH: usize = 3;
@@ -23,12 +26,17 @@ fn wide(words: &[u64]) -> i128 {
 
 impl Accumulator {
     pub fn from_code(code: u8) -> Option<Self> {
-        [Self::Count, Self::Sum, Self::FloatSum, Self::Min, Self::Max, Self::Earliest].get(usize::from(code)).copied()
+        use Accumulator::*;
+        [Count, Sum, FloatSum, Min, Max, Earliest, Latest, Carried].get(usize::from(code)).copied()
     }
 
     #[inline]
     pub fn width(self) -> usize {
-        if matches!(self, Self::Sum | Self::Min | Self::Max) { MAX_WIDTH } else { 1 }
+        match self {
+            Self::Sum | Self::Min | Self::Max => MAX_WIDTH,
+            Self::Carried => 2,
+            _ => 1,
+        }
     }
 
     /// The words of a `Sum`, `Min` or `Max` that has seen one number. All zeros means that it has seen none.
@@ -46,6 +54,8 @@ impl Accumulator {
         match self {
             Self::Count => into[0] = into[0].wrapping_add(from[0]),
             Self::Earliest => into[0] = (into[0] as i64).min(from[0] as i64) as u64,
+            Self::Latest => into[0] = (into[0] as i64).max(from[0] as i64) as u64,
+            Self::Carried => unreachable!("its value lies outside its words"),
             Self::FloatSum => into[0] = (f64::from_bits(into[0]) + f64::from_bits(from[0])).to_bits(),
             Self::Sum => {
                 let (low, carry) = (wide(into) as u128).overflowing_add(wide(from) as u128);
@@ -60,10 +70,6 @@ impl Accumulator {
             }
         }
     }
-}
-
-pub fn total_width(accumulators: &[Accumulator]) -> usize {
-    accumulators.iter().map(|accumulator| accumulator.width()).sum()
 }
 
 #[cfg(test)]

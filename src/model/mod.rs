@@ -2,6 +2,8 @@
 
 pub mod accumulator;
 pub mod cumulative;
+pub mod definition;
+pub mod erased;
 pub mod guard;
 pub mod history;
 pub mod incremental;
@@ -13,6 +15,64 @@ pub mod rows;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+
+use self::cumulative::Cumulative;
+use self::rows::RowModel;
+use crate::calendar::Calendar;
+use crate::table::{Field, Table};
+use crate::value::{TimeFormat, Value};
+
+#[derive(Clone, Copy)]
+pub enum Model<'a> {
+    Cumulative(&'a Cumulative),
+    Rows(&'a RowModel),
+}
+
+impl<'a> Model<'a> {
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Cumulative(model) => &model.name,
+            Self::Rows(model) => &model.name,
+        }
+    }
+
+    pub fn tables(self) -> Vec<Table> {
+        match self {
+            Self::Cumulative(model) => model.tables(),
+            Self::Rows(model) => model.tables.clone(),
+        }
+    }
+
+    pub fn sources(self) -> Vec<usize> {
+        match self {
+            Self::Cumulative(model) => vec![model.source],
+            Self::Rows(model) => model.inputs.iter().map(|input| input.source).collect(),
+        }
+    }
+
+    pub fn key_fields(self) -> Vec<Field> {
+        match self {
+            Self::Cumulative(model) => model.key.fields().collect(),
+            Self::Rows(model) => model.key_fields(),
+        }
+    }
+
+    pub fn key_names(self) -> Vec<String> {
+        self.key_fields().into_iter().map(|field| field.name).collect()
+    }
+}
+
+/// A key as a user gives it: a text for each part, with `\N` for null.
+pub fn parse_key<'t>(fields: &[Field], texts: &'t [String], calendar: &Calendar) -> Result<Vec<Value<'t>>, String> {
+    if fields.len() != texts.len() {
+        return Err(format!("the key is: {}", Vec::from_iter(fields.iter().map(|field| &field.name[..])).join(" ")));
+    }
+    let part = |(text, Field { name, of, .. }): (&'t String, &Field)| match text.as_str() {
+        "\\N" => Ok(Value::Null),
+        _ => of.parse(text.into(), &TimeFormat::Iso, calendar).map_err(|why| format!("{name}: {why}")),
+    };
+    texts.iter().zip(fields).map(part).collect()
+}
 
 /// What became of the records that a model has seen. `read` is the sum of the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

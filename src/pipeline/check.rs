@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::publish::Target;
-use super::{Job, definition, feed};
+use super::{Job, changes, definition, feed};
 use crate::config::Location;
 use crate::disk;
 use crate::error::Outage;
@@ -33,9 +33,11 @@ pub fn all(job: &Job) -> Result<Vec<String>> {
     disk::check_writable(&config.state.dir).context("state.dir")?;
     config.state.checkpoints.as_ref().map(Location::check_writable).transpose().context("state.checkpoints")?;
     let stored = Reader::open(&config.state)?.manifest()?;
-    lines.push(format!("state: {}", if stored.is_some() { "fits the configuration" } else { "none yet" }));
+    match &stored {
+        Some(manifest) => lines.extend(changes::describe(job, manifest)?),
+        None => lines.push("state: none yet".to_owned()),
+    }
     let manifest = stored.unwrap_or_else(|| definition::new_manifest(config));
-    definition::check(config, &manifest)?;
 
     for (settings, mut source) in config.sources.iter().zip(feed::open_sources(job)?) {
         let position = &manifest.sources[&settings.name].position;

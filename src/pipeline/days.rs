@@ -2,36 +2,39 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::engine::Engine;
-use super::view::Upkeep;
+use super::upkeep::Upkeep;
 use crate::calendar::Day;
 use crate::config::{Config, SinkConfig};
-use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
+use crate::model::cumulative::{Cumulative, TableKind};
+use crate::period::Period;
 use crate::state::Manifest;
+use crate::state::pasts::Sum;
 use crate::table::{Generation, Partition, Table};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
     Missing,
+    /// Late events have changed it.
     Stale,
+    /// It must be written again however old it is: after a replay, an erasure or a change of the model.
+    Void,
     Current,
 }
 
 pub fn standing(manifest: &Manifest, model: &Cumulative, sink: &str, table: &str, day: Day) -> Standing {
     let timeline = &manifest.models[&model.name].timeline;
-    let changed = if table == model.name {
-        timeline.restated.get(&day).copied()
-    } else {
-        timeline.days.get(&day).map(|log| log.changed)
+    let changed = match model.kind_of(table) {
+        TableKind::Daily => timeline.days.get(&day).map(|log| log.changed),
+        _ => timeline.restated.get(&day).copied(),
     };
     match manifest.published(sink, table).get(&Partition::Day(day)) {
         None => Standing::Missing,
-        Some(published) if published.generation == Generation::NONE || Some(published.generation) < changed => {
-            Standing::Stale
-        }
+        Some(published) if published.generation == Generation::NONE => Standing::Void,
+        Some(published) if Some(published.generation) < changed => Standing::Stale,
         Some(_) => Standing::Current,
     }
 }
@@ -40,15 +43,12 @@ pub fn tables_in(sink: &SinkConfig, model: &Cumulative) -> Vec<Table> {
     model.tables().into_iter().filter(|table| sink.takes(&table.name)).collect()
 }
 
-/// The days that stand so for any table in any sink, ascending.
-pub fn days_that_are(wanted: Standing, config: &Config, manifest: &Manifest, model: &Cumulative) -> Vec<Day> {
-    let places: Vec<_> = config
-        .sinks
-        .iter()
-        .flat_map(|sink| tables_in(sink, model).into_iter().map(move |table| (sink, table)))
-        .collect();
+/// The days that stand so for any table in any of the sinks, ascending.
+pub fn days_that_are(wanted: &[Standing], sinks: &[SinkConfig], manifest: &Manifest, model: &Cumulative) -> Vec<Day> {
+    let places: Vec<_> =
+        sinks.iter().flat_map(|sink| tables_in(sink, model).into_iter().map(move |table| (sink, table))).collect();
     let stands_so = |day: &Day| {
-        places.iter().any(|(sink, table)| standing(manifest, model, &sink.name, &table.name, *day) == wanted)
+        places.iter().any(|(sink, table)| wanted.contains(&standing(manifest, model, &sink.name, &table.name, *day)))
     };
     manifest.models[&model.name].timeline.publishable().filter(stands_so).collect()
 }
@@ -57,39 +57,55 @@ pub fn days_that_are(wanted: Standing, config: &Config, manifest: &Manifest, mod
 pub fn warming_up_through(model: &Cumulative, timeline: &Timeline) -> Option<Day> {
     let first_event = timeline.days.range(timeline.counts_from()..).next().map(|(day, _)| *day);
     let first = if timeline.renders_from.is_some() { timeline.first_day() } else { first_event };
-    first.map(|first| first + (model.longest_window() - 2))
+    first.map(|first| model.periods.day_of(model.periods.first_from(first) + (model.longest_window() - 2)))
+}
+
+/// Why the days before `oldest` cannot be rendered.
+pub fn why_not_before(oldest: Day, config: &Config, manifest: &Manifest, model: &Cumulative) -> String {
+    match manifest.models[&model.name].import.is_some() && config.state.keep_days.is_none() {
+        true => format!("the state was imported, and its tables start on {oldest}"),
+        false => format!("`state.keep_days` has dropped the days before {oldest}"),
+    }
 }
 
 impl Engine<'_> {
-    pub fn close_through(&mut self, model: &Cumulative, last: Day) -> Result<()> {
+    pub fn close_through(&mut self, model: &Cumulative, last: Period) -> Result<()> {
         // Cells that are still in a fold are not late for these days.
         self.write_folds()?;
-        let timeline = self.timeline_mut(model);
-        timeline.closed_through = timeline.closed_through.max(Some(last));
+        if let Some(closed) = self.timeline(model).closed_period.filter(|closed| *closed < last) {
+            // A day of hours is published before it is whole.
+            let growing = model.periods.day_of(closed + 1);
+            self.invalidate_days(model, |_| true, |day| day == growing);
+        }
+        self.timeline_mut(model).close(&model.periods, last);
         Ok(())
     }
 
-    fn invalidate_days(&mut self, model: &Cumulative, range: &RangeInclusive<Day>) -> Result<()> {
-        if let Some(oldest) =
-            self.timeline(model).renders_from.filter(|oldest| (Day::MIN + 1..*oldest).contains(range.start()))
-        {
-            anyhow::bail!(
-                "model {}: `state.keep_days` has dropped the days before {oldest}, so they cannot be rewritten from state",
-                model.name
-            );
-        }
-        let days: Vec<Day> = self.timeline(model).publishable().filter(|day| range.contains(day)).collect();
-        for table in model.tables() {
+    /// Has the chosen partitions written again, if the state can still render them.
+    pub fn invalidate_days(
+        &mut self,
+        model: &Cumulative,
+        tables: impl Fn(TableKind) -> bool,
+        days: impl Fn(Day) -> bool,
+    ) {
+        let days: Vec<Day> = self.timeline(model).publishable().filter(|day| days(*day)).collect();
+        for table in model.tables().iter().filter(|table| tables(model.kind_of(&table.name))) {
             self.manifest.invalidate(&table.name, |partition| {
                 partition.day().is_some_and(|day| days.binary_search(&day).is_ok())
             });
         }
-        Ok(())
     }
 
     /// Has every model's published partitions in `range` written again.
     pub fn invalidate_range(&mut self, range: &RangeInclusive<Day>) -> Result<()> {
-        self.config.cumulative_models.iter().try_for_each(|model| self.invalidate_days(model, range))?;
+        for model in &self.config.cumulative_models {
+            let is_asked_for = |oldest: &Day| (Day::MIN + 1..*oldest).contains(range.start());
+            if let Some(oldest) = self.timeline(model).renders_from.filter(is_asked_for) {
+                let why = why_not_before(oldest, self.config, &self.manifest, model);
+                bail!("model {}: {why}, so earlier ones cannot be rewritten from state", model.name);
+            }
+            self.invalidate_days(model, |_| true, |day| range.contains(&day));
+        }
         for table in self.config.row_models.iter().flat_map(|model| &model.tables) {
             // A partition that is no day lies in no range, and could otherwise never be written again.
             self.manifest.invalidate(&table.name, |partition| partition.day().is_none_or(|day| range.contains(&day)));
@@ -99,29 +115,59 @@ impl Engine<'_> {
 
     /// Applies `state.keep_days`. Days that a sink still needs stay in the ledger until it has them.
     pub fn drop_old_days(&mut self, model: &Cumulative) -> Result<()> {
-        let timeline = self.timeline(model);
+        let (timeline, periods) = (self.timeline(model), &model.periods);
         let (Some(keep), Some(closed), Some(first)) =
             (self.config.state.keep_days, timeline.closed_through, timeline.first_day())
         else {
             return Ok(());
         };
-        let oldest_kept = closed - (keep - 1);
+        let oldest_kept = periods.day_of(periods.last_through(first.max(closed - (keep - 1))));
         if oldest_kept <= first {
             return Ok(());
         }
         self.write_folds()?;
-        let behind = [Standing::Missing, Standing::Stale]
-            .map(|standing| days_that_are(standing, self.config, &self.manifest, model));
-        let renders_from = behind.iter().filter_map(|days| days.first().copied()).fold(oldest_kept, Day::min);
+        let behind = [Standing::Missing, Standing::Stale, Standing::Void];
+        let behind = days_that_are(&behind, &self.config.sinks, &self.manifest, model);
+        let renders_from = behind.first().map_or(oldest_kept, |day| oldest_kept.min(*day));
         let timeline = self.timeline_mut(model);
         timeline.begin = Some(first);
         timeline.accepts_from = timeline.accepts_from.max(Some(oldest_kept));
-        if timeline.renders_from < Some(renders_from) {
-            let oldest_needed = renders_from - (model.reach() - 1);
-            timeline.renders_from = Some(renders_from);
-            timeline.restated = timeline.restated.split_off(&renders_from);
-            self.keep_up(model, Upkeep::RemoveDaysThrough(oldest_needed.max(Day::MIN) - 1))?;
+        if timeline.renders_from >= Some(renders_from) {
+            return Ok(());
         }
-        Ok(())
+        timeline.renders_from = Some(renders_from);
+        timeline.restated = timeline.restated.split_off(&renders_from);
+        let oldest_needed = periods.first_from(renders_from) - (model.reach().max(model.growth_reach()) - 1);
+        let dropped = timeline.knowledge.activity_from().max(periods.first_from(first))..oldest_needed;
+        if !dropped.is_empty() {
+            (timeline.knowledge.cells_from, timeline.summed_until) = (Some(oldest_needed), None);
+            self.keep_up(&model.name, Upkeep::AddTo(Sum::Floor, dropped))?;
+        }
+        self.keep_up(&model.name, Upkeep::RemoveThrough(oldest_needed - 1))
+    }
+
+    /// Has the running sum end shortly before `start`, so that lifetime columns need not read the whole ledger.
+    pub fn sum_up_before(&mut self, model: &Cumulative, start: Period) -> Result<()> {
+        /// Each move of the sum rewrites a cell for many keys.
+        const STEP: i32 = 32;
+        let (timeline, periods) = (self.timeline(model), &model.periods);
+        let is_of_use = model.shows_lifetimes() && self.config.state.keep_days.is_none();
+        let (true, Some(first), Some(closed)) = (is_of_use, timeline.first_day(), timeline.closed_through) else {
+            return Ok(());
+        };
+        // It stays clear of the days that `run` restates.
+        let restated_from = periods.first_from(first.max(closed + 1 - model.late.restate_days)) - (model.reach() - 1);
+        let end = Period(start.min(restated_from).0.div_euclid(STEP) * STEP);
+        let summed_until = timeline.summed_until.filter(|until| *until <= end);
+        let more = summed_until.unwrap_or(periods.first_from(timeline.counts_from()))..end;
+        if more.is_empty() || end <= periods.first_from(first) {
+            return Ok(());
+        }
+        if summed_until.is_none() {
+            self.keep_up(&model.name, Upkeep::Forget(Sum::Running))?;
+        }
+        self.keep_up(&model.name, Upkeep::AddTo(Sum::Running, more))?;
+        self.timeline_mut(model).summed_until = Some(end);
+        self.checkpoint()
     }
 }

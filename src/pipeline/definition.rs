@@ -1,44 +1,39 @@
 //! Ties a state to the configuration that it was built with.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::config::Config;
+use crate::model::Model;
+use crate::model::cumulative::Cumulative;
+use crate::model::definition::{Cost, Definition, Difference};
 use crate::state::Manifest;
-use crate::state::manifest::{Definition, ModelState};
+use crate::state::manifest::ModelState;
 use crate::state::tables::StoredTable;
-use crate::table::{Generation, Table};
+use crate::table::Generation;
+
+const REMEDY: &str = "Change it back, or rebuild the state: dayroll backfill --replay";
+
+pub fn of(config: &Config, model: Model<'_>) -> Definition {
+    match model {
+        Model::Cumulative(model) => {
+            let source = &config.sources[model.source];
+            model.definition(&source.name, &source.scope)
+        }
+        Model::Rows(model) => model.definition(),
+    }
+}
 
 /// The manifest of a state that has read nothing.
 pub fn new_manifest(config: &Config) -> Manifest {
-    let cumulative = config.cumulative_models.iter().map(|model| {
-        let source = &config.sources[model.source];
-        let definition =
-            model.ledger_definition(&source.scope).into_iter().chain([("source".to_owned(), source.name.clone())]);
-        (&model.name, definition.collect(), model.table_definition().into_iter().collect())
-    });
-    let others = config.row_models.iter().map(|model| {
-        let columns = |table: &Table| {
-            let names: Vec<&str> = table
-                .fields
-                .iter()
-                .map(|field| &field.name)
-                .chain(&table.partition_column)
-                .map(String::as_str)
-                .collect();
-            (format!("the columns of {}", table.name), names.join(", "))
-        };
-        let zone = ("timezone".to_owned(), config.calendar.name().to_owned());
-        (
-            &model.name,
-            model.definition.iter().cloned().chain(model.tables.iter().map(columns)).chain([zone]).collect(),
-            Definition::new(),
-        )
-    });
-    let models = (0..).zip(cumulative.chain(others)).map(|(id, (name, definition, presentation))| {
-        (name.clone(), ModelState { id, definition, presentation, ..ModelState::default() })
-    });
+    let state = |(id, model): (u16, Model<'_>)| {
+        let mut state = ModelState { id, definition: of(config, model), ..ModelState::default() };
+        if let Model::Cumulative(model) = model {
+            state.timeline.grain = model.periods.grain;
+        }
+        (model.name().to_owned(), state)
+    };
     Manifest {
         id: uuid::Uuid::new_v4().to_string(),
         lineage: 1,
@@ -47,60 +42,69 @@ pub fn new_manifest(config: &Config) -> Manifest {
         written_at: Default::default(),
         snapshots: vec![Generation::NONE; config.state.shards.into()],
         sources: config.sources.iter().map(|source| (source.name.clone(), Default::default())).collect(),
-        models: models.collect(),
+        models: (0..).zip(config.models()).map(state).collect(),
         tables: (0..).zip(config.stored_tables()).map(|(id, table)| (table.name, StoredTable::new(id))).collect(),
         sinks: Default::default(),
         backfill: None,
+        erased: Default::default(),
+        unpurged: Default::default(),
     }
 }
 
-fn settings(manifest: &Manifest) -> Definition {
-    let models = manifest.models.iter().flat_map(|(name, state)| {
-        state
-            .definition
-            .iter()
-            .chain(&state.presentation)
-            .map(move |(setting, value)| (format!("{name}, {setting}"), value.clone()))
-    });
-    models.chain([("state.shards".to_owned(), manifest.snapshots.len().to_string())]).collect()
+/// Each setting in which the configuration differs from the state.
+pub fn differences(config: &Config, manifest: &Manifest) -> Vec<Difference> {
+    let needs_replay = |description| Difference { description, cost: Cost::Replay };
+    let mut stored: BTreeMap<&str, _> = manifest.models.iter().map(|(name, state)| (&name[..], state)).collect();
+    let mut all = Vec::new();
+    for model in config.models() {
+        let name = model.name();
+        let Some(state) = stored.remove(name) else {
+            all.push(needs_replay(format!("{name}: the model is new")));
+            continue;
+        };
+        let named = |one: Difference| Difference { description: format!("{name}, {}", one.description), ..one };
+        all.extend(state.definition.differences_to(&of(config, model)).into_iter().map(named));
+    }
+    all.extend(stored.keys().map(|name| needs_replay(format!("{name}: the model is gone"))));
+    let (was, is) = (manifest.snapshots.len(), usize::from(config.state.shards));
+    all.extend((was != is).then(|| needs_replay(format!("state.shards: was `{was}`, is now `{is}`"))));
+    all
 }
 
-/// A line for each setting in which the configuration differs from the state.
-pub fn differences(config: &Config, manifest: &Manifest) -> Vec<String> {
-    let (stored, configured) = (settings(manifest), settings(&new_manifest(config)));
-    let names: BTreeSet<&String> = stored.keys().chain(configured.keys()).collect();
-    let shown = |value: Option<&String>| value.map_or("not set".to_owned(), |value| format!("`{value}`"));
-    let differs = |name: &&String| stored.get(*name) != configured.get(*name);
-    names
-        .into_iter()
-        .filter(differs)
-        .map(|name| format!("{name}: was {}, is now {}", shown(stored.get(name)), shown(configured.get(name))))
-        .collect()
-}
-
+/// Fails unless the state can be brought to the configuration without a replay.
 pub fn check(config: &Config, manifest: &Manifest) -> Result<()> {
-    let differences = differences(config, manifest);
-    if !differences.is_empty() {
-        bail!(
-            "the configuration has changed since the state in {} was built\n  {}\n  \
-             Change it back, or rebuild the state: dayroll backfill --replay",
-            config.state.dir.display(),
-            differences.join("\n  ")
-        );
-    }
-    for model in &config.cumulative_models {
-        let timeline = &manifest.models[&model.name].timeline;
-        if let (Some(begin), Some(oldest)) =
-            (model.begin.filter(|begin| Some(*begin) != timeline.begin), timeline.accepts_from)
-            && begin < oldest
-            && Some(begin) != timeline.first_day()
-        {
-            bail!(
-                "model {}: `begin` cannot move to {begin}, since `state.keep_days` has dropped the days before {oldest}\n  \
-                 Change it back, or rebuild the state: dayroll backfill --replay",
-                model.name
-            );
+    let refused = differences(config, manifest).into_iter().filter(|one| one.cost == Cost::Replay);
+    let refused: Vec<String> = refused.map(|one| one.description).collect();
+    ensure!(
+        refused.is_empty(),
+        "the configuration has changed since the state in {} was built\n  {}\n  {REMEDY}",
+        config.state.dir.display(),
+        refused.join("\n  ")
+    );
+    config.cumulative_models.iter().try_for_each(|model| check_begin(model, &manifest.models[&model.name]))
+}
+
+fn check_begin(model: &Cumulative, ModelState { timeline, import, .. }: &ModelState) -> Result<()> {
+    let moved = model.begin.filter(|begin| Some(*begin) != timeline.first_day());
+    let why = match moved.zip(timeline.accepts_from) {
+        Some(_) if import.is_some() && timeline.knowledge.cells_from.is_some() => {
+            "an import has summed up the first days".to_owned()
         }
-    }
+        Some((begin, oldest)) if begin < oldest => format!("`state.keep_days` has dropped the days before {oldest}"),
+        _ => return Ok(()),
+    };
+    bail!("model {}: `begin` cannot move to {}, since {why}\n  {REMEDY}", model.name, moved.expect("it has moved"))
+}
+
+/// For a command that reads a model's state, and so cannot bring it to the configuration.
+pub fn check_readable(config: &Config, manifest: &Manifest, model: Model<'_>) -> Result<()> {
+    check(config, manifest)?;
+    let (stored, configured) = (&manifest.models[model.name()].definition, of(config, model));
+    ensure!(
+        stored.stores_like(&configured) && stored.columns == configured.columns,
+        "the columns of {} have changed, and the state has not taken that in yet; \
+         `dayroll backfill` or a restart of `dayroll run` does",
+        model.name()
+    );
     Ok(())
 }

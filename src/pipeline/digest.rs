@@ -2,9 +2,12 @@
 
 use rayon::prelude::*;
 
+use super::import::Overlap;
 use crate::calendar::Instant;
 use crate::config::Config;
 use crate::decode::{Decoder, Meaning, TRUNCATE};
+use crate::model::cumulative::Cumulative;
+use crate::model::cumulative::route::Routed;
 use crate::model::guard::Sample;
 use crate::model::{cumulative, rows};
 use crate::source::{Chunk, Message};
@@ -16,9 +19,9 @@ use crate::value::Value;
 /// What came of one chunk. Each model's share comes with its index among the models of its kind.
 ///
 /// Serialized, it has only what the manifest takes. What is for the shards travels apart.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Digest {
-    pub cells: Vec<(usize, cumulative::route::Routed)>,
+    pub cells: Vec<(usize, Routed)>,
     pub rows: Vec<(usize, rows::route::Routed)>,
     #[serde(skip)]
     pub rejects: Rows,
@@ -42,26 +45,21 @@ pub fn digest_round(
     round.par_iter().with_max_len(1).map(digest_of).collect()
 }
 
-pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: &Chunk, now: Instant) -> Digest {
+pub fn digest<'a>(config: &'a Config, manifest: &Manifest, source_index: usize, chunk: &Chunk, now: Instant) -> Digest {
     let (source, shards) = (&config.sources[source_index], manifest.snapshots.len());
     let models = config.cumulative_models.iter().enumerate().filter(|(_, model)| model.source == source_index);
-    let mut cell_routers: Vec<_> = models
+    let cell_router = |(index, model): (usize, &'a Cumulative)| {
+        let (state, routed) = (&manifest.models[&model.name], Routed::new(model, shards, chunk.records.len()));
+        let router = cumulative::route::Router::new(model, &state.timeline, manifest.sieve(&model.name), routed, now);
+        (index, router, Overlap::new(state.import.as_ref(), chunk))
+    };
+    let mut cell_routers: Vec<_> = models.map(cell_router).collect();
+    let models = config.row_models.iter().enumerate().filter(|(_, model)| model.reads(source_index));
+    let mut row_routers: Vec<_> = models
         .map(|(index, model)| {
-            (
-                index,
-                cumulative::route::Router::new(
-                    model,
-                    &manifest.models[&model.name].timeline,
-                    shards,
-                    chunk.records.len(),
-                    now,
-                ),
-            )
+            (index, rows::route::Router::new(model, source_index, manifest.sieve(&model.name), shards))
         })
         .collect();
-    let models = config.row_models.iter().enumerate().filter(|(_, model)| model.reads(source_index));
-    let mut row_routers: Vec<_> =
-        models.map(|(index, model)| (index, rows::route::Router::new(model, source_index, shards))).collect();
 
     let topic = Some(chunk.origin.as_str()).filter(|_| !source.connection.is_files());
     let mut decoder = Decoder::new(&source.columns, &chunk.layout, config.calendar, topic);
@@ -71,13 +69,13 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
         let parts = chunk.parts_of(record);
         values[time_at] = Value::Time(record.time);
         let decoded = decoder.decode(parts, &mut values);
-        for (index, router) in &mut cell_routers {
+        for (index, router, overlap) in &mut cell_routers {
             match decoded {
                 Err(_) => router.reject(),
                 Ok(Meaning::Delete | Meaning::Tombstone | Meaning::Nothing) => router.skip(),
                 Ok(_) => reasons.extend(
                     router
-                        .route(&values, &decoder.unavailable)
+                        .route(&values, &decoder.unavailable, overlap.wanted(record.position))
                         .err()
                         .map(|why| format!("model {}: {why}", config.cumulative_models[*index].name)),
                 ),
@@ -121,7 +119,7 @@ pub fn digest(config: &Config, manifest: &Manifest, source_index: usize, chunk: 
     sample.presence = source.columns.iter().map(|column| column.name.clone()).zip(decoder.presence).collect();
     (sample.read, sample.rejected) = (chunk.records.len() as u64, rejects.count as u64);
     Digest {
-        cells: cell_routers.into_iter().map(|(index, router)| (index, router.finish())).collect(),
+        cells: cell_routers.into_iter().map(|(index, router, _)| (index, router.finish())).collect(),
         rows: row_routers.into_iter().map(|(index, router)| (index, router.finish())).collect(),
         rejects,
         sample,

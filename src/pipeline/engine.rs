@@ -1,19 +1,23 @@
 //! The open state: the manifest as it stands, the shards, and the folds not yet written to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use super::budget::Budget;
 use super::cluster::{Chore, Crew, Log};
 use super::pending::{Applied, Pending};
-use super::view::{Upkeep, View};
+use super::upkeep::Upkeep;
+use super::view::View;
 use super::{Job, definition, telemetry};
 use crate::calendar::Day;
 use crate::config::Config;
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::{Timeline, Touched};
+use crate::model::erased::KeyDigest;
+use crate::period::Period;
 use crate::state::ledger::Ledger;
+use crate::state::pasts::Sum;
 use crate::state::{Lock, Manifest, Shards, Slot};
 use crate::table::row::Rows;
 use crate::table::{Generation, Partition};
@@ -36,6 +40,8 @@ pub struct Engine<'a> {
     pub committed: Manifest,
     /// A write to the state failed, so the shards may not match the manifest, and nothing more may be committed.
     pub has_failed: bool,
+    /// The keys that the last erasure found in the state.
+    pub found_keys: BTreeSet<KeyDigest>,
     checkpointed_at: std::time::Instant,
 }
 
@@ -83,12 +89,14 @@ impl<'a> Engine<'a> {
             accepts_bad_input: false,
             committed,
             has_failed: false,
+            found_keys: BTreeSet::new(),
             checkpointed_at,
         };
         if engine.manifest.generation == Generation::NONE {
             // Before any shard exists, so that shards without a manifest can only mean that it was lost.
             engine.commit()?;
         }
+        engine.adopt_configuration()?;
         for model in &config.cumulative_models {
             match model.begin {
                 Some(begin) => engine.set_begin(model, begin)?,
@@ -121,7 +129,7 @@ impl<'a> Engine<'a> {
         &mut self.manifest.model_mut(&model.name).timeline
     }
 
-    pub fn ledger(&self, model: &Cumulative) -> Ledger<'_> {
+    pub fn ledger<'s>(&'s self, model: &'s Cumulative) -> Ledger<'s> {
         self.view().ledger(model)
     }
 
@@ -133,10 +141,14 @@ impl<'a> Engine<'a> {
         self.write_folds()?;
         let generation = self.manifest.generation.next();
         let state = self.manifest.model_mut(&model.name);
-        if state.timeline.move_begin(begin, generation, &mut state.counts) {
-            self.keep_up(model, Upkeep::RebuildRosterFrom(begin))?;
+        if !state.timeline.move_begin(&model.periods, begin, generation, &mut state.counts) {
+            return Ok(());
         }
-        Ok(())
+        // Where there is a floor, `begin` can move only to days that lie after it.
+        if state.timeline.knowledge.cells_from.take().is_some() {
+            self.keep_up(&model.name, Upkeep::Forget(Sum::Floor))?;
+        }
+        self.keep_up(&model.name, Upkeep::RebuildRosterFrom(model.periods.first_from(begin)))
     }
 
     /// Every write to the state goes through here.
@@ -145,9 +157,11 @@ impl<'a> Engine<'a> {
         write(self).inspect_err(|_| self.has_failed = true)
     }
 
-    pub fn keep_up(&mut self, model: &Cumulative, upkeep: Upkeep) -> Result<()> {
-        let Some(crew) = &mut self.crew else { return self.change(|engine| upkeep.apply(engine.ledger(model))) };
-        crew.chores.push(Chore::Upkeep { ledger: self.manifest.models[&model.name].id, upkeep });
+    pub fn keep_up(&mut self, model: &str, upkeep: Upkeep) -> Result<()> {
+        let Some(crew) = &mut self.crew else {
+            return self.change(|engine| upkeep.apply(engine.view(), model).and_then(|applied| engine.note(applied)));
+        };
+        crew.chores.push(Chore::Upkeep { model: model.to_owned(), upkeep });
         Ok(())
     }
 
@@ -183,20 +197,22 @@ impl<'a> Engine<'a> {
     }
 
     /// Marks the days and segments that a write has changed.
-    pub fn note(&mut self, Applied { cells, mut changes }: Applied) -> Result<()> {
+    pub fn note(&mut self, Applied { cells, mut changes, erased }: Applied) -> Result<()> {
         let generation = self.manifest.generation.next();
         for (index, model) in self.config.cumulative_models.iter().enumerate() {
             let (state, mut late) = (self.manifest.model_mut(&model.name), Vec::<Touched>::new());
             for (_, added) in cells.iter().filter(|(model, _)| *model == index) {
                 late.extend(&added.late);
-                state.timeline.mark_changed(&added.days, generation);
-                for (day, duplicates) in &added.duplicates {
-                    state.timeline.add_duplicates(*day, *duplicates, &mut state.counts);
+                state.timeline.summed_until.take_if(|_| added.spoils_sum);
+                for (period, duplicates) in &added.duplicates {
+                    state.timeline.add_duplicates(model.periods.day_of(*period), *duplicates, &mut state.counts);
                 }
             }
-            late.sort_by_key(|touched| touched.day);
-            state.timeline.restate(late.into_iter(), model.reach(), generation);
+            late.sort_by_key(|touched| touched.period);
+            let reach = if model.shows_lifetimes() { Period::MAX.0 } else { model.reach() };
+            state.timeline.restate(&model.periods, &late, reach, generation);
         }
+        self.note_erasure(erased);
         for (index, model) in self.config.row_models.iter().enumerate() {
             let outcomes = changes.extract_if(.., |(model, _)| *model == index).map(|(_, outcome)| outcome);
             self.note_changes(model, &Vec::from_iter(outcomes))?;
@@ -209,7 +225,7 @@ impl<'a> Engine<'a> {
         for model in self.config.cumulative_models.iter().filter(|model| model.dedupe.is_some()) {
             let before = self.committed.models[&model.name].timeline.accepts_from;
             if let Some(oldest) = self.timeline(model).accepts_from.filter(|oldest| Some(*oldest) != before) {
-                self.keep_up(model, Upkeep::RemoveIdsThrough(oldest - 1))?;
+                self.keep_up(&model.name, Upkeep::RemoveIdsThrough(model.periods.first_from(oldest) - 1))?;
             }
         }
         Ok(())
@@ -241,7 +257,10 @@ impl<'a> Engine<'a> {
         self.manifest.written_at = self.job.clock.now();
         self.change(|engine| match engine.crew {
             Some(_) => engine.checkpoint_with_crew(),
-            None => engine.lock.checkpoint(engine.slot, &mut engine.manifest, &engine.shards),
+            None => {
+                engine.shards.reopen_purged()?;
+                engine.lock.checkpoint(engine.slot, &mut engine.manifest, &engine.shards)
+            }
         })?;
         self.committed = self.manifest.clone();
         telemetry::checkpointed(started.elapsed());

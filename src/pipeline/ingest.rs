@@ -10,13 +10,14 @@ use crate::calendar::Instant;
 use crate::config::Config;
 use crate::model::guard::{Expectations, Guard};
 use crate::source::Message;
-use crate::table::{Generation, builtin};
+use crate::table::builtin;
 
 pub fn expectations(config: &Config, source: usize) -> Expectations {
     let models = || config.cumulative_models.iter().filter(|model| model.source == source);
     let inputs = || config.row_models.iter().flat_map(|model| &model.inputs).filter(|input| input.source == source);
-    let essential =
-        models().flat_map(|model| [model.key, model.time]).chain(inputs().flat_map(|input| input.essential_columns()));
+    let essential = models()
+        .flat_map(|model| model.essential_columns())
+        .chain(inputs().flat_map(|input| input.essential_columns()));
     let in_filters = inputs().flat_map(|input| &input.filter).flat_map(|filter| filter.columns.iter().copied());
     let optional =
         models().flat_map(|model| model.expression_columns().into_iter().chain(model.dedupe)).chain(in_filters);
@@ -68,10 +69,10 @@ impl Engine<'_> {
 
     pub(super) fn count_cells(&mut self, digest: &Digest, now: Instant) {
         for (model, routed) in &digest.cells {
-            let state = self.manifest.model_mut(&self.config.cumulative_models[*model].name);
+            let model = &self.config.cumulative_models[*model];
+            let state = self.manifest.model_mut(&model.name);
             state.counts += routed.counts;
-            // Whether they change their days shows when they are written: they may all be duplicates.
-            state.timeline.add_records(&routed.records_by_day, Generation::NONE, &mut state.counts);
+            state.timeline.add_records(&model.periods, &routed.records_by_period, &mut state.counts);
             state.timeline.evidence.merge(routed.evidence, now);
         }
     }

@@ -1,22 +1,33 @@
 //! One key's rows, from the last checkpoint.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 
-use super::definition;
-use crate::calendar::Day;
+use super::days::why_not_before;
+use super::{Job, definition};
+use crate::calendar::{Day, Instant};
 use crate::config::Config;
-use crate::error::{suggest, usage};
+use crate::error::{not_found, usage};
+use crate::model::cumulative::keys::KeyScratch;
 use crate::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
-use crate::model::key::Key;
 use crate::model::rows::{RowModel, Strategy};
+use crate::model::{Model, parse_key};
+use crate::period::Period;
+use crate::state::follower::{Checkpoint, Follower};
 use crate::state::ledger::Ledger;
-use crate::state::reader::Reader;
 use crate::state::{Manifest, Shards};
 use crate::table::row::{self, Rows};
-use crate::table::{Batch, Partition};
-use crate::value::{TimeFormat, Type, Value};
+use crate::table::{Batch, Field, Partition};
+use crate::value::Value;
 
 pub type JsonRow = serde_json::Map<String, serde_json::Value>;
+
+/// For a history, the first two both mean its current row.
+#[derive(Clone, Copy)]
+pub enum AsOf {
+    LastClosed,
+    Now,
+    EndOf(Day),
+}
 
 struct Lookup<'a> {
     config: &'a Config,
@@ -27,68 +38,63 @@ struct Lookup<'a> {
 }
 
 /// Having none is an error.
-pub fn rows(config: &Config, name: &str, key: &[String], date: Option<Day>, today: Day) -> Result<Vec<JsonRow>> {
-    let cumulative = config.cumulative_models.iter().find(|model| model.name == name);
-    let other = config.row_models.iter().find(|model| model.name == name);
-    if cumulative.is_none() && other.is_none() {
-        return Err(usage(format!("there is no model \"{name}\"; {}", suggest(name, config.model_names()))));
-    }
-    let rows = Reader::open(&config.state)?.read(|manifest, shards| {
-        definition::check(config, manifest)?;
+pub fn rows(job: &Job, state: &Follower, name: &str, key: &[String], as_of: AsOf) -> Result<Vec<JsonRow>> {
+    let (config, model) = (&job.config, job.config.model(name)?);
+    let date = if let AsOf::EndOf(day) = as_of { Some(day) } else { None };
+    let rows = state.read(&config.state, |Checkpoint { manifest, shards, .. }| {
+        definition::check_readable(config, manifest, model)?;
         let lookup = Lookup { config, manifest, shards, key, date };
-        match cumulative {
-            Some(model) => lookup.snapshot_row(model, today),
-            None => lookup.stored_rows(other.expect("it is one or the other")),
+        match model {
+            Model::Cumulative(model) => lookup.snapshot_row(model, lookup.period(model, as_of, job.clock.now())?),
+            Model::Rows(model) => lookup.stored_rows(model),
         }
     })?;
     let when = date.map_or(String::new(), |day| format!(" on {day}"));
-    ensure!(!rows.is_empty(), "{name} has no row for {}{when}", key.join(", "));
-    Ok(rows)
+    if rows.is_empty() { Err(not_found(format!("{name} has no row for {}{when}", key.join(", ")))) } else { Ok(rows) }
 }
 
 impl Lookup<'_> {
-    fn parse_key(&self, parts: &[(&str, Type)]) -> Result<Vec<Value<'_>>> {
-        if parts.len() != self.key.len() {
-            return Err(usage(format!(
-                "the key is: {}",
-                parts.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" ")
-            )));
-        }
-        let values = self.key.iter().zip(parts).map(|(text, (name, of))| match text.as_str() {
-            "\\N" => Ok(Value::Null),
-            _ => of
-                .parse(text.into(), &TimeFormat::Iso, &self.config.calendar)
-                .map_err(|why| usage(format!("{name}: {why}"))),
-        });
-        values.collect()
+    fn parse_key(&self, fields: impl Iterator<Item = Field>) -> Result<Vec<Value<'_>>> {
+        parse_key(&Vec::from_iter(fields), self.key, &self.config.calendar).map_err(usage)
     }
 
-    fn snapshot_row(&self, model: &Cumulative, today: Day) -> Result<Vec<JsonRow>> {
-        let (value, mut scratch) = (self.parse_key(&[(&model.key_name, model.key_type)])?, [0; 8]);
-        let key = Key::of(&value[0], &mut scratch).map_err(usage)?.ok_or_else(|| usage("the key is empty"))?;
-        let state = &self.manifest.models[&model.name];
-        let Some(day) = self.date.or(state.timeline.closed_through) else {
-            bail!("no day is closed yet; for the row so far, give --date {today}")
+    fn period(&self, model: &Cumulative, as_of: AsOf, now: Instant) -> Result<Period> {
+        let (timeline, periods) = (&self.manifest.models[&model.name].timeline, &model.periods);
+        let today = self.config.calendar.day_of(now);
+        let period = match as_of {
+            AsOf::LastClosed => timeline
+                .closed_period
+                .ok_or_else(|| not_found(format!("no day is closed yet; for the row so far, give --date {today}")))?,
+            AsOf::Now => periods.of(now),
+            AsOf::EndOf(day) if day > today => return Err(not_found(format!("{day} has not begun"))),
+            AsOf::EndOf(day) => periods.last_through(day).min(periods.of(now)),
         };
-        ensure!(day <= today, "{day} has not begun");
-        ensure!(
-            state.timeline.renders_from.is_none_or(|oldest| oldest <= day),
-            "`state.keep_days` has dropped {day} from the state"
-        );
-        ensure!(!state.timeline.kept.contains(&day), "a forced replay left {day} in the sinks only");
-        let (place, start) =
-            (key.place(self.shards.count()), (day - (model.reach() - 1)).max(state.timeline.counts_from()));
-        if day < start {
+        let day = periods.day_of(period);
+        // The day of an import is in the state, though it is not published.
+        let is_dropped = |oldest: &Day| day < *oldest && Some(period) != timeline.closed_period;
+        if let Some(oldest) = timeline.renders_from.filter(is_dropped) {
+            let why = why_not_before(oldest, self.config, self.manifest, model);
+            return Err(not_found(format!("{day} is not in the state: {why}")));
+        }
+        if timeline.kept.contains(&day) {
+            return Err(not_found(format!("a forced replay left {day} in the sinks only")));
+        }
+        Ok(period)
+    }
+
+    fn snapshot_row(&self, model: &Cumulative, period: Period) -> Result<Vec<JsonRow>> {
+        let (values, mut scratch) = (self.parse_key(model.key.fields())?, KeyScratch::default());
+        let key = model.key.key(values.iter(), &mut scratch).map_err(usage)?;
+        let key = key.ok_or_else(|| usage("the key is empty, or among `non_keys`"))?;
+        let (state, day) = (&self.manifest.models[&model.name], model.periods.day_of(period));
+        if day < state.timeline.counts_from() {
             return Ok(Vec::new());
         }
-        let history = Ledger { shards: self.shards, id: state.id }.history(
-            model,
-            &(place..=place),
-            |other| other == key,
-            start..=day,
-        )?;
-        let batch = Renderer::new(model, &history, day).snapshot(day);
-        Ok(as_json(&batch, &model.snapshot_table().fields, Some(SNAPSHOT_DATE), Partition::Day(day)))
+        let (ledger, place) = (Ledger { shards: self.shards, model, id: state.id }, key.place(self.shards.count()));
+        let periods = period - (model.reach() - 1)..=period;
+        let history = ledger.history(&state.timeline, &(place..=place), |other| other == key, periods)?;
+        let batch = Renderer::new(model, &history, period).snapshot(period);
+        Ok(as_json(&batch, &model.snapshot_fields(), Some(SNAPSHOT_DATE), Partition::Day(day)))
     }
 
     fn stored_rows(&self, model: &RowModel) -> Result<Vec<JsonRow>> {
@@ -97,15 +103,15 @@ impl Lookup<'_> {
         }
         let keyed = (0..).zip(&model.inputs).filter(|(_, input)| !matches!(input.strategy, Strategy::Append));
         let keys = keyed.map(|(index, input)| {
-            let parts: Vec<_> = input.key.iter().map(|(name, expr)| (name.as_str(), expr.of)).collect();
-            Ok([&[index], &row::encode(&self.parse_key(&parts)?)[..]].concat())
+            let parts = input.key.iter().map(|(name, expr)| Field::scalar(name, expr.of));
+            Ok([&[index], &row::encode(&self.parse_key(parts)?)[..]].concat())
         });
         // Inputs may have keys of different shapes, and one that fits is enough.
         let (keys, mut misfits): (Vec<Result<Vec<u8>>>, Vec<_>) = keys.partition(Result::is_ok);
         if keys.is_empty() {
             return Err(misfits.pop().and_then(Result::err).unwrap_or_else(|| usage("appended rows have no key")));
         }
-        let moment = self.date.map_or(*crate::calendar::Instant::STORABLE.end(), |day| {
+        let moment = self.date.map_or(*Instant::STORABLE.end(), |day| {
             self.config.calendar.end_of(day) - std::time::Duration::from_micros(1)
         });
         let (table, mut found) = (&model.tables[0], Vec::new());
@@ -131,12 +137,7 @@ impl Lookup<'_> {
     }
 }
 
-fn as_json(
-    batch: &Batch,
-    fields: &[crate::table::Field],
-    partition_column: Option<&str>,
-    partition: Partition,
-) -> Vec<JsonRow> {
+pub fn as_json(batch: &Batch, fields: &[Field], partition_column: Option<&str>, partition: Partition) -> Vec<JsonRow> {
     let row = |mut row: JsonRow| {
         row.extend(
             partition_column.map(|column| (column.to_owned(), partition.day().map(|day| day.to_string()).into())),

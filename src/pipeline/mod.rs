@@ -3,15 +3,20 @@
 //! One thread owns the manifest and takes turns at ingesting, checkpointing and publishing; each turn fans out
 //! over the workers. Publishing starts only from a committed checkpoint, so a sink never sees what a crash can undo.
 
+mod adopt;
+pub mod analysis;
 pub mod backfill;
 mod budget;
+mod changes;
 pub mod check;
 pub mod cluster;
 mod days;
 mod definition;
 mod digest;
 mod engine;
+pub mod erase;
 mod feed;
+pub mod import;
 mod ingest;
 mod keyed;
 pub mod lookup;
@@ -24,6 +29,7 @@ pub mod run;
 pub mod sample;
 pub mod status;
 pub mod telemetry;
+mod upkeep;
 mod view;
 
 use anyhow::Result;

@@ -10,6 +10,7 @@ use crate::config::Config;
 use crate::model::cumulative::fold::Fold;
 use crate::model::cumulative::route::Cells;
 use crate::model::rows::change::Changes;
+use crate::state::erasure::Found;
 use crate::state::keyed::Outcome;
 use crate::state::ledger::Added;
 
@@ -36,12 +37,15 @@ pub struct Portion {
 pub struct Applied {
     pub cells: Vec<(usize, Added)>,
     pub changes: Vec<(usize, Outcome)>,
+    /// With the model's name.
+    pub erased: Vec<(String, Found)>,
 }
 
 impl Applied {
     pub fn add(&mut self, more: Self) {
         self.cells.extend(more.cells);
         self.changes.extend(more.changes);
+        self.erased.extend(more.erased);
     }
 }
 
@@ -76,7 +80,7 @@ impl Backlog {
 impl Pending {
     pub fn new(config: &Config, shards: usize) -> Self {
         let backlog = || Backlog {
-            folds: config.cumulative_models.iter().map(|model| Fold::new(model.accumulators())).collect(),
+            folds: config.cumulative_models.iter().map(|model| Fold::new(&model.shape)).collect(),
             changes: config.row_models.iter().map(|_| Vec::new()).collect(),
             change_memory: 0,
         };
@@ -106,7 +110,7 @@ impl Pending {
         let (config, mut applied) = (&view.job.config, Applied::default());
         for (index, model) in config.cumulative_models.iter().enumerate() {
             let write = |(shard, backlog): (usize, &mut Backlog)| {
-                let added = view.ledger(model).add(model, shard, backlog.folds[index].take(), view.timeline(model))?;
+                let added = view.ledger(model).add(shard, backlog.folds[index].take(), view.timeline(model))?;
                 Ok((index, added))
             };
             applied.cells.extend(self.0.par_iter_mut().enumerate().map(write).collect::<Result<Vec<_>>>()?);

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::state::reader::Reader;
+use crate::state::follower::{Checkpoint, Follower};
 use crate::table::builtin::REJECTS;
 use crate::table::row;
 use crate::value::{Type, Value};
@@ -38,7 +38,7 @@ pub fn summary(config: &Config, examples: usize) -> Result<Vec<Group>> {
     let value = r#"(^|: )"(?:[^"\\]|\\.)*"(?:\.\.\.)?"#;
     let varying =
         Regex::new(&format!(r"{value}|((?:index|line|column|has|id|day,|change of|up to) )[0-9][0-9TZ:.-]*"))?;
-    Reader::open(&config.state)?.read(|manifest, shards| {
+    Follower::default().read(&config.state, |Checkpoint { manifest, shards, .. }| {
         let (table, mut groups) = (&manifest.tables[REJECTS], HashMap::<(String, String), Group>::new());
         let mut add = |row: &[u8]| {
             let mut values = row::cells(row).map(row::value);

@@ -14,6 +14,7 @@ use crate::disk;
 use crate::model::Counts;
 use crate::model::cumulative::Cumulative;
 use crate::model::rows::RowModel;
+use crate::period::Grain;
 use crate::state::Manifest;
 use crate::state::reader::Reader;
 use crate::table::Partition;
@@ -58,6 +59,8 @@ pub struct SinkStatus {
 
 #[derive(Serialize)]
 pub struct ModelStatus {
+    /// A week or month goes by its first day.
+    pub period: Grain,
     pub first_day: Option<Day>,
     /// The last day that every sink has.
     pub last_day: Option<Day>,
@@ -91,7 +94,9 @@ impl Status {
             let (lag, trouble) = (report.lag.get(name).copied(), report.source_troubles.get(name).cloned());
             (name.clone(), SourceStatus { lag, trouble, held: state.guard.hold.clone() })
         });
-        let cumulative = config.cumulative_models.iter().filter(|model| manifest.models.contains_key(&model.name));
+        let cumulative = config.cumulative_models.iter().filter(|model| {
+            manifest.models.get(&model.name).is_some_and(|state| state.timeline.grain == model.periods.grain)
+        });
         let cumulative = cumulative.map(|model| (model.name.clone(), model_status(config, manifest, model, report)));
         let is_stored = |model: &&RowModel| {
             manifest.models.contains_key(&model.name)
@@ -136,9 +141,10 @@ fn model_status(config: &Config, manifest: &Manifest, model: &Cumulative, report
             .map(|published| published.overflows)
             .sum()
     };
-    let [stale_days, missing_days] =
-        [Standing::Stale, Standing::Missing].map(|standing| days_that_are(standing, config, manifest, model));
+    let [stale_days, missing_days] = [&[Standing::Stale, Standing::Void][..], &[Standing::Missing]]
+        .map(|standings| days_that_are(standings, &config.sinks, manifest, model));
     ModelStatus {
+        period: timeline.grain,
         first_day: timeline.first_day(),
         last_day: timeline.publishable().rev().find(is_everywhere).max(timeline.kept.last().copied()),
         pending_partitions: BTreeSet::from_iter(stale_days.iter().chain(&missing_days)).len(),
@@ -171,6 +177,7 @@ fn row_model_status(config: &Config, manifest: &Manifest, model: &RowModel) -> M
     published.pop_if(|day| *day == Day::MAX);
     let state = &manifest.models[&model.name];
     ModelStatus {
+        period: Grain::Day,
         first_day: published.first().copied(),
         last_day: published.last().copied(),
         stale_days: days(&stale),

@@ -10,6 +10,7 @@ use super::budget::Budget;
 use super::status::Status;
 use crate::calendar::{Calendar, Instant};
 use crate::config::Config;
+use crate::period::Periods;
 
 /// By model, when its last published day ended. The age is worked out at each scrape, so it grows in a stall too.
 static LAST_DAY_ENDS: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
@@ -42,7 +43,7 @@ pub fn cluster(replicas: usize, is_waiting: bool) {
 
 pub fn before_scrape(now: Instant) {
     for (model, end) in &*LAST_DAY_ENDS.lock().expect("no holder panics") {
-        gauge!("dayroll_last_day_age_seconds", "model" => model.clone()).set(seconds(now) - seconds(*end));
+        gauge!("dayroll_last_day_age_seconds", "model" => model.clone()).set((seconds(now) - seconds(*end)).max(0.0));
     }
     // Where the system has a `/proc`.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -83,7 +84,10 @@ pub fn report(status: &Status, calendar: &Calendar, checkpointed_at: Instant) {
         }
         gauge!("dayroll_stale_days", "model" => name.clone()).set(model.stale_days.len() as f64);
         if let Some(day) = model.last_day {
-            LAST_DAY_ENDS.lock().expect("no holder panics").insert(name.clone(), calendar.end_of(day));
+            // The day before the next is due, so that one threshold serves weeks and months too.
+            let periods = Periods::new(model.period, *calendar);
+            let end = calendar.start_of(periods.day_of(periods.last_through(day) + 2).max(day + 2) - 1);
+            LAST_DAY_ENDS.lock().expect("no holder panics").insert(name.clone(), end);
         }
     }
 }

@@ -2,17 +2,15 @@
 
 use anyhow::Result;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::budget::Budget;
-use crate::calendar::Day;
 use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::Timeline;
 use crate::model::position::{Dump, Order};
 use crate::model::rows::RowModel;
 use crate::model::rows::change::Context;
-use crate::state::keyed::{Keyed, Outcome};
+use crate::state::keyed::Keyed;
 use crate::state::ledger::Ledger;
 use crate::state::{Manifest, Shards};
 
@@ -24,40 +22,22 @@ pub struct View<'a> {
     pub shards: &'a Shards,
 }
 
-/// What a change to a timeline asks of every shard's ledger.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Upkeep {
-    RebuildRosterFrom(Day),
-    RemoveDaysThrough(Day),
-    RemoveIdsThrough(Day),
-}
-
-impl Upkeep {
-    pub fn apply(self, ledger: Ledger<'_>) -> Result<()> {
-        match self {
-            Self::RebuildRosterFrom(begin) => ledger.rebuild_roster(begin),
-            Self::RemoveDaysThrough(last) => ledger.remove_days(Day::MIN..=last),
-            Self::RemoveIdsThrough(last) => ledger.event_ids().remove_days(Day::MIN..=last),
-        }
-    }
-}
-
 impl<'a> View<'a> {
     pub fn timeline(self, model: &Cumulative) -> &'a Timeline {
         &self.manifest.models[&model.name].timeline
     }
 
-    pub fn ledger(self, model: &Cumulative) -> Ledger<'a> {
-        Ledger { shards: self.shards, id: self.manifest.models[&model.name].id }
+    pub fn ledger(self, model: &'a Cumulative) -> Ledger<'a> {
+        Ledger { shards: self.shards, model, id: self.manifest.models[&model.name].id }
     }
 
     /// Runs `work` on every shard of a model.
-    pub fn on_shards(
+    pub fn on_shards<T: Send>(
         self,
         model: &RowModel,
         newest_dump: Option<Dump>,
-        work: impl Fn(&Keyed<'_>, usize) -> Result<Outcome> + Sync,
-    ) -> Result<Vec<Outcome>> {
+        work: impl Fn(&Keyed<'_>, usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
         let state = &self.manifest.models[&model.name];
         let order_of = |source: usize| self.manifest.sources[&self.job.config.sources[source].name].position.order();
         let orders: Vec<Order> = model.inputs.iter().map(|input| order_of(input.source)).collect();

@@ -36,6 +36,11 @@ pub trait Sink: Sync {
 
     /// Starts a set of changes, and discards what an unfinished one left.
     fn begin(&self, generation: Generation) -> Result<Box<dyn Draft + '_>>;
+
+    /// Leaves no trace of removed rows in the files that it keeps for itself.
+    fn purge(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub trait Draft: Sync {

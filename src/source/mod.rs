@@ -36,6 +36,12 @@ pub trait Source: Send {
     /// What the source no longer holds of all that was read up to `position`.
     fn loss_since(&mut self, position: &Position) -> Result<Option<Loss>>;
 
+    /// Fixes `position` at the start, so that what expires from now on is noticed. Fails where records from
+    /// `moment` on may have expired already.
+    fn start_by(&mut self, _moment: Instant, _position: &mut Position) -> Result<()> {
+        Ok(())
+    }
+
     /// Sends everything after `from`, up to `until` or for ever.
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()>;
 }
@@ -75,7 +81,7 @@ pub struct Position {
 pub struct Ends(BTreeMap<String, u64>);
 
 impl Ends {
-    fn of_topic(&self, topic: &str) -> Vec<i64> {
+    pub fn of_topic(&self, topic: &str) -> Vec<i64> {
         (0..).map_while(|partition| Some(*self.0.get(&format!("{topic}:{partition}"))? as i64)).collect()
     }
 

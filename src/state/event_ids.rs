@@ -1,4 +1,4 @@
-//! The events that a model with `dedupe` has counted, by day, key and id, each with what it added.
+//! The events that a model with `dedupe` has counted, by period, key and id, each with what it added.
 //!
 //! A batch is sorted and merged with them in one pass. A key's records without an id are held as one more event,
 //! so that its cell can be added up again when a better copy takes the place of one that was counted.
@@ -8,109 +8,107 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 
-use super::shards::{Shards, Space, advance_to};
+use super::ledger::Ledger;
+use super::shards::{Space, advance_to};
 use super::sorted_write::SortedWrite;
-use crate::calendar::Day;
-use crate::model::cumulative::Cumulative;
-use crate::model::cumulative::accumulator::total_width;
-use crate::model::cumulative::cells::{CellTable, DAMAGED, combine};
+use crate::model::cumulative::cells::{CellTable, DAMAGED};
 use crate::model::cumulative::dedupe::{Copies, Event, EventId, for_each_event};
 use crate::model::cumulative::route::Cells;
+use crate::model::cumulative::shape::Cell;
 use crate::model::key::Key;
+use crate::period::Period;
 
 /// How much may wait to be written.
 const WRITE_BYTES: usize = 16 << 20;
-
-#[derive(Clone, Copy)]
-pub struct EventIds<'a> {
-    pub shards: &'a Shards,
-    pub id: u16,
-}
 
 /// What is left of a batch.
 #[derive(Default)]
 pub struct Sifted {
     /// What the new events add. A key in `corrected` is here too, if only with zeros.
-    pub cells: BTreeMap<Day, CellTable>,
+    pub cells: BTreeMap<Period, CellTable>,
     /// The whole cells, the new events included, of the keys that had an event replaced.
-    pub corrected: BTreeMap<Day, CellTable>,
-    pub duplicates: BTreeMap<Day, u64>,
+    pub corrected: BTreeMap<Period, CellTable>,
+    pub duplicates: BTreeMap<Period, u64>,
 }
 
-impl EventIds<'_> {
-    fn day_key(&self, day: Day) -> Vec<u8> {
-        Space::Ids.key(self.id, &[&day.to_sortable()])
+/// Whose event is stored under this key, which is less its space and owner.
+pub(super) fn owner_of_event(stored_key: &[u8]) -> Result<Key<'_>> {
+    stored_key.get(size_of::<Period>()..).and_then(Key::from_sortable).context(DAMAGED)
+}
+
+impl Ledger<'_> {
+    fn ids_key(&self, period: Period) -> Vec<u8> {
+        Space::Ids.key(self.id, &[&period.to_sortable()])
     }
 
-    fn put_key(&self, stored_key: &mut Vec<u8>, day: Day, key: Key<'_>, id: EventId) {
+    fn put_event_key(&self, stored_key: &mut Vec<u8>, period: Period, key: Key<'_>, id: EventId) {
         stored_key.clear();
-        Space::Ids.put_key(stored_key, self.id, &[&day.to_sortable()]);
+        Space::Ids.put_key(stored_key, self.id, &[&period.to_sortable()]);
         key.put_sortable(stored_key);
         stored_key.extend_from_slice(&id.0);
     }
 
     /// Stores a batch's events, and returns what the ledger is to make of them.
-    pub fn sift(&self, model: &Cumulative, shard: usize, batch: &Cells) -> Result<Sifted> {
-        let Some(first) = batch.days.iter().min() else { return Ok(Sifted::default()) };
-        let accumulators = model.accumulators();
-        let new_table = || CellTable::new(&accumulators, 0);
-        let zeros = vec![0; total_width(&accumulators)];
-        let mut cursor = self.shards.cursor(shard, &self.day_key(*first), self.day_key(Day::MAX + 1))?;
+    pub(super) fn sift(&self, shard: usize, batch: &Cells) -> Result<Sifted> {
+        let Some(first) = batch.periods.iter().min() else { return Ok(Sifted::default()) };
+        let (model, shape) = (self.model, &self.model.shape);
+        let new_table = || CellTable::new(shape, 0);
+        let zeros = vec![0; shape.width];
+        let mut cursor = self.shards.cursor(shard, &self.ids_key(*first), self.ids_key(Period::MAX))?;
         let (mut sifted, mut replaced, mut write) = (Sifted::default(), BTreeMap::new(), SortedWrite::default());
         let (mut stored_key, mut value, mut words) = (Vec::new(), Vec::new(), zeros.clone());
         for_each_event(batch, |copies| {
-            let Copies { day, key, id, .. } = copies;
-            self.put_key(&mut stored_key, day, key, id);
+            let Copies { period, key, id, .. } = copies;
+            self.put_event_key(&mut stored_key, period, key, id);
             let stored = cursor.as_mut().and_then(|cursor| advance_to(cursor, &stored_key));
-            words.fill(0);
-            let stored = stored.map(|bytes| Event::decode(bytes, &mut words)).transpose()?;
-            let mut add = |words: &[u64]| sifted.cells.entry(day).or_insert_with(new_table).add(key, words);
+            let stored = stored.map(|bytes| Event::decode(shape, bytes, &mut words)).transpose()?;
+            let mut add = |cell: Cell<'_>| sifted.cells.entry(period).or_insert_with(new_table).add(key, cell);
             if id == EventId::NONE {
-                for event in copies.events() {
-                    add(event.words);
-                    combine(&accumulators, &mut words, event.words);
-                }
-                Event { time: Default::default(), words: &words }.encode(&mut value);
+                let (mut sum, mut carried) = (zeros.clone(), Vec::new());
+                copies.events(shape).for_each(|event| add(event.cell));
+                copies.events(shape).chain(stored).for_each(|event| shape.combine(&mut sum, &mut carried, event.cell));
+                let cell = Cell { words: &sum, carried: &carried };
+                Event { time: Default::default(), cell }.encode(shape, &mut value);
             } else {
-                let (best, duplicates) = (copies.best(&model.metrics), copies.count() - u64::from(stored.is_none()));
+                let (best, duplicates) = (copies.best(model), copies.count() - u64::from(stored.is_none()));
                 if duplicates > 0 {
-                    *sifted.duplicates.entry(day).or_default() += duplicates;
+                    *sifted.duplicates.entry(period).or_default() += duplicates;
                 }
                 match stored {
-                    None => add(best.words),
-                    Some(stored) if !best.beats(stored, &model.metrics) => return Ok(()),
-                    Some(stored) if stored.words == best.words => {}
+                    None => add(best.cell),
+                    Some(stored) if !best.beats(stored, model) => return Ok(()),
+                    Some(stored) if shape.are_equal(stored.cell, best.cell) => {}
                     Some(_) => {
-                        add(&zeros);
-                        replaced.entry(day).or_insert_with(new_table).add(key, &zeros);
+                        add(Cell::plain(&zeros));
+                        replaced.entry(period).or_insert_with(new_table).add(key, Cell::plain(&zeros));
                     }
                 }
-                best.encode(&mut value);
+                best.encode(shape, &mut value);
             }
             write.add(&stored_key, Some(&value));
             if write.memory() > WRITE_BYTES { self.shards.write_sorted(shard, &mut write) } else { Ok(()) }
         })?;
         cursor.map(|cursor| cursor.status()).transpose().context("cannot read the state")?;
         self.shards.write_sorted(shard, &mut write)?;
-        for (day, keys) in replaced {
-            sifted.corrected.insert(day, self.add_up(model, shard, day, &keys)?);
+        for (period, keys) in replaced {
+            sifted.corrected.insert(period, self.add_up(shard, period, &keys)?);
         }
         Ok(sifted)
     }
 
-    /// The cells of some keys on one day, from their stored events.
-    fn add_up(&self, model: &Cumulative, shard: usize, day: Day, keys: &CellTable) -> Result<CellTable> {
-        let mut cells = CellTable::new(&model.accumulators(), keys.len());
-        let (mut first, mut words) = (Vec::new(), vec![0; total_width(&model.accumulators())]);
-        let Some(mut cursor) = self.shards.cursor(shard, &self.day_key(day), self.day_key(day + 1))? else {
+    /// The cells of some keys in one period, from their stored events.
+    fn add_up(&self, shard: usize, period: Period, keys: &CellTable) -> Result<CellTable> {
+        let shape = &self.model.shape;
+        let (mut cells, mut first, mut words) = (CellTable::new(shape, keys.len()), Vec::new(), vec![0; shape.width]);
+        let Some(mut cursor) = self.shards.cursor(shard, &self.ids_key(period), self.ids_key(period + 1))? else {
             return Ok(cells);
         };
-        for key in (0..keys.len()).map(|slot| keys.keys.get(slot)) {
-            self.put_key(&mut first, day, key, EventId::NONE);
+        for (key, _) in keys.iter() {
+            self.put_event_key(&mut first, period, key, EventId::NONE);
             cursor.seek(&first);
             let prefix = &first[..first.len() - size_of::<EventId>()];
             while let Some((_, event)) = cursor.item().filter(|(found, _)| found.starts_with(prefix)) {
-                cells.add(key, Event::decode(event, &mut words)?.words);
+                cells.add(key, Event::decode(shape, event, &mut words)?.cell);
                 cursor.next();
             }
             cursor.status().context("cannot read the state")?;
@@ -118,17 +116,17 @@ impl EventIds<'_> {
         Ok(cells)
     }
 
-    pub fn remove_days(&self, days: RangeInclusive<Day>) -> Result<()> {
-        self.shards.delete_range(&self.day_key(*days.start()), &self.day_key(*days.end() + 1))
+    pub fn remove_ids(&self, periods: RangeInclusive<Period>) -> Result<()> {
+        self.shards.delete_range(&self.ids_key(*periods.start()), &self.ids_key(*periods.end() + 1))
     }
 
-    /// Adds a day's events from another state, which may have other shards.
-    pub fn copy_day(&self, from: EventIds<'_>, day: Day) -> Result<()> {
+    /// Adds some periods' events from another state, which may have other shards.
+    pub(super) fn copy_ids(&self, from: Ledger<'_>, periods: &RangeInclusive<Period>) -> Result<()> {
         let mut writes: Vec<SortedWrite> = (0..self.shards.count()).map(|_| SortedWrite::default()).collect();
+        let (first, after) = (from.ids_key(*periods.start()), from.ids_key(*periods.end() + 1));
         for shard in 0..from.shards.count() {
-            from.shards.scan(shard, &from.day_key(day), from.day_key(day + 1), |rest, event| {
-                let key = rest.get(size_of::<Day>()..).and_then(Key::from_sortable).context(DAMAGED)?;
-                let shard = key.place(self.shards.count()).shard;
+            from.shards.scan(shard, &first, after.clone(), |rest, event| {
+                let shard = owner_of_event(rest)?.place(self.shards.count()).shard;
                 let write = &mut writes[shard];
                 write.add(&Space::Ids.key(self.id, &[rest]), Some(event));
                 let is_full = write.memory() > WRITE_BYTES / self.shards.count();

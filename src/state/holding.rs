@@ -99,6 +99,7 @@ impl Holding {
         let generation = base.manifest.generation.next();
         let attempt = || {
             let outcome = write(&open.shards)?;
+            open.shards.reopen_purged()?;
             let snapshots = open.shards.snapshot(generation)?;
             let changed: Vec<usize> = chosen.iter().copied().filter(|shard| snapshots[*shard] == generation).collect();
             let upload = |shard: &usize| {

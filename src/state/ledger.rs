@@ -1,4 +1,4 @@
-//! A cumulative model's blocks in RocksDB: the ledger by (day, bucket), and the roster by bucket.
+//! A cumulative model's blocks in RocksDB: the ledger by (period, bucket), and the roster by bucket.
 //! Writing is a merge, so new cells never have to read the old ones.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,148 +8,161 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rocksdb::WriteBatch;
 
-use super::event_ids::{EventIds, Sifted};
+use super::event_ids::Sifted;
+use super::pasts::Sum;
 use super::shards::{Shards, Space};
-use crate::calendar::Day;
 use crate::model::cumulative::cells::{Block, CellTable};
-use crate::model::cumulative::fold::{Folded, new_roster, roster_day, roster_words};
+use crate::model::cumulative::fold::{Folded, new_roster};
+use crate::model::cumulative::past::Past;
+use crate::model::cumulative::shape::Cell;
 use crate::model::cumulative::timeline::{Timeline, Touched};
 use crate::model::cumulative::{Cumulative, History, HistoryBuilder};
 use crate::model::key::{Key, Place};
+use crate::period::Period;
+
+pub(super) const ALL_BUCKETS: RangeInclusive<u8> = 0..=u8::MAX;
 
 #[derive(Clone, Copy)]
 pub struct Ledger<'a> {
     pub shards: &'a Shards,
+    pub model: &'a Cumulative,
     pub id: u16,
 }
 
 /// What came of writing one shard's fold.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Added {
-    /// The days that got cells.
-    pub days: Vec<Day>,
-    /// The closed ones among them, ascending.
+    /// The closed periods that got cells, ascending.
     pub late: Vec<Touched>,
-    pub duplicates: BTreeMap<Day, u64>,
+    pub duplicates: BTreeMap<Period, u64>,
+    /// A cell that is part of the running sum was replaced, which no merge can make up for.
+    pub spoils_sum: bool,
 }
 
-impl<'a> Ledger<'a> {
-    pub fn event_ids(&self) -> EventIds<'a> {
-        EventIds { shards: self.shards, id: self.id }
+fn first_of(cell: Cell<'_>) -> Period {
+    Period::from_word(cell.words[0])
+}
+
+impl Ledger<'_> {
+    fn block_key(&self, period: Period, bucket: u8) -> Vec<u8> {
+        Space::Ledger.key(self.id, &[&period.to_sortable(), &[bucket]])
     }
 
-    fn day_key(&self, day: Day, bucket: u8) -> Vec<u8> {
-        Space::Ledger.key(self.id, &[&day.to_sortable(), &[bucket]])
-    }
-
-    fn roster_key(&self, bucket: u8) -> Vec<u8> {
-        Space::Roster.key(self.id, &[&[bucket]])
-    }
-
-    fn scan_roster(
+    /// Of a space with one block for each bucket.
+    pub(super) fn scan_buckets(
         &self,
+        space: Space,
         shard: usize,
         buckets: RangeInclusive<u8>,
         mut take: impl FnMut(u8, Block<'_>) -> Result<()>,
     ) -> Result<()> {
-        let after = Space::Roster.key(self.id, &[&[*buckets.end(), 0]]);
-        self.shards
-            .scan(shard, &self.roster_key(*buckets.start()), after, |key, block| take(key[0], Block::open(block)?))
+        let (first, after) = (space.key(self.id, &[&[*buckets.start()]]), space.key(self.id, &[&[*buckets.end(), 0]]));
+        self.shards.scan(shard, &first, after, |key, block| take(key[0], Block::open(block)?))
     }
 
-    fn scan_days(
+    pub(super) fn merge_buckets(&self, batch: &mut WriteBatch, space: Space, cells: &CellTable) {
+        cells.blocks(|bucket, block| batch.merge(space.key(self.id, &[&[bucket]]), block));
+    }
+
+    pub(super) fn clear(&self, space: Space) -> Result<()> {
+        self.shards.delete_range(&space.key(self.id, &[]), &space.key(self.id + 1, &[]))
+    }
+
+    pub(super) fn scan_periods(
         &self,
         shard: usize,
-        days: RangeInclusive<Day>,
+        periods: RangeInclusive<Period>,
         buckets: RangeInclusive<u8>,
-        mut take: impl FnMut(Day, u8, &[u8]) -> Result<()>,
+        mut take: impl FnMut(Period, Block<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (first, after) = (self.day_key(*days.start(), *buckets.start()), self.day_key(*days.end() + 1, 0));
-        let Some(mut cursor) = self.shards.cursor(shard, &first, after)? else { return Ok(()) };
+        let (first, after) =
+            (self.block_key(*periods.start(), *buckets.start()), self.block_key(*periods.end() + 1, 0));
+        let cursor = if periods.is_empty() { None } else { self.shards.cursor(shard, &first, after)? };
+        let Some(mut cursor) = cursor else { return Ok(()) };
         while let Some((key, block)) = cursor.item() {
-            let (day, bucket) =
+            let (period, bucket) =
                 key[Space::PREFIX_BYTES..].split_first_chunk().context("a key of the state is damaged")?;
-            let (day, bucket) = (Day::from_sortable(*day), bucket[0]);
+            let (period, bucket) = (Period::from_sortable(*period), bucket[0]);
             if buckets.contains(&bucket) {
-                take(day, bucket, block)?;
+                take(period, Block::open(block)?)?;
                 cursor.next();
             } else {
-                cursor.seek(self.day_key(day + i32::from(bucket > *buckets.end()), *buckets.start()));
+                cursor.seek(self.block_key(period + i32::from(bucket > *buckets.end()), *buckets.start()));
             }
         }
         cursor.status().context("cannot read the state")
     }
 
-    pub fn add(&self, model: &Cumulative, shard: usize, folded: Folded, timeline: &Timeline) -> Result<Added> {
-        let Sifted { cells, corrected, duplicates } = match model.dedupe {
-            Some(_) => self.event_ids().sift(model, shard, &folded.records)?,
-            None => Sifted { cells: folded.days, ..Sifted::default() },
+    pub fn add(&self, shard: usize, folded: Folded, timeline: &Timeline) -> Result<Added> {
+        let Sifted { cells, corrected, duplicates } = match self.model.dedupe {
+            Some(_) => self.sift(shard, &folded.records)?,
+            None => Sifted { cells: folded.periods, ..Sifted::default() },
         };
-        let days = cells.keys().copied().collect();
         let late = self.add_cells(shard, cells, timeline)?;
-        corrected.iter().try_for_each(|(day, cells)| self.replace_cells(model, shard, *day, cells))?;
-        Ok(Added { days, late, duplicates })
+        corrected.iter().try_for_each(|(period, cells)| self.replace_cells(shard, *period, cells))?;
+        Ok(Added { late, duplicates, spoils_sum: corrected.keys().any(|period| Some(*period) < timeline.summed_until) })
     }
 
-    /// Overwrites cells that a day already has.
-    fn replace_cells(&self, model: &Cumulative, shard: usize, day: Day, cells: &CellTable) -> Result<()> {
-        let buckets: BTreeSet<u8> = (0..cells.len()).map(|slot| cells.keys.get(slot).bucket()).collect();
+    /// Overwrites cells that a period already has.
+    fn replace_cells(&self, shard: usize, period: Period, cells: &CellTable) -> Result<()> {
+        let buckets: BTreeSet<u8> = cells.iter().map(|(key, _)| key.bucket()).collect();
         let mut batch = WriteBatch::default();
         for bucket in buckets {
-            let mut whole = CellTable::new(&model.accumulators(), 0);
-            self.scan_days(shard, day..=day, bucket..=bucket, |_, _, block| {
-                Block::open(block)?
-                    .for_each(|key, words| whole.add(key, cells.slot_of(key).map_or(words, |slot| cells.words(slot))))
+            let mut whole = CellTable::new(&self.model.shape, 0);
+            self.scan_periods(shard, period..=period, bucket..=bucket, |_, block| {
+                block.for_each(|key, cell| whole.add(key, cells.slot_of(key).map_or(cell, |slot| cells.cell(slot))))
             })?;
-            whole.blocks(|_, block| batch.put(self.day_key(day, bucket), block));
+            whole.blocks(|_, block| batch.put(self.block_key(period, bucket), block));
         }
         self.shards.write(shard, batch)
     }
 
-    /// Returns the closed days among them, ascending.
-    fn add_cells(&self, shard: usize, days: BTreeMap<Day, CellTable>, timeline: &Timeline) -> Result<Vec<Touched>> {
-        let mut roster = new_roster(days.values().map(CellTable::len).max().unwrap_or(0));
-        let mut late = BTreeMap::new();
-        let mut batch = WriteBatch::default();
-        for (day, cells) in days {
-            cells.blocks(|bucket, block| batch.merge(self.day_key(day, bucket), block));
-            if day >= timeline.counts_from() {
-                (0..cells.len()).for_each(|slot| roster.add(cells.keys.get(slot), &roster_words(day)));
-                late.extend(Some((day, false)).filter(|_| Some(day) <= timeline.closed_through));
+    /// Returns the closed periods among them, ascending.
+    fn add_cells(&self, shard: usize, all: BTreeMap<Period, CellTable>, timeline: &Timeline) -> Result<Vec<Touched>> {
+        let mut roster = new_roster(all.values().map(CellTable::len).max().unwrap_or(0));
+        let (mut late, mut batch) = (BTreeMap::new(), WriteBatch::default());
+        let counts_from = self.model.periods.first_from(timeline.counts_from());
+        for (period, cells) in all {
+            cells.blocks(|bucket, block| batch.merge(self.block_key(period, bucket), block));
+            if period < counts_from {
+                continue;
+            }
+            cells.iter().for_each(|(key, _)| roster.add(key, Cell::plain(&[period.to_word()])));
+            late.extend(Some((period, false)).filter(|_| Some(period) <= timeline.closed_period));
+            if Some(period) < timeline.summed_until {
+                self.add_to_running_sum(&mut batch, period, &cells);
             }
         }
         if !late.is_empty() {
-            for day in self.new_first_days(shard, &roster, timeline)? {
-                late.insert(day, true);
-            }
+            late.extend(self.new_firsts(shard, &roster, timeline)?.into_iter().map(|period| (period, true)));
         }
-        roster.blocks(|bucket, block| batch.merge(self.roster_key(bucket), block));
+        self.merge_buckets(&mut batch, Space::Roster, &roster);
         self.shards.write(shard, batch)?;
-        Ok(late.into_iter().map(|(day, is_a_first_day)| Touched { day, is_a_first_day }).collect())
+        Ok(late.into_iter().map(|(period, is_a_first)| Touched { period, is_a_first }).collect())
     }
 
-    /// The closed days in `arrivals` that come before their key's stored first day.
-    fn new_first_days(&self, shard: usize, arrivals: &CellTable, timeline: &Timeline) -> Result<Vec<Day>> {
-        let day_of = |slot: usize| roster_day(arrivals.words(slot));
+    /// The closed periods in `arrivals` that come before their key's stored first one.
+    fn new_firsts(&self, shard: usize, arrivals: &CellTable, timeline: &Timeline) -> Result<Vec<Period>> {
+        let arrival = |slot: usize| first_of(arrivals.cell(slot));
         let mut is_new: Vec<bool> =
-            (0..arrivals.len()).map(|slot| Some(day_of(slot)) <= timeline.closed_through).collect();
+            (0..arrivals.len()).map(|slot| Some(arrival(slot)) <= timeline.closed_period).collect();
         let buckets: BTreeSet<u8> =
             (0..arrivals.len()).filter(|slot| is_new[*slot]).map(|slot| arrivals.keys.get(slot).bucket()).collect();
         for bucket in buckets {
-            self.scan_roster(shard, bucket..=bucket, |_, block| {
-                block.for_each(|key, words| {
-                    arrivals.slot_of(key).into_iter().for_each(|slot| is_new[slot] &= day_of(slot) < roster_day(words));
+            self.scan_buckets(Space::Roster, shard, bucket..=bucket, |_, block| {
+                block.for_each(|key, cell| {
+                    arrivals.slot_of(key).into_iter().for_each(|slot| is_new[slot] &= arrival(slot) < first_of(cell));
                 })
             })?;
         }
-        Ok((0..arrivals.len()).filter(|slot| is_new[*slot]).map(day_of).collect())
+        Ok((0..arrivals.len()).filter(|slot| is_new[*slot]).map(arrival).collect())
     }
 
     /// Each bucket that has keys, with their number and their bytes.
     pub fn census(&self) -> Result<Vec<(Place, usize, usize)>> {
         let of_shard = |shard| {
             let mut buckets = Vec::new();
-            self.scan_roster(shard, 0..=u8::MAX, |bucket, block| {
+            self.scan_buckets(Space::Roster, shard, ALL_BUCKETS, |bucket, block| {
                 buckets.push((Place { shard, bucket }, block.cells, block.bytes()));
                 Ok(())
             })?;
@@ -158,81 +171,95 @@ impl<'a> Ledger<'a> {
         Ok((0..self.shards.count()).into_par_iter().map(of_shard).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// The `wanted` keys of some places, over some days from `begin` on.
+    /// The `wanted` keys of some places, over some periods.
     pub fn history(
         &self,
-        model: &Cumulative,
+        timeline: &Timeline,
         places: &RangeInclusive<Place>,
         wanted: impl Fn(Key<'_>) -> bool,
-        days: RangeInclusive<Day>,
+        periods: RangeInclusive<Period>,
     ) -> Result<History> {
         let (first, last) = (places.start(), places.end());
         let spans = (first.shard..=last.shard).map(|shard| {
-            (
-                shard,
-                if shard == first.shard { first.bucket } else { 0 }..=if shard == last.shard {
-                    last.bucket
-                } else {
-                    u8::MAX
-                },
-            )
+            let start = if shard == first.shard { first.bucket } else { 0 };
+            (shard, start..=if shard == last.shard { last.bucket } else { u8::MAX })
         });
         let mut roster = new_roster(0);
         for (shard, buckets) in spans.clone() {
-            self.scan_roster(shard, buckets, |_, block| {
-                block.for_each(|key, words| {
+            self.scan_buckets(Space::Roster, shard, buckets, |_, block| {
+                block.for_each(|key, cell| {
                     if wanted(key) {
-                        roster.add(key, words)
+                        roster.add(key, cell)
                     }
                 })
             })?;
         }
-        let mut history = HistoryBuilder::new(model, &roster, *days.start(), *days.end());
+        let (known, counts_from) = (&timeline.knowledge, self.model.periods.first_from(timeline.counts_from()));
+        let (start, end) = ((*periods.start()).max(counts_from), *periods.end());
+        let mut history = HistoryBuilder::new(self.model, known, &roster, start..=end);
         drop(roster);
+
+        let has_lifetimes = self.model.shows_lifetimes();
+        let summed_until = timeline.summed_until.filter(|until| has_lifetimes && *until <= start);
+        let has_floor = known.cells_from.is_some_and(|first| has_lifetimes || start < first);
+        let sums = [has_floor.then_some(Sum::Floor), summed_until.map(|_| Sum::Running)];
+        let read_from = if has_lifetimes { summed_until.unwrap_or(counts_from) } else { start };
         for (shard, buckets) in spans {
-            self.scan_days(shard, days.clone(), buckets, |day, _, block| {
-                history.add(day, &Block::open(block)?, &wanted)
-            })?;
+            for sum in sums.into_iter().flatten() {
+                self.scan_buckets(sum.space(), shard, buckets.clone(), |_, block| {
+                    block.for_each(|key, cell| history.add_past(key, Past::stored_as(cell)))
+                })?;
+            }
+            self.scan_periods(shard, read_from..=end, buckets, |period, block| history.add(period, &block, &wanted))?;
         }
         Ok(history.finish())
     }
 
-    /// Works out each key's first day again, from the ledger's days from `begin` on.
-    pub fn rebuild_roster(&self, begin: Day) -> Result<()> {
-        self.shards.delete_range(&self.roster_key(0), &Space::Roster.key(self.id, &[&[u8::MAX, 0]]))?;
+    fn enrol(&self, shard: usize, block: &Block<'_>, first: impl Fn(Cell<'_>) -> Period) -> Result<()> {
+        let (mut roster, mut batch) = (new_roster(block.cells), WriteBatch::default());
+        block.for_each(|key, cell| roster.add(key, Cell::plain(&[first(cell).to_word()])))?;
+        self.merge_buckets(&mut batch, Space::Roster, &roster);
+        self.shards.write(shard, batch)
+    }
+
+    /// Works out each key's first period again, from the floor and the ledger from `begin` on.
+    pub fn rebuild_roster(&self, begin: Period) -> Result<()> {
+        self.clear(Space::Roster)?;
         (0..self.shards.count()).into_par_iter().try_for_each(|shard| {
-            self.scan_days(shard, begin..=Day::MAX, 0..=u8::MAX, |day, _, block| {
-                let (mut roster, mut batch) = (new_roster(0), WriteBatch::default());
-                Block::open(block)?.for_each(|key, _| roster.add(key, &roster_words(day)))?;
-                roster.blocks(|bucket, block| batch.merge(self.roster_key(bucket), block));
-                self.shards.write(shard, batch)
+            self.scan_buckets(Space::Floor, shard, ALL_BUCKETS, |_, block| self.enrol(shard, &block, first_of))?;
+            self.scan_periods(shard, begin..=Period::MAX, ALL_BUCKETS, |period, block| {
+                self.enrol(shard, &block, |_| period)
             })
         })
     }
 
-    pub fn remove_days(&self, days: RangeInclusive<Day>) -> Result<()> {
-        self.event_ids().remove_days(days.clone())?;
-        self.shards.delete_range(&self.day_key(*days.start(), 0), &self.day_key(*days.end() + 1, 0))
+    pub fn remove(&self, periods: RangeInclusive<Period>) -> Result<()> {
+        self.remove_ids(periods.clone())?;
+        self.shards.delete_range(&self.block_key(*periods.start(), 0), &self.block_key(*periods.end() + 1, 0))
     }
 
-    /// Replaces a day by that of another ledger, which may have other shards. The roster must be rebuilt afterwards.
-    pub fn copy_day(&self, model: &Cumulative, from: Ledger<'_>, day: Day) -> Result<()> {
-        self.remove_days(day..=day)?;
-        self.event_ids().copy_day(from.event_ids(), day)?;
-        for shard in 0..from.shards.count() {
-            from.scan_days(shard, day..=day, 0..=u8::MAX, |_, bucket, block| {
-                let mut by_shard = BTreeMap::new();
-                Block::open(block)?.for_each(|key, words| {
-                    let cells = by_shard.entry(key.place(self.shards.count()).shard);
-                    cells.or_insert_with(|| CellTable::new(&model.accumulators(), 0)).add(key, words);
-                })?;
-                by_shard.into_iter().try_for_each(|(shard, cells)| {
-                    let mut batch = WriteBatch::default();
-                    cells.blocks(|_, block| batch.merge(self.day_key(day, bucket), block));
-                    self.shards.write(shard, batch)
-                })
-            })?;
-        }
-        Ok(())
+    /// Merges a block from another state, which may have other shards, in under `key_of` its bucket.
+    pub(super) fn merge_foreign(&self, block: &Block<'_>, key_of: impl Fn(u8) -> Vec<u8>) -> Result<()> {
+        let mut by_shard = BTreeMap::new();
+        block.for_each(|key, cell| {
+            let cells = by_shard.entry(key.place(self.shards.count()).shard);
+            cells.or_insert_with(|| CellTable::new(&block.shape, 0)).add(key, cell);
+        })?;
+        by_shard.into_iter().try_for_each(|(shard, cells)| {
+            let mut batch = WriteBatch::default();
+            cells.blocks(|bucket, block| batch.merge(key_of(bucket), block));
+            self.shards.write(shard, batch)
+        })
+    }
+
+    /// Replaces some periods by those of another ledger. The roster must be rebuilt afterwards.
+    pub fn copy(&self, from: Ledger<'_>, periods: RangeInclusive<Period>) -> Result<()> {
+        self.remove(periods.clone())?;
+        self.copy_ids(from, &periods)?;
+        (0..from.shards.count()).try_for_each(|shard| {
+            from.scan_periods(shard, periods.clone(), ALL_BUCKETS, |period, block| {
+                self.merge_foreign(&block, |bucket| self.block_key(period, bucket))
+            })
+        })
     }
 }

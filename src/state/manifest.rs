@@ -12,8 +12,11 @@ use crate::calendar::Instant;
 use crate::disk;
 use crate::model::Counts;
 use crate::model::cumulative::timeline::Timeline;
+use crate::model::definition::Definition;
+use crate::model::erased::{Erased, Sieve};
 use crate::model::guard::Guard;
 use crate::model::position::Dump;
+use crate::period::Period;
 use crate::source::{Ends, Loss, Position};
 use crate::table::{Generation, Partition, Segment};
 
@@ -46,6 +49,10 @@ pub struct Manifest {
     pub sinks: BTreeMap<String, BTreeMap<String, TableProgress>>,
     /// Set from a backfill's start to its end.
     pub backfill: Option<BackfillPlan>,
+    /// By model. A replay keeps them.
+    pub erased: BTreeMap<String, Erased>,
+    /// The sinks whose own files in the state folder may still hold an erased key.
+    pub unpurged: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,24 +65,28 @@ pub struct SourceState {
     pub lacks: Option<Loss>,
 }
 
-/// Setting to value.
-pub type Definition = BTreeMap<String, String>;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelState {
     /// Its keys' prefix in the shards.
     pub id: u16,
-    /// What decides the content of the state.
     pub definition: Definition,
-    /// What decides only how the state is shown.
-    pub presentation: Definition,
     pub counts: Counts,
     /// Of a cumulative model.
     pub timeline: Timeline,
+    pub import: Option<Import>,
     /// Of a history: the complete dumps that it has read.
     pub dumps: Vec<Dump>,
     /// Of an incremental model: how many of its sums are null for not fitting their type.
     pub overflows: u64,
+}
+
+/// Where a cumulative model's imported periods end, and its source takes over.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Import {
+    pub through: Period,
+    /// The source's ends at that moment. Its records before them are in the import, if they are of its periods.
+    /// `None` while the import is being read.
+    pub ends: Option<Ends>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -129,6 +140,10 @@ impl Manifest {
 
     pub fn model_mut(&mut self, name: &str) -> &mut ModelState {
         self.models.get_mut(name).expect("the state was checked against the configuration")
+    }
+
+    pub fn sieve(&self, model: &str) -> Sieve<'_> {
+        Sieve::new(&self.id, self.erased.get(model))
     }
 
     pub fn table_mut(&mut self, name: &str) -> &mut StoredTable {

@@ -9,14 +9,18 @@
 //! ```
 
 pub mod archive;
+pub mod erasure;
 mod event_ids;
+pub mod follower;
 mod holding;
 pub mod keyed;
 pub mod ledger;
 pub mod manifest;
 mod ownership;
+pub mod pasts;
 pub mod reader;
 pub mod requests;
+mod reshape;
 mod shards;
 mod sorted_write;
 pub mod tables;
@@ -97,6 +101,16 @@ impl StateDir {
         shards::snapshot_path(&self.lineage_path(manifest.lineage), shard, manifest.snapshots[shard])
     }
 
+    /// Of any generation in the manifest's lineage.
+    fn snapshots_of_shard(&self, manifest: &Manifest, shard: usize) -> Result<Vec<PathBuf>> {
+        let folder = self.snapshot_path(manifest, shard).with_file_name("");
+        let all = disk::missing_is_fine(fs_err::read_dir(folder))?.into_iter().flatten();
+        let mut paths = all.map(|found| Ok(found?.path())).collect::<Result<Vec<PathBuf>>>()?;
+        let prefix = format!("shard-{shard}-");
+        paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
+        Ok(paths)
+    }
+
     /// The size of the manifest's snapshots.
     pub fn bytes(&self, manifest: &Manifest) -> u64 {
         let files =
@@ -175,6 +189,10 @@ impl Lock {
         disk::sync(&self.dir.0)?;
         failpoint("replay.switched")?;
         self.sweep_lineages()
+    }
+
+    pub fn has_replay(&self) -> bool {
+        self.dir.manifest_path(Slot::Replay).exists()
     }
 
     pub fn discard_replay(&self) -> Result<()> {

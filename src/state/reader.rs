@@ -4,16 +4,18 @@ use anyhow::{Context, Result};
 
 use super::archive::Archive;
 use super::requests::Request;
-use super::{Manifest, Shards, Slot, StateDir};
+use super::{Manifest, Slot, StateDir};
 use crate::calendar::Instant;
 use crate::config::StateConfig;
 use crate::disk;
 
+pub const NO_STATE: &str = "there is no state yet; start with `dayroll backfill` or `dayroll run`";
+
 pub struct Reader<'a> {
     config: &'a StateConfig,
-    dir: StateDir,
+    pub(super) dir: StateDir,
     /// Unless the owner and all the shards are on this disk.
-    archive: Option<Archive>,
+    pub(super) archive: Option<Archive>,
 }
 
 impl<'a> Reader<'a> {
@@ -24,7 +26,7 @@ impl<'a> Reader<'a> {
         Ok(Self { config, dir, archive })
     }
 
-    fn newest(&self) -> Result<Option<super::archive::Entry>> {
+    pub(super) fn newest(&self) -> Result<Option<super::archive::Entry>> {
         self.archive.as_ref().map_or(Ok(None), |archive| archive.newest().context("state.checkpoints"))
     }
 
@@ -50,31 +52,6 @@ impl<'a> Reader<'a> {
         match &self.archive {
             Some(archive) => archive.request(request, self.config.takeover_after),
             None => self.dir.takes_requests().then(|| self.dir.request(request)).transpose(),
-        }
-    }
-
-    /// Reads again if the owner has removed the snapshots meanwhile. From the archive, only the shards that are read are fetched.
-    pub fn read<T>(&self, read: impl Fn(&Manifest, &Shards) -> Result<T>) -> Result<T> {
-        const NO_STATE: &str = "there is no state yet; start with `dayroll backfill` or `dayroll run`";
-        loop {
-            let (manifest, outcome) = match self.archive.clone().zip(self.newest()?) {
-                Some((archive, entry)) => {
-                    let (scratch, manifest) = (tempfile::tempdir()?, entry.manifest.clone());
-                    let dir = StateDir::new(scratch.path());
-                    let mut shards = dir.snapshots(&manifest);
-                    shards.fetch = Some(Box::new(move |shard| archive.restore_shard(&entry, &dir, shard).map(drop)));
-                    let outcome = read(&manifest, &shards);
-                    (manifest, outcome)
-                }
-                None => {
-                    let manifest = self.dir.manifest(Slot::Current)?.context(NO_STATE)?;
-                    let outcome = read(&manifest, &self.dir.snapshots(&manifest));
-                    (manifest, outcome)
-                }
-            };
-            if outcome.is_ok() || self.manifest()?.context(NO_STATE)?.generation == manifest.generation {
-                return outcome;
-            }
         }
     }
 }

@@ -9,14 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::{Lock, StateDir};
 use crate::calendar::Day;
 use crate::disk;
+use crate::model::erased::KeyDigest;
 
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Rewrite { from: Option<Day>, to: Option<Day> },
     Resume,
+    Erase { model: String, keys: Vec<KeyDigest> },
 }
 
 #[derive(Serialize, Deserialize)]

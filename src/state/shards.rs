@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, IngestExternalFileOptions, MergeOperands, Options,
-    ReadOptions, SstFileWriter, WriteBatch, WriteBufferManager, WriteOptions,
+    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, DBRawIterator,
+    IngestExternalFileOptions, MergeOperands, Options, ReadOptions, SstFileWriter, WriteBatch, WriteBufferManager,
+    WriteOptions,
 };
 
 use super::sorted_write::SortedWrite;
@@ -26,11 +27,13 @@ const TABLE_FORMAT_VERSION: i32 = 6;
 #[repr(u8)]
 pub enum Space {
     Appended = b'a',
+    Floor = b'f',
     Ids = b'i',
     Keyed = b'k',
     Ledger = b'l',
     Roster = b'r',
     State = b's',
+    Summed = b't',
 }
 
 impl Space {
@@ -53,6 +56,15 @@ impl Space {
 /// From this size on, a write goes straight into a table file, past the memtable.
 const INGEST_BYTES: usize = 256 << 10;
 
+/// How much of a rewrite may wait to be written.
+const REWRITE_BYTES: usize = 8 << 20;
+
+pub(super) enum Rewritten {
+    Same,
+    Gone,
+    To(Vec<u8>),
+}
+
 pub struct Shards {
     folder: PathBuf,
     options: Options,
@@ -69,6 +81,7 @@ struct Shard {
     /// The newest snapshot. Also held while the database is opened.
     snapshot: Mutex<Generation>,
     changed: AtomicBool,
+    is_purged: AtomicBool,
     /// Another replica has it: here it reads as empty, and what is written to it is dropped.
     is_elsewhere: bool,
 }
@@ -115,6 +128,7 @@ impl Shards {
             db: OnceLock::new(),
             snapshot: Mutex::new(*snapshot),
             changed: false.into(),
+            is_purged: false.into(),
             is_elsewhere: false,
         };
         Self {
@@ -150,7 +164,11 @@ impl Shards {
     pub(super) fn reset(&mut self, index: usize, snapshot: Generation) -> Result<()> {
         let shard = &mut self.shards[index];
         (shard.db, shard.snapshot, shard.changed) = (OnceLock::new(), snapshot.into(), false.into());
-        Ok(disk::remove_folder(&self.folder.join(format!("live/shard-{index}")))?)
+        Ok(disk::remove_folder(&self.live_path(index))?)
+    }
+
+    fn live_path(&self, shard: usize) -> PathBuf {
+        self.folder.join(format!("live/shard-{shard}"))
     }
 
     pub fn count(&self) -> usize {
@@ -177,7 +195,7 @@ impl Shards {
                 self.fetch.iter().try_for_each(|fetch| fetch(index))?;
                 return Ok(DB::open_for_read_only(&self.options, &stored, false)?);
             }
-            let live = self.folder.join(format!("live/shard-{index}"));
+            let live = self.live_path(index);
             disk::remove_folder(&live)?;
             fs_err::create_dir_all(&live)?;
             let mut options = self.options.clone();
@@ -274,6 +292,51 @@ impl Shards {
             }
             self.write(shard, batch)
         })
+    }
+
+    /// Hands `rewrite` every value of one owner in a space, with its key less those two, and stores what it changes.
+    pub(super) fn rewrite(
+        &self,
+        shard: usize,
+        (space, owner): (Space, u16),
+        mut rewrite: impl FnMut(&[u8], &[u8]) -> Result<Rewritten>,
+    ) -> Result<()> {
+        let mut write = SortedWrite::default();
+        self.scan(shard, &space.key(owner, &[]), space.key(owner + 1, &[]), |key, value| {
+            match rewrite(key, value)? {
+                Rewritten::Same => {}
+                Rewritten::Gone => write.add(&space.key(owner, &[key]), None),
+                Rewritten::To(value) => write.add(&space.key(owner, &[key]), Some(&value)),
+            }
+            if write.memory() > REWRITE_BYTES { self.write_sorted(shard, &mut write) } else { Ok(()) }
+        })?;
+        self.write_sorted(shard, &mut write)
+    }
+
+    /// Rewrites a shard's files without what has been deleted or overwritten. `reopen_purged` must follow.
+    pub(super) fn purge(&self, shard: usize) -> Result<()> {
+        let Some(db) = self.db(shard, false)? else { return Ok(()) };
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
+        db.flush().context("cannot write to the state")?;
+        db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
+        // The call gives no result, and a failure counts as one in the background.
+        let errors = db.property_int_value(rocksdb::properties::BACKGROUND_ERRORS)?;
+        anyhow::ensure!(errors.unwrap_or(0) == 0, "cannot compact shard {shard} of the state; is the disk full?");
+        self.shards[shard].changed.store(true, Ordering::Relaxed);
+        self.shards[shard].is_purged.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// RocksDB's own manifest names the first and last key of every file that it has had since it was opened.
+    pub fn reopen_purged(&mut self) -> Result<()> {
+        for index in 0..self.count() {
+            if std::mem::take(self.shards[index].is_purged.get_mut()) {
+                self.shards[index].db.take().map(|db| db.flush()).transpose()?;
+                self.shards[index].db = DB::open(&self.options, self.live_path(index))?.into();
+            }
+        }
+        Ok(())
     }
 
     /// Snapshots the shards that changed. Returns every shard's newest snapshot.

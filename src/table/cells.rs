@@ -44,6 +44,7 @@ impl ColumnReader<'_> {
                 self.values.extend((ends[row]..ends[row + 1]).map(|at| value_at(of, elements, at as usize)));
                 Cell::List(of, &self.values)
             }
+            Column::Labels { names, codes } => Cell::One(of, Value::Text(names[usize::from(codes[row])].into())),
             Column::CountLists(lists) => {
                 let (page, at) = self.next_count;
                 let end = at + usize::from(lists.lengths[row]);

@@ -33,8 +33,8 @@ pub struct Table {
 /// What tells a table's rows apart, for the sinks that change single rows.
 #[derive(Clone, Debug)]
 pub enum Identity {
-    /// The first column, within a partition. Such a partition is always written whole.
-    FirstColumn,
+    /// So many leading columns, within a partition. Such a partition is always written whole.
+    Leading(usize),
     /// Each batch has its rows' ids. Per input: the parts of its key, then what tells one key's rows apart.
     Stored { keys: Vec<Vec<Field>>, version_start: Option<String> },
 }
@@ -153,6 +153,11 @@ pub enum Column {
     Array(ArrayRef),
     /// Lists of int64, already in the form that a Parquet page has.
     CountLists(PackedCounts),
+    /// Texts out of a few, each as its index in `names`.
+    Labels {
+        names: &'static [&'static str],
+        codes: Vec<u8>,
+    },
 }
 
 impl Column {
@@ -160,6 +165,9 @@ impl Column {
         match self {
             Self::Array(array) => array.clone(),
             Self::CountLists(lists) => lists.to_array(),
+            Self::Labels { names, codes } => {
+                arrow::array(Type::Text, codes.iter().map(|code| Value::Text(names[usize::from(*code)].into())))
+            }
         }
     }
 }

@@ -139,9 +139,15 @@ impl PageWriter {
 /// One count per row.
 pub fn pack_scalars(counts: &[i64], dictionary: &Dictionary) -> PackedPage {
     let width = width_for(dictionary.code(counts.iter().max().map_or(0, |most| *most as u64)));
-    let mut page = PageWriter::new(counts.len(), counts.len(), width);
-    for group in counts.chunks(32 / width) {
-        let word = group.iter().rev().fold(0, |word, count| word << width | dictionary.code(*count as u64));
+    pack(counts, width, |count| dictionary.code(count as u64))
+}
+
+/// One code per row.
+#[inline]
+pub fn pack<T: Copy>(values: &[T], width: usize, code: impl Fn(T) -> u64) -> PackedPage {
+    let mut page = PageWriter::new(values.len(), values.len(), width);
+    for group in values.chunks(32 / width) {
+        let word = group.iter().rev().fold(0, |word, value| word << width | code(*value));
         page.push(word, group.len() * width);
     }
     page.finish()

@@ -24,6 +24,14 @@ impl Partition {
         self.as_day().to_sortable()
     }
 
+    pub fn from_sortable(bytes: [u8; 4]) -> Self {
+        Self::from_day(Day::from_sortable(bytes))
+    }
+
+    fn from_day(day: Day) -> Self {
+        [Self::Whole, Self::Null].into_iter().find(|partition| partition.as_day() == day).unwrap_or(Self::Day(day))
+    }
+
     /// The two that are no days take numbers below every day.
     fn as_day(self) -> Day {
         self.day().unwrap_or(Day(i32::MIN + i32::from(self == Self::Null)))
@@ -48,13 +56,11 @@ impl Serialize for Partition {
 
 impl<'de> Deserialize<'de> for Partition {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut no_days = [Self::Whole, Self::Null].into_iter();
         if !from.is_human_readable() {
-            let day = Day::deserialize(from)?;
-            return Ok(no_days.find(|partition| partition.as_day() == day).unwrap_or(Self::Day(day)));
+            return Day::deserialize(from).map(Self::from_day);
         }
         let text = String::deserialize(from)?;
-        match no_days.find(|partition| partition.to_string() == text) {
+        match [Self::Whole, Self::Null].into_iter().find(|partition| partition.to_string() == text) {
             Some(partition) => Ok(partition),
             None => text.parse().map(Self::Day).map_err(serde::de::Error::custom),
         }

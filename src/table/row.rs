@@ -12,6 +12,18 @@ pub const NULL: &[u8] = &[0];
 /// Stands for a value that a change did not carry. It reads as null.
 pub const UNAVAILABLE: &[u8] = &[15];
 
+/// The tag of a cell that holds another, from before its column was tracked. It reads as that one.
+const UNTRACKED: u8 = 14;
+
+pub fn put_untracked(row: &mut Vec<u8>, cell: &[u8]) {
+    if is_untracked(cell) { row.extend_from_slice(cell) } else { put_cell(row, UNTRACKED.into(), cell) }
+}
+
+#[inline]
+pub fn is_untracked(cell: &[u8]) -> bool {
+    cell.first().is_some_and(|header| header & 15 == UNTRACKED)
+}
+
 #[inline]
 pub fn put(row: &mut Vec<u8>, value: &Value<'_>) {
     let (tag, number) = match value {
@@ -69,8 +81,20 @@ pub fn value(mut cell: &[u8]) -> Value<'_> {
         5 => str::from_utf8(payload).map_or(Value::Null, |text| Value::Text(text.into())),
         6 => Value::Date(Day(number() as i32)),
         7 => Value::Time(Instant(number() as i64)),
+        tag if tag == u64::from(UNTRACKED) => untracked_value(payload),
         _ => Value::Null,
     }
+}
+
+#[cold]
+fn untracked_value(cell: &[u8]) -> Value<'_> {
+    if is_untracked(cell) { Value::Null } else { value(cell) }
+}
+
+/// A cell of `row` for each of `origins`, or null.
+pub fn rearrange(row: &[u8], origins: &[Option<usize>]) -> Vec<u8> {
+    let cells: Vec<&[u8]> = cells(row).collect();
+    origins.iter().flat_map(|origin| origin.and_then(|at| cells.get(at).copied()).unwrap_or(NULL)).copied().collect()
 }
 
 /// `row`, with the cells that `take_other` picks taken from `other`, or null where that has none.

@@ -1,7 +1,7 @@
-//! Cells, each a key with its accumulators: in a hash table, and in stored blocks.
+//! Cells, each with its key: in a hash table, and in stored blocks.
 //!
 //! A block is: a version byte; the number of accumulators and a code for each; the number of cells; then per
-//! cell the key's length, the key, and each word. Numbers are LEB128, words zigzagged first. No key occurs twice.
+//! cell the key's length, the key, and the cell. Numbers are LEB128. No key occurs twice.
 
 use std::hash::BuildHasher;
 
@@ -9,43 +9,32 @@ use anyhow::{Context, Result};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::accumulator::{Accumulator, total_width};
+use super::shape::{Cell, Shape};
 use crate::leb128::{put_number, take_number};
 use crate::model::key::{BUCKETS, Key, KeyList};
 
 const BLOCK_VERSION: u8 = 1;
 
-/// Adds `words` to a cell.
-#[inline]
-pub fn combine(accumulators: &[Accumulator], cell: &mut [u64], words: &[u64]) {
-    let mut at = 0;
-    for accumulator in accumulators {
-        accumulator.combine(&mut cell[at..], &words[at..]);
-        at += accumulator.width();
-    }
-}
-
 pub struct CellTable {
-    accumulators: Vec<Accumulator>,
-    width: usize,
+    shape: Shape,
     /// Seeded at random, so that chosen keys cannot make the table slow.
     hasher: foldhash::fast::RandomState,
     /// Each key's tag and slot.
     index: HashTable<(u64, u32)>,
     pub keys: KeyList,
     words: Vec<u64>,
+    carried: Vec<u8>,
 }
 
 impl CellTable {
-    pub fn new(accumulators: &[Accumulator], capacity: usize) -> Self {
-        let width = total_width(accumulators);
+    pub fn new(shape: &Shape, capacity: usize) -> Self {
         Self {
-            accumulators: accumulators.to_vec(),
-            width,
+            shape: shape.clone(),
             hasher: Default::default(),
             index: HashTable::with_capacity(capacity),
             keys: KeyList::with_capacity(capacity),
-            words: Vec::with_capacity(capacity * width),
+            words: Vec::with_capacity(capacity * shape.width),
+            carried: Vec::new(),
         }
     }
 
@@ -55,8 +44,8 @@ impl CellTable {
     }
 
     #[inline]
-    pub fn add(&mut self, key: Key<'_>, words: &[u64]) {
-        let Self { hasher, keys, .. } = self;
+    pub fn add(&mut self, key: Key<'_>, cell: Cell<'_>) {
+        let Self { hasher, keys, shape, words, carried, .. } = self;
         match self.index.entry(
             hasher.hash_one(key.tag),
             |entry| Self::is_at(keys, key, entry),
@@ -65,10 +54,10 @@ impl CellTable {
             Entry::Vacant(entry) => {
                 entry.insert((key.tag, keys.len() as u32));
                 keys.push(key);
-                self.words.extend_from_slice(words);
+                shape.append(words, carried, cell);
             }
             Entry::Occupied(entry) => {
-                combine(&self.accumulators, &mut self.words[entry.get().1 as usize * self.width..][..self.width], words)
+                shape.combine(&mut words[entry.get().1 as usize * shape.width..][..shape.width], carried, cell)
             }
         }
     }
@@ -80,8 +69,13 @@ impl CellTable {
             .map(|(_, slot)| *slot as usize)
     }
 
-    pub fn words(&self, slot: usize) -> &[u64] {
-        &self.words[slot * self.width..][..self.width]
+    #[inline]
+    pub fn cell(&self, slot: usize) -> Cell<'_> {
+        Cell { words: &self.words[slot * self.shape.width..][..self.shape.width], carried: &self.carried }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key<'_>, Cell<'_>)> {
+        (0..self.len()).map(|slot| (self.keys.get(slot), self.cell(slot)))
     }
 
     pub fn len(&self) -> usize {
@@ -89,7 +83,8 @@ impl CellTable {
     }
 
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.index.allocation_size() + self.keys.memory() + 8 * self.words.capacity()
+        let cells = 8 * self.words.capacity() + self.carried.capacity();
+        size_of::<Self>() + self.index.allocation_size() + self.keys.memory() + cells
     }
 
     /// Hands `take` a block for each bucket that has cells.
@@ -115,24 +110,30 @@ impl CellTable {
         }
     }
 
+    /// Of a table whose keys are all in one bucket.
+    pub fn to_block(&self) -> Vec<u8> {
+        let mut block = Vec::new();
+        self.write_block(0..self.len(), &mut block);
+        block
+    }
+
     fn write_block(&self, slots: impl ExactSizeIterator<Item = usize>, block: &mut Vec<u8>) {
         block.push(BLOCK_VERSION);
-        put_number(block, self.accumulators.len() as u64);
-        block.extend(self.accumulators.iter().map(|accumulator| *accumulator as u8));
+        put_number(block, self.shape.accumulators.len() as u64);
+        block.extend(self.shape.codes());
         put_number(block, slots.len() as u64);
         for slot in slots {
             self.keys.get(slot).with_bytes(|key| {
                 put_number(block, key.len() as u64);
                 block.extend_from_slice(key);
             });
-            self.words(slot).iter().for_each(|word| put_number(block, word << 1 ^ (*word as i64 >> 63) as u64));
+            self.shape.put(block, self.cell(slot));
         }
     }
 }
 
 pub struct Block<'a> {
-    codes: &'a [u8],
-    width: usize,
+    pub shape: Shape,
     pub cells: usize,
     body: &'a [u8],
 }
@@ -144,11 +145,9 @@ impl<'a> Block<'a> {
         let mut open = || {
             bytes.split_off_first().filter(|version| **version == BLOCK_VERSION)?;
             let count = take_number(&mut bytes)?;
-            let codes = bytes.split_off(..count as usize)?;
-            let width =
-                codes.iter().map(|code| Accumulator::from_code(*code).map(Accumulator::width)).sum::<Option<_>>()?;
+            let shape = Shape::from_codes(bytes.split_off(..count as usize)?)?;
             let cells = take_number(&mut bytes).filter(|cells| *cells <= bytes.len() as u64)? as usize;
-            Some(Self { codes, width, cells, body: bytes })
+            Some(Self { shape, cells, body: bytes })
         };
         open().context(DAMAGED)
     }
@@ -158,16 +157,12 @@ impl<'a> Block<'a> {
     }
 
     #[inline]
-    pub fn for_each(&self, mut take: impl FnMut(Key<'a>, &[u64])) -> Result<()> {
-        let (mut body, mut words) = (self.body, vec![0; self.width]);
+    pub fn for_each(&self, mut take: impl FnMut(Key<'a>, Cell<'_>)) -> Result<()> {
+        let (mut body, mut words) = (self.body, vec![0; self.shape.width]);
         let mut read_cell = |_| {
             let length = take_number(&mut body)?;
             let key = Key::from_bytes(body.split_off(..length as usize)?);
-            for word in &mut words {
-                let zigzag = take_number(&mut body)?;
-                *word = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
-            }
-            take(key, &words);
+            take(key, self.shape.take(self.body, &mut body, &mut words)?);
             Some(())
         };
         (0..self.cells).try_for_each(&mut read_cell).context(DAMAGED)
@@ -177,28 +172,26 @@ impl<'a> Block<'a> {
 /// Combines blocks into one; `None` if one is damaged. RocksDB calls this, so it must not panic.
 pub fn merge_blocks<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
     let blocks: Vec<Block<'_>> = blocks.map(|bytes| Block::open(bytes).ok()).collect::<Option<_>>()?;
-    let codes = blocks.first()?.codes;
-    let accumulators: Vec<_> = codes.iter().map(|code| Accumulator::from_code(*code)).collect::<Option<_>>()?;
-    let mut table = CellTable::new(&accumulators, blocks.iter().map(|block| block.cells).max()?);
+    let shape = &blocks.first()?.shape;
+    let mut table = CellTable::new(shape, blocks.iter().map(|block| block.cells).max()?);
     for block in &blocks {
-        (block.codes == codes).then(|| block.for_each(|key, words| table.add(key, words)).ok())??;
+        (block.shape == *shape).then(|| block.for_each(|key, cell| table.add(key, cell)).ok())??;
     }
-    let mut merged = Vec::new();
-    table.write_block(0..table.len(), &mut merged);
-    Some(merged)
+    Some(table.to_block())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::accumulator::Accumulator;
 
     /// The key "u1" with a count of 300 and a sum of -2.
     const STORED: &[u8] = &[1, 2, 0, 1, 1, 2, b'u', b'1', 0xD8, 4, 3, 1, 1];
 
     #[test]
     fn the_stored_form_never_changes() {
-        let mut table = CellTable::new(&[Accumulator::Count, Accumulator::Sum], 0);
-        table.add(Key::from_bytes(b"u1"), &[&[300], &Accumulator::Sum.start(-2)[..]].concat());
+        let mut table = CellTable::new(&Shape::new(vec![Accumulator::Count, Accumulator::Sum]), 0);
+        table.add(Key::from_bytes(b"u1"), Cell::plain(&[&[300], &Accumulator::Sum.start(-2)[..]].concat()));
         let mut blocks = Vec::new();
         table.blocks(|_, block| blocks.push(block.to_vec()));
         assert_eq!(blocks, [STORED]);
@@ -206,6 +199,18 @@ mod tests {
             merge_blocks([STORED, STORED].into_iter()).unwrap(),
             [1, 2, 0, 1, 1, 2, b'u', b'1', 0xB0, 9, 7, 1, 1]
         );
+    }
+
+    #[test]
+    fn the_later_value_is_carried_and_of_two_at_once_the_greater() {
+        // The key "k" with a carried text of one letter, and then a count.
+        let block = |time: u8, letter: u8, count: u8| vec![1, 2, 7, 0, 1, 1, b'k', 2 * time, 2, 21, letter, 2 * count];
+        let none = vec![1, 2, 7, 0, 1, 1, b'k', 0, 0, 2];
+        let mut blocks = [block(5, b'z', 1), block(6, b'a', 1), none, block(6, b'b', 1)];
+        for _ in 0..blocks.len() {
+            blocks.rotate_left(1);
+            assert_eq!(merge_blocks(blocks.iter().map(Vec::as_slice)).unwrap(), block(6, b'b', 4));
+        }
     }
 
     #[test]

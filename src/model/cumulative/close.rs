@@ -1,4 +1,4 @@
-//! When `run` may close a day. A pure function of the clock and of what the source has shown.
+//! When `run` may close a day, or another period. A pure function of the clock and of what the source has shown.
 //!
 //! There is no watermark. A day closes once (a) the clock is past its end plus the grace, (b) something shows that
 //! producers are past that moment too, and (c) the source has been read to an end that it gave after (b) held.
@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{Calendar, Day, Instant};
+use crate::calendar::Instant;
+use crate::period::{Period, Periods};
 
 /// An event up to this far ahead comes from a fast clock, and counts when its time comes. A later one never does.
 const CLOCK_SKEW: Duration = Duration::from_secs(600);
@@ -80,7 +81,7 @@ impl SourceFacts {
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    CloseThrough(Day),
+    CloseThrough(Period),
     Wait(Wait),
 }
 
@@ -107,26 +108,26 @@ impl fmt::Display for Wait {
 
 pub struct Closer {
     policy: ClosePolicy,
-    calendar: Calendar,
-    /// The last day for which (a) and (b) hold, and since when.
-    ready: Option<(Day, Instant)>,
+    periods: Periods,
+    /// The last period for which (a) and (b) hold, and since when.
+    ready: Option<(Period, Instant)>,
 }
 
 impl Closer {
-    pub fn new(policy: ClosePolicy, calendar: Calendar) -> Self {
-        Self { policy, calendar, ready: None }
+    pub fn new(policy: ClosePolicy, periods: Periods) -> Self {
+        Self { policy, periods, ready: None }
     }
 
-    /// `open` is the first day that is not closed.
-    pub fn decide(&mut self, open: Day, now: Instant, evidence: Evidence, source: &SourceFacts) -> Decision {
-        let due = self.calendar.end_of(open) + self.policy.grace;
-        self.ready = self.ready.filter(|(day, _)| *day >= open).or_else(|| {
+    /// `open` is the first period that is not closed.
+    pub fn decide(&mut self, open: Period, now: Instant, evidence: Evidence, source: &SourceFacts) -> Decision {
+        let due = self.periods.end_of(open) + self.policy.grace;
+        self.ready = self.ready.filter(|(last, _)| *last >= open).or_else(|| {
             let reached =
                 evidence.reached(now).max(self.presumed(source)).filter(|reached| (due..=now).contains(reached))?;
-            Some((self.calendar.day_of(reached - self.policy.grace) - 1, now))
+            Some((self.periods.of(reached - self.policy.grace) - 1, now))
         });
         Decision::Wait(match (self.ready, &source.trouble) {
-            (Some((day, since)), _) if source.caught_up_as_of > Some(since) => return Decision::CloseThrough(day),
+            (Some((last, since)), _) if source.caught_up_as_of > Some(since) => return Decision::CloseThrough(last),
             _ if now < due => Wait::Clock(due),
             (_, Some(trouble)) => Wait::Source(trouble.clone()),
             (None, None) if source.caught_up_as_of.is_some() => Wait::Producers(due),
@@ -148,7 +149,9 @@ impl Closer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::calendar::Calendar;
     use crate::calendar::tests::{day, instant};
+    use crate::period::Grain;
 
     const MINUTE: Duration = Duration::from_secs(60);
 
@@ -156,16 +159,17 @@ mod tests {
     /// the source caught up in that minute. Returns when 03-01 closed, and what it last waited for.
     fn close_time(mut happen: impl FnMut(Instant, &mut Evidence, &mut SourceFacts) -> bool) -> (Option<String>, Wait) {
         let policy = ClosePolicy { grace: 15 * MINUTE, quiet_after: 60 * MINUTE, max_wait: 360 * MINUTE };
+        let days = Periods::new(Grain::Day, Calendar::UTC);
         let (mut closer, mut evidence, mut source) =
-            (Closer::new(policy, Calendar::UTC), Evidence::default(), SourceFacts::default());
+            (Closer::new(policy, days), Evidence::default(), SourceFacts::default());
         let mut last_wait = Wait::EndOfSource;
         for now in (0..600).map(|minutes| instant("2026-03-01T23:30:00Z") + minutes * MINUTE) {
             if happen(now, &mut evidence, &mut source) {
                 source.caught_up(now, now);
             }
-            match closer.decide(day("2026-03-01"), now, evidence, &source) {
+            match closer.decide(days.first_from(day("2026-03-01")), now, evidence, &source) {
                 Decision::CloseThrough(last) => {
-                    assert_eq!(last, day("2026-03-01"));
+                    assert_eq!(days.day_of(last), day("2026-03-01"));
                     return (Some(now.to_string()[11..16].to_owned()), last_wait);
                 }
                 Decision::Wait(wait) => last_wait = wait,

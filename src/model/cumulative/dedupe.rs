@@ -1,20 +1,21 @@
-//! `dedupe`: an id counts once per key and day.
+//! `dedupe`: an id counts once per key and period.
 //!
 //! Of an event's copies the earliest counts, and of those equally early the one with the greater metric values.
 //! That does not depend on the order of arrival, so a better copy can take the place of one that was counted before.
 //!
-//! A stored event is a version byte, its time, and its accumulator words, as zigzagged LEB128.
+//! A stored event is a version byte, its time as zigzagged LEB128, and its cell.
 
 use std::cmp::Ordering;
 
 use anyhow::{Context, Result};
 
-use super::Metric;
+use super::Cumulative;
 use super::cells::DAMAGED;
 use super::route::Cells;
-use crate::calendar::{Day, Instant};
-use crate::leb128::{put_number, take_number};
+use super::shape::{Cell, Shape, put_word, take_word};
+use crate::calendar::Instant;
 use crate::model::key::Key;
+use crate::period::Period;
 use crate::value::Value;
 
 const EVENT_VERSION: u8 = 1;
@@ -39,89 +40,82 @@ impl EventId {
 }
 
 /// One copy of an event, as far as the tables are concerned.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Event<'a> {
     pub time: Instant,
-    pub words: &'a [u64],
+    pub cell: Cell<'a>,
 }
 
 impl<'a> Event<'a> {
     /// Whether this copy counts instead of `other`.
-    pub fn beats(self, other: Event<'_>, metrics: &[Metric]) -> bool {
-        if self.time != other.time || self.words == other.words {
+    pub fn beats(self, other: Event<'_>, model: &Cumulative) -> bool {
+        if self.time != other.time || model.shape.are_equal(self.cell, other.cell) {
             return self.time < other.time;
         }
-        let mut at = 0;
-        let orders = metrics.iter().map(|metric| {
-            let [ours, theirs] = [self.words, other.words].map(|words| metric.result(&words[at..]).unwrap_or_default());
-            at += metric.accumulator.width();
+        let orders = model.metrics.iter().map(|metric| {
+            let (ours, theirs) =
+                (metric.result(self.cell).unwrap_or_default(), metric.result(other.cell).unwrap_or_default());
             ours.compare(&theirs).unwrap_or(theirs.is_null().cmp(&ours.is_null()))
         });
         orders.fold(Ordering::Equal, Ordering::then).is_gt()
     }
 
-    pub fn encode(self, bytes: &mut Vec<u8>) {
+    pub fn encode(self, shape: &Shape, bytes: &mut Vec<u8>) {
         bytes.clear();
         bytes.push(EVENT_VERSION);
-        for word in [self.time.0 as u64].iter().chain(self.words) {
-            put_number(bytes, word << 1 ^ (*word as i64 >> 63) as u64);
-        }
+        put_word(bytes, self.time.0 as u64);
+        shape.put(bytes, self.cell);
     }
 
-    /// `words` has the length that the model's accumulators need, and is filled.
-    pub fn decode(mut bytes: &[u8], words: &'a mut [u64]) -> Result<Self> {
-        let mut decode = || {
-            bytes.split_off_first().filter(|version| **version == EVENT_VERSION)?;
-            let mut next = || take_number(&mut bytes).map(|zigzag| zigzag >> 1 ^ (zigzag & 1).wrapping_neg());
-            let time = Instant(next()? as i64);
-            words.iter_mut().try_for_each(|word| next().map(|found| *word = found))?;
-            bytes.is_empty().then_some(time)
-        };
-        Ok(Self { time: decode().context(DAMAGED)?, words })
+    /// `words` has the shape's width, and is filled.
+    pub fn decode(shape: &Shape, bytes: &'a [u8], words: &'a mut [u64]) -> Result<Self> {
+        let mut rest = bytes.strip_prefix(&[EVENT_VERSION]).context(DAMAGED)?;
+        let time = Instant(take_word(&mut rest).context(DAMAGED)? as i64);
+        let cell = shape.take(bytes, &mut rest, words).filter(|_| rest.is_empty());
+        Ok(Self { time, cell: cell.context(DAMAGED)? })
     }
 }
 
-/// The records of a batch that have one day, key and id.
+/// The records of a batch that have one period, key and id.
 pub struct Copies<'a> {
-    pub day: Day,
+    pub period: Period,
     pub key: Key<'a>,
     pub id: EventId,
     cells: &'a Cells,
     order: &'a [Entry],
 }
 
-/// A record's day, its key's tag, and its index.
-type Entry = (Day, u64, u32);
+/// A record's period, its key's tag, and its index.
+type Entry = (Period, u64, u32);
 
 impl<'a> Copies<'a> {
     pub fn count(&self) -> u64 {
         self.order.len() as u64
     }
 
-    pub fn events(&self) -> impl Iterator<Item = Event<'a>> {
-        let Cells { words, ids, .. } = self.cells;
-        let width = words.len() / ids.len();
-        let event = move |at: usize| Event { time: ids[at].1, words: &words[at * width..][..width] };
+    pub fn events(&self, shape: &Shape) -> impl Iterator<Item = Event<'a>> {
+        let cells = self.cells;
+        let event = move |at: usize| Event { time: cells.ids[at].1, cell: cells.cell(shape, at) };
         self.order.iter().map(move |(_, _, at)| event(*at as usize))
     }
 
-    pub fn best(&self, metrics: &[Metric]) -> Event<'a> {
-        let best = self.events().reduce(|best, copy| if copy.beats(best, metrics) { copy } else { best });
+    pub fn best(&self, model: &Cumulative) -> Event<'a> {
+        let best = self.events(&model.shape).reduce(|best, copy| if copy.beats(best, model) { copy } else { best });
         best.expect("there is at least one")
     }
 }
 
-/// Hands `take` each event's copies, ascending by day, key and id.
+/// Hands `take` each event's copies, ascending by period, key and id.
 pub fn for_each_event(cells: &Cells, mut take: impl FnMut(Copies<'_>) -> Result<()>) -> Result<()> {
     let identity = |(_, _, at): &Entry| (cells.keys.get(*at as usize), cells.ids[*at as usize].0);
     let mut order: Vec<Entry> =
-        (0..).zip(&cells.days).map(|(at, day)| (*day, cells.keys.get(at as usize).tag, at)).collect();
-    order.sort_unstable_by_key(|(day, tag, _)| (*day, *tag));
+        (0..).zip(&cells.periods).map(|(at, period)| (*period, cells.keys.get(at as usize).tag, at)).collect();
+    order.sort_unstable_by_key(|(period, tag, _)| (*period, *tag));
     for same_tag in order.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)) {
         same_tag.sort_unstable_by_key(identity);
         for order in same_tag.chunk_by(|a, b| identity(a) == identity(b)) {
             let (key, id) = identity(&order[0]);
-            take(Copies { day: order[0].0, key, id, cells, order })?;
+            take(Copies { period: order[0].0, key, id, cells, order })?;
         }
     }
     Ok(())
@@ -133,11 +127,14 @@ mod tests {
 
     #[test]
     fn the_stored_forms_never_change() {
-        let (event, mut stored) = (Event { time: Instant(-1), words: &[300, u64::MAX - 1] }, Vec::new());
-        event.encode(&mut stored);
+        let counts = |width| Shape::new(vec![crate::model::accumulator::Accumulator::Count; width]);
+        let (event, mut stored) = (Event { time: Instant(-1), cell: Cell::plain(&[300, u64::MAX - 1]) }, Vec::new());
+        event.encode(&counts(2), &mut stored);
         assert_eq!(stored, [1, 1, 0xD8, 4, 3]);
-        assert_eq!(Event::decode(&stored, &mut [0; 2]).unwrap(), event);
-        assert!([1, 3].iter().all(|width| Event::decode(&stored, &mut vec![0; *width]).is_err()));
+        let mut words = [0; 2];
+        let decoded = Event::decode(&counts(2), &stored, &mut words).unwrap();
+        assert_eq!((decoded.time, decoded.cell.words), (event.time, event.cell.words));
+        assert!([1, 3].iter().all(|width| Event::decode(&counts(*width), &stored, &mut vec![0; *width]).is_err()));
 
         let id = |value| u128::from_be_bytes(EventId::of(&value).0);
         assert_eq!(

@@ -1,6 +1,6 @@
-//! The `cumulative` model: a row per key and day, with the key's last days as arrays.
+//! The `cumulative` model: a row per key and period, with the key's last periods as arrays.
 //!
-//! State is a ledger of daily cells, and a roster of each key's first day. Cells combine in any order and
+//! State is a ledger of cells by period, and a roster of each key's first period. Cells combine in any order and
 //! grouping, and a snapshot is always rendered from the ledger, never from the snapshot before it.
 
 pub mod cells;
@@ -8,10 +8,18 @@ pub mod close;
 pub mod dedupe;
 pub mod fold;
 mod history;
+pub mod keys;
+pub mod knowledge;
 mod metric;
+pub mod past;
 mod render;
+mod roll;
 pub mod route;
+pub mod seed;
 mod series;
+pub mod shape;
+mod tables;
+pub mod tally;
 pub mod timeline;
 
 use std::collections::BTreeSet;
@@ -19,36 +27,35 @@ use std::time::Duration;
 
 pub use self::close::ClosePolicy;
 pub use self::history::{History, HistoryBuilder};
+use self::keys::KeyColumns;
 pub use self::metric::{Aggregate, Metric};
 pub use self::render::Renderer;
-pub use super::accumulator::{self, Accumulator};
-use crate::calendar::{Calendar, Day};
+use self::shape::Shape;
+pub use self::tables::{Extra, Horizon, SNAPSHOT_DATE, TableKind};
+pub use super::accumulator::Accumulator;
+use super::definition::Definition;
+use crate::calendar::Day;
 use crate::expr::{Expr, Scope};
-use crate::model::non_keys::NonKeys;
-use crate::table::{Field, Identity, Table};
-use crate::value::Type;
-
-/// The flags, and the days that each looks back.
-const HORIZONS: [(&str, i32); 3] = [("is_daily_active", 1), ("is_weekly_active", 7), ("is_monthly_active", 30)];
-
-pub const SNAPSHOT_DATE: &str = "snapshot_date";
+use crate::period::Periods;
 
 pub struct Cumulative {
     pub name: String,
     pub source: usize,
-    pub calendar: Calendar,
-    pub key: usize,
-    pub key_name: String,
-    pub key_type: Type,
-    pub non_keys: NonKeys,
+    pub periods: Periods,
+    pub key: KeyColumns,
     pub time: usize,
     /// The column with each event's id.
     pub dedupe: Option<usize>,
     pub filter: Option<Expr>,
     pub daily_table: Option<String>,
+    pub summary_table: Option<String>,
+    pub retention_table: Option<String>,
     pub length: i32,
     pub windows: Vec<i32>,
+    pub extras: BTreeSet<Extra>,
     pub metrics: Vec<Metric>,
+    /// Of a cell with the metrics.
+    pub shape: Shape,
     pub begin: Option<Day>,
     pub forget_after: Option<i32>,
     pub close: ClosePolicy,
@@ -60,51 +67,58 @@ pub struct LatePolicy {
     pub restate_every: Duration,
 }
 
+/// Gives each metric its place in a cell.
+pub fn lay_out(metrics: &mut [Metric]) -> Shape {
+    let shape = Shape::new(metrics.iter().map(|metric| metric.accumulator).collect());
+    metrics.iter_mut().zip(shape.parts()).for_each(|(metric, (offset, _))| metric.offset = offset);
+    shape
+}
+
 impl Cumulative {
-    pub fn snapshot_table(&self) -> Table {
-        let mut fields = vec![Field::scalar(&self.key_name, self.key_type)];
-        fields.extend(HORIZONS.map(|(name, _)| Field::scalar(name, Type::Bool)));
-        fields.push(Field::list("activity_array", Type::Int));
-        fields.extend(self.metrics.iter().map(|metric| Field::list(&metric.array, metric.of)));
-        for metric in &self.metrics {
-            fields.extend(self.windows.iter().map(|days| Field::scalar(format!("{}_{days}d", metric.name), metric.of)));
-        }
-        Table {
-            name: self.name.clone(),
-            fields,
-            partition_column: Some(SNAPSHOT_DATE.to_owned()),
-            identity: Identity::FirstColumn,
-        }
+    pub fn has(&self, extra: Extra) -> bool {
+        self.extras.contains(&extra)
     }
 
-    pub fn daily(&self) -> Option<Table> {
-        let mut fields =
-            vec![Field::scalar(&self.key_name, self.key_type), Field::scalar("is_active_today", Type::Bool)];
-        fields.extend(self.metrics.iter().map(|metric| Field::scalar(&metric.name, metric.of)));
-        Some(Table {
-            name: self.daily_table.clone()?,
-            fields,
-            partition_column: Some(SNAPSHOT_DATE.to_owned()),
-            identity: Identity::FirstColumn,
-        })
+    pub fn horizons(&self) -> [Horizon; 3] {
+        Horizon::all_of(self.periods.grain)
     }
 
-    pub fn tables(&self) -> Vec<Table> {
-        self.daily().into_iter().chain([self.snapshot_table()]).collect()
+    /// The metrics that have arrays.
+    pub fn measures(&self) -> impl Iterator<Item = &Metric> {
+        self.metrics.iter().filter(|metric| !metric.is_attribute())
     }
 
-    /// The days that a row's longest array, window or flag covers.
+    pub fn attributes(&self) -> impl Iterator<Item = &Metric> {
+        self.metrics.iter().filter(|metric| metric.is_attribute())
+    }
+
+    /// The periods that a row's longest array, window or flag covers.
     pub fn longest_window(&self) -> i32 {
-        self.windows.iter().copied().chain(HORIZONS.map(|(_, days)| days)).fold(self.length, i32::max)
+        self.windows.iter().copied().fold(self.length.max(self.horizons()[2].periods), i32::max)
     }
 
-    /// The days of the ledger that one snapshot depends on, its own included.
+    /// The periods that growth accounting depends on: the longest horizon, as of now and of the period before.
+    pub fn growth_reach(&self) -> i32 {
+        self.horizons()[2].periods + 1
+    }
+
+    /// The periods whose own cells one snapshot depends on, its own included.
     pub fn reach(&self) -> i32 {
-        self.longest_window().max(self.forget_after.map_or(0, |idle_days| idle_days + 1))
+        let others = [
+            self.forget_after.map(|idle| idle + 1),
+            self.has(Extra::Datelist).then_some(roll::DATELIST_BITS),
+            (self.has(Extra::GrowthState) || self.summary_table.is_some()).then(|| self.growth_reach()),
+        ];
+        others.into_iter().flatten().fold(self.longest_window(), i32::max)
     }
 
-    pub fn accumulators(&self) -> Vec<Accumulator> {
-        self.metrics.iter().map(|metric| metric.accumulator).collect()
+    fn shows_lifetime_cells(&self) -> bool {
+        self.has(Extra::Totals) || self.attributes().next().is_some()
+    }
+
+    /// Whether a snapshot depends on the periods beyond its reach too.
+    pub fn shows_lifetimes(&self) -> bool {
+        self.has(Extra::LastActive) || self.shows_lifetime_cells()
     }
 
     /// The columns that expressions read.
@@ -114,35 +128,50 @@ impl Cumulative {
         all.flat_map(|expr| expr.columns.iter().copied()).collect()
     }
 
+    /// The columns without which no record can be placed.
+    pub fn essential_columns(&self) -> impl Iterator<Item = usize> {
+        self.key.columns().chain([self.time])
+    }
+
     /// Every column that it reads.
     pub fn needed_columns(&self) -> BTreeSet<usize> {
-        self.expression_columns().into_iter().chain([self.key, self.time]).chain(self.dedupe).collect()
+        self.expression_columns().into_iter().chain(self.essential_columns()).chain(self.dedupe).collect()
     }
 
-    /// The settings that decide what the ledger holds.
-    pub fn ledger_definition(&self, scope: &Scope) -> Vec<(String, String)> {
+    pub fn definition(&self, source: &str, scope: &Scope) -> Definition {
         let column = |index: usize| format!("{} {}", scope.columns[index].0, scope.columns[index].1);
-        let mut settings = vec![
-            ("timezone".to_owned(), self.calendar.name().to_owned()),
-            ("key".to_owned(), column(self.key)),
-            ("event_time".to_owned(), column(self.time)),
+        let list = |items: Vec<String>| Some(items.join(", ")).filter(|list| !list.is_empty());
+        let typed = |exprs: Vec<&Expr>| {
+            let columns: BTreeSet<usize> = exprs.iter().flat_map(|expr| expr.columns.iter().copied()).collect();
+            list(columns.into_iter().map(column).collect()).map_or(String::new(), |list| format!(" (over {list})"))
+        };
+        let fixed = [
+            ("source", Some(source.to_owned())),
+            ("timezone", Some(self.periods.calendar.name().to_owned())),
+            ("period", Some(self.periods.grain.name().to_owned())),
+            ("key", list(self.key.columns().map(column).collect())),
+            ("event_time", Some(column(self.time))),
+            ("non_keys", self.key.0[0].non_keys.describe()),
+            ("dedupe", self.dedupe.map(column)),
+            ("where", self.filter.as_ref().map(|filter| filter.sql.clone() + &typed(vec![filter]))),
+            ("forget_after", self.forget_after.map(|periods| periods.to_string())),
         ];
-        settings.extend(self.non_keys.describe().map(|list| ("non_keys".to_owned(), list)));
-        settings.extend(self.dedupe.map(|id| ("dedupe".to_owned(), column(id))));
-        settings.extend(self.filter.iter().map(|filter| ("where".to_owned(), filter.sql.clone())));
-        settings
-            .extend(self.metrics.iter().enumerate().map(|(at, metric)| (format!("metrics.{at}"), metric.describe())));
-        let types = self.expression_columns().into_iter().map(|index| &scope.columns[index]);
-        settings.extend(types.map(|(name, of)| (format!("the type of {name}"), of.to_string())));
-        settings
-    }
-
-    /// The settings that decide how the ledger is shown.
-    pub fn table_definition(&self) -> Vec<(String, String)> {
-        let names: Vec<String> = self.snapshot_table().fields.into_iter().map(|field| field.name).collect();
-        let mut settings =
-            vec![("length".to_owned(), self.length.to_string()), ("columns".to_owned(), names.join(", "))];
-        settings.extend(self.forget_after.map(|days| ("forget_after".to_owned(), days.to_string())));
-        settings
+        let shown = [
+            ("length", Some(self.length.to_string())),
+            ("windows", list(self.windows.iter().map(i32::to_string).collect())),
+            ("extra_columns", list(self.extras.iter().map(|extra| extra.name().to_owned()).collect())),
+        ];
+        let set = |(setting, value): (&str, Option<String>)| Some((setting.to_owned(), value?));
+        let metric = |metric: &Metric| {
+            let exprs = metric.value.iter().chain(&metric.filter).collect();
+            (format!("metric {}", metric.name), metric.describe() + &typed(exprs))
+        };
+        Definition {
+            fixed: fixed.into_iter().filter_map(set).collect(),
+            additive: self.metrics.iter().map(metric).collect(),
+            shown: shown.into_iter().filter_map(set).collect(),
+            cells: self.metrics.iter().map(|metric| metric.name.clone()).collect(),
+            columns: Vec::new(),
+        }
     }
 }

@@ -1,43 +1,43 @@
-//! Rolls a [`History`] forward, and gives each day's snapshot and daily rows.
+//! Gives each period's snapshot and daily rows, in the order of the columns in `tables.rs`.
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, Int64Array};
-use arrow_buffer::BooleanBuffer;
+use arrow_array::{ArrayRef, BooleanArray, Date32Array, Int64Array};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
 
-use super::accumulator::{Accumulator, MAX_WIDTH};
+use super::roll::{DATELIST_BITS, Growth, Roll};
 use super::series::CountSeries;
-use super::{Cumulative, HORIZONS, History, Metric};
-use crate::calendar::Day;
+use super::shape::Cell;
+use super::tally::Tally;
+use super::{Accumulator, Cumulative, Extra, History, Metric};
+use crate::period::Period;
 use crate::table::{Batch, Column, arrow};
-use crate::value::Value;
+use crate::value::{Type, Value};
 
 const ABSENT: u32 = u32::MAX;
 
 pub struct Renderer<'a> {
     model: &'a Cumulative,
     history: &'a History,
-    /// The last day rolled in.
-    today: Day,
-    last_active: Vec<Day>,
-    activity: CountSeries,
-    metrics: Vec<Rolled<'a>>,
+    roll: Roll<'a>,
+    /// The oldest period in any array.
+    oldest_element: Period,
+    /// Of activity, and then of each metric that is a count. Made when the first snapshot needs them.
+    series: std::cell::OnceCell<Vec<Option<CountSeries>>>,
     /// Sums given as null since this was last taken.
     overflows: std::cell::Cell<u64>,
 }
 
-struct Rolled<'a> {
-    metric: &'a Metric,
-    /// Where its words start in a cell.
-    offset: usize,
-    /// Only counts can be rolled by adding one day and taking off another. The rest is recomputed each day.
-    counts: Option<RolledCounts>,
+/// The rows of one snapshot, ascending, and the length of each one's arrays.
+struct Shown {
+    rows: Vec<u32>,
+    lengths: Arc<[u16]>,
 }
 
-struct RolledCounts {
-    series: CountSeries,
-    /// Per window, each row's total.
-    totals: Vec<Vec<i64>>,
+impl Shown {
+    fn rows(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.rows.iter().map(|row| *row as usize)
+    }
 }
 
 fn flags(rows: usize, is_set: impl FnMut(usize) -> bool) -> Column {
@@ -45,132 +45,214 @@ fn flags(rows: usize, is_set: impl FnMut(usize) -> bool) -> Column {
 }
 
 impl<'a> Renderer<'a> {
-    /// Days are then asked for in ascending order, from `first` on.
-    pub fn new(model: &'a Cumulative, history: &'a History, first: Day) -> Self {
-        let rows = history.first_days.len();
-        let oldest_element = history.start.max(first - (model.length - 1));
-        let mut end = 0;
-        let rolled = |metric: &'a Metric| {
-            let offset = end;
-            end += metric.accumulator.width();
-            let counts = (metric.accumulator == Accumulator::Count).then(|| RolledCounts {
-                series: CountSeries::new(history, oldest_element, |words| words[offset]),
-                totals: vec![vec![0; rows]; model.windows.len()],
-            });
-            Rolled { metric, offset, counts }
-        };
-        Self {
-            model,
-            history,
-            today: history.start - 1,
-            last_active: vec![Day(i32::MIN / 2); rows],
-            activity: CountSeries::new(history, oldest_element, |_| 1),
-            metrics: model.metrics.iter().map(rolled).collect(),
-            overflows: Default::default(),
-        }
-    }
-
-    fn roll_to(&mut self, target: Day) {
-        assert!(self.today <= target && target <= self.history.end);
-        for day in (self.today + 1).through(target) {
-            self.history.cells(day).rows.iter().for_each(|row| self.last_active[*row as usize] = day);
-            for Rolled { offset, counts, .. } in &mut self.metrics {
-                for (totals, window) in counts.iter_mut().flat_map(|counts| &mut counts.totals).zip(&self.model.windows)
-                {
-                    self.history.words_on(day, *offset).for_each(|(row, words)| totals[row] += words[0] as i64);
-                    self.history
-                        .words_on(day - *window, *offset)
-                        .for_each(|(row, words)| totals[row] -= words[0] as i64);
-                }
-            }
-        }
-        self.today = target;
+    /// Periods are then asked for in ascending order, from `first` on.
+    pub fn new(model: &'a Cumulative, history: &'a History, first: Period) -> Self {
+        let (roll, oldest_element) = (Roll::new(model, history), first - (model.length - 1));
+        // A key that is older than the state knows has whole arrays from the start.
+        let has_older_keys = history.knowledge.cells_from.is_some();
+        let oldest_element = if has_older_keys { oldest_element } else { oldest_element.max(history.start) };
+        Self { model, history, roll, oldest_element, series: Default::default(), overflows: Default::default() }
     }
 
     pub fn take_overflows(&self) -> u64 {
         self.overflows.take()
     }
 
-    pub fn snapshot(&mut self, day: Day) -> Batch {
-        self.roll_to(day);
-        let (model, first_days) = (self.model, &self.history.first_days);
-        let remembered_from = model.forget_after.map_or(Day(i32::MIN), |idle_days| day - idle_days);
+    pub fn tally(&mut self, period: Period, cohorts_from: Period) -> Tally {
+        self.roll.advance_to(period);
+        Tally::of(self.model, self.history, &self.roll, cohorts_from)
+    }
+
+    pub fn snapshot(&mut self, now: Period) -> Batch {
+        self.roll.advance_to(now);
+        let Self { model, history, roll, .. } = &*self;
+        let remembered_from = model.forget_after.map_or(Period::MIN, |idle| now - idle);
         let has_row =
-            |row: &u32| first_days[*row as usize] <= day && self.last_active[*row as usize] >= remembered_from;
-        let rows: Vec<u32> = (0..first_days.len() as u32).filter(has_row).collect();
-        let lengths: Arc<[u16]> =
-            rows.iter().map(|row| model.length.min(day - first_days[*row as usize] + 1) as u16).collect();
+            |row: &u32| history.firsts[*row as usize] <= now && roll.lifetimes.last[*row as usize] >= remembered_from;
+        let rows: Vec<u32> = (0..history.firsts.len() as u32).filter(has_row).collect();
+        let lengths = rows.iter().map(|row| model.length.min(now - history.firsts[*row as usize] + 1) as u16).collect();
+        let shown = &Shown { rows, lengths };
 
-        let mut columns = vec![Column::Array(self.history.key_column(&rows))];
-        columns
-            .extend(HORIZONS.map(|(_, days)| flags(rows.len(), |at| self.last_active[rows[at] as usize] > day - days)));
-        columns.push(Column::CountLists(self.activity.arrays(day, &rows, &lengths)));
-        columns.extend(self.metrics.iter().map(|rolled| match &rolled.counts {
-            Some(counts) => Column::CountLists(counts.series.arrays(day, &rows, &lengths)),
-            None => Column::Array(self.general_arrays(rolled, &rows, &lengths)),
-        }));
-        for rolled in &self.metrics {
-            columns.extend(model.windows.iter().enumerate().map(|(index, window)| match &rolled.counts {
-                Some(RolledCounts { totals, .. }) => Column::Array(Arc::new(Int64Array::from_iter_values(
-                    rows.iter().map(|row| totals[index][*row as usize]),
-                ))),
-                None => Column::Array(self.general_window(rolled, &rows, *window)),
+        let mut columns = self.leading_columns(now, &shown.rows);
+        let flag = |horizon| flags(shown.rows.len(), |at| roll.is_active(shown.rows[at] as usize, horizon));
+        columns.extend(model.horizons().map(|horizon| flag(horizon.periods)));
+        columns.extend(self.arrays(shown));
+        for (metric, counts) in model.metrics.iter().zip(&roll.counts).filter(|(metric, _)| !metric.is_attribute()) {
+            let known_from = history.knowledge.of(&metric.name).cells_from;
+            for (index, window) in model.windows.iter().enumerate() {
+                let unknown = self.unknown(shown, now - (window - 1), known_from);
+                columns.push(match counts.get(index) {
+                    Some(totals) => numbers(shown, unknown, |row| totals[row]),
+                    None => self.general_window(metric, shown, unknown, *window),
+                });
+            }
+        }
+        columns.extend(model.attributes().map(|metric| self.attribute(metric, shown)));
+        model.extras.iter().for_each(|extra| self.add_extra(*extra, shown, &mut columns));
+        Batch::new(shown.rows.len(), columns)
+    }
+
+    pub fn daily(&self, period: Period) -> Batch {
+        let mut by_row = vec![None; self.history.firsts.len()];
+        self.history.cells_in(period).for_each(|(row, cell)| by_row[row] = Some(cell));
+        let (rows, cells): (Vec<u32>, Vec<Cell<'_>>) =
+            (0..).zip(by_row).filter_map(|(row, cell)| Some((row, cell?))).unzip();
+        let mut columns = self.leading_columns(period, &rows);
+        columns.push(flags(rows.len(), |_| true));
+        for metric in &self.model.metrics {
+            columns.push(Column::Array(if period < self.history.knowledge.of(&metric.name).cells_from {
+                arrow::array(metric.of, cells.iter().map(|_| Value::Null))
+            } else if metric.accumulator == Accumulator::Count {
+                Arc::new(Int64Array::from_iter_values(cells.iter().map(|cell| cell.words[metric.offset] as i64)))
+            } else {
+                arrow::array(metric.of, cells.iter().map(|cell| self.result(metric, *cell)))
             }));
         }
         Batch::new(rows.len(), columns)
     }
 
-    pub fn daily(&self, day: Day) -> Batch {
-        let cells = self.history.cells(day);
-        let mut cell_of = vec![ABSENT; self.history.first_days.len()];
-        (0..).zip(&cells.rows).for_each(|(cell, row)| cell_of[*row as usize] = cell);
-        let rows: Vec<u32> = (0..cell_of.len() as u32).filter(|row| cell_of[*row as usize] != ABSENT).collect();
-        let mut columns = vec![Column::Array(self.history.key_column(&rows)), flags(rows.len(), |_| true)];
-        for Rolled { metric, offset, counts } in &self.metrics {
-            let words =
-                rows.iter().map(|row| &cells.words[cell_of[*row as usize] as usize * self.history.width + offset..]);
-            columns.push(Column::Array(match counts {
-                Some(_) => Arc::new(Int64Array::from_iter_values(words.map(|words| words[0] as i64))),
-                None => arrow::array(metric.of, words.map(|words| self.result(metric, words))),
-            }));
-        }
-        Batch::new(rows.len(), columns)
+    fn leading_columns(&self, period: Period, rows: &[u32]) -> Vec<Column> {
+        let keys = self.history.key_columns(self.model, rows).into_iter().map(Column::Array);
+        keys.chain(self.model.hour_column(period, rows.len())).collect()
     }
 
-    fn result(&self, metric: &Metric, words: &[u64]) -> Value<'static> {
-        metric.result(words).unwrap_or_else(|| {
+    fn result<'c>(&self, metric: &Metric, cell: Cell<'c>) -> Value<'c> {
+        metric.result(cell).unwrap_or_else(|| {
             self.overflows.set(self.overflows.get() + 1);
             Value::Null
         })
     }
 
-    fn general_arrays(&self, Rolled { metric, offset, .. }: &Rolled<'_>, rows: &[u32], lengths: &[u16]) -> ArrayRef {
-        let (mut starts, mut total) = (vec![ABSENT; self.history.first_days.len()], 0);
-        for (row, length) in rows.iter().zip(lengths) {
-            starts[*row as usize] = total;
-            total += u32::from(*length);
-        }
-        // Each element as its index in `values`, where 0 is an idle day.
-        let (mut elements, mut values) = (vec![0_u32; total as usize], vec![self.result(metric, &[0; MAX_WIDTH])]);
-        for age in 0..self.model.length {
-            for (row, words) in
-                self.history.words_on(self.today - age, *offset).filter(|(row, _)| starts[*row] != ABSENT)
-            {
-                elements[starts[row] as usize + age as usize] = values.len() as u32;
-                values.push(self.result(metric, words));
-            }
-        }
-        let elements = arrow::array(metric.of, elements.iter().map(|at| values[*at as usize].to_static()));
-        arrow::lists(lengths.iter().map(|length| usize::from(*length)), elements)
+    /// Which rows have no value that looks back to `oldest`, for having begun before what is known.
+    fn unknown(&self, shown: &Shown, oldest: Period, known_from: Period) -> Option<NullBuffer> {
+        (oldest < known_from).then(|| shown.rows().map(|row| self.history.firsts[row] >= known_from).collect())
     }
 
-    fn general_window(&self, Rolled { metric, offset, .. }: &Rolled<'_>, rows: &[u32], window: i32) -> ArrayRef {
-        let mut totals = vec![[0; MAX_WIDTH]; self.history.first_days.len()];
-        for day in (self.today - (window - 1)).through(self.today) {
-            self.history
-                .words_on(day, *offset)
-                .for_each(|(row, words)| metric.accumulator.combine(&mut totals[row], words));
-        }
-        arrow::array(metric.of, rows.iter().map(|row| self.result(metric, &totals[*row as usize])))
+    fn arrays(&self, shown: &Shown) -> Vec<Column> {
+        let Self { model, history, oldest_element, .. } = *self;
+        let series = self.series.get_or_init(|| {
+            let of_metric = |metric: &Metric| {
+                let is_count = metric.accumulator == Accumulator::Count;
+                is_count.then(|| CountSeries::new(history, oldest_element, |words| words[metric.offset]))
+            };
+            let activity = Some(CountSeries::new(history, oldest_element, |_| 1));
+            [activity].into_iter().chain(model.measures().map(of_metric)).collect()
+        });
+        let (now, idle) = (self.roll.now, vec![0; model.shape.width]);
+        let array = |(metric, series): (Option<&Metric>, &Option<CountSeries>)| {
+            let known = &history.knowledge;
+            let known_from = metric.map_or(known.activity_from(), |metric| known.of(&metric.name).cells_from);
+            let packed = series.as_ref().filter(|_| now - (model.length - 1) >= known_from);
+            if let Some(series) = packed {
+                return Column::CountLists(series.arrays(now, &shown.rows, &shown.lengths));
+            }
+            Column::Array(match metric {
+                Some(metric) => {
+                    let idle = self.result(metric, Cell::plain(&idle)).to_static();
+                    self.general_arrays(shown, known_from, (metric.of, idle), |cell| self.result(metric, cell))
+                }
+                None => self.general_arrays(shown, known_from, (Type::Int, Value::Int(0)), |_| Value::Int(1)),
+            })
+        };
+        [None].into_iter().chain(model.measures().map(Some)).zip(series).map(array).collect()
     }
+
+    fn general_arrays(
+        &self,
+        shown: &Shown,
+        known_from: Period,
+        (of, idle): (Type, Value<'a>),
+        value: impl Fn(Cell<'a>) -> Value<'a>,
+    ) -> ArrayRef {
+        const IDLE: u32 = 0;
+        const UNKNOWN: u32 = 1;
+        let (now, mut values) = (self.roll.now, vec![idle, Value::Null]);
+        let known = (now - known_from + 1).clamp(0, self.model.length);
+        // Each element as its index in `values`.
+        let (mut starts, mut elements) = (vec![ABSENT; self.history.firsts.len()], Vec::new());
+        for (row, length) in shown.rows().zip(shown.lengths.iter()) {
+            starts[row] = elements.len() as u32;
+            elements.extend((0..i32::from(*length)).map(|age| if age < known { IDLE } else { UNKNOWN }));
+        }
+        for age in 0..known {
+            for (row, cell) in self.history.cells_in(now - age).filter(|(row, _)| starts[*row] != ABSENT) {
+                elements[starts[row] as usize + age as usize] = values.len() as u32;
+                values.push(value(cell));
+            }
+        }
+        let elements = arrow::array(of, elements.iter().map(|at| values[*at as usize].borrowed()));
+        arrow::lists(shown.lengths.iter().map(|length| usize::from(*length)), elements)
+    }
+
+    fn general_window(&self, metric: &Metric, shown: &Shown, unknown: Option<NullBuffer>, window: i32) -> Column {
+        let width = metric.accumulator.width();
+        // The spare words in front put each row's total where the metric looks for it in a cell.
+        let mut totals = vec![0; metric.offset + self.history.firsts.len() * width];
+        for period in (self.roll.now - (window - 1)).through(self.roll.now) {
+            for (row, cell) in self.history.cells_in(period) {
+                metric.accumulator.combine(&mut totals[metric.offset + row * width..], &cell.words[metric.offset..]);
+            }
+        }
+        self.results(metric, shown, unknown, |row| Cell::plain(&totals[row * width..]))
+    }
+
+    fn results<'c>(
+        &self,
+        metric: &Metric,
+        shown: &Shown,
+        unknown: Option<NullBuffer>,
+        cell: impl Fn(usize) -> Cell<'c>,
+    ) -> Column {
+        if metric.accumulator == Accumulator::Count {
+            return numbers(shown, unknown, |row| cell(row).words[metric.offset] as i64);
+        }
+        let value = |(at, row)| match &unknown {
+            Some(unknown) if unknown.is_null(at) => Value::Null,
+            _ => self.result(metric, cell(row)),
+        };
+        Column::Array(arrow::array(metric.of, shown.rows().enumerate().map(value)))
+    }
+
+    fn attribute(&self, metric: &Metric, shown: &Shown) -> Column {
+        let cell = |row| self.roll.lifetimes.cell(self.model, row);
+        // A late event from before the attribute was added may have been followed by others, which were not kept.
+        let known = self.history.knowledge.metrics.get(&metric.name).map(|known| {
+            let start = self.model.periods.start_of(known.cells_from);
+            shown.rows().map(|row| cell(row).carried_at(metric.offset).0 >= start.0).collect()
+        });
+        self.results(metric, shown, known, cell)
+    }
+
+    fn dates(&self, shown: &Shown, periods: &[Period]) -> Column {
+        let is_known = |row: usize| periods[row] != Period::MIN;
+        let known = (!shown.rows().all(is_known)).then(|| shown.rows().map(is_known).collect());
+        let day = |row: usize| if is_known(row) { self.model.periods.day_of(periods[row]).0 } else { 0 };
+        Column::Array(Arc::new(Date32Array::new(shown.rows().map(day).collect(), known)))
+    }
+
+    fn add_extra(&self, extra: Extra, shown: &Shown, columns: &mut Vec<Column>) {
+        let Self { model, history, roll, .. } = self;
+        let unknown_over = |span: i32| self.unknown(shown, roll.now - (span - 1), history.knowledge.activity_from());
+        match extra {
+            Extra::FirstActive => columns.push(self.dates(shown, &history.firsts)),
+            Extra::LastActive => columns.push(self.dates(shown, &roll.lifetimes.last)),
+            Extra::DaysActive => {
+                let windows = roll.active_periods.iter().zip(&model.windows);
+                columns.extend(windows.map(|(totals, window)| numbers(shown, unknown_over(*window), |row| totals[row])))
+            }
+            Extra::Totals => columns.extend(model.measures().map(|metric| {
+                let unknown = self.unknown(shown, Period::MIN, history.knowledge.of(&metric.name).total_from);
+                self.results(metric, shown, unknown, |row| roll.lifetimes.cell(model, row))
+            })),
+            Extra::Datelist => columns.push(numbers(shown, unknown_over(DATELIST_BITS), |row| roll.datelist(row))),
+            Extra::GrowthState => columns.extend(model.horizons().map(|horizon| Column::Labels {
+                names: &Growth::NAMES,
+                codes: shown.rows().map(|row| roll.growth(row, horizon.periods) as u8).collect(),
+            })),
+        }
+    }
+}
+
+fn numbers(shown: &Shown, unknown: Option<NullBuffer>, number: impl Fn(usize) -> i64) -> Column {
+    Column::Array(Arc::new(Int64Array::new(shown.rows().map(number).collect(), unknown)))
 }

@@ -1,9 +1,9 @@
-//! One count per key and day, packed newest first, so that any day's array is a slice of bits.
+//! One count per key and period, packed newest first, so that any period's array is a slice of bits.
 
 use std::sync::Arc;
 
 use super::History;
-use crate::calendar::Day;
+use crate::period::Period;
 use crate::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PageWriter, set_bits, width_for};
 
 pub struct CountSeries {
@@ -11,18 +11,18 @@ pub struct CountSeries {
     /// Per `PAGE_ROWS` rows: the code width, and `span` codes for each row.
     pages: Vec<(usize, Vec<u8>)>,
     span: usize,
-    end: Day,
+    end: Period,
 }
 
 impl CountSeries {
-    /// The days from `start` on. `count` picks a cell's count from its words.
-    pub fn new(history: &History, start: Day, count: impl Fn(&[u64]) -> u64) -> Self {
-        let days = start.through(history.end);
-        let (span, rows) = (days.clone().count(), history.first_days.len());
+    /// The periods from `start` on. `count` picks a cell's count from its words.
+    pub fn new(history: &History, start: Period, count: impl Fn(&[u64]) -> u64) -> Self {
+        let periods = start.through(history.end);
+        let (span, rows) = (periods.clone().count(), history.firsts.len());
         let mut largest = vec![0; rows.div_ceil(PAGE_ROWS)];
-        let counts = days.clone().flat_map(|day| history.words_on(day, 0)).map(|(row, words)| {
-            largest[row / PAGE_ROWS] = count(words).max(largest[row / PAGE_ROWS]);
-            count(words)
+        let counts = periods.clone().flat_map(|period| history.cells_in(period)).map(|(row, cell)| {
+            largest[row / PAGE_ROWS] = count(cell.words).max(largest[row / PAGE_ROWS]);
+            count(cell.words)
         });
         let dictionary = Dictionary::new(counts);
         let blank_page = |largest: &u64| {
@@ -30,19 +30,19 @@ impl CountSeries {
             (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + 8])
         };
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
-        for day in days {
-            let age = (history.end - day) as usize;
-            for (row, words) in history.words_on(day, 0) {
+        for period in periods {
+            let age = (history.end - period) as usize;
+            for (row, cell) in history.cells_in(period) {
                 let (width, bits) = &mut pages[row / PAGE_ROWS];
-                set_bits(bits, (row % PAGE_ROWS * span + age) * *width, dictionary.code(count(words)));
+                set_bits(bits, (row % PAGE_ROWS * span + age) * *width, dictionary.code(count(cell.words)));
             }
         }
         Self { dictionary: Arc::new(dictionary), pages, span, end: history.end }
     }
 
-    /// The arrays of `day` for ascending `rows`.
-    pub fn arrays(&self, day: Day, rows: &[u32], lengths: &Arc<[u16]>) -> PackedCounts {
-        let age = (self.end - day) as usize;
+    /// The arrays of `period` for ascending `rows`.
+    pub fn arrays(&self, period: Period, rows: &[u32], lengths: &Arc<[u16]>) -> PackedCounts {
+        let age = (self.end - period) as usize;
         let (mut pages, mut done) = (Vec::new(), 0);
         for (index, (width, bits)) in self.pages.iter().enumerate() {
             let end = rows.partition_point(|row| (*row as usize) < (index + 1) * PAGE_ROWS);

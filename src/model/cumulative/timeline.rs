@@ -1,50 +1,60 @@
 //! What a checkpoint says about a cumulative model's days: which have events, which are closed, and which have changed.
+//! Where it counts in other periods, a day stands for those that are published under it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::close::Evidence;
+use super::knowledge::Knowledge;
 use crate::calendar::{Day, Instant};
 use crate::model::Counts;
+use crate::period::{Grain, Period, Periods};
 use crate::table::Generation;
 
 const LONGEST_PLAUSIBLE_SILENCE: i32 = 366;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timeline {
+    pub grain: Grain,
     /// The days in the ledger, also those before `begin` and in the future.
     pub days: BTreeMap<Day, DayLog>,
     /// Configured, or fixed by `run`. The roster and the counts agree with it.
     pub begin: Option<Day>,
     pub closed_through: Option<Day>,
+    /// The last closed period, which lies under `closed_through`.
+    pub closed_period: Option<Period>,
     /// For a closed day, the last generation that changed its snapshot.
     pub restated: BTreeMap<Day, Generation>,
     pub restated_at: Option<Instant>,
-    /// With `state.keep_days`: events before this day are rejects.
+    /// With `state.keep_days` or an import: events before this day are rejects.
     pub accepts_from: Option<Day>,
-    /// With `state.keep_days`: the ledger no longer has what snapshots before this day need.
+    /// With `state.keep_days` or an import: the ledger lacks what snapshots before this day need.
     pub renders_from: Option<Day>,
     /// Days that a forced replay left in the sinks as they were.
     pub kept: BTreeSet<Day>,
     pub evidence: Evidence,
+    pub knowledge: Knowledge,
+    /// The ledger's periods from `begin` to before this one are also stored as one sum, to save reading them.
+    pub summed_until: Option<Period>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DayLog {
     /// Without the duplicates.
     pub records: u64,
-    #[serde(default)]
     pub duplicates: u64,
+    /// The last generation that changed its cells after they were closed.
     pub changed: Generation,
+    pub last: Option<Period>,
 }
 
-/// A day that got new cells.
+/// A closed period that got new cells.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Touched {
-    pub day: Day,
-    /// It is some key's new first day, so the key has a new or longer row on every day after.
-    pub is_a_first_day: bool,
+    pub period: Period,
+    /// It is some key's new first one, so the key has a new or longer row in every period after.
+    pub is_a_first: bool,
 }
 
 impl Timeline {
@@ -63,12 +73,24 @@ impl Timeline {
             .zip(self.closed_through)
             .into_iter()
             .flat_map(|(first, last)| first.through(last))
-            .filter(|day| !self.kept.contains(day))
+            .filter(|day| self.grain.starts_on(*day) && !self.kept.contains(day))
     }
 
-    /// The last day with an event, up to `limit`.
-    pub fn last_event_day(&self, limit: Day) -> Option<Day> {
-        self.days.range(..=limit).next_back().map(|(day, _)| *day).filter(|day| *day >= self.counts_from())
+    pub fn close(&mut self, periods: &Periods, last: Period) {
+        self.closed_period = self.closed_period.max(Some(last));
+        self.closed_through = self.closed_period.map(|closed| periods.day_of(closed));
+    }
+
+    /// The closed periods that are published under `day`.
+    pub fn closed_under(&self, periods: &Periods, day: Day) -> impl DoubleEndedIterator<Item = Period> + use<> {
+        let (first, last) = periods.under(day).into_inner();
+        first.through(last.min(self.closed_period.unwrap_or(Period::MIN)))
+    }
+
+    /// The last period with an event, up to `limit`.
+    pub fn last_event(&self, periods: &Periods, limit: Period) -> Option<Period> {
+        let last = self.days.range(..=periods.day_of(limit)).next_back().filter(|(day, _)| **day >= self.counts_from());
+        last.and_then(|(_, log)| log.last).map(|last| last.min(limit))
     }
 
     pub fn records_between(&self, first: Day, last: Day) -> u64 {
@@ -76,17 +98,23 @@ impl Timeline {
     }
 
     /// Notes records that were routed to the ledger, and counts them.
-    pub fn add_records(&mut self, records_by_day: &BTreeMap<Day, u64>, generation: Generation, counts: &mut Counts) {
-        for (day, records) in records_by_day {
-            let log = self.days.entry(*day).or_default();
-            (log.records, log.changed) = (log.records + records, log.changed.max(generation));
-            *(if *day < self.counts_from() { &mut counts.filtered } else { &mut counts.applied }) += records;
+    pub fn add_records(&mut self, periods: &Periods, records_by_period: &BTreeMap<Period, u64>, counts: &mut Counts) {
+        for (period, records) in records_by_period {
+            let day = periods.day_of(*period);
+            let log = self.days.entry(day).or_default();
+            (log.records, log.last) = (log.records + records, log.last.max(Some(*period)));
+            *(if day < self.counts_from() { &mut counts.filtered } else { &mut counts.applied }) += records;
         }
     }
 
-    /// Notes the days whose cells were written.
-    pub fn mark_changed(&mut self, days: &[Day], generation: Generation) {
-        days.iter().for_each(|day| self.days.get_mut(day).expect("its records were added").changed = generation);
+    /// Notes that a day's cells are now those of another timeline's day.
+    pub fn replace_day(&mut self, day: Day, theirs: DayLog, counts: &mut Counts) {
+        let outcome = if day < self.counts_from() { &mut counts.filtered } else { &mut counts.applied };
+        let log = self.days.entry(day).or_default();
+        for count in [outcome, &mut counts.read] {
+            *count = *count + theirs.records - log.records;
+        }
+        *log = DayLog { duplicates: log.duplicates, ..theirs };
     }
 
     /// Notes that some of a day's records were duplicates. Before `begin` they stay counted as filtered.
@@ -98,19 +126,22 @@ impl Timeline {
         }
     }
 
-    /// Marks the closed snapshots that new cells change. `touched` ascends.
-    pub fn restate(&mut self, touched: impl Iterator<Item = Touched>, reach: i32, generation: Generation) {
-        let Some(closed) = self.closed_through else { return };
+    /// Marks the closed days that new cells change, each of which is in `reach` snapshots. `touched` ascends.
+    pub fn restate(&mut self, periods: &Periods, touched: &[Touched], reach: i32, generation: Generation) {
+        let Some(closed) = self.closed_period else { return };
         let mut marked_through = self.counts_from() - 1;
-        for Touched { day, is_a_first_day } in touched {
-            let last = if is_a_first_day { closed } else { closed.min(day + (reach - 1)) };
-            self.restated.extend(day.max(marked_through + 1).through(last).map(|day| (day, generation)));
+        for Touched { period, is_a_first } in touched.iter().filter(|touched| touched.period <= closed) {
+            let day = periods.day_of(*period);
+            self.days.entry(day).and_modify(|log| log.changed = generation);
+            let last = periods.day_of(if *is_a_first { closed } else { closed.min(*period + (reach - 1)) });
+            let days = day.max(marked_through + 1).through(last).filter(|day| periods.grain.starts_on(*day));
+            self.restated.extend(days.map(|day| (day, generation)));
             marked_through = marked_through.max(last);
         }
     }
 
     /// Moves `begin`, and the counts with it. Returns whether events came in or went out, so that the roster is wrong.
-    pub fn move_begin(&mut self, begin: Day, generation: Generation, counts: &mut Counts) -> bool {
+    pub fn move_begin(&mut self, periods: &Periods, begin: Day, generation: Generation, counts: &mut Counts) -> bool {
         let old = self.counts_from();
         let between = self.days.range(old.min(begin)..old.max(begin));
         let (moved, duplicates) =
@@ -122,7 +153,10 @@ impl Timeline {
         }
         self.begin = Some(begin);
         self.restated = self.restated.split_off(&begin);
-        self.restate((moved > 0).then_some(Touched { day: begin, is_a_first_day: true }).into_iter(), 1, generation);
+        if moved > 0 {
+            self.restate(periods, &[Touched { period: periods.first_from(begin), is_a_first: true }], 1, generation);
+            self.summed_until = None;
+        }
         moved > 0
     }
 
@@ -145,9 +179,14 @@ impl Timeline {
 mod tests {
     use super::*;
 
+    fn days() -> Periods {
+        Periods::new(Grain::Day, crate::calendar::Calendar::UTC)
+    }
+
     fn timeline(records: &[(i32, u64)], counts: &mut Counts) -> Timeline {
-        let mut timeline = Timeline { closed_through: Some(Day(100)), ..Timeline::default() };
-        timeline.add_records(&records.iter().map(|(day, count)| (Day(*day), *count)).collect(), Generation(1), counts);
+        let mut timeline = Timeline::default();
+        timeline.close(&days(), Period(100));
+        timeline.add_records(&days(), &records.iter().map(|(day, count)| (Period(*day), *count)).collect(), counts);
         timeline
     }
 
@@ -155,11 +194,8 @@ mod tests {
     fn a_late_event_reaches_as_far_as_the_longest_window_unless_its_key_is_new() {
         let mut timeline = timeline(&[(0, 1)], &mut Counts::default());
         let touched = [(10, false), (11, false), (98, true), (150, true)];
-        timeline.restate(
-            touched.map(|(day, is_a_first_day)| Touched { day: Day(day), is_a_first_day }).into_iter(),
-            2,
-            Generation(2),
-        );
+        let touched = touched.map(|(day, is_a_first)| Touched { period: Period(day), is_a_first });
+        timeline.restate(&days(), &touched, 2, Generation(2));
         assert_eq!(timeline.restated.keys().map(|day| day.0).collect::<Vec<_>>(), [10, 11, 12, 98, 99, 100]);
     }
 
@@ -170,7 +206,7 @@ mod tests {
         for (begin, changed, applied, filtered) in
             [(1, false, 70, 0), (3, true, 40, 30), (2, true, 60, 10), (2, false, 60, 10)]
         {
-            assert_eq!(timeline.move_begin(Day(begin), Generation(2), &mut counts), changed);
+            assert_eq!(timeline.move_begin(&days(), Day(begin), Generation(2), &mut counts), changed);
             assert_eq!((counts.applied, counts.filtered), (applied, filtered));
         }
     }

@@ -91,6 +91,15 @@ impl<'a> Log<'a> {
         self
     }
 
+    /// Its stored form, with each row rewritten.
+    pub fn with_rows_rewritten(mut self, rewrite: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+        self.sealed.rewrite_rows(&rewrite);
+        let row_of = |entry: &Entry<'_>| if entry.row.is_empty() { Vec::new() } else { rewrite(entry.row) };
+        let rows: Vec<Vec<u8>> = self.entries.iter().map(row_of).collect();
+        let entries = self.entries.iter().zip(&rows).map(|(entry, row)| Entry { row, ..*entry }).collect();
+        crate::codec::encode(&Log { entries, ..self })
+    }
+
     pub fn versions(&self, history: &History) -> Sweep<'a> {
         let mut sweep = self.sealed.clone();
         self.entries.iter().for_each(|entry| sweep.take(history, entry));

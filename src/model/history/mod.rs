@@ -14,10 +14,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use self::log::Log;
+use super::definition::{Definition, Settings, origins};
 use super::rows::change::{Change, Context, Effects};
 use crate::calendar::Calendar;
 use crate::codec;
-use crate::table::Field;
+use crate::table::{Field, row};
 
 pub struct History {
     /// The source's columns, which are also a change's cells.
@@ -55,6 +56,32 @@ pub enum HistoryOrder {
 impl History {
     pub fn reads_dumps(&self) -> bool {
         self.ordering == HistoryOrder::Dump && self.deletes != Deletes::Ignore
+    }
+
+    /// What can be added to it later.
+    pub fn column_settings(&self) -> Settings {
+        let declared = self.columns.iter().map(|column| (format!("column {}", column.name), column.of.to_string()));
+        declared.chain(self.tracked.iter().map(|at| (self.tracking(*at), "yes".to_owned()))).collect()
+    }
+
+    fn tracking(&self, column: usize) -> String {
+        format!("tracking of {}", self.columns[column].name)
+    }
+
+    /// Turns a key's state under the `old` definition into one with these columns.
+    pub fn migration(&self, old: &Definition) -> impl Fn(&[u8]) -> Result<Vec<u8>> {
+        let origins = origins(&old.cells, &Vec::from_iter(self.columns.iter().map(|column| column.name.clone())));
+        let is_newly_tracked = |at| self.tracked.contains(&at) && !old.additive.contains_key(&self.tracking(at));
+        let untracked: Vec<bool> = (0..origins.len()).map(is_newly_tracked).collect();
+        let rewrite = move |row: &[u8]| {
+            let mut new = Vec::new();
+            for (cell, was_untracked) in row::cells(&row::rearrange(row, &origins)).zip(&untracked) {
+                let is_marked = *was_untracked && cell != row::UNAVAILABLE;
+                if is_marked { row::put_untracked(&mut new, cell) } else { new.extend_from_slice(cell) }
+            }
+            new
+        };
+        move |stored| Ok(codec::decode::<Log<'_>>(stored)?.with_rows_rewritten(&rewrite))
     }
 
     /// With no changes, it only looks for dumps that lack the key.

@@ -81,7 +81,8 @@ impl History {
     }
 
     pub(super) fn changed_columns<'r>(&'r self, before: &'r [u8], after: &'r [u8]) -> impl Iterator<Item = usize> + 'r {
-        self.tracked_cells(before, after).filter(|(_, (before, after))| before != after).map(|(at, _)| at)
+        let differ = |before, after| before != after && !row::is_untracked(before) && !row::is_untracked(after);
+        self.tracked_cells(before, after).filter(move |(_, (before, after))| differ(*before, *after)).map(|(at, _)| at)
     }
 
     fn partition_at(&self, time: Instant) -> Partition {
@@ -122,13 +123,14 @@ impl History {
         let previous =
             previous.filter(|previous| self.changes_table.is_some() && !previous.is_deleted && !version.is_deleted)?;
         let names: Vec<&str> =
-            self.changed_columns(&previous.row, &version.row).map(|at| self.columns[at].name.as_str()).collect();
+            self.changed_columns(previous.known_row(), &version.row).map(|at| self.columns[at].name.as_str()).collect();
         let mut cells = key.to_vec();
         row::put(&mut cells, &Value::Time(version.from));
         row::put(&mut cells, &Value::text(names.join(LIST_SEPARATOR)));
-        for (_, (before, after)) in self.tracked_cells(&previous.row, &version.row) {
-            cells.extend_from_slice(before);
-            cells.extend_from_slice(after);
+        for (_, (before, after)) in self.tracked_cells(previous.known_row(), &version.row) {
+            for cell in [before, after] {
+                cells.extend_from_slice(if row::is_untracked(cell) { row::NULL } else { cell });
+            }
         }
         Some((self.partition_at(version.from), cells))
     }

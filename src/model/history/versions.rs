@@ -18,6 +18,16 @@ pub struct Version<'a> {
     pub is_deleted: bool,
     #[serde(borrow, with = "serde_bytes")]
     pub row: Cow<'a, [u8]>,
+    /// `row`, with what later records have shown of columns that were not tracked yet. Empty if they have not.
+    #[serde(borrow, with = "serde_bytes")]
+    learned: Cow<'a, [u8]>,
+}
+
+impl Version<'_> {
+    /// What the next record is compared with.
+    pub fn known_row(&self) -> &[u8] {
+        if self.learned.is_empty() { &self.row } else { &self.learned }
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -59,17 +69,31 @@ impl<'a> Sweep<'a> {
         self.held_at = Some(from);
         let is_no_change = |last: Option<&Version<'_>>| match last {
             Some(last) if is_deleted || last.is_deleted => is_deleted == last.is_deleted,
-            Some(last) => history.changed_columns(&last.row, &self.last_row).next().is_none(),
+            Some(last) => history.changed_columns(last.known_row(), &self.last_row).next().is_none(),
             None => is_deleted,
         };
         if is_no_change(last) {
-            return;
+            return self.learn();
         }
         // A change at the very time that a version starts corrects that version.
         self.versions.pop_if(|last| last.from == from);
         if !is_no_change(self.versions.last()) {
             let row = self.versions.last().filter(|_| is_deleted).map_or(&self.last_row, |last| &last.row).clone();
-            self.versions.push(Version { from, is_deleted, row });
+            self.versions.push(Version { from, is_deleted, row, learned: Cow::default() });
         }
+    }
+
+    /// The first value of a newly tracked column is no change, but the next is compared with it.
+    fn learn(&mut self) {
+        let Some(last) = self.versions.last_mut() else { return };
+        if row::cells(last.known_row()).any(row::is_untracked) {
+            let learned = row::patch(last.known_row(), &self.last_row, |_, cell| row::is_untracked(cell));
+            last.learned = if *learned == *last.row { Cow::default() } else { learned.into() };
+        }
+    }
+
+    pub fn rewrite_rows(&mut self, rewrite: impl Fn(&[u8]) -> Vec<u8>) {
+        let rows = self.versions.iter_mut().flat_map(|version| [&mut version.row, &mut version.learned]);
+        rows.chain([&mut self.last_row]).filter(|row| !row.is_empty()).for_each(|row| *row = rewrite(row).into());
     }
 }

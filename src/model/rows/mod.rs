@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use self::change::{Change, Context, Effects};
+use super::definition::Definition;
 use super::history::History;
 use super::incremental::aggregate::Aggregation;
 use super::incremental::delete_insert;
@@ -19,7 +20,7 @@ use super::incremental::merge::Merge;
 use super::non_keys::NonKeys;
 use crate::calendar::Calendar;
 use crate::expr::{Expr, Scope};
-use crate::table::{Partition, Table, row};
+use crate::table::{Field, Partition, Table, row};
 use crate::value::Value;
 
 pub struct RowModel {
@@ -29,8 +30,8 @@ pub struct RowModel {
     pub inputs: Vec<Input>,
     pub partitioner: Partitioner,
     pub publish_every: Duration,
-    /// The settings that decide what the state holds.
-    pub definition: Vec<(String, String)>,
+    /// The settings that cannot change without a replay.
+    pub settings: Vec<(String, String)>,
 }
 
 pub struct Input {
@@ -77,6 +78,10 @@ impl Partitioner {
 }
 
 impl Input {
+    pub fn has_key(&self) -> bool {
+        !matches!(self.strategy, Strategy::Append) && !self.key.is_empty()
+    }
+
     /// The columns without which no record can be placed.
     pub fn essential_columns(&self) -> BTreeSet<usize> {
         self.key
@@ -123,12 +128,14 @@ impl Input {
         let list =
             |exprs: &mut dyn Iterator<Item = &Expr>| exprs.map(|expr| expr.sql.as_str()).collect::<Vec<_>>().join(", ");
         let keys = || self.key.iter().map(|(_, part)| part);
+        // A history's columns are described one by one, since more can be added.
+        let cells = if matches!(self.strategy, Strategy::History(_)) { &[] } else { &self.cells[..] };
         let all =
-            keys().chain(&self.filter).chain(&self.delete_when).chain(&self.version).chain(self.cells.iter().flatten());
+            keys().chain(&self.filter).chain(&self.delete_when).chain(&self.version).chain(cells.iter().flatten());
         let columns: BTreeSet<usize> = all.flat_map(|expr| expr.columns.iter().copied()).collect();
         let types: Vec<String> =
             columns.into_iter().map(|at| format!("{} {}", scope.columns[at].0, scope.columns[at].1)).collect();
-        let cells: Vec<&str> = self.cells.iter().map(|cell| cell.as_ref().map_or("NULL", |expr| &expr.sql)).collect();
+        let cells: Vec<&str> = cells.iter().map(|cell| cell.as_ref().map_or("NULL", |expr| &expr.sql)).collect();
         let settings = [
             ("key", list(&mut keys())),
             ("non_keys", self.non_keys.iter().filter_map(NonKeys::describe).collect::<Vec<_>>().join("; ")),
@@ -166,6 +173,37 @@ impl RowModel {
             Strategy::History(history) => history.apply(&key[1..], stored, changes, context, effects),
             Strategy::Append => unreachable!("appended rows have no key"),
         }
+    }
+
+    pub fn definition(&self) -> Definition {
+        let names = |table: &Table| Vec::from_iter(table.fields.iter().map(|field| field.name.clone()));
+        let describe = |table: &Table| match self.history() {
+            Some(_) => (format!("table {}", table.name), "published".to_owned()),
+            None => (
+                format!("the columns of {}", table.name),
+                Vec::from_iter(table.all_fields().map(|field| field.name)).join(", "),
+            ),
+        };
+        let zone = ("timezone".to_owned(), self.partitioner.calendar.name().to_owned());
+        let columns = self.history().map_or(&[][..], |history| &history.columns);
+        Definition {
+            fixed: self.settings.iter().cloned().chain(self.tables.iter().map(describe)).chain([zone]).collect(),
+            additive: self.history().map(History::column_settings).unwrap_or_default(),
+            shown: Default::default(),
+            cells: columns.iter().map(|column| column.name.clone()).collect(),
+            columns: self.tables.iter().map(names).collect(),
+        }
+    }
+
+    /// That of the first input that has a key.
+    pub fn key_fields(&self) -> Vec<Field> {
+        let parts = self.inputs.iter().find(|input| input.has_key()).map_or(&[][..], |input| &input.key);
+        parts.iter().map(|(name, part)| Field::scalar(name, part.of)).collect()
+    }
+
+    /// Whether `erase` reaches the input's rows. Those under a key of other columns may be someone else's.
+    pub fn can_erase_from(&self, input: &Input) -> bool {
+        input.has_key() && input.key.iter().map(|(name, _)| name).eq(self.key_fields().iter().map(|field| &field.name))
     }
 
     pub fn history(&self) -> Option<&History> {

@@ -8,6 +8,7 @@ use crate::calendar::Instant;
 use crate::decode::{Meaning, NEEDS_UNAVAILABLE, is_blank};
 use crate::expr::{Expr, passes};
 use crate::model::Counts;
+use crate::model::erased::Sieve;
 use crate::model::key::{MAX_KEY_BYTES, hash_of_cells, shard_of};
 use crate::model::position::RecordPosition;
 use crate::table::Partition;
@@ -43,6 +44,7 @@ pub struct Record<'a> {
 struct Draft {
     kind: Option<Kind>,
     has_no_key: bool,
+    can_be_erased: bool,
     key: Vec<u8>,
     /// For a keyed input, the version's cell comes first.
     row: Vec<u8>,
@@ -52,15 +54,17 @@ pub struct Router<'a> {
     model: &'a RowModel,
     /// The inputs that read this source, with their indexes.
     inputs: Vec<(u8, &'a Input, Draft)>,
+    erased: Sieve<'a>,
     routed: Routed,
 }
 
 impl<'a> Router<'a> {
-    pub fn new(model: &'a RowModel, source: usize, shards: usize) -> Self {
+    pub fn new(model: &'a RowModel, source: usize, erased: Sieve<'a>, shards: usize) -> Self {
         let inputs = (0..).zip(&model.inputs).filter(|(_, input)| input.source == source);
         let shards = std::iter::repeat_with(Changes::default).take(shards).collect();
         let routed = Routed { shards, appended: BTreeMap::new(), counts: Counts::default(), has_unknown_keys: false };
-        Self { model, inputs: inputs.map(|(index, input)| (index, input, Draft::default())).collect(), routed }
+        let draft = |input| Draft { can_be_erased: model.can_erase_from(input), ..Draft::default() };
+        Self { model, inputs: inputs.map(|(index, input)| (index, input, draft(input))).collect(), erased, routed }
     }
 
     /// Counts a reject. `record` holds what could be decoded of it.
@@ -71,10 +75,10 @@ impl<'a> Router<'a> {
             return;
         }
         let (index, input, draft) = &mut self.inputs[0];
-        if write_key(*index, input, record, &mut draft.key).is_ok_and(|nulls| nulls == 0) {
-            push(&mut self.routed.shards, &draft.key, Kind::Present, record, row::NULL);
-        } else {
+        if write_key(*index, input, record, &mut draft.key) != Ok(0) {
             self.routed.has_unknown_keys = true;
+        } else if !self.erased.catches(row::cells(&draft.key[1..]).map(row::value)) {
+            push(&mut self.routed.shards, &draft.key, Kind::Present, record, row::NULL);
         }
     }
 
@@ -86,8 +90,9 @@ impl<'a> Router<'a> {
             self.reject(record);
             return Err(reason);
         }
-        for (_, input, Draft { kind, key, row, .. }) in &self.inputs {
-            match (kind, &input.strategy) {
+        for (_, input, Draft { kind, key, row, can_be_erased, .. }) in &mut self.inputs {
+            kind.take_if(|_| *can_be_erased && self.erased.catches(row::cells(&key[1..]).map(row::value)));
+            match (&*kind, &input.strategy) {
                 (None, _) => {}
                 (Some(_), Strategy::Append) => {
                     self.routed.appended.entry(self.model.partitioner.of(row)).or_default().push(row)

@@ -12,9 +12,10 @@ use super::feed;
 use super::publish::{Written, back_off};
 use super::status::{Report, Status};
 use super::{Job, replay};
-use crate::calendar::{Day, describe_days};
+use crate::calendar::Day;
 use crate::error::Outage;
 use crate::model::cumulative::Cumulative;
+use crate::period::Period;
 use crate::source::Source;
 use crate::state::manifest::BackfillPlan;
 use crate::table::Generation;
@@ -103,7 +104,7 @@ impl Engine<'_> {
             let asked = options.range.clone().unwrap_or(Day::MIN..=Day::MAX);
             let first = self.timeline(model).first_day().max(Some(*asked.start()).filter(|day| *day > Day::MIN));
             let first = first.map_or("the first day with an event".to_owned(), |day| day.to_string());
-            let last = self.last_day_over().min(*asked.end());
+            let last = model.periods.day_of(self.last_period_over(model)).min(*asked.end());
             tracing::info!("{}: from {first} to the last day with an event, {last} at the latest", model.name);
         }
         self.checkpoint()
@@ -135,8 +136,8 @@ impl Engine<'_> {
         failure.map_or(Ok(written), Err)
     }
 
-    fn last_day_over(&self) -> Day {
-        self.config.calendar.day_of(self.manifest.backfill.as_ref().expect("it was planned").started_at) - 1
+    fn last_period_over(&self, model: &Cumulative) -> Period {
+        model.periods.of(self.manifest.backfill.as_ref().expect("it was planned").started_at) - 1
     }
 
     /// Lets the next backfill choose new ends, since mending what stopped this one may move them.
@@ -156,10 +157,11 @@ impl Engine<'_> {
     fn close_days(&mut self, model: &Cumulative, range: &RangeInclusive<Day>) -> Result<()> {
         let timeline = self.timeline(model);
         let last = timeline
-            .last_event_day(self.last_day_over())
-            .max(timeline.closed_through)
-            .map(|last| last.min(*range.end()));
-        let Some(last) = last.filter(|last| Some(*last) >= timeline.first_day()) else {
+            .last_event(&model.periods, self.last_period_over(model))
+            .max(timeline.closed_period)
+            .map(|last| last.min(model.periods.last_through(*range.end())))
+            .map(|period| (period, model.periods.day_of(period)));
+        let Some((last_period, last)) = last.filter(|(_, last)| Some(*last) >= timeline.first_day()) else {
             tracing::warn!("{}: nothing to publish, since no day with an event is over or asked for", model.name);
             return Ok(());
         };
@@ -175,12 +177,12 @@ impl Engine<'_> {
                 last - first + 1
             );
         }
-        self.close_through(model, last)?;
+        self.close_through(model, last_period)?;
         let days: Vec<Day> = self.timeline(model).publishable().filter(|day| range.contains(day)).collect();
         tracing::info!(
             "{}: the days are {}",
             model.name,
-            if days.is_empty() { "none".to_owned() } else { describe_days(&days) }
+            if days.is_empty() { "none".to_owned() } else { model.periods.grain.describe(&days) }
         );
         Ok(())
     }

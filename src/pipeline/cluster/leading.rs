@@ -9,6 +9,7 @@ use super::crew::{Errand, Miss};
 use super::orders::{Appended, Block, Changed, Chore, Reading, Rendered, Task};
 use crate::failpoint::failpoint;
 use crate::model::cumulative::Cumulative;
+use crate::model::cumulative::tally::Tallies;
 use crate::model::guard::Guard;
 use crate::pipeline::engine::Engine;
 use crate::pipeline::pending::Applied;
@@ -143,22 +144,25 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// Returns each partition's segments, which are in the draft.
+    /// Returns each partition's segments, which are in the draft, and the tallies of all keys.
     pub(in crate::pipeline) fn have_rendered(
         &self,
         model: &Cumulative,
         draft: &dyn Draft,
         pass: &[Due<'_>],
-    ) -> Result<Vec<Vec<Segment>>> {
+    ) -> Result<(Vec<Vec<Segment>>, Tallies)> {
         let task = Task::Render {
             model: model.name.clone(),
             pass: pass.iter().map(|due| (due.day, due.table.name.clone())).collect(),
             with_partition_column: draft.wants_partition_column(),
         };
-        let replies: Vec<Vec<Rendered>> = self.have_done(self.all_shards(), |_| task.clone())?;
+        let (replies, counted): (Vec<Vec<Rendered>>, Vec<Tallies>) =
+            self.have_done(self.all_shards(), |_| task.clone())?.into_iter().unzip();
+        let mut tallies = Tallies::default();
+        counted.into_iter().for_each(|more| tallies.add_all(model, more));
         let (exchange, generation) = (&self.crew().exchange, self.manifest.generation);
         let scratch = self.lock.dir.scratch_folder();
-        in_parallel(&Vec::from_iter(pass.iter().enumerate()), |(index, due)| {
+        let segments = in_parallel(&Vec::from_iter(pass.iter().enumerate()), |(index, due)| {
             let parts = || replies.iter().map(|reply| &reply[*index]);
             due.overflows.store(parts().map(|part| part.overflows).sum(), Ordering::Relaxed);
             let adopt = |(number, (file, rows)): (u32, &(_, u64))| {
@@ -167,7 +171,8 @@ impl Engine<'_> {
                 Ok(Segment { id, generation, rows: *rows })
             };
             (0..).zip(parts().flat_map(|part| &part.files)).map(adopt).collect()
-        })
+        })?;
+        Ok((segments, tallies))
     }
 
     pub(in crate::pipeline) fn have_scanned(&self, table: &Table, wanted: &[Wanted]) -> Result<Scanned<'_>> {

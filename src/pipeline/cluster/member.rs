@@ -13,6 +13,7 @@ use super::reading::{OpenSources, Reader};
 use crate::calendar::Day;
 use crate::disk;
 use crate::error::Outage;
+use crate::model::cumulative::tally::Tallies;
 use crate::pipeline::budget::Budget;
 use crate::pipeline::pending::{Applied, Pending, Portion};
 use crate::pipeline::publish::render::Due;
@@ -23,7 +24,6 @@ use crate::sink::parquet::ParquetFile;
 use crate::sink::{Change, Draft, SegmentWriter};
 use crate::state::archive::exchange::{Exchange, Section};
 use crate::state::archive::{Archive, in_parallel};
-use crate::state::ledger::Ledger;
 use crate::state::{Holding, StateDir};
 use crate::table::{Partition, Segment, SegmentId, Table};
 
@@ -104,9 +104,10 @@ fn apply(
     chores: Vec<Chore>,
     portions: &BTreeMap<usize, Vec<Section>>,
 ) -> Result<Applied> {
+    let mut applied = Applied::default();
     for chore in chores {
         match chore {
-            Chore::Upkeep { ledger, upkeep } => upkeep.apply(Ledger { shards: view.shards, id: ledger })?,
+            Chore::Upkeep { model, upkeep } => applied.add(upkeep.apply(view, &model)?),
             Chore::Append { table, partition, numbers, rows } => {
                 let rows = match rows {
                     Block::Here(rows) => rows,
@@ -116,7 +117,7 @@ fn apply(
             }
         }
     }
-    let (mut pending, mut applied) = (Pending::new(&view.job.config, view.shards.count()), Applied::default());
+    let mut pending = Pending::new(&view.job.config, view.shards.count());
     let shards = Vec::from_iter(0..view.shards.count());
     // One portion of each shard at a time, which is no more than a reader held at once.
     for wave in 0..portions.values().map(Vec::len).max().unwrap_or(0) {
@@ -145,7 +146,7 @@ fn render(
     model: &str,
     pass: &[(Day, String)],
     draft: &Loose,
-) -> Result<Vec<Rendered>> {
+) -> Result<(Vec<Rendered>, Tallies)> {
     let models = &view.job.config.cumulative_models;
     let model = models.iter().find(|own| own.name == model).context("the owner has another model")?;
     let tables = model.tables();
@@ -154,14 +155,15 @@ fn render(
         Ok(Due { day: *day, table, overflows: 0.into() })
     };
     let pass: Vec<Due<'_>> = pass.iter().map(due).collect::<Result<_>>()?;
-    let segments = view.render(model, draft, &pass)?;
-    in_parallel(&Vec::from_iter(pass.iter().zip(segments)), |(due, segments)| {
+    let (segments, tallies) = view.render(model, draft, &pass)?;
+    let rendered = in_parallel(&Vec::from_iter(pass.iter().zip(segments)), |(due, segments)| {
         let ship = |segment: &Segment| {
             Ok((exchange.ship(&draft.path(due.table, Partition::Day(due.day), segment.id))?, segment.rows))
         };
         let overflows = due.overflows.load(std::sync::atomic::Ordering::Relaxed);
         Ok(Rendered { files: segments.iter().map(ship).collect::<Result<_>>()?, overflows })
-    })
+    })?;
+    Ok((rendered, tallies))
 }
 
 fn scan(

@@ -28,7 +28,7 @@ pub use self::orders::Chore;
 pub use self::rounds::Rounds;
 use self::topic::Topic;
 pub use self::topic::check as check_topic;
-use super::{Flag, Job, feed, telemetry};
+use super::{Flag, Job, definition, feed, telemetry};
 use crate::config::{ClusterConfig, Config, Connection};
 use crate::error::Outage;
 use crate::state::Lock;
@@ -60,7 +60,10 @@ fn fingerprint(config: &Config) -> u64 {
         Connection::Files { .. } => None,
     });
     let store = config.state.checkpoints.as_ref().map(ToString::to_string);
-    xxhash_rust::xxh3::xxh3_64(&crate::codec::encode(&(PROTOCOL_VERSION, names, Vec::from_iter(topics), store)))
+    let models: Vec<_> = config.models().map(|model| definition::of(config, model)).collect();
+    let tables: Vec<String> = config.tables().into_iter().map(|table| table.name).collect();
+    let all = (PROTOCOL_VERSION, names, Vec::from_iter(topics), store, models, tables);
+    xxhash_rust::xxh3::xxh3_64(&crate::codec::encode(&all))
 }
 
 /// Carries out orders on another thread for as long as `lead` runs. `ready` is set while its shards are restored.

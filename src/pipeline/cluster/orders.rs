@@ -9,7 +9,7 @@ use crate::calendar::Day;
 use crate::pipeline::digest::Digest;
 use crate::pipeline::pending::Applied;
 use crate::pipeline::publish::stored::Wanted;
-use crate::pipeline::view::Upkeep;
+use crate::pipeline::upkeep::Upkeep;
 use crate::source::{Ends, Position};
 use crate::state::archive::exchange::{Section, Shipped};
 use crate::state::archive::{Entry, Files};
@@ -37,7 +37,7 @@ pub enum Task {
     Read(BTreeMap<String, Ends>),
     /// Do the chores, then write each shard's portions in order. The reply is a [`Changed`].
     Apply { chores: Vec<Chore>, portions: BTreeMap<usize, Vec<Section>> },
-    /// The reply has a [`Rendered`] for each day and table.
+    /// The reply has a [`Rendered`] for each day and table, and the tallies of its keys.
     Render { model: String, pass: Vec<(Day, String)>, with_partition_column: bool },
     /// The reply has, for each segment, the sections with its rows.
     Scan { table: String, wanted: Vec<Wanted> },
@@ -46,7 +46,7 @@ pub enum Task {
 /// A write to the shards that the manifest counts as done already.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Chore {
-    Upkeep { ledger: u16, upkeep: Upkeep },
+    Upkeep { model: String, upkeep: Upkeep },
     Append { table: String, partition: Partition, numbers: Range<u64>, rows: Block },
 }
 

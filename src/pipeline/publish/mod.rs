@@ -3,7 +3,7 @@
 
 mod layout;
 pub mod render;
-mod shares;
+pub mod shares;
 mod snapshots;
 pub mod stored;
 
@@ -18,6 +18,7 @@ use super::{Job, days, telemetry};
 use crate::calendar::Day;
 use crate::config::{Config, SinkConfig};
 use crate::failpoint::failpoint;
+use crate::period::Grain;
 use crate::sink::{self, Change, Draft, SegmentWriter, Sink};
 use crate::state::StateDir;
 use crate::state::manifest::{Published, TableProgress};
@@ -27,7 +28,7 @@ use crate::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 
 pub struct Target<'a> {
     pub config: &'a SinkConfig,
-    sink: Box<dyn Sink>,
+    pub(super) sink: Box<dyn Sink>,
 }
 
 impl<'a> Target<'a> {
@@ -97,9 +98,10 @@ impl<'a> LazySegment<'a> {
 pub struct Written {
     /// Ascending.
     pub days: Vec<Day>,
+    pub grain: Grain,
     pub rows: u64,
     pub files: usize,
-    /// Some of the days had been published before.
+    /// Some of the days had been changed by late events.
     pub restated: bool,
 }
 
@@ -109,7 +111,7 @@ impl Written {
         match (&self.days[..], self.files) {
             ([], 0) => "wrote nothing".to_owned(),
             ([], _) => format!("wrote {rows} rows"),
-            (days, _) => format!("wrote {rows} rows for {}", crate::calendar::describe_days(days)),
+            (days, _) => format!("wrote {rows} rows for {}", self.grain.describe(days)),
         }
     }
 }

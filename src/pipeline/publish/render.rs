@@ -1,5 +1,6 @@
 //! Renders a cumulative model's days, many per read of the ledger.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
@@ -8,14 +9,16 @@ use rayon::prelude::*;
 use super::LazySegment;
 use super::shares::{self, Share};
 use crate::calendar::Day;
-use crate::model::cumulative::{Accumulator, Cumulative, Renderer};
+use crate::model::cumulative::tally::Tallies;
+use crate::model::cumulative::{Accumulator, Cumulative, History, Renderer, TableKind};
+use crate::period::Period;
 use crate::pipeline::progress;
 use crate::pipeline::view::View;
 use crate::sink::Draft;
 use crate::table::{Partition, Segment, SegmentId, Table};
 
-/// The days rendered from one read of the ledger, and committed together.
-pub const PASS_DAYS: i32 = 64;
+/// The periods rendered from one read of the ledger, and committed together.
+pub const PASS_PERIODS: i32 = 64;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const SEGMENT_ROWS: usize = 4 << 20;
 
@@ -26,81 +29,135 @@ pub struct Due<'a> {
     pub overflows: AtomicU64,
 }
 
+/// The partitions of one day, each with its segment at hand.
+type DayFiles<'a, 'f> = &'a [(&'a Due<'a>, LazySegment<'f>)];
+
 impl View<'_> {
-    /// The days of the ledger that rendering `pass` needs.
-    fn ledger_days(self, model: &Cumulative, pass: &[Due<'_>]) -> std::ops::RangeInclusive<Day> {
-        (pass[0].day - (model.reach() - 1)).max(self.timeline(model).counts_from())..=pass[pass.len() - 1].day
+    /// The periods of the ledger that rendering the days from `first` to `last` needs.
+    pub fn ledger_periods(self, model: &Cumulative, first: Day, last: Day) -> RangeInclusive<Period> {
+        let closed = self.timeline(model).closed_period.unwrap_or(Period::MIN);
+        model.periods.first_from(first) - (model.reach() - 1)..=model.periods.last_through(last).min(closed)
     }
 
     /// What a key takes in a worker's memory, erring on the high side.
-    fn bytes_per_key(self, model: &Cumulative, pass: &[Due<'_>], keys: usize, key_bytes: usize) -> usize {
-        let (timeline, days) = (self.timeline(model), self.ledger_days(model, pass));
-        let cells: usize = timeline.days.range(days.clone()).map(|(_, log)| keys.min(log.records as usize)).sum();
-        let cell_bytes = 4 + 8 * model.accumulators().iter().map(|accumulator| accumulator.width()).sum::<usize>();
-        let counts = 1 + model.accumulators().iter().filter(|accumulator| **accumulator == Accumulator::Count).count();
-        let (others, length) = (model.metrics.len() + 1 - counts, model.length as usize);
-        let packed = counts * (2 * length + PASS_DAYS as usize);
+    fn bytes_per_key(
+        self,
+        model: &Cumulative,
+        periods: &RangeInclusive<Period>,
+        keys: usize,
+        key_bytes: usize,
+    ) -> usize {
+        let days = model.periods.day_of(*periods.start())..=model.periods.day_of(*periods.end());
+        let most_cells = |day: Day| keys * self.timeline(model).closed_under(&model.periods, day).count();
+        let cells: usize =
+            self.timeline(model).days.range(days).map(|(day, log)| most_cells(*day).min(log.records as usize)).sum();
+        let cell_bytes = 4 + 8 * model.shape.width + 32 * model.attributes().count();
+        let counts = 1 + model.measures().filter(|metric| metric.accumulator == Accumulator::Count).count();
+        let (others, length) = (model.measures().count() + 1 - counts, model.length as usize);
+        let packed = counts * (2 * length + PASS_PERIODS as usize);
         let general = if others > 0 { length * (17 * others + 32) } else { 0 };
-        let scalars = 16 * model.metrics.len() * model.windows.len();
-        128 + 4 * key_bytes / keys + cells * cell_bytes / keys + packed + general + scalars
+        let scalars = 16 * (model.metrics.len() * model.windows.len() + 2 * model.extras.len());
+        let lifetimes = if model.shows_lifetimes() { 3 * cell_bytes } else { 0 };
+        128 + 4 * key_bytes / keys + cells * cell_bytes / keys + packed + general + scalars + lifetimes
     }
 
-    /// Writes the days' segments, from the shards that are here.
-    pub fn render(self, model: &Cumulative, draft: &dyn Draft, pass: &[Due<'_>]) -> Result<Vec<Vec<Segment>>> {
-        let (generation, census) = (self.manifest.generation, self.ledger(model).census()?);
+    /// The keys in the shards that are here, in shares whose `periods` fit a worker's memory.
+    pub fn shares(self, model: &Cumulative, periods: &RangeInclusive<Period>) -> Result<Vec<Share>> {
+        let census = self.ledger(model).census()?;
         let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
         let (keys, key_bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
-        let most_keys = self.budget.render() / self.bytes_per_key(model, pass, keys.max(1), key_bytes);
-        let shares = shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), self.budget.workers);
-        let bar = &progress::bar(
-            &format!("publishing {} from {}", model.name, pass[0].day),
-            (pass.len() * keys) as u64,
-            progress::Unit::Rows,
-        );
+        let most_keys = self.budget.render() / self.bytes_per_key(model, periods, keys.max(1), key_bytes);
+        Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), self.budget.workers))
+    }
+
+    pub fn history(self, model: &Cumulative, share: &Share, periods: RangeInclusive<Period>) -> Result<History> {
+        self.ledger(model).history(self.timeline(model), &share.places, |key| share.has(key), periods)
+    }
+
+    /// Writes the segments that have a row per key, from the shards that are here, and counts those keys for the others.
+    pub fn render(
+        self,
+        model: &Cumulative,
+        draft: &dyn Draft,
+        pass: &[Due<'_>],
+    ) -> Result<(Vec<Vec<Segment>>, Tallies)> {
+        let shares = self.shares(model, &self.ledger_periods(model, pass[0].day, pass[pass.len() - 1].day))?;
+        let (days, keys) = (pass.chunk_by(|a, b| a.day == b.day).count(), shares.iter().map(|share| share.keys));
+        let title = format!("publishing {} from {}", model.name, pass[0].day);
+        let bar = &progress::bar(&title, (days * keys.clone().sum::<usize>()) as u64, progress::Unit::Rows);
         // With too few keys to occupy the workers, the days are shared out instead.
-        let stretch = pass.len().div_ceil(self.budget.workers.div_ceil(shares.len().max(1)));
-        let largest = shares.iter().map(|share| share.keys).fold(1, usize::max);
-        let mut segments = vec![Vec::new(); pass.len()];
+        let stretch = days.div_ceil(self.budget.workers.div_ceil(shares.len().max(1)));
+        let (mut segments, mut tallies) = (vec![Vec::new(); pass.len()], Tallies::default());
         // Footers grow with their row groups, and stay in memory until the file ends.
-        for (number, shares) in (0..).zip(shares.chunks((SEGMENT_ROWS / largest).clamp(1, 64))) {
-            let files: Vec<_> = pass
-                .iter()
-                .map(|due| LazySegment::new(draft, due.table, Partition::Day(due.day), SegmentId::Keys(number)))
-                .collect();
-            let stretches = || pass.chunks(stretch).zip(files.chunks(stretch));
+        for (number, shares) in (0..).zip(shares.chunks((SEGMENT_ROWS / keys.fold(1, usize::max)).clamp(1, 64))) {
+            let file = |table, day| LazySegment::new(draft, table, Partition::Day(day), SegmentId::Keys(number));
+            let files: Vec<_> = pass.iter().map(|due| (due, file(due.table, due.day))).collect();
+            let by_day: Vec<DayFiles<'_, '_>> = files.chunk_by(|(a, _), (b, _)| a.day == b.day).collect();
             let tasks: Vec<_> =
-                shares.iter().flat_map(|share| stretches().map(move |stretch| (share, stretch))).collect();
-            tasks
-                .into_par_iter()
-                .with_max_len(1)
-                .try_for_each(|(share, (days, files))| self.render_share(model, share, days, files, bar))?;
-            let finished: Vec<_> = files.into_par_iter().map(|file| file.finish(generation)).collect::<Result<_>>()?;
+                shares.iter().flat_map(|share| by_day.chunks(stretch).map(move |days| (share, days))).collect();
+            let render = |(share, days)| self.render_share(model, share, days, bar);
+            let counted: Vec<Tallies> = tasks.into_par_iter().with_max_len(1).map(render).collect::<Result<_>>()?;
+            counted.into_iter().for_each(|more| tallies.add_all(model, more));
+            let finished = files.into_par_iter().map(|(_, file)| file.finish(self.manifest.generation));
+            let finished: Vec<_> = finished.collect::<Result<_>>()?;
             segments.iter_mut().zip(finished).for_each(|(segments, segment)| segments.extend(segment));
         }
-        Ok(segments)
+        Ok((segments, tallies))
     }
 
     fn render_share(
         self,
         model: &Cumulative,
         share: &Share,
-        days: &[Due<'_>],
-        files: &[LazySegment<'_>],
+        days: &[DayFiles<'_, '_>],
         bar: &indicatif::ProgressBar,
-    ) -> Result<()> {
-        let history =
-            self.ledger(model).history(model, &share.places, |key| share.has(key), self.ledger_days(model, days))?;
-        let mut renderer = Renderer::new(model, &history, days[0].day);
-        for (due, file) in days.iter().zip(files) {
-            self.job.stop.interrupt()?;
-            file.write(&if due.table.name == model.name {
-                renderer.snapshot(due.day)
-            } else {
-                renderer.daily(due.day)
-            })?;
-            due.overflows.fetch_add(renderer.take_overflows(), Ordering::Relaxed);
+    ) -> Result<Tallies> {
+        let (first, last) = (days[0][0].0.day, days[days.len() - 1][0].0.day);
+        let history = self.history(model, share, self.ledger_periods(model, first, last))?;
+        let (mut renderer, mut tallies) =
+            (Renderer::new(model, &history, model.periods.first_from(first)), Tallies::default());
+        for files in days {
+            for period in self.timeline(model).closed_under(&model.periods, files[0].0.day) {
+                self.job.stop.interrupt()?;
+                let mut cohorts_from = None;
+                for (due, file) in *files {
+                    match model.kind_of(&due.table.name) {
+                        TableKind::Daily => file.write(&renderer.daily(period))?,
+                        TableKind::Snapshot => file.write(&renderer.snapshot(period))?,
+                        TableKind::Summary => cohorts_from = cohorts_from.or(Some(Period::MAX)),
+                        TableKind::Retention => cohorts_from = Some(Period::MIN),
+                    }
+                    due.overflows.fetch_add(renderer.take_overflows(), Ordering::Relaxed);
+                }
+                if let Some(cohorts_from) = cohorts_from {
+                    tallies.add(model, period, renderer.tally(period, cohorts_from));
+                }
+            }
             bar.inc(share.keys as u64);
         }
-        Ok(())
+        Ok(tallies)
+    }
+
+    /// Writes a partition of the summary or retention table, from the tallies of all keys.
+    pub fn write_tallies(
+        self,
+        model: &Cumulative,
+        draft: &dyn Draft,
+        due: &Due<'_>,
+        tallies: &Tallies,
+    ) -> Result<Option<Segment>> {
+        let timeline = self.timeline(model);
+        let batch = match model.kind_of(&due.table.name) {
+            TableKind::Daily | TableKind::Snapshot => return Ok(None),
+            TableKind::Retention => tallies.retention(model, model.periods.first_from(due.day), Period::MIN),
+            TableKind::Summary => {
+                let periods = timeline.closed_under(&model.periods, due.day);
+                let (batch, overflows) = tallies.summary(model, &timeline.knowledge, periods);
+                due.overflows.store(overflows, Ordering::Relaxed);
+                batch
+            }
+        };
+        let file = LazySegment::new(draft, due.table, Partition::Day(due.day), SegmentId::Keys(0));
+        file.write(&batch).and_then(|()| file.finish(self.manifest.generation))
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
-use super::render::{Due, PASS_DAYS};
+use super::render::{Due, PASS_PERIODS};
 use super::{Outcome, Target, Written};
 use crate::calendar::Day;
 use crate::model::cumulative::Cumulative;
@@ -22,7 +23,8 @@ impl Engine<'_> {
         model: &Cumulative,
         wanted: impl Fn(Day, Standing) -> bool,
     ) -> Result<Written> {
-        let (tables, mut written) = (tables_in(target.config, model), Written::default());
+        let (tables, mut written) =
+            (tables_in(target.config, model), Written { grain: model.periods.grain, ..Written::default() });
         if self.timeline(model).closed_through.is_none() {
             return Ok(written);
         }
@@ -30,9 +32,15 @@ impl Engine<'_> {
         self.checkpoint()?;
         for table in &tables {
             let timeline = self.timeline(model);
-            let is_too_early =
-                |day: Day| timeline.first_day().is_none_or(|first| day < first) && !timeline.kept.contains(&day);
-            let removals = self.removals(target, table, |partition| partition.day().is_none_or(is_too_early))?;
+            let published = self.manifest.published(&target.config.name, &table.name);
+            // The last two are left by a replay that changed the period.
+            let is_stray = |day: Day| {
+                timeline.first_day().is_none_or(|first| day < first)
+                    || !timeline.grain.starts_on(day)
+                    || (Some(day) > timeline.closed_through && published.contains_key(&Partition::Day(day)))
+            };
+            let is_unwanted = |day: Day| is_stray(day) && !timeline.kept.contains(&day);
+            let removals = self.removals(target, table, |partition| partition.day().is_none_or(is_unwanted))?;
             if !removals.is_empty() {
                 self.commit_draft(target, self.begin(target)?, removals)?;
             }
@@ -56,18 +64,23 @@ impl Engine<'_> {
         }
 
         written.restated = due.iter().any(|due| {
-            self.manifest.published(&target.config.name, &due.table.name).contains_key(&Partition::Day(due.day))
+            standing(&self.manifest, model, &target.config.name, &due.table.name, due.day) == Standing::Stale
         });
 
         let mut rest = &due[..];
         while let Some(first) = rest.first().map(|due| due.day) {
-            let pass =
-                rest.split_off(..rest.partition_point(|due| due.day - first < PASS_DAYS)).expect("it is in range");
+            let end = model.periods.day_of(model.periods.first_from(first) + PASS_PERIODS);
+            let pass = rest.split_off(..rest.partition_point(|due| due.day < end)).expect("it is in range");
+            self.sum_up_before(model, *self.view().ledger_periods(model, first, first).start())?;
             let (draft, generation) = (self.begin(target)?, self.manifest.generation);
-            let segments = match self.crew {
+            let (mut segments, tallies) = match self.crew {
                 Some(_) => self.have_rendered(model, &*draft, pass)?,
                 None => self.view().render(model, &*draft, pass)?,
             };
+            let view = self.view();
+            pass.par_iter().zip(&mut segments).try_for_each(|(due, segments)| {
+                view.write_tallies(model, &*draft, due, &tallies).map(|segment| segments.extend(segment))
+            })?;
             written.rows += segments.iter().flatten().map(|segment| segment.rows).sum::<u64>();
             let outcomes = pass.iter().zip(segments).map(|(due, segments)| Outcome {
                 change: Change { table: due.table, partition: Partition::Day(due.day), segments: Some(segments) },

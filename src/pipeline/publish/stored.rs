@@ -48,7 +48,8 @@ impl Engine<'_> {
 
     /// Publishes `rejects`, and then `publications`, which tells of that too.
     pub fn publish_logs(&mut self, target: &Target<'_>) -> Result<()> {
-        builtin::tables().iter().try_for_each(|table| self.publish_stored(target, table).map(drop))
+        builtin::tables().iter().try_for_each(|table| self.publish_stored(target, table).map(drop))?;
+        self.purge_when_done(target)
     }
 
     pub fn publish_rows(&mut self, target: &Target<'_>, model: &RowModel) -> Result<Written> {

@@ -17,7 +17,10 @@ impl Run<'_> {
         let config = self.engine.config;
         for (index, model) in config.cumulative_models.iter().enumerate() {
             let timeline = self.engine.timeline(model);
-            let open = timeline.closed_through.map(|closed| closed + 1).max(timeline.first_day());
+            let open = timeline
+                .closed_period
+                .map(|closed| closed + 1)
+                .max(timeline.first_day().map(|first| model.periods.first_from(first)));
             let waiting_for = match (self.hold_on(model.source), open) {
                 (Some(why), _) => format!("`dayroll resume`, since {why}"),
                 (None, None) => self.facts[model.source]
@@ -69,8 +72,11 @@ impl Run<'_> {
         let today = self.engine.today();
         for model in self.engine.config.cumulative_models.iter().filter(|model| model.source == source) {
             let timeline = self.engine.timeline(model);
-            let Some(newest) = timeline.last_event_day(today) else { continue };
-            let idle_days = today - 1 - newest.max(timeline.closed_through.unwrap_or(newest));
+            let periods = &model.periods;
+            let Some(newest) = timeline.last_event(periods, periods.last_through(today)) else { continue };
+            let settled = periods.day_of(timeline.closed_period.map_or(newest, |closed| closed.max(newest)) + 2) - 2;
+            let newest = periods.day_of(newest);
+            let idle_days = today - 1 - settled.max(newest);
             if idle_days >= OLD_AFTER_DAYS {
                 tracing::warn!(
                     "{}: the newest event is from {newest}, so `run` will write {idle_days} idle days, up to yesterday. \

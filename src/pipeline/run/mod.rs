@@ -52,7 +52,7 @@ pub fn run(job: &Job, lock: &Lock, log: Option<&dyn Log>, listen: String, ready:
     let mut run = Run {
         expected: (0..config.sources.len()).map(|source| expectations(config, source)).collect(),
         facts: vec![SourceFacts::default(); config.sources.len()],
-        closers: config.cumulative_models.iter().map(|model| Closer::new(model.close, config.calendar)).collect(),
+        closers: config.cumulative_models.iter().map(|model| Closer::new(model.close, model.periods)).collect(),
         outlets: engine.targets()?.into_iter().map(Outlet::new).collect(),
         engine,
         report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::Run;
-use crate::calendar::{Day, describe_days};
+use crate::calendar::Day;
 use crate::model::cumulative::Cumulative;
 use crate::model::rows::RowModel;
+use crate::period::Period;
 use crate::pipeline::days::{Standing, standing, tables_in};
 use crate::pipeline::publish::{Target, back_off};
 use crate::pipeline::telemetry;
@@ -50,7 +51,13 @@ impl Run<'_> {
         let timeline = self.engine.timeline(model);
         let is_time =
             timeline.restated_at.is_none_or(|last| last + model.late.restate_every <= self.engine.job.clock.now());
-        timeline.closed_through.filter(|_| is_time).map(|closed| closed + 1 - model.late.restate_days)
+        let (periods, days) = (&model.periods, model.late.restate_days);
+        // A week or month is restated if any of its days is that recent.
+        let first = |closed: Period| {
+            let after = periods.day_of(closed + 1).max(periods.day_of(closed) + 1);
+            periods.day_of(periods.last_through(after - days))
+        };
+        timeline.closed_period.filter(|_| is_time).map(first)
     }
 
     pub(super) fn publish(&mut self) -> Result<()> {
@@ -84,9 +91,10 @@ impl Run<'_> {
         let (config, sink) = (self.engine.config, outlet.target.config);
         let mut has_written = false;
         for (model, restates_from) in config.cumulative_models.iter().zip(restates_from) {
-            let wanted = |day, standing| {
-                standing == Standing::Missing
-                    || (standing == Standing::Stale && restates_from.is_some_and(|from| day >= from))
+            let wanted = |day, standing| match standing {
+                Standing::Missing | Standing::Void => true,
+                Standing::Stale => restates_from.is_some_and(|from| day >= from),
+                Standing::Current => false,
             };
             let (checkpoint, tables) = (&self.engine.committed, tables_in(sink, model));
             let is_due = |day: Day| {
@@ -98,7 +106,7 @@ impl Run<'_> {
             }
             let written = self.engine.publish_days(&outlet.target, model, wanted)?;
             if !written.days.is_empty() {
-                tracing::info!("{}: published {} to {}", model.name, describe_days(&written.days), sink.name);
+                tracing::info!("{}: published {} to {}", model.name, written.grain.describe(&written.days), sink.name);
                 has_written = true;
             }
             if written.restated {
@@ -161,6 +169,9 @@ impl Run<'_> {
             pending.answer(|request| match request {
                 Request::Resume => self.engine.release_holds(),
                 Request::Rewrite { from, to } => self.rewrite(from, to),
+                Request::Erase { model, keys } => {
+                    self.engine.erase(&model, &keys, self.outlets.iter().map(|outlet| &outlet.target))
+                }
             })?;
             self.engine.job.stop.interrupt().and(self.engine.lock.check_owner())?;
             anyhow::ensure!(!self.engine.has_failed, "the state could not be written while carrying out a request");

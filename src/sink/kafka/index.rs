@@ -53,6 +53,15 @@ impl Index {
         Ok(Self(DB::open(&options, &path).map_or_else(afresh, |db| Ok(Ok(db)))??))
     }
 
+    /// Rewrites its files without the deleted entries.
+    pub fn purge(folder: &Path) -> Result<()> {
+        let mut options = rocksdb::CompactOptions::default();
+        options.set_bottommost_level_compaction(rocksdb::BottommostLevelCompaction::Force);
+        Self::open(folder)?.0.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
+        // Opening starts a new manifest. The old one names the first and last key of each former file.
+        Self::open(folder).map(drop)
+    }
+
     pub fn of<'a>(&'a self, table: &'a str) -> TableIndex<'a> {
         TableIndex { db: &self.0, table, waiting: WriteBatch::default() }
     }

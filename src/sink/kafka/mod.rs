@@ -198,4 +198,9 @@ impl Sink for Topics {
         let connection = self.connection.lock().expect("no holder panics").clone().context("no table was claimed")?;
         Ok(Box::new(draft::KafkaDraft::new(self, connection, generation)))
     }
+
+    fn purge(&self) -> Result<()> {
+        self.disconnect();
+        Index::purge(&self.surroundings.folder)
+    }
 }

@@ -108,9 +108,9 @@ pub fn encode(table: &Table, partition: Partition, batch: &Batch, mut take: impl
     for _ in 0..batch.rows {
         key.0.clear();
         value.0.clear();
-        for (field, column) in table.fields.iter().zip(&mut columns) {
+        for (at, (field, column)) in table.fields.iter().zip(&mut columns).enumerate() {
             let cell = column.next_cell();
-            if value.0.is_empty() && !table.is_stored() {
+            if matches!(table.identity, Identity::Leading(columns) if at < columns) {
                 key.add(&field.name, &cell);
             }
             value.add(&field.name, &cell);

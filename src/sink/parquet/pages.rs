@@ -1,11 +1,11 @@
-//! Writes the commonest columns as ready-made pages: lists of counts, integers and flags, all without nulls.
+//! Writes the commonest columns as ready-made pages: lists of counts, integers, flags, dates and labels, all without nulls.
 //! The general writer handles each value several times over, which would take most of a backfill's time.
 
 use std::cell::RefCell;
 
 use anyhow::Result;
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Date32Type, Int64Type};
 use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use parquet::basic::Encoding;
@@ -19,7 +19,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::{ZSTD_LEVEL, compression};
 use crate::leb128::put_number;
 use crate::table::Column;
-use crate::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PackedPage, pack_scalars};
+use crate::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PackedPage, pack, pack_scalars, width_for};
 
 const SCALAR_PAGE_ROWS: usize = 4 * PAGE_ROWS;
 
@@ -38,7 +38,9 @@ pub fn encode(column: &Column, descriptor: ColumnDescPtr) -> Result<Option<Colum
     let chunk = ChunkBuilder::new(descriptor);
     match column {
         Column::CountLists(lists) => chunk.count_lists(lists).map(Some),
+        Column::Labels { names, codes } => chunk.labels(names, codes).map(Some),
         Column::Array(array) if array.null_count() > 0 => Ok(None),
+        Column::Array(array) if let Some(days) = array.as_primitive_opt::<Date32Type>() => chunk.dates(days.values()),
         Column::Array(array) => match (array.as_primitive_opt::<Int64Type>(), array.as_boolean_opt()) {
             (Some(numbers), _) => chunk.integers(numbers.values()).map(Some),
             (_, Some(flags)) => chunk.flags(flags.values()).map(Some),
@@ -98,6 +100,32 @@ impl ChunkBuilder {
         self.finish(numbers.len(), Statistics::int64(Some(least), Some(most), None, Some(0), false))
     }
 
+    /// Every day from the first to the last is in the dictionary, so that a code is a subtraction.
+    fn dates(mut self, days: &[i32]) -> Result<Option<ColumnChunk>> {
+        let (first, last) =
+            days.iter().fold((i32::MAX, i32::MIN), |(first, last), day| (first.min(*day), last.max(*day)));
+        let Some(span) = last.checked_sub(first).filter(|span| (0..days.len() as i32).contains(span)) else {
+            return Ok(None);
+        };
+        self.page.extend((first..=last).flat_map(i32::to_le_bytes));
+        self.dictionary_page(span as usize + 1)?;
+        for page in days.chunks(SCALAR_PAGE_ROWS) {
+            self.coded_page(&pack(page, width_for(span as u64), |day| (day - first) as u64))?;
+        }
+        self.finish(days.len(), Statistics::int32(Some(first), Some(last), None, Some(0), false)).map(Some)
+    }
+
+    fn labels(mut self, names: &[&str], codes: &[u8]) -> Result<ColumnChunk> {
+        for name in names {
+            self.page.extend((name.len() as u32).to_le_bytes().into_iter().chain(name.bytes()));
+        }
+        self.dictionary_page(names.len())?;
+        for page in codes.chunks(SCALAR_PAGE_ROWS) {
+            self.coded_page(&pack(page, width_for(names.len() as u64 - 1), u64::from))?;
+        }
+        self.finish(codes.len(), Statistics::byte_array(None, None, None, Some(0), false))
+    }
+
     fn flags(mut self, flags: &BooleanBuffer) -> Result<ColumnChunk> {
         self.definition_levels(flags.len());
         self.page.extend_from_slice(&flags.sliced()[..flags.len().div_ceil(8)]);
@@ -152,7 +180,11 @@ impl ChunkBuilder {
 
     fn dictionary(&mut self, dictionary: &Dictionary) -> Result<()> {
         self.page.extend(dictionary.counts().iter().flat_map(|count| count.to_le_bytes()));
-        let num_values = dictionary.counts().len() as u32;
+        self.dictionary_page(dictionary.counts().len())
+    }
+
+    fn dictionary_page(&mut self, values: usize) -> Result<()> {
+        let num_values = values as u32;
         self.write_page(|buf| Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false })?;
         self.dictionary_bytes = self.written.bytes_written();
         Ok(())

@@ -30,12 +30,14 @@ fn lists(random: &mut fastrand::Rng, rows: usize) -> (Column, ArrayRef) {
 fn ready_made_pages_read_back_as_they_were_given() {
     let folder = tempfile::tempdir().unwrap();
     let scalars = [("counts", Type::Int), ("signed", Type::Int), ("sparse", Type::Int), ("flags", Type::Bool)];
-    let fields = scalars.map(|(name, of)| Field::scalar(name, of)).into_iter().chain([Field::list("lists", Type::Int)]);
+    let others =
+        [Field::scalar("dates", Type::Date), Field::list("lists", Type::Int), Field::scalar("labels", Type::Text)];
+    let fields = scalars.map(|(name, of)| Field::scalar(name, of)).into_iter().chain(others);
     let table = Table {
         name: "t".to_owned(),
         fields: fields.collect(),
         partition_column: Some("day".to_owned()),
-        identity: crate::table::Identity::FirstColumn,
+        identity: crate::table::Identity::Leading(1),
     };
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -45,11 +47,14 @@ fn ready_made_pages_read_back_as_they_were_given() {
             Arc::new(Int64Array::from_iter_values((0..rows).map(|_| random.i64(-3..3)))),
             Arc::new((0..rows).map(|_| random.bool().then_some(1)).collect::<Int64Array>()),
             Arc::new((0..rows).map(|_| Some(random.bool())).collect::<BooleanArray>()),
+            Arc::new(Date32Array::from_iter_values((0..rows).map(|_| random.i32(-2..1 << (seed % 14))))),
         ];
         let (packed, plain) = lists(&mut random, rows);
         assert_eq!(&packed.to_array(), &plain);
-        let columns = expected.iter().cloned().map(Column::Array).chain([packed]).collect();
-        expected.extend([plain, Arc::new(Date32Array::from_value(7, rows))]);
+        let labels = Column::Labels { names: &["", "é", "third"], codes: (0..rows).map(|_| random.u8(..3)).collect() };
+        let texts = labels.to_array();
+        let columns = expected.iter().cloned().map(Column::Array).chain([packed, labels]).collect();
+        expected.extend([plain, texts, Arc::new(Date32Array::from_value(7, rows))]);
 
         let path = folder.path().join(format!("{seed}.parquet"));
         let file =

@@ -145,6 +145,28 @@ impl Source for Topics {
         Ok(loss.map(|description| Loss { description, is_gone: true }))
     }
 
+    fn start_by(&mut self, moment: Instant, position: &mut Position) -> Result<()> {
+        let accepted = &self.options.accepted_gaps;
+        for (name, mut read) in self.names.iter().zip(self.starts(position, accepted)?) {
+            let survey = self.prober.survey_patiently(name)?;
+            let firsts_after = self.prober.offsets_at(name, survey.offsets.len(), moment)?;
+            for ((partition, held), first_after) in (0..).zip(&survey.offsets).zip(firsts_after) {
+                let reaches_back = held.start == 0 || first_after.unwrap_or(held.end) > held.start;
+                let gap = format!("{name}:{partition}");
+                ensure!(
+                    reaches_back || accepted.contains(name) || accepted.contains(&gap),
+                    "topic \"{name}\", partition {partition} has lost its records before offset {}, and has none from before {moment}\n  \
+                     So there may be a gap after the import. Import a later day.\n  \
+                     If nothing is missing, or to go on without it, give --accept-gap {gap}",
+                    held.start
+                );
+            }
+            read.follow(name, &survey, accepted)?;
+            position.topics.insert(name.clone(), read);
+        }
+        Ok(())
+    }
+
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()> {
         let (source, count) = (&*self, self.names.len());
         let chorus = &Chorus {

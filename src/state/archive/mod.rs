@@ -17,7 +17,7 @@ pub mod presence;
 mod shelf;
 
 use std::collections::{HashSet, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -40,7 +40,7 @@ use crate::table::Generation;
 const ENTRIES: &str = "checkpoints";
 
 /// A reader that is one or two behind can still finish, and an operator can go back past a damaged one.
-const KEPT_ENTRIES: usize = 3;
+pub const KEPT_ENTRIES: usize = 3;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
@@ -116,12 +116,7 @@ impl Archive {
             return Ok(0);
         }
         let snapshot = dir.snapshot_path(&entry.manifest, shard);
-        let all = disk::missing_is_fine(fs_err::read_dir(snapshot.parent().expect("it lies in a folder")))?;
-        let all = all.into_iter().flatten().map(|found| Ok(found?.path())).collect::<Result<Vec<PathBuf>>>()?;
-        let is_of_shard = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&format!("shard-{shard}-")))
-        };
-        let nearby: Vec<PathBuf> = all.into_iter().filter(is_of_shard).collect();
+        let nearby = dir.snapshots_of_shard(&entry.manifest, shard)?;
         let outcome = files::restore(&*self.shelf, &entry.shards[shard], &snapshot, &nearby);
         match outcome.as_ref().err().and_then(|error| error.downcast_ref::<Damaged>()) {
             Some(damaged) => Err(self.explain(damaged)?),

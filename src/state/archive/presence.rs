@@ -102,7 +102,7 @@ impl Archive {
             }
             match liveness {
                 Liveness::Alive { is_run: true } if !has_asked => {
-                    self.shelf.write(&asked, &requests::encode(request)?)?;
+                    self.shelf.write(&asked, &requests::encode(&request)?)?;
                     has_asked = true;
                 }
                 Liveness::Gone | Liveness::Alive { is_run: false } if has_asked => {

@@ -75,7 +75,8 @@ impl World {
             }
             engine.close_through(
                 users,
-                recount::FIRST_DAY + if is_calm { recount::DAYS - 1 } else { self.roll(0..2) as i32 },
+                users.periods.first_from(recount::FIRST_DAY)
+                    + if is_calm { recount::DAYS - 1 } else { self.roll(0..2) as i32 },
             )?;
             let published = match self.roll(0..4) {
                 _ if is_calm => engine.publish_all(&target, &(Day::MIN..=Day::MAX)).map(drop),

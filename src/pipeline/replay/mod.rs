@@ -1,24 +1,20 @@
 //! `backfill --replay`: builds a new state beside the old one, and switches over once it has read everything.
 
-use std::collections::HashSet;
+mod keep;
 
 use anyhow::{Result, anyhow, ensure};
 
+use self::keep::{copy_log, keep_lacking_days, keep_lacking_partitions, keep_lost_rejects};
 use super::engine::Engine;
 use super::{Job, definition, feed};
-use crate::calendar::{Day, describe_days};
 use crate::config::Config;
 use crate::decode::Format;
-use crate::model::cumulative::Cumulative;
-use crate::model::cumulative::timeline::Timeline;
 use crate::model::rows::Strategy;
+use crate::period::Periods;
 use crate::source::{Loss, Position, Source};
-use crate::state::ledger::Ledger;
-use crate::state::manifest::{BackfillPlan, ModelState};
-use crate::state::{Lock, Manifest, Shards, Slot};
-use crate::table::builtin::{PUBLICATIONS, REJECTS};
-use crate::table::row::{self, Rows};
-use crate::value::Value;
+use crate::state::manifest::BackfillPlan;
+use crate::state::{Lock, Manifest, Slot};
+use crate::table::builtin::PUBLICATIONS;
 
 /// The state that is being replaced.
 pub struct Old {
@@ -69,6 +65,19 @@ fn check_times(config: &Config, index: usize, read: &Position, force: bool) -> R
     Ok(())
 }
 
+/// Erased keys are known by their model and by the key's columns. Under others they would come back.
+fn check_erased(config: &Config, old: &Manifest, force: bool) -> Result<()> {
+    for (name, erased) in old.erased.iter().filter(|(name, _)| old.models.contains_key(*name)) {
+        let cause = format!("keys were erased from {name} by {}, and that model or key is gone", erased.key.join(", "));
+        ensure!(
+            force || config.model(name).is_ok_and(|model| model.key_names() == erased.key),
+            "{cause}\n  A replay may bring their rows back. The state is as it was.\n  \
+             To replay anyway, and erase them again afterwards: dayroll backfill --replay --force"
+        );
+    }
+    Ok(())
+}
+
 /// The new state, fresh or as an interrupted replay left it. `None` if a plain backfill does the same.
 pub fn start<'a>(
     job: &'a Job,
@@ -84,6 +93,7 @@ pub fn start<'a>(
     if replaces(&old).is_some() {
         return Ok(None);
     }
+    check_erased(config, &old, force)?;
     let mut losses = Vec::new();
     for (index, (settings, source)) in config.sources.iter().zip(&mut *sources).enumerate() {
         let state = old.sources.get(&settings.name).cloned().unwrap_or_default();
@@ -111,8 +121,13 @@ pub fn start<'a>(
                 lineage: old.lineage + 1,
                 epoch: old.epoch,
                 generation: old.generation,
+                erased: old.erased.clone(),
+                unpurged: old.unpurged.clone(),
                 ..definition::new_manifest(config)
             };
+            for (name, erased) in &mut fresh.erased {
+                config.model(name).into_iter().for_each(|model| erased.key = model.key_names());
+            }
             for (name, state) in &mut fresh.models {
                 state.timeline.begin = old.models.get(name).and_then(|old| old.timeline.begin);
             }
@@ -168,11 +183,14 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
         for model in &config.cumulative_models {
             let Some(before) = old.manifest.models.get(&model.name) else { continue };
             if let Some(loss) = &losses[model.source]
-                && keep_lacking_days(engine, model, before, &old_shards, loss.is_gone)?
+                && keep_lacking_days(engine, model, (before, &old_shards), loss.is_gone)?
             {
                 engine.manifest.source_mut(&config.sources[model.source].name).lacks = Some(loss.clone());
             }
-            engine.timeline_mut(model).closed_through = before.timeline.closed_through;
+            if let Some(closed) = before.timeline.closed_period {
+                let end = Periods::new(before.timeline.grain, config.calendar).end_of(closed);
+                engine.timeline_mut(model).close(&model.periods, model.periods.of(end) - 1);
+            }
         }
         for model in config.row_models.iter().filter(|model| {
             model.inputs.iter().any(|input| losses[input.source].as_ref().is_some_and(|loss| loss.is_gone))
@@ -193,121 +211,4 @@ pub fn finish(engine: &mut Engine<'_>, old: Old, force: bool) -> Result<()> {
     engine.lock.switch_to_replay()?;
     engine.slot = Slot::Current;
     Ok(())
-}
-
-/// Appends the old rows of one of the two logs for which `wanted` holds.
-fn copy_log(
-    engine: &mut Engine<'_>,
-    (old, old_shards): (&Manifest, &Shards),
-    table: &str,
-    wanted: impl Fn(&[u8]) -> bool,
-) -> Result<()> {
-    for (partition, stored) in &old.tables[table].partitions {
-        let mut rows = Rows::default();
-        old.tables[table].read_appended(old_shards, *partition, 0..stored.appended, |row| {
-            wanted(row).then(|| rows.push(row));
-            if rows.bytes.len() > 1 << 20 {
-                engine.append(table, *partition, &std::mem::take(&mut rows))
-            } else {
-                Ok(())
-            }
-        })?;
-        engine.append(table, *partition, &rows)?;
-    }
-    Ok(())
-}
-
-/// A reject is the last copy of a record that its source has lost.
-fn keep_lost_rejects(engine: &mut Engine<'_>, old: (&Manifest, &Shards)) -> Result<()> {
-    let mut sources = engine.manifest.sources.clone();
-    sources.retain(|_, state| state.lacks.is_some());
-    if sources.is_empty() {
-        return Ok(());
-    }
-    // Without origin and reason, which differ for a renamed file.
-    let identity = |row: &[u8]| xxhash_rust::xxh3::xxh3_128(&row::cells(row).step_by(2).collect::<Vec<_>>().concat());
-    let (stored, mut rejected_again) = (&engine.manifest.tables[REJECTS], HashSet::new());
-    for (partition, rows) in &stored.partitions {
-        stored.read_appended(&engine.shards, *partition, 0..rows.appended, |row| {
-            rejected_again.insert(identity(row));
-            Ok(())
-        })?;
-    }
-    copy_log(engine, old, REJECTS, |row| match &row::cells(row).map(row::value).collect::<Vec<_>>()[..] {
-        [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
-            sources.get(source.as_ref()).is_some_and(|state| !state.position.covers(origin, *index))
-                && !rejected_again.contains(&identity(row))
-        }
-        _ => false,
-    })
-}
-
-/// Leaves in the sinks the days for which the new state has no row at all.
-fn keep_lacking_partitions(new: &mut Manifest, old: &Manifest, table: &str) {
-    let stored = new.table_mut(table);
-    let published = old.published_anywhere(table).into_iter();
-    stored.kept = published
-        .filter(|partition| {
-            partition.day().is_some_and(|day| day < Day::MAX) && !stored.partitions.contains_key(partition)
-        })
-        .collect();
-}
-
-/// Where the definition is the same, the old cells of a lacking day take the place of the new. Otherwise they
-/// cannot be used, and the day's published partitions are left as they are. Returns whether any day was kept.
-fn keep_lacking_days(
-    engine: &mut Engine<'_>,
-    model: &Cumulative,
-    old: &ModelState,
-    old_shards: &Shards,
-    has_lost_records: bool,
-) -> Result<bool> {
-    let (generation, now) = (engine.manifest.generation.next(), &engine.manifest.models[&model.name]);
-    let records = |timeline: &Timeline, day: &Day| timeline.days.get(day).map_or(0, |log| log.records);
-    let is_usable = old.definition == now.definition && old.timeline.renders_from.is_none();
-    let first_new = now.timeline.days.keys().next();
-    let is_lacking = |day: &&Day| match records(&now.timeline, day) {
-        0 => true,
-        some => has_lost_records && some < records(&old.timeline, day) && (is_usable || Some(*day) == first_new),
-    };
-    let lacking: Vec<Day> = old.timeline.days.keys().filter(is_lacking).copied().collect();
-    let mut kept = old.timeline.kept.clone();
-    kept.retain(|day| Some(day) <= first_new);
-    if is_usable {
-        for day in &lacking {
-            engine.ledger(model).copy_day(model, Ledger { shards: old_shards, id: old.id }, *day)?;
-            let state = engine.manifest.model_mut(&model.name);
-            let more = records(&old.timeline, day) - records(&state.timeline, day);
-            state.counts.read += more;
-            state.timeline.add_records(&[(*day, more)].into(), generation, &mut state.counts);
-        }
-        if !lacking.is_empty() {
-            engine.ledger(model).rebuild_roster(engine.timeline(model).counts_from())?;
-            tracing::warn!(
-                "{}: the source lacks {}; those days come from the old state",
-                model.name,
-                describe_days(&lacking)
-            );
-        }
-    } else {
-        let published = old
-            .timeline
-            .first_day()
-            .zip(old.timeline.closed_through)
-            .into_iter()
-            .flat_map(|(first, last)| first.through(last));
-        kept.extend(
-            published.filter(|day| lacking.binary_search(day).is_ok() || first_new.is_none_or(|first| day < first)),
-        );
-        if !kept.is_empty() {
-            let days = describe_days(&Vec::from_iter(kept.iter().copied()));
-            tracing::warn!(
-                "{}: the source lacks {days}; those days stay in the sinks as they are, and later days do not count them",
-                model.name
-            );
-        }
-    }
-    let has_kept = !lacking.is_empty() || !kept.is_empty();
-    engine.timeline_mut(model).kept = kept;
-    Ok(has_kept)
 }

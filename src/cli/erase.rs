@@ -1,0 +1,64 @@
+//! `dayroll erase`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{print, signals};
+use crate::config::read_text;
+use crate::error::usage;
+use crate::model::parse_key;
+use crate::pipeline::{Job, erase};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The model's name, such as active_users_cumulated
+    model: String,
+    /// The keys, such as 42 57. Give each part of a composite key in turn, and \N for null
+    #[arg(required_unless_present = "keys_from", allow_negative_numbers = true, value_name = "KEY")]
+    keys: Vec<String>,
+    /// A CSV file with a key on each line, and with or without a header
+    #[arg(long, value_name = "FILE")]
+    keys_from: Option<PathBuf>,
+}
+
+/// Each key's texts, after where they are from.
+fn read_keys(path: &Path, names: &[String]) -> Result<Vec<(String, Vec<String>)>> {
+    let text = read_text(path).map_err(|error| usage(error.to_string()))?;
+    let first_line = text.lines().next().unwrap_or_default();
+    let separator = [b'\t', b';'].into_iter().find(|byte| names.len() > 1 && first_line.contains(char::from(*byte)));
+    let mut reader = csv::ReaderBuilder::new();
+    let reader =
+        reader.has_headers(false).flexible(true).delimiter(separator.unwrap_or(b',')).from_reader(text.as_bytes());
+    let mut keys = Vec::new();
+    for (index, record) in reader.into_records().enumerate() {
+        let record = record?;
+        let is_header =
+            index == 0 && record.iter().map(str::to_lowercase).eq(names.iter().map(|name| name.to_lowercase()));
+        let place = format!("{}, line {}: ", path.display(), record.position().map_or(0, csv::Position::line));
+        // A quote that is never closed would take in the keys after it.
+        if record.iter().any(|part| part.contains(['\n', '\r'])) {
+            return Err(usage(format!("{place}a quote is not closed")));
+        }
+        if !is_header && record.iter().any(|part| !part.trim().is_empty()) {
+            keys.push((place, record.iter().map(str::to_owned).collect()));
+        }
+    }
+    if keys.is_empty() { Err(usage(format!("{} has no keys", path.display()))) } else { Ok(keys) }
+}
+
+pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
+    let model = job.config.model(&arguments.model)?;
+    erase::check_has_key(model)?;
+    let fields = model.key_fields();
+    let mut texts: Vec<_> = arguments.keys.chunks(fields.len()).map(|key| (String::new(), key.to_vec())).collect();
+    if let Some(path) = &arguments.keys_from {
+        texts.extend(read_keys(path, &model.key_names())?);
+    }
+    let keys = texts.iter().map(|(place, key)| {
+        parse_key(&fields, key, &job.config.calendar).map_err(|why| usage(format!("{place}{why}. Nothing was erased")))
+    });
+    let keys: Vec<_> = keys.collect::<Result<_>>()?;
+    signals::watch(&job.stop)?;
+    print(&erase::erase(job, model, &keys)?)
+}

@@ -1,0 +1,47 @@
+//! `dayroll import`
+
+use anyhow::Result;
+
+use super::{Gaps, Settings, backfill, print, signals};
+use crate::calendar::Day;
+use crate::pipeline::backfill::Options;
+use crate::pipeline::import::{Origin, import};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("origin").required(true).args(["snapshot", "events"]))]
+pub struct Arguments {
+    /// The model's name, such as active_users_cumulated
+    model: String,
+    /// One day of the existing table, as Parquet or CSV: a file, folder, glob or URL
+    snapshot: Option<String>,
+    /// The snapshot's day [default: its snapshot_date]
+    #[arg(long, value_name = "YYYY-MM-DD", conflicts_with = "events")]
+    date: Option<Day>,
+    /// Start from an archive of the source's records instead
+    #[arg(long, value_name = "PATH", requires = "through")]
+    events: Option<String>,
+    /// The last day that the archive has whole. The source gives the days after it
+    #[arg(long, value_name = "YYYY-MM-DD", conflicts_with = "snapshot")]
+    through: Option<Day>,
+    /// Stop before reading the source, as when another model on it is still to be imported
+    #[arg(long)]
+    seed_only: bool,
+    #[command(flatten)]
+    gaps: Gaps,
+}
+
+pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
+    let Arguments { model, snapshot, date, events, through, seed_only, gaps } = arguments;
+    let origin = match events.zip(through) {
+        Some((path, through)) => Origin::Events { path, through },
+        None => Origin::Snapshot { path: snapshot.expect("one of the two is required"), date },
+    };
+    let (job, started) = (settings.job(gaps.accept_gap)?, std::time::Instant::now());
+    signals::watch(&job.stop)?;
+    print(&import(&job, settings.job(Vec::new())?.config, &model, &origin)?.join("\n"))?;
+    if seed_only {
+        return Ok(());
+    }
+    let summary = crate::pipeline::backfill::backfill(&job, &Options::default())?;
+    print(&backfill::describe(&summary, started.elapsed()))
+}

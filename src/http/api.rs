@@ -1,0 +1,134 @@
+//! `/api/v1`. docs/page.md is its contract.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use axum::Router;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::error::{NotFound, Usage, not_found, quoted, usage};
+use crate::model::Model;
+use crate::model::cumulative::Cumulative;
+use crate::period::Grain;
+use crate::pipeline::analysis::{Analyst, Count};
+use crate::pipeline::lookup::{self, AsOf, JsonRow};
+use crate::pipeline::{Job, status};
+
+const MOST_PERIODS: i32 = 400;
+
+/// Requests at work at once. The others wait, so that a flood cannot take the pipeline's cores and memory.
+static WORKERS: Semaphore = Semaphore::const_new(8);
+
+struct Query(Vec<(String, String)>);
+
+impl Query {
+    fn parse(text: Option<String>, known: &[&str]) -> Result<Self> {
+        let pairs: Vec<_> = url::form_urlencoded::parse(text.unwrap_or_default().as_bytes()).into_owned().collect();
+        match pairs.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            Some((name, _)) => {
+                Err(usage(format!("there is no parameter {}; give {}", quoted(name), known.join(" or "))))
+            }
+            None => Ok(Self(pairs)),
+        }
+    }
+
+    fn all(&self, name: &str) -> Vec<String> {
+        self.0.iter().filter(|(own, _)| own == name).map(|(_, value)| value.clone()).collect()
+    }
+}
+
+fn respond(code: StatusCode, body: &Value) -> Response {
+    (code, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
+
+pub fn failure(code: StatusCode, why: &str) -> Response {
+    respond(code, &json!({ "error": why }))
+}
+
+/// Reading the state blocks, so it is kept off the thread that answers probes. `None` is not ready yet.
+async fn answer(work: impl FnOnce() -> Result<Option<Value>> + Send + 'static) -> Response {
+    let place = WORKERS.acquire().await;
+    let outcome = tokio::task::spawn_blocking(|| (work(), drop(place)).0).await;
+    match outcome.unwrap_or_else(|panic| Err(panic.into())) {
+        Ok(Some(body)) => respond(StatusCode::OK, &body),
+        Ok(None) => failure(StatusCode::ACCEPTED, "it is being counted; ask again in a moment"),
+        Err(error) if error.is::<Usage>() => failure(StatusCode::BAD_REQUEST, &format!("{error:#}")),
+        Err(error) if error.is::<NotFound>() => failure(StatusCode::NOT_FOUND, &format!("{error:#}")),
+        Err(error) => failure(StatusCode::SERVICE_UNAVAILABLE, &format!("{error:#}")),
+    }
+}
+
+fn find<'a>(job: &'a Job, name: &str) -> Result<Model<'a>> {
+    job.config.model(name).map_err(|error| not_found(error.to_string()))
+}
+
+fn describe(model: Model<'_>) -> Value {
+    let (kind, cumulative) = match model {
+        Model::Cumulative(model) => ("cumulative", Some(model)),
+        Model::Rows(model) => (if model.history().is_some() { "history" } else { "incremental" }, None),
+    };
+    let horizon = |horizon: crate::model::cumulative::Horizon| json!({ "name": horizon.name, "periods": horizon.periods, "actives": horizon.actives() });
+    json!({
+        "name": model.name(),
+        "kind": kind,
+        "key": model.key_names(),
+        "period": cumulative.map(|model| model.periods.grain),
+        "horizons": cumulative.map(|model| model.horizons().map(horizon)),
+    })
+}
+
+async fn rows(State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, RawQuery(query): RawQuery) -> Response {
+    answer(move || {
+        let (query, model) = (Query::parse(query, &["key", "date"])?, find(&analyst.job, &name)?);
+        let date = query.all("date").pop().map(|date| date.parse().map_err(|why| usage(format!("date: {why}"))));
+        let as_of = date.transpose()?.map_or(AsOf::Now, AsOf::EndOf);
+        let rows = lookup::rows(&analyst.job, &analyst.state, model.name(), &query.all("key"), as_of)?;
+        Ok(Some(json!({ "rows": rows })))
+    })
+    .await
+}
+
+type Shape = fn(&Count, &Cumulative, i32) -> Vec<JsonRow>;
+
+fn counted(
+    analyst: &Arc<Analyst>,
+    name: &str,
+    query: Option<String>,
+    (shape, needs_days): (Shape, bool),
+) -> Result<Option<Value>> {
+    let Model::Cumulative(model) = find(&analyst.job, name)? else {
+        return Err(not_found(format!("{name} is no cumulative model")));
+    };
+    ensure!(!needs_days || model.periods.grain != Grain::Hour, not_found("a model of hours has no cohorts"));
+    let last = Query::parse(query, &["last"])?.all("last").pop().map_or(Some(90), |text| text.parse().ok());
+    let last = last.filter(|last| (1..=MOST_PERIODS).contains(last));
+    let last = last.ok_or_else(|| usage(format!("last: expected a number from 1 to {MOST_PERIODS}")))?;
+    Ok(analyst.count(model, last)?.map(|count| json!({ "rows": shape(&count, model, last) })))
+}
+
+pub fn routes(job: &Arc<Job>) -> Router {
+    let status = async |State(analyst): State<Arc<Analyst>>| {
+        let job = analyst.job.clone();
+        answer(move || Ok(Some(json!(status::read(&job.config, job.clock.now())?)))).await
+    };
+    let models = async |State(analyst): State<Arc<Analyst>>| {
+        respond(StatusCode::OK, &json!({ "models": Vec::from_iter(analyst.job.config.models().map(describe)) }))
+    };
+    let count = |how: (Shape, bool)| {
+        get(async move |State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, RawQuery(query): RawQuery| {
+            answer(move || counted(&analyst, &name, query, how)).await
+        })
+    };
+    Router::new()
+        .route("/status", get(status))
+        .route("/models", get(models))
+        .route("/models/{model}/rows", get(rows))
+        .route("/models/{model}/summary", count((Count::summary, false)))
+        .route("/models/{model}/retention", count((Count::retention, true)))
+        .with_state(Arc::new(Analyst::new(job.clone())))
+}

@@ -1,0 +1,71 @@
+//! A model's key: one column, or several, whose cells are then joined into one key's bytes.
+
+use crate::model::key::{Key, MAX_KEY_BYTES};
+use crate::model::non_keys::NonKeys;
+use crate::table::{Field, row};
+use crate::value::{Type, Value};
+
+pub struct KeyPart {
+    pub column: usize,
+    pub field: Field,
+    pub non_keys: NonKeys,
+}
+
+pub struct KeyColumns(pub Vec<KeyPart>);
+
+/// Holds the bytes of a key that lies in no value.
+#[derive(Default)]
+pub struct KeyScratch {
+    number: [u8; 8],
+    cells: Vec<u8>,
+}
+
+impl KeyColumns {
+    pub fn fields(&self) -> impl Iterator<Item = Field> {
+        self.0.iter().map(|part| part.field.clone())
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> + Clone {
+        self.0.iter().map(|part| part.column)
+    }
+
+    pub fn is_one_number(&self) -> bool {
+        matches!(&self.0[..], [only] if only.field.of == Type::Int)
+    }
+
+    /// `None` where a part is null, empty or among its `non_keys`.
+    #[inline]
+    pub fn key<'a, 'v: 'a>(
+        &self,
+        mut values: impl Iterator<Item = &'a Value<'v>>,
+        scratch: &'a mut KeyScratch,
+    ) -> Result<Option<Key<'a>>, String> {
+        if let [only] = &self.0[..] {
+            let value = values.next().expect("there is a value for each part");
+            return Ok(Key::of(value, &mut scratch.number)?.filter(|_| !only.non_keys.contains(value)));
+        }
+        scratch.cells.clear();
+        for (part, value) in self.0.iter().zip(values) {
+            if Key::of(value, &mut scratch.number)?.is_none() || part.non_keys.contains(value) {
+                return Ok(None);
+            }
+            row::put(&mut scratch.cells, value);
+        }
+        // Each part's header takes up to three bytes.
+        if scratch.cells.len() > MAX_KEY_BYTES + 3 * self.0.len() {
+            return Err(format!("the key has over {MAX_KEY_BYTES} bytes"));
+        }
+        Ok(Some(Key::from_bytes(&scratch.cells)))
+    }
+
+    pub fn value_of(&self, key: Key<'_>, part: usize) -> Value<'static> {
+        match &self.0[..] {
+            [only] => key.to_value(only.field.of),
+            _ => key.with_bytes(|cells| row::cells(cells).nth(part).map(row::value).unwrap_or_default().to_static()),
+        }
+    }
+
+    pub fn values(&self, key: Key<'_>) -> impl Iterator<Item = Value<'static>> {
+        (0..self.0.len()).map(move |part| self.value_of(key, part))
+    }
+}

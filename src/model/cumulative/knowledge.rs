@@ -1,0 +1,45 @@
+//! What a state cannot know: the time before an import, before a metric was added, or that `state.keep_days` dropped.
+//! A value that depends on such a time is published as null.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::period::Period;
+
+/// Part of a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Knowledge {
+    /// The ledger starts here. What is known of earlier periods is summed up in its floor.
+    pub cells_from: Option<Period>,
+    /// The oldest period of an import's arrays. A key that seems to start then may be older.
+    pub unsure_first: Option<Period>,
+    /// The metrics that lack some periods, by name.
+    pub metrics: BTreeMap<String, MetricKnown>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MetricKnown {
+    pub cells_from: Period,
+    /// The lifetime total is known of the keys that start here or later.
+    pub total_from: Period,
+}
+
+impl MetricKnown {
+    pub const ALWAYS: Self = Self::from(Period::MIN);
+
+    pub const fn from(first: Period) -> Self {
+        Self { cells_from: first, total_from: first }
+    }
+}
+
+impl Knowledge {
+    pub fn activity_from(&self) -> Period {
+        self.cells_from.unwrap_or(Period::MIN)
+    }
+
+    pub fn of(&self, metric: &str) -> MetricKnown {
+        let own = self.metrics.get(metric).copied().unwrap_or(MetricKnown::ALWAYS);
+        MetricKnown { cells_from: own.cells_from.max(self.activity_from()), ..own }
+    }
+}

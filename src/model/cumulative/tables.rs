@@ -1,0 +1,173 @@
+//! A cumulative model's tables and their columns.
+
+use super::Cumulative;
+use super::roll::Growth;
+use crate::period::{Grain, Period};
+use crate::table::{Column, Field, Identity, Table, arrow};
+use crate::value::{Type, Value};
+
+pub const SNAPSHOT_DATE: &str = "snapshot_date";
+pub const ACTIVITY_ARRAY: &str = "activity_array";
+
+/// In the order that they are published.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TableKind {
+    Daily,
+    Snapshot,
+    Summary,
+    Retention,
+}
+
+/// In the order of their columns.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extra {
+    FirstActive,
+    LastActive,
+    DaysActive,
+    Totals,
+    Datelist,
+    GrowthState,
+}
+
+impl Extra {
+    pub const NAMES: [(&str, Self); 6] = [
+        ("first_active_date", Self::FirstActive),
+        ("last_active_date", Self::LastActive),
+        ("days_active", Self::DaysActive),
+        ("totals", Self::Totals),
+        ("datelist_int", Self::Datelist),
+        ("growth_state", Self::GrowthState),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+/// How far back a flag, a growth state and a count of active keys look.
+#[derive(Clone, Copy)]
+pub struct Horizon {
+    pub name: &'static str,
+    pub periods: i32,
+}
+
+impl Horizon {
+    pub fn all_of(grain: Grain) -> [Self; 3] {
+        let horizons = match grain {
+            Grain::Hour => [("hourly", 1), ("daily", 24), ("weekly", 168)],
+            Grain::Day => [("daily", 1), ("weekly", 7), ("monthly", 30)],
+            Grain::Week => [("weekly", 1), ("monthly", 4), ("quarterly", 13)],
+            Grain::Month => [("monthly", 1), ("quarterly", 3), ("yearly", 12)],
+        };
+        horizons.map(|(name, periods)| Self { name, periods })
+    }
+
+    pub fn flag(self) -> String {
+        format!("is_{}_active", self.name)
+    }
+
+    /// Such as `dau`.
+    pub fn actives(self) -> String {
+        format!("{}au", &self.name[..1])
+    }
+}
+
+impl Cumulative {
+    fn hour_field(&self) -> Option<Field> {
+        (self.periods.grain == Grain::Hour).then(|| Field::scalar("snapshot_hour", Type::Timestamp))
+    }
+
+    /// A day's hours share its partition, so their rows must say which they are of.
+    pub(super) fn hour_of(&self, period: Period) -> Option<Value<'static>> {
+        (self.periods.grain == Grain::Hour).then(|| Value::Time(self.periods.start_of(period)))
+    }
+
+    pub(super) fn hour_column(&self, period: Period, rows: usize) -> Option<Column> {
+        self.hour_of(period).map(|hour| Column::Array(arrow::array(Type::Timestamp, std::iter::repeat_n(hour, rows))))
+    }
+
+    fn leading_fields(&self) -> Vec<Field> {
+        self.key.fields().chain(self.hour_field()).collect()
+    }
+
+    fn window_fields(&self, name: &str, of: Type) -> Vec<Field> {
+        let unit = &self.periods.grain.name()[..1];
+        self.windows.iter().map(|window| Field::scalar(format!("{name}_{window}{unit}"), of)).collect()
+    }
+
+    pub fn snapshot_fields(&self) -> Vec<Field> {
+        let mut fields = self.leading_fields();
+        fields.extend(self.horizons().map(|horizon| Field::scalar(horizon.flag(), Type::Bool)));
+        fields.push(Field::list(ACTIVITY_ARRAY, Type::Int));
+        fields.extend(self.measures().map(|metric| Field::list(&metric.array, metric.of)));
+        fields.extend(self.measures().flat_map(|metric| self.window_fields(&metric.name, metric.of)));
+        fields.extend(self.attributes().map(|metric| Field::scalar(&metric.name, metric.of)));
+        fields.extend(self.extras.iter().flat_map(|extra| self.extra_fields(*extra)));
+        fields
+    }
+
+    fn extra_fields(&self, extra: Extra) -> Vec<Field> {
+        match extra {
+            Extra::FirstActive | Extra::LastActive => vec![Field::scalar(extra.name(), Type::Date)],
+            Extra::DaysActive => self.window_fields(&format!("{}s_active", self.periods.grain.name()), Type::Int),
+            Extra::Totals => self.measures().map(|metric| Field::scalar(metric.total_name(), metric.of)).collect(),
+            Extra::Datelist => vec![Field::scalar(extra.name(), Type::Int)],
+            Extra::GrowthState => {
+                self.horizons().map(|horizon| Field::scalar(format!("{}_state", horizon.name), Type::Text)).into()
+            }
+        }
+    }
+
+    fn daily_fields(&self) -> Vec<Field> {
+        let mut fields = self.leading_fields();
+        fields.push(Field::scalar("is_active_today", Type::Bool));
+        fields.extend(self.metrics.iter().map(|metric| Field::scalar(&metric.name, metric.of)));
+        fields
+    }
+
+    pub fn summary_fields(&self) -> Vec<Field> {
+        let mut fields = Vec::from_iter(self.hour_field());
+        fields.extend(self.horizons().map(|horizon| Field::scalar(horizon.actives(), Type::Int)));
+        fields.extend(self.measures().map(|metric| Field::scalar(&metric.name, metric.of)));
+        for horizon in self.horizons() {
+            let states = Growth::NAMES[..Growth::Stale as usize].iter();
+            fields.extend(states.map(|state| Field::scalar(format!("{}_{state}", horizon.name), Type::Int)));
+        }
+        fields
+    }
+
+    pub fn retention_fields(&self) -> Vec<Field> {
+        let since = format!("{}s_since", self.periods.grain.name());
+        let counts = [&since, "cohort_size", "active"].map(|name| Field::scalar(name, Type::Int));
+        [Field::scalar("cohort_date", Type::Date)].into_iter().chain(counts).collect()
+    }
+
+    fn named_tables(&self) -> impl Iterator<Item = (TableKind, &String)> {
+        let names = [
+            (TableKind::Daily, self.daily_table.as_ref()),
+            (TableKind::Snapshot, Some(&self.name)),
+            (TableKind::Summary, self.summary_table.as_ref()),
+            (TableKind::Retention, self.retention_table.as_ref()),
+        ];
+        names.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
+    }
+
+    /// Of one of its tables.
+    pub fn kind_of(&self, table: &str) -> TableKind {
+        self.named_tables().find(|(_, name)| *name == table).expect("the table is the model's").0
+    }
+
+    pub fn tables(&self) -> Vec<Table> {
+        let table = |(kind, name): (TableKind, &String)| {
+            let (fields, leading) = match kind {
+                TableKind::Daily => (self.daily_fields(), self.leading_fields().len()),
+                TableKind::Snapshot => (self.snapshot_fields(), self.leading_fields().len()),
+                TableKind::Summary => (self.summary_fields(), self.hour_field().iter().count()),
+                TableKind::Retention => (self.retention_fields(), 1),
+            };
+            let partition_column = Some(SNAPSHOT_DATE.to_owned());
+            Table { name: name.clone(), fields, partition_column, identity: Identity::Leading(leading) }
+        };
+        self.named_tables().map(table).collect()
+    }
+}

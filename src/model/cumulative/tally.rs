@@ -1,0 +1,114 @@
+//! One period counted over some keys. Tallies of distinct keys add up to the summary and retention tables.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::knowledge::Knowledge;
+use super::roll::{Growth, Roll};
+use super::shape::Cell;
+use super::{Cumulative, History};
+use crate::period::Period;
+use crate::table::{Batch, Column, arrow};
+use crate::value::{Type, Value};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tally {
+    /// Per horizon, the keys in each state.
+    states: [[i64; Growth::NAMES.len()]; 3],
+    /// A cell over all keys, whose attributes stay empty.
+    words: Vec<u64>,
+    /// By first period: how many keys have it, and how many of those are active.
+    cohorts: BTreeMap<Period, [i64; 2]>,
+}
+
+/// By period.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tallies(BTreeMap<Period, Tally>);
+
+impl Tally {
+    fn empty(model: &Cumulative) -> Self {
+        Self { states: Default::default(), words: vec![0; model.shape.width], cohorts: BTreeMap::new() }
+    }
+
+    pub(super) fn of(model: &Cumulative, history: &History, roll: &Roll<'_>, cohorts_from: Period) -> Self {
+        let (mut tally, firsts) = (Self::empty(model), &history.firsts);
+        for (states, horizon) in tally.states.iter_mut().zip(model.horizons()) {
+            let begun = (0..firsts.len()).filter(|row| firsts[*row] <= roll.now);
+            begun.for_each(|row| states[roll.growth(row, horizon.periods) as usize] += 1);
+        }
+        history.cells_in(roll.now).for_each(|(_, cell)| tally.add_words(model, cell.words));
+        let is_counted = |first: &Period| *first > Period::MIN && (cohorts_from..=roll.now).contains(first);
+        let Some(oldest) = firsts.iter().copied().filter(is_counted).min() else { return tally };
+        let mut cohorts = vec![[0; 2]; (roll.now - oldest + 1) as usize];
+        for (row, first) in firsts.iter().enumerate().filter(|(_, first)| is_counted(first)) {
+            let [size, active] = &mut cohorts[(*first - oldest) as usize];
+            (*size, *active) = (*size + 1, *active + i64::from(roll.is_active(row, 1)));
+        }
+        tally.cohorts = oldest.through(roll.now).zip(cohorts).filter(|(_, [size, _])| *size > 0).collect();
+        tally
+    }
+
+    #[inline]
+    fn add_words(&mut self, model: &Cumulative, words: &[u64]) {
+        for metric in model.measures() {
+            metric.accumulator.combine(&mut self.words[metric.offset..], &words[metric.offset..]);
+        }
+    }
+}
+
+impl Tallies {
+    pub fn add(&mut self, model: &Cumulative, period: Period, more: Tally) {
+        let tally = self.0.entry(period).or_insert_with(|| Tally::empty(model));
+        tally.add_words(model, &more.words);
+        let add = |sums: &mut [i64], more: &[i64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+        add(tally.states.as_flattened_mut(), more.states.as_flattened());
+        more.cohorts.iter().for_each(|(first, counts)| add(tally.cohorts.entry(*first).or_default(), counts));
+    }
+
+    pub fn add_all(&mut self, model: &Cumulative, more: Self) {
+        more.0.into_iter().for_each(|(period, tally)| self.add(model, period, tally));
+    }
+
+    /// A row for each period, and how many sums did not fit their type.
+    pub fn summary(
+        &self,
+        model: &Cumulative,
+        known: &Knowledge,
+        periods: impl Iterator<Item = Period>,
+    ) -> (Batch, u64) {
+        let (empty, mut overflows) = (Tally::empty(model), 0);
+        let row = |period: Period| {
+            let Tally { states, words, .. } = self.0.get(&period).unwrap_or(&empty);
+            let mut row = Vec::from_iter(model.hour_of(period));
+            row.extend(states.map(|[new, retained, resurrected, ..]| Value::Int(new + retained + resurrected)));
+            for metric in model.measures() {
+                let is_known = period >= known.of(&metric.name).cells_from;
+                let total = if is_known { metric.result(Cell::plain(words)) } else { Some(Value::Null) };
+                overflows += u64::from(total.is_none());
+                row.push(total.unwrap_or_default().to_static());
+            }
+            row.extend(states.iter().flat_map(|states| &states[..Growth::Stale as usize]).copied().map(Value::Int));
+            row
+        };
+        let rows: Vec<_> = periods.map(row).collect();
+        (batch(model.summary_fields().iter().map(|field| field.of), &rows), overflows)
+    }
+
+    /// A row for each cohort from `oldest` on that has begun by `period`.
+    pub fn retention(&self, model: &Cumulative, period: Period, oldest: Period) -> Batch {
+        let row = |(first, [size, active]): (&Period, &[i64; 2])| {
+            let counts = [i64::from(period - *first), *size, *active].map(Value::Int);
+            [Value::Date(model.periods.day_of(*first))].into_iter().chain(counts).collect()
+        };
+        let rows: Vec<_> =
+            self.0.get(&period).into_iter().flat_map(|tally| tally.cohorts.range(oldest..)).map(row).collect();
+        batch(model.retention_fields().iter().map(|field| field.of), &rows)
+    }
+}
+
+fn batch(types: impl Iterator<Item = Type>, rows: &[Vec<Value<'_>>]) -> Batch {
+    let column =
+        |(at, of)| Column::Array(arrow::array(of, rows.iter().map(|row: &Vec<Value<'_>>| Value::borrowed(&row[at]))));
+    Batch::new(rows.len(), types.enumerate().map(column).collect())
+}

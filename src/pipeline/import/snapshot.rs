@@ -1,0 +1,169 @@
+//! Imports one day of a cumulated table that another tool has made.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::read_files;
+use crate::calendar::Day;
+use crate::config::SourceConfig;
+use crate::decode::{Column, Decoder};
+use crate::error::usage;
+use crate::model::cumulative::knowledge::Knowledge;
+use crate::model::cumulative::past::Pasts;
+use crate::model::cumulative::route::Routed;
+use crate::model::cumulative::seed::{self, Seeder};
+use crate::model::cumulative::{Cumulative, Extra, SNAPSHOT_DATE};
+use crate::period::{Grain, Period};
+use crate::pipeline::Job;
+use crate::pipeline::digest::Digest;
+use crate::pipeline::engine::Engine;
+use crate::source::{Chunk, Message};
+use crate::table::Field;
+use crate::value::{Type, Value};
+
+/// The seeder's columns, and then the date.
+fn columns(model: &Cumulative) -> Vec<Column> {
+    let column = |(at, field): (usize, Field)| Column {
+        is_needed: at <= model.key.0.len(),
+        takes_lists: field.is_list,
+        ..Column::new(&field.name, field.of)
+    };
+    seed::fields(model).into_iter().chain([Field::scalar(SNAPSHOT_DATE, Type::Date)]).enumerate().map(column).collect()
+}
+
+fn date_in_path(path: &str) -> Option<Day> {
+    path.rsplit_once(&format!("{SNAPSHOT_DATE}="))?.1.get(.."YYYY-MM-DD".len())?.parse().ok()
+}
+
+struct Reading<'a> {
+    model: &'a Cumulative,
+    source: &'a SourceConfig,
+    /// Rows of other days are passed over. Without it, they are an error.
+    asked_for: Option<Day>,
+    /// From the first row on.
+    seeder: Option<(Day, Seeder<'a>)>,
+}
+
+impl Reading<'_> {
+    fn take(&mut self, engine: &mut Engine<'_>, chunk: &Chunk) -> Result<()> {
+        let (model, columns, shards) = (self.model, &self.source.columns, engine.shards.count());
+        let mut decoder = Decoder::new(columns, &chunk.layout, model.periods.calendar, None);
+        if let Some(lack) = decoder.lack_in(&chunk.origin).filter(|_| !chunk.records.is_empty()) {
+            bail!("{}", lack.split(';').next().unwrap_or_default());
+        }
+        let (mut values, mut erased) = (vec![Value::Null; columns.len() + 1], engine.manifest.sieve(&model.name));
+        let mut routed = Routed::new(model, shards, chunk.records.len());
+        let mut pasts: Vec<Pasts> = (0..shards).map(|_| Pasts::new(&model.shape)).collect();
+        let otherwise = date_in_path(&chunk.origin).or(self.asked_for);
+        for record in &chunk.records {
+            let at_row = |why: String| anyhow!("{}, line {}: {why}", chunk.origin, record.position.index);
+            decoder.decode(chunk.parts_of(record), &mut values).map_err(at_row)?;
+            let own = if let Value::Date(day) = values[columns.len() - 1] { Some(day) } else { otherwise };
+            let day = own.ok_or_else(|| usage(format!("{} has no {SNAPSHOT_DATE}; give --date", chunk.origin)))?;
+            if self.asked_for.is_some_and(|asked| asked != day) || erased.catches(values[..model.key.0.len()].iter()) {
+                continue;
+            }
+            let (first_day, seeder) = match &mut self.seeder {
+                Some(seeder) => seeder,
+                none => none.insert((day, Seeder::new(model, engine.imported_period(model, day)?))),
+            };
+            if *first_day != day {
+                return Err(usage(format!(
+                    "the files have rows of both {first_day} and {day}; choose one with --date"
+                )));
+            }
+            seeder.add(&values, &mut routed, &mut pasts).map_err(at_row)?;
+        }
+        pasts.iter().enumerate().try_for_each(|(shard, pasts)| engine.ledger(model).seed(shard, pasts))?;
+        engine.fold_imported(model, &mut [Some(Digest { cells: vec![(0, routed)], ..Digest::default() })])
+    }
+}
+
+impl Engine<'_> {
+    /// Returns the snapshot's period, and a report.
+    pub(super) fn import_snapshot(
+        &mut self,
+        files: &mut Job,
+        model: &Cumulative,
+        date: Option<Day>,
+    ) -> Result<(Period, Vec<String>)> {
+        if model.periods.grain == Grain::Hour {
+            return Err(usage("a model of hours cannot start from a snapshot; give --events"));
+        }
+        let source = &mut files.config.sources[0];
+        (source.columns, source.format, source.separator, source.encoding) = (columns(model), None, None, None);
+        let mut reading = Reading { model, source: &files.config.sources[0], asked_for: date, seeder: None };
+        read_files(files, |round| {
+            round.iter().try_for_each(|(_, message)| match message {
+                Message::Read(Some(chunk), _) => reading.take(self, chunk),
+                _ => Ok(()),
+            })
+        })?;
+        let when = date.map_or(String::new(), |day| format!(" of {day}"));
+        let (day, seeder) = reading
+            .seeder
+            .filter(|(_, seeder)| seeder.keys > 0)
+            .with_context(|| format!("the files have no row{when}"))?;
+        self.write_folds()?;
+        let distinct: usize = self.ledger(model).census()?.iter().map(|(_, keys, _)| keys).sum();
+        ensure!(
+            distinct == seeder.keys,
+            "the snapshot has {} rows for {distinct} keys, and must have one for each",
+            seeder.keys
+        );
+
+        let (periods, knowledge) = (&model.periods, seeder.knowledge());
+        let (now, first) = (periods.last_through(day), periods.day_of(seeder.first));
+        ensure!(
+            model.begin.is_none_or(|begin| begin <= first),
+            "the snapshot reaches back to {first}, which is before the model's `begin`; move that, or take it out"
+        );
+        let mut report = vec![format!("{}: imported {} keys as of {day}", model.name, seeder.keys)];
+        report.extend(
+            unknowns(model, &knowledge, now, seeder.without_last).iter().map(|what| format!("  unknown: {what}")),
+        );
+        let timeline = self.timeline_mut(model);
+        timeline.begin = model.begin.or(Some(first));
+        timeline.accepts_from = Some(periods.day_of(knowledge.activity_from()));
+        (timeline.renders_from, timeline.knowledge) = (Some(periods.day_of(now + 1)), knowledge);
+        timeline.close(periods, now);
+        Ok((now, report))
+    }
+}
+
+/// The days and columns that a snapshot of `now` cannot give.
+fn unknowns(model: &Cumulative, known: &Knowledge, now: Period, without_last: usize) -> Vec<String> {
+    let (day, start) = (|period| model.periods.day_of(period), known.activity_from());
+    let mut all = vec![
+        format!(
+            "the partitions up to {}; they stay in the old table, and this one starts on {}",
+            day(now),
+            day(now + 1)
+        ),
+        format!("activity before {}; an array element or window that reaches it is null", day(start)),
+    ];
+    if known.unsure_first.is_some() {
+        all.push(
+            "the first day of keys whose arrays are full: their first_active_date is null, and they are in no cohort"
+                .into(),
+        );
+    }
+    if without_last > 0 && model.has(Extra::LastActive) {
+        all.push(format!(
+            "last_active_date of {without_last} keys with no activity in their arrays, until they have some"
+        ));
+    }
+    for metric in &model.metrics {
+        let own = known.of(&metric.name);
+        if metric.is_attribute() {
+            all.extend((own.cells_from > now).then(|| format!("{}, until a key's next event", metric.name)));
+            continue;
+        }
+        all.extend((own.cells_from > start).then(|| format!("{} before {}", metric.name, day(own.cells_from))));
+        if model.has(Extra::Totals)
+            && (own.total_from > start || (own.total_from == start && known.unsure_first.is_some()))
+        {
+            all.push(format!("{} of keys that may have begun before {}", metric.total_name(), day(own.total_from)));
+        }
+    }
+    all
+}

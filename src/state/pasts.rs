@@ -1,0 +1,79 @@
+//! Sums of many of a ledger's periods, with one cell for each key. Lifetime columns start from them.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use rocksdb::WriteBatch;
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{ALL_BUCKETS, Ledger};
+use super::shards::Space;
+use crate::model::cumulative::cells::CellTable;
+use crate::model::cumulative::fold::new_roster;
+use crate::model::cumulative::past::{Past, Pasts};
+use crate::period::Period;
+
+/// Summed at once, which bounds the memory for it.
+const BUCKETS_AT_ONCE: u8 = 16;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Sum {
+    /// The only trace of the periods before the ledger's first: dropped by `state.keep_days`, or older than an import.
+    Floor,
+    /// The ledger's own periods before the timeline's `summed_until`. It can always be made again.
+    Running,
+}
+
+impl Sum {
+    pub(super) fn space(self) -> Space {
+        match self {
+            Self::Floor => Space::Floor,
+            Self::Running => Space::Summed,
+        }
+    }
+}
+
+impl Ledger<'_> {
+    pub fn forget(&self, sum: Sum) -> Result<()> {
+        self.clear(sum.space())
+    }
+
+    pub fn add_periods_to(&self, sum: Sum, periods: Range<Period>) -> Result<()> {
+        (0..self.shards.count()).into_par_iter().try_for_each(|shard| {
+            ALL_BUCKETS.step_by(BUCKETS_AT_ONCE.into()).try_for_each(|first| {
+                let (mut pasts, mut batch) = (Pasts::new(&self.model.shape), WriteBatch::default());
+                let buckets = first..=first + (BUCKETS_AT_ONCE - 1);
+                self.scan_periods(shard, periods.start..=periods.end - 1, buckets, |period, block| {
+                    block.for_each(|key, cell| pasts.add(key, Past::of_one(period, cell)))
+                })?;
+                self.merge_buckets(&mut batch, sum.space(), &pasts.table);
+                self.shards.write(shard, batch)
+            })
+        })
+    }
+
+    pub(super) fn add_to_running_sum(&self, batch: &mut WriteBatch, period: Period, cells: &CellTable) {
+        let mut pasts = Pasts::new(&self.model.shape);
+        cells.iter().for_each(|(key, cell)| pasts.add(key, Past::of_one(period, cell)));
+        self.merge_buckets(batch, Space::Summed, &pasts.table);
+    }
+
+    /// Puts imported keys of one shard in the floor and the roster.
+    pub fn seed(&self, shard: usize, pasts: &Pasts) -> Result<()> {
+        let (mut roster, mut batch) = (new_roster(pasts.table.len()), WriteBatch::default());
+        // A past starts with its first period, which is all that a roster takes.
+        pasts.table.iter().for_each(|(key, cell)| roster.add(key, cell));
+        self.merge_buckets(&mut batch, Space::Floor, &pasts.table);
+        self.merge_buckets(&mut batch, Space::Roster, &roster);
+        self.shards.write(shard, batch)
+    }
+
+    pub fn copy_floor(&self, from: Ledger<'_>) -> Result<()> {
+        (0..from.shards.count()).try_for_each(|shard| {
+            from.scan_buckets(Space::Floor, shard, ALL_BUCKETS, |_, block| {
+                self.merge_foreign(&block, |bucket| Space::Floor.key(self.id, &[&[bucket]]))
+            })
+        })
+    }
+}
