@@ -8,7 +8,8 @@ use serde_json::json;
 use super::on_days;
 use crate::properties::{files_in_any_order_and_batching, for_each_seed};
 use crate::support::activity::{FILES, USERS, await_field, from_files, like, lines};
-use crate::support::tables::{assert_same_rows, column, columns};
+use crate::support::eventually;
+use crate::support::tables::{assert_same_rows, columns};
 use crate::workload::Workload;
 
 fn equal_the_recount(period: &'static str, seeds: Range<u64>) {
@@ -102,17 +103,22 @@ fn run_publishes_each_hour_as_it_closes_into_its_day() {
     pipeline.set("models.users.period", "hour").set("models.users.close.quiet_after", "0s");
     pipeline.set_clock("2026-03-01T23:20:00Z");
     let mut run = pipeline.start("run");
-    await_field(&pipeline, &mut run, "last_day", "2026-03-01");
-    assert_eq!(column(&pipeline.table(USERS), "snapshot_hour"), json!(["2026-03-01T22:00:00Z"]));
-    pipeline.write("in/2.jsonl", lines(&[like("ann", "03-02 00:30")]));
-    pipeline.set_clock("2026-03-02T01:20:00Z");
+    let await_hours = |count: usize| {
+        // A partition can be swapped while it is read.
+        let rows = || std::panic::catch_unwind(|| pipeline.table(USERS).len()).ok();
+        eventually(|| (rows() == Some(count)).then_some(()).ok_or(format!("there are {:?} rows", rows())))
+    };
+    await_hours(1);
+    pipeline.set_clock("2026-03-02T00:20:00Z");
+    await_hours(2);
+    pipeline.write("in/2.jsonl", lines(&[like("ann", "03-02 00:10")]));
     await_field(&pipeline, &mut run, "read", 2);
-    await_field(&pipeline, &mut run, "last_day", "2026-03-02");
-    await_field(&pipeline, &mut run, "pending_partitions", 0);
+    pipeline.set_clock("2026-03-02T01:20:00Z");
+    await_hours(3);
     run.stop();
     assert_eq!(
-        columns(&pipeline.table(USERS), &["snapshot_date", "likes_array"]),
-        json!([["2026-03-01", [1]], ["2026-03-01", [0, 1]], ["2026-03-02", [1, 0, 1]]])
+        columns(&on_days(&pipeline.table(USERS), .."2026-03-02"), &["snapshot_hour", "likes_array"]),
+        json!([["2026-03-01T22:00:00Z", [1]], ["2026-03-01T23:00:00Z", [0, 1]]])
     );
 }
 

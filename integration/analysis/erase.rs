@@ -10,13 +10,14 @@ use crate::recount::Record;
 use crate::support::activity::{FILES, USERS, await_field, daily_likes, from_files, from_topic, like, likes_on, lines};
 use crate::support::kafka::Topic;
 use crate::support::tables::{assert_same_rows, column, contents};
-use crate::support::{Pipeline, Process, assert_mentions};
+use crate::support::{Process, assert_mentions};
 use crate::warehouses::stores::{Kind, Store};
 use crate::warehouses::{add_round, into};
 use crate::workload::Workload;
 
 /// It repeats nothing, so compression leaves it whole.
 const SECRET: &str = "Zq8xWv3KpL7mB2nT";
+const NONE: [&Path; 0] = [];
 
 fn files_with_secret(folder: &Path) -> Vec<std::path::PathBuf> {
     let has_it = |bytes: &[u8]| memchr::memmem::find(bytes, SECRET.as_bytes()).is_some();
@@ -54,7 +55,7 @@ fn an_erased_user_is_in_no_table_and_stays_gone_after_new_events_and_a_replay() 
 #[test]
 fn no_file_of_the_state_or_its_checkpoints_keeps_the_key() {
     let mut pipeline = from_files(&two_users());
-    pipeline.set("state.checkpoints", "archive").set("models.users.dedupe", "at");
+    pipeline.set("state.checkpoints", "archive").set("models.users.dedupe", "action");
     pipeline.set(
         "models.latest",
         "{ kind = 'history', source = 'events', key = 'user', updated_at = 'at', track = ['action'] }",
@@ -67,7 +68,7 @@ fn no_file_of_the_state_or_its_checkpoints_keeps_the_key() {
     for command in [&format!("erase latest {SECRET}"), "backfill --replay"] {
         pipeline.ok(command);
         for folder in ["state", "archive", "warehouse"] {
-            assert_eq!(files_with_secret(&pipeline.path(folder)), [Path::new(""); 0], "{command}");
+            assert_eq!(files_with_secret(&pipeline.path(folder)), NONE, "{command}");
         }
         assert_eq!(column(&pipeline.table("latest"), "user"), json!(["ann"]));
     }
@@ -90,7 +91,7 @@ fn after_a_kill_the_same_command_or_a_backfill_finishes() {
         pipeline.ok(next);
         assert_eq!(column(&pipeline.table(USERS), "user"), json!(["ann", "ann", "ann"]), "{failpoint}");
         assert_eq!(column(&pipeline.table("daily"), "user"), json!(["ann", "ann", "ann"]), "{failpoint}");
-        assert_eq!(files_with_secret(&pipeline.path("state")), [Path::new(""); 0], "{failpoint}");
+        assert_eq!(files_with_secret(&pipeline.path("state")), NONE, "{failpoint}");
     }
 }
 
@@ -102,14 +103,14 @@ fn every_kind_of_sink_and_model_loses_the_key_and_nothing_else() {
         pipeline.ok("backfill");
         let tables = ["users", "history", "changes", "lines"];
         let before = tables.map(|table| store.rows(table, true));
-        let id = before[3][0]["id"].clone();
+        let is_everywhere = |id: &Value| before.iter().all(|rows| rows.iter().any(|row| row["id"] == *id));
+        let id = (-2..6).map(Value::from).find(is_everywhere).unwrap();
         for model in ["users", "history", "lines"] {
             assert_mentions(&pipeline.ok(&format!("erase {model} {id}")).stdout, &["1 of 1 keys", "awaits clean-up"]);
         }
         assert_mentions(&pipeline.ok(&format!("erase facts {id}")).stdout, &["which have no such key"]);
         for (table, before) in tables.into_iter().zip(before) {
             let others: Vec<Value> = before.iter().filter(|row| row["id"] != id).cloned().collect();
-            assert!(others.len() < before.len());
             assert_same_rows(&store.rows(table, true), &others, &format!("{table} in {:?}", store.kind));
         }
     }
@@ -133,7 +134,7 @@ fn a_running_process_erases_and_goes_on() {
     await_field(&pipeline, &mut run, "last_day", "2026-03-04");
     run.stop();
     assert_eq!(likes_on(&pipeline, "03-04"), json!({ "ann": [1, 1, 1, 1] }));
-    assert_eq!(files_with_secret(&pipeline.path("state")), [Path::new(""); 0]);
+    assert_eq!(files_with_secret(&pipeline.path("state")), NONE);
 }
 
 #[test]
@@ -149,7 +150,7 @@ fn a_cluster_erases_and_then_takes_in_a_new_metric() {
     assert_mentions(&pipeline.ok(&format!("erase users {SECRET}")).stdout, &["1 of 1 keys"]);
     assert_eq!(likes_on(&pipeline, "03-02"), json!({ "ann": [1, 1] }));
     drop(replicas.map(Process::stop));
-    assert_eq!(files_with_secret(&pipeline.path("archive")), [Path::new(""); 0]);
+    assert_eq!(files_with_secret(&pipeline.path("archive")), NONE);
 
     topic.send(1, [like("ann", "03-04"), like(SECRET, "03-04")]);
     pipeline.set("models.users.metrics", "[{ name = 'events' }, { name = 'likes', where = \"action = 'like'\" }]");

@@ -4,10 +4,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::on_days;
-use crate::support::activity::{FILES, USERS, config, daily_likes, from_files, from_topic, like, likes_on, lines};
-use crate::support::kafka::Topic;
+use crate::support::activity::{
+    FILES, USERS, config, daily_likes, from_files, from_topic, like, likes_on, lines, time,
+};
+use crate::support::kafka::{Topic, shared_brokers};
 use crate::support::tables::{assert_same_rows, columns};
-use crate::support::{Pipeline, Process, assert_mentions, date, python, repository, service};
+use crate::support::{Pipeline, Process, assert_mentions, date, python, repository, service, unique_name};
 use crate::workload::Workload;
 
 const SNAPSHOT: &str = "user,activity_array,likes_array,snapshot_date\nann,\"[1, 0, 1]\",\"[2, 0, 1]\",2026-03-03\n";
@@ -93,9 +95,11 @@ fn what_a_snapshot_cannot_know_is_named_and_null() {
 
 #[test]
 fn an_archive_hands_over_to_the_topic_with_no_overlap_and_later_late_events_count() {
-    let topic = Topic::new(1);
+    let topic = Topic::create(&shared_brokers(), &unique_name(), 1, &[("retention.ms", "-1")]);
     let pipeline = from_topic(&topic);
-    topic.send(0, daily_likes("ann", "2026-03-01", "2026-03-05"));
+    for day in ["03-01", "03-02", "03-03", "03-04", "03-05"] {
+        topic.send_at(&time(day), &like("ann", day));
+    }
     topic.expire_before(0, 2);
     pipeline.write("archive/1.jsonl", lines(&daily_likes("ann", "2026-03-01", "2026-03-04")));
     pipeline.fails("import users --events archive --through 2026-03-05", 1, &["would be a gap"]);

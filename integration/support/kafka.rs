@@ -74,6 +74,13 @@ impl Topic {
         flush(&self.producer);
     }
 
+    /// To the first partition, as if it had been sent at that time.
+    pub fn send_at(&self, time: &str, value: &str) {
+        let record = BaseRecord::to(&self.name).partition(0).payload(value.as_bytes());
+        enqueue(&self.producer, record.timestamp(super::instant(time).timestamp_millis()));
+        flush(&self.producer);
+    }
+
     /// One record with a key. Without a value it is a tombstone.
     pub fn send_keyed(&self, partition: i32, key: &str, value: Option<&str>) {
         let record = BaseRecord::to(&self.name).partition(partition).key(key.as_bytes());

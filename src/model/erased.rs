@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn the_digest_never_changes() {
         let digest = Sieve::new("salt", None).digest([Value::Int(42), Value::Null].iter());
-        assert_eq!(serde_json::to_string(&digest).unwrap(), "\"GOLDEN\"");
+        assert_eq!(serde_json::to_string(&digest).unwrap(), "\"a789ebd0819133c7590706dd631e7cb0\"");
     }
 
     #[test]

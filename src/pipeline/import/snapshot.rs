@@ -53,7 +53,8 @@ impl Reading<'_> {
         let (mut values, mut erased) = (vec![Value::Null; columns.len() + 1], engine.manifest.sieve(&model.name));
         let mut routed = Routed::new(model, shards, chunk.records.len());
         let mut pasts: Vec<Pasts> = (0..shards).map(|_| Pasts::new(&model.shape)).collect();
-        let otherwise = date_in_path(&chunk.origin).or(self.asked_for);
+        let otherwise =
+            date_in_path(&chunk.origin).or(date_in_path(&self.source.connection.describe())).or(self.asked_for);
         for record in &chunk.records {
             let at_row = |why: String| anyhow!("{}, line {}: {why}", chunk.origin, record.position.index);
             decoder.decode(chunk.parts_of(record), &mut values).map_err(at_row)?;
