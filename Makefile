@@ -8,7 +8,7 @@ CHECKED = --release --locked --features test-hooks --target-dir target/test \
 	--config profile.release.package.dayroll.debug-assertions=true \
 	--config profile.release.package.dayroll.overflow-checks=true
 
-.PHONY: help build demo demo-kafka test chaos lint bench
+.PHONY: help build demo demo-kafka test chaos fuzz lint bench
 .NOTPARALLEL:
 
 help:
@@ -17,6 +17,7 @@ help:
 	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
 	@echo 'make test        run every test, with Kafka, PostgreSQL and an S3 server; ARGS=NAME picks some'
 	@echo 'make chaos       10,000 simulated clusters, then a real one through 200 faults'
+	@echo 'make fuzz        fuzz each parser and encoder; ARGS="SECONDS TARGET" picks how long and which'
 	@echo 'make lint        check formatting and lints'
 	@echo 'make bench       compare with the peers and the targets; ARGS=--quick for a tenth of the size'
 
@@ -41,6 +42,10 @@ chaos:
 	@scripts/setup build kafka postgres s3 readers
 	SIMULATION_SEEDS=0..10000 scripts/cargo test $(CHECKED) --bin dayroll -- --nocapture simulation::the_tables
 	CHAOS_FAULTS=200 scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) --test integration -- --nocapture cluster::chaos
+
+fuzz:
+	@scripts/setup build fuzz
+	scripts/fuzz $(or $(ARGS),60)
 
 lint:
 	@scripts/setup build lint

@@ -20,6 +20,7 @@ mod leb128;
 mod model;
 mod period;
 mod pipeline;
+mod short;
 mod sink;
 mod source;
 mod state;

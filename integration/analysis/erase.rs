@@ -176,9 +176,12 @@ fn a_file_of_keys_is_read_as_it_was_saved_and_a_bad_one_erases_nothing() {
         assert_mentions(&pipeline.ok("erase users --keys-from keys.csv").stdout, &["2 of 2 keys"]);
         assert_eq!(column(&pipeline.table(USERS), "user"), json!(["cy"]));
     }
-    for (saved, cause) in
-        [("ann,like\ncy\n", "line 2: the key is: user action"), ("\"ann,like\ncy,like\n", "quote"), ("", "no keys")]
-    {
+    for (saved, cause) in [
+        ("ann,like\ncy\n", "line 2: it has 1 cells"),
+        ("ann ,like", "spaces around"),
+        ("\"ann,like\ncy,like\n", "quote"),
+        ("", "no keys"),
+    ] {
         start.write("keys.csv", saved);
         start.fails("erase users --keys-from keys.csv", 2, &[cause]);
     }
@@ -194,4 +197,34 @@ fn what_is_out_of_reach_is_named_and_a_replay_under_another_key_needs_force() {
     assert_mentions(&pipeline.unset("sinks.old").ok(&format!("erase users {SECRET}")).stdout, &said);
     assert_eq!(likes_on(&pipeline, "03-03"), json!({ "ann": [1, 1, 1] }));
     pipeline.set("models.users.key", "['user', 'action']").fails("backfill --replay", 1, &["erased", "--force"]);
+    let twin = "{ kind = 'cumulative', source = 'events', key = 'user', event_time = 'at' }";
+    pipeline.unset("models.users.key").set("models.twin", twin).fails(
+        "backfill --replay",
+        1,
+        &["twin has the same key"],
+    );
+}
+
+#[test]
+fn a_forced_replay_under_another_key_erases_nobody_else() {
+    let mut pipeline = from_files(&[like("like", "03-01"), like("ann", "03-01")]);
+    pipeline.ok("backfill");
+    pipeline.ok("erase users like");
+    pipeline.set("models.users.key", "action").ok("backfill --replay --force");
+    assert_eq!(column(&pipeline.table(USERS), "likes_array"), json!([[2]]));
+}
+
+#[test]
+fn a_key_that_begin_has_left_out_or_a_table_that_comes_back_is_erased_too() {
+    let mut pipeline = from_files(&[like("bob", "03-01"), like("ann", "03-03")]);
+    pipeline.set("models.users.retention_table", "retention").ok("backfill");
+    let mut moved = pipeline.fork();
+    moved.set("models.users.begin", "2026-03-02");
+    assert_mentions(&moved.ok("check").stdout, &["is now `2026-03-02`; 1 earlier partitions are removed"]);
+    moved.ok("erase users bob");
+    assert_eq!(column(&moved.table(USERS), "user"), json!(["ann"]));
+
+    pipeline.unset("models.users.retention_table").ok("erase users bob");
+    pipeline.set("models.users.retention_table", "retention").ok("backfill");
+    assert_eq!(column(&pipeline.table("retention"), "cohort_date"), json!(["2026-03-03"]));
 }

@@ -90,6 +90,7 @@ fn what_a_snapshot_cannot_know_is_named_and_null() {
         json!([[[1, 2, 0], 3, null, null, [1, null, null], null], [[1], 1, 1, 1, [1], "2026-03-04"]])
     );
     pipeline.fails("import users old.csv", 1, &["imported already"]);
+    pipeline.fails("backfill --replay --force --set=models.users.where=true", 1, &["would lose"]);
     pipeline.set("models.users.begin", "2026-03-02").fails("backfill", 1, &["`begin` cannot move"]);
 }
 
@@ -137,4 +138,24 @@ fn a_snapshot_that_is_wrong_or_cut_short_by_a_kill_leaves_nothing() {
     used.write("in/1.jsonl", lines(&[like("ann", "03-04")]));
     used.ok("backfill");
     used.fails(import, 1, &["an import must come first"]);
+}
+
+#[test]
+fn a_null_sum_beside_an_idle_array_is_a_total_of_nothing() {
+    let mut pipeline = from_files(&[like("ann", "03-04")]);
+    pipeline
+        .set("models.users.metrics", "[{ name = 'paid', agg = 'sum', of = '2' }]")
+        .set("models.users.extra_columns", "['totals']");
+    let rows = "user,activity_array,paid_array,paid_total,first_active_date\nann,[1],[5],900,2026-01-01\nbob,[1],[NULL],,2026-01-01";
+    pipeline.write("old.csv", rows);
+    pipeline.ok("import users old.csv --date 2026-03-03");
+    assert_eq!(columns(&pipeline.table(USERS), &["paid_total"]), json!([[902], [0]]));
+}
+
+#[test]
+fn an_archive_must_hold_a_week_to_its_end() {
+    let mut pipeline = from_files(&[like("bob", "03-10")]);
+    pipeline.set("models.users.period", "week").write("archive/1.jsonl", lines(&[like("ann", "03-09")]));
+    pipeline.fails("import users --events archive --through 2026-03-09", 1, &["the last day of a week"]);
+    pipeline.fails("import users --events archive --through 2026-03-15", 1, &["would be a gap"]);
 }

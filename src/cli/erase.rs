@@ -33,16 +33,27 @@ fn read_keys(path: &Path, names: &[String]) -> Result<Vec<(String, Vec<String>)>
     let mut keys = Vec::new();
     for (index, record) in reader.into_records().enumerate() {
         let record = record?;
-        let is_header =
-            index == 0 && record.iter().map(str::to_lowercase).eq(names.iter().map(|name| name.to_lowercase()));
+        let plain = |name: &str| name.trim().to_lowercase().replace(' ', "_");
+        let mut parts: Vec<String> = record.iter().map(str::to_owned).collect();
+        while parts.pop_if(|last| last.trim().is_empty()).is_some() {}
+        let is_header = index == 0 && parts.iter().map(|part| plain(part)).eq(names.iter().map(|name| plain(name)));
         let place = format!("{}, line {}: ", path.display(), record.position().map_or(0, csv::Position::line));
         // A quote that is never closed would take in the keys after it.
         if record.iter().any(|part| part.contains(['\n', '\r'])) {
             return Err(usage(format!("{place}a quote is not closed")));
         }
-        if !is_header && record.iter().any(|part| !part.trim().is_empty()) {
-            keys.push((place, record.iter().map(str::to_owned).collect()));
+        if is_header || parts.is_empty() {
+            continue;
         }
+        if parts.len() != names.len() {
+            return Err(usage(format!("{place}it has {} cells, and the key is: {}", parts.len(), names.join(" "))));
+        }
+        if parts.iter().any(|part| part.trim() != part) {
+            return Err(usage(format!(
+                "{place}a key has spaces around it; if they are part of it, give it as an argument"
+            )));
+        }
+        keys.push((place, parts));
     }
     if keys.is_empty() { Err(usage(format!("{} has no keys", path.display()))) } else { Ok(keys) }
 }

@@ -53,23 +53,31 @@ impl Field {
             return self.read_object(json, found);
         }
         let Some((&(column, rank), others)) = self.targets.split_first() else { return Ok(json.known_skip(kind)?) };
-        let start = json.current_index();
-        let text = match kind {
-            Peek::Object | Peek::Array if !self.takes_json => return Err(Fault::NotScalar { column }),
-            Peek::Null => json.known_null().map(|()| None)?,
-            Peek::String => Some(read_string(json, start)?),
-            _ => {
-                json.known_skip(kind)?;
-                let text = json.slice_to_current(start);
-                Some(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed))
-            }
-        };
+        if matches!(kind, Peek::Object | Peek::Array) && !self.takes_json {
+            return Err(Fault::NotScalar { column });
+        }
+        let text = read_text(json, kind)?;
         for &(column, rank) in others {
             found[column].offer(rank, text.clone(), kind == Peek::String);
         }
         found[column].offer(rank, text, kind == Peek::String);
         Ok(())
     }
+}
+
+/// A string's content, or any other value as it is written. `None` for null.
+#[inline]
+pub(super) fn read_text<'a>(json: &mut Jiter<'a>, kind: Peek) -> Result<Option<Cow<'a, str>>, JiterError> {
+    let start = json.current_index();
+    Ok(match kind {
+        Peek::Null => json.known_null().map(|()| None)?,
+        Peek::String => Some(read_string(json, start)?),
+        _ => {
+            json.known_skip(kind)?;
+            let text = json.slice_to_current(start);
+            Some(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed))
+        }
+    })
 }
 
 /// Borrows the string from the record, unless it has escapes.

@@ -11,6 +11,7 @@ mod json;
 mod native;
 mod paths;
 pub mod protobuf;
+mod stencil;
 mod survey;
 
 use std::borrow::Cow;
@@ -23,6 +24,7 @@ pub use self::envelope::wanted_parts;
 use self::found::{Fault, Found, not_scalar, offer_bytes, offer_native, offer_text, offer_uuid};
 use self::framed::{Frames, Plan};
 use self::paths::Field;
+use self::stencil::Stencil;
 use crate::calendar::Calendar;
 use crate::value::{TimeFormat, Type, Value};
 
@@ -160,6 +162,8 @@ pub struct Decoder<'a> {
     reader: Reader<'a>,
     envelope: Option<Envelope<'a>>,
     found: Vec<Found<'a>>,
+    /// It stays empty unless the records are plain JSON.
+    stencil: Stencil<'a>,
     /// Per column, in how many records the field was present.
     pub presence: Vec<u64>,
     /// The columns whose value the last record did not carry.
@@ -189,6 +193,7 @@ impl<'a> Decoder<'a> {
             reader,
             envelope,
             found: vec![Found::default(); columns.len()],
+            stencil: Stencil::new(columns.len()),
             presence: vec![0; columns.len()],
             unavailable: Vec::new(),
             words: Vec::new(),
@@ -212,10 +217,25 @@ impl<'a> Decoder<'a> {
 
     /// Fills `record` as far as it can, or says why the bytes are a reject. Its last value, `_time`, stays as
     /// it was given unless the record has a time of its own.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, parts: Parts<'a>, record: &mut [Value<'a>]) -> Result<Meaning, String> {
         self.unavailable.clear();
         self.words.clear();
+        let context = (self.columns, &self.calendar);
+        if parts.value.len() <= MAX_RECORD_BYTES
+            && self.stencil.read(parts.value, context, record, &mut self.presence).is_some()
+        {
+            return Ok(Meaning::Row);
+        }
+        let outcome = self.decode_any(parts, record);
+        if outcome == Ok(Meaning::Row) && matches!(self.reader, Reader::Planned(Plan::Json)) && self.envelope.is_none()
+        {
+            self.stencil.learn(parts.value, &self.wanted);
+        }
+        outcome
+    }
+
+    fn decode_any(&mut self, parts: Parts<'a>, record: &mut [Value<'a>]) -> Result<Meaning, String> {
         let mut outcome = self.find(parts, &mut record[self.columns.len()..]);
         if let Some(envelope) = &mut self.envelope {
             outcome = outcome.and_then(|meaning| envelope.read(parts, self.columns, &mut self.found).map(|()| meaning));

@@ -15,6 +15,7 @@ use sqlparser::ast;
 
 pub use self::select::{AggregateFunction, Selected};
 use crate::calendar::Calendar;
+use crate::short::are_same;
 use crate::value::{Type, Value};
 
 /// The columns that an expression may name, in the order of a record's values.
@@ -117,12 +118,12 @@ impl Expr {
     }
 
     /// Whether a condition is true, and not false or null.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, record: &[Value<'_>]) -> Result<bool, String> {
         if let Node::TextIs(column, wanted) = &self.node {
-            return Ok(matches!(&record[*column], Value::Text(text) if text == wanted));
+            return Ok(matches!(&record[*column], Value::Text(text) if are_same(text.as_bytes(), wanted.as_bytes())));
         }
-        Ok(self.eval(record)? == Value::Bool(true))
+        Ok(matches!(self.eval(record)?, Value::Bool(true)))
     }
 
     /// The column, if the expression is nothing more.
@@ -137,7 +138,8 @@ impl Expr {
 }
 
 /// An absent condition lets every record through.
-#[inline]
+#[inline(always)]
 pub fn passes(condition: Option<&Expr>, record: &[Value<'_>]) -> Result<bool, String> {
-    condition.map_or(Ok(true), |condition| condition.holds(record))
+    let Some(condition) = condition else { return Ok(true) };
+    condition.holds(record)
 }

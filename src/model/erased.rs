@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::table::Field;
 use crate::value::{Type, Value};
 
 /// 32 bits of a quick hash, which settle nearly every record, and then 96 of SHA-256. Stored.
@@ -27,13 +28,22 @@ impl<'de> Deserialize<'de> for KeyDigest {
 /// One model's. Part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Erased {
-    /// The names of the key's columns.
-    pub key: Vec<String>,
+    /// The name and type of each of the key's columns.
+    pub key: Vec<(String, String)>,
     /// Ascending. Shared, since the manifest is copied and compared all the time.
     pub digests: Arc<Vec<KeyDigest>>,
 }
 
 impl Erased {
+    pub fn key_of(fields: &[Field]) -> Vec<(String, String)> {
+        fields.iter().map(|field| (field.name.clone(), field.of.to_string())).collect()
+    }
+
+    /// Whether its key has these columns, of any type.
+    pub fn goes_by(&self, fields: &[Field]) -> bool {
+        self.key.iter().map(|(name, _)| name).eq(fields.iter().map(|field| &field.name))
+    }
+
     pub fn add(&mut self, more: &[KeyDigest]) {
         let digests = Arc::make_mut(&mut self.digests);
         digests.extend_from_slice(more);

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use crate::leb128::{put_number, take_number};
 use crate::value::{Type, Value};
 
 /// PostgreSQL cannot index much more than 2,700 bytes.
@@ -65,7 +66,7 @@ impl<'a> Key<'a> {
     }
 
     /// `None` for a null or empty key. `scratch` holds the bytes of a large integer.
-    #[inline]
+    #[inline(always)]
     pub fn of(value: &'a Value<'_>, scratch: &'a mut [u8; 8]) -> Result<Option<Self>, String> {
         match value {
             Value::Int(number) => {
@@ -98,6 +99,29 @@ impl<'a> Key<'a> {
         } else {
             take(self.long)
         }
+    }
+
+    /// Appends its length as LEB128, and then its bytes.
+    #[inline(always)]
+    pub fn put_with_length(self, bytes: &mut Vec<u8>) {
+        if Self::is_short(self.tag) {
+            let end = bytes.len() + 1 + (self.tag >> 56) as usize;
+            bytes.extend_from_slice(&self.tag.rotate_left(8).to_le_bytes());
+            return bytes.truncate(end);
+        }
+        put_number(bytes, self.long.len() as u64);
+        bytes.extend_from_slice(self.long);
+    }
+
+    #[inline(always)]
+    pub fn take_with_length(bytes: &mut &'a [u8]) -> Option<Self> {
+        if let Some(word @ [length @ 0..8, ..]) = bytes.first_chunk::<8>().copied() {
+            *bytes = &bytes[1 + usize::from(length)..];
+            let used = u64::from_le_bytes(word) & u64::MAX >> (56 - 8 * length);
+            return Some(Self { tag: used.rotate_right(8), long: &[] });
+        }
+        let length = take_number(bytes)?;
+        bytes.split_off(..length as usize).map(Self::from_bytes)
     }
 
     /// Appends bytes that sort as the keys do, and that no other key's bytes start with.
@@ -166,7 +190,7 @@ impl KeyList {
         Self { tags: Vec::with_capacity(keys), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key<'_>) {
         if !key.long.is_empty() || !self.ends.is_empty() {
             self.ends.resize(self.tags.len(), 0);

@@ -1,5 +1,7 @@
 //! Brings the state to a configuration that needs no replay. It is committed whole with the next checkpoint.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::definition;
@@ -25,6 +27,11 @@ impl Engine<'_> {
         for difference in definition::differences(config, &self.manifest) {
             tracing::info!("{}", difference.description);
         }
+        // Nothing tracks what happens to a table that was taken out, so it is written again if it comes back.
+        let (tables, published) = (config.tables(), self.manifest.sinks.values().flat_map(BTreeMap::keys));
+        let gone: Vec<String> =
+            published.filter(|name| tables.iter().all(|table| table.name != **name)).cloned().collect();
+        gone.iter().for_each(|table| self.manifest.invalidate(table, |_| true));
         for model in config.models() {
             let new = definition::of(config, model);
             let old = std::mem::replace(&mut self.manifest.model_mut(model.name()).definition, new.clone());

@@ -30,7 +30,7 @@ fn of_model(job: &Job, manifest: &Manifest, model: Model<'_>) -> Vec<String> {
             let unreachable = state.timeline.renders_from.map(|oldest| why_not_before(oldest, config, manifest, model));
             (state.timeline.publishable().count(), start, unreachable)
         }
-        Model::Rows(_) => (manifest.published_anywhere(name).len(), "each key's next record".to_owned(), None),
+        Model::Rows(_) => (manifest.published_anywhere(name).len(), "each key's next version".to_owned(), None),
     };
     let (mut lines, differences) = (Vec::new(), state.definition.differences_to(&definition::of(config, model)));
     for difference in &differences {
@@ -39,12 +39,22 @@ fn of_model(job: &Job, manifest: &Manifest, model: Model<'_>) -> Vec<String> {
             lines.push(format!("    it starts from {start}, and is null before; `dayroll backfill --replay` fills it"));
         }
     }
-    if !differences.is_empty() {
+    let timeline = &state.timeline;
+    let begin = if let Model::Cumulative(model) = model { model.begin } else { None };
+    let moved = begin.zip(timeline.first_day()).filter(|(begin, first)| begin != first);
+    let removed = moved.map_or(0, |(begin, _)| timeline.publishable().filter(|day| *day < begin).count());
+    lines.extend(moved.map(|(begin, first)| {
+        format!("  {name}, begin: was `{first}`, is now `{begin}`; {removed} earlier partitions are removed")
+    }));
+    let partitions = partitions - removed;
+    if !differences.is_empty() || moved.is_some() {
         lines.push(format!("  {name}: its {partitions} partitions are rewritten from the state"));
         lines.extend(unreachable.map(|why| format!("    earlier ones stay as they are, since {why}")));
     }
     for sink in config.sinks.iter().filter(|_| partitions > 0 && !manifest.sinks.is_empty()) {
-        let is_new = |table: &String| sink.takes(table) && manifest.published(&sink.name, table).is_empty();
+        let is_new = |table: &String| {
+            sink.takes(table) && manifest.sinks.get(&sink.name).is_none_or(|known| !known.contains_key(table))
+        };
         let tables = model.tables().into_iter().map(|table| table.name).filter(is_new);
         lines.extend(
             tables.map(|table| format!("  sink {}: {table} is new there, and is written from the state", sink.name)),

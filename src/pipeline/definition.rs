@@ -87,7 +87,7 @@ pub fn check(config: &Config, manifest: &Manifest) -> Result<()> {
 fn check_begin(model: &Cumulative, ModelState { timeline, import, .. }: &ModelState) -> Result<()> {
     let moved = model.begin.filter(|begin| Some(*begin) != timeline.first_day());
     let why = match moved.zip(timeline.accepts_from) {
-        Some(_) if import.is_some() && timeline.knowledge.cells_from.is_some() => {
+        Some(_) if import.as_ref().is_some_and(|import| import.is_snapshot) => {
             "an import has summed up the first days".to_owned()
         }
         Some((begin, oldest)) if begin < oldest => format!("`state.keep_days` has dropped the days before {oldest}"),

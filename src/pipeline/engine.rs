@@ -12,8 +12,8 @@ use super::view::View;
 use super::{Job, definition, telemetry};
 use crate::calendar::Day;
 use crate::config::Config;
-use crate::model::cumulative::Cumulative;
 use crate::model::cumulative::timeline::{Timeline, Touched};
+use crate::model::cumulative::{Cumulative, TableKind};
 use crate::model::erased::KeyDigest;
 use crate::period::Period;
 use crate::state::ledger::Ledger;
@@ -144,6 +144,8 @@ impl<'a> Engine<'a> {
         if !state.timeline.move_begin(&model.periods, begin, generation, &mut state.counts) {
             return Ok(());
         }
+        self.invalidate_days(model, |kind| kind != TableKind::Daily, |_| true);
+        let state = self.manifest.model_mut(&model.name);
         // Where there is a floor, `begin` can move only to days that lie after it.
         if state.timeline.knowledge.cells_from.take().is_some() {
             self.keep_up(&model.name, Upkeep::Forget(Sum::Floor))?;

@@ -12,7 +12,7 @@ use crate::config::{Location, SinkConfig, SinkKind};
 use crate::error::usage;
 use crate::failpoint::failpoint;
 use crate::model::Model;
-use crate::model::erased::KeyDigest;
+use crate::model::erased::{Erased, KeyDigest};
 use crate::state::archive::KEPT_ENTRIES;
 use crate::state::erasure::Found;
 use crate::state::reader::{NO_STATE, Reader};
@@ -80,6 +80,11 @@ impl<'a> Engine<'a> {
             "{name}: {found} of {} keys were in the state. All are now out of it, and their records are filtered",
             keys.len()
         )];
+        if found < keys.len() {
+            lines.push(
+                "  the others were erased before, have had no record, or are spelled otherwise in the source".into(),
+            );
+        }
         let mut has_failed = false;
         for target in targets.filter(|target| model.tables().iter().any(|table| target.config.takes(&table.name))) {
             let sink = &target.config.name;
@@ -109,7 +114,7 @@ impl<'a> Engine<'a> {
         }
         self.write_folds()?;
         let erased = self.manifest.erased.entry(model.name().to_owned()).or_default();
-        erased.key = model.key_names();
+        erased.key = Erased::key_of(&model.key_fields());
         erased.add(keys);
         self.manifest.unpurged.extend(self.config.sinks.iter().map(|sink| sink.name.clone()));
         self.found_keys.clear();

@@ -84,6 +84,7 @@ pub struct ModelState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Import {
     pub through: Period,
+    pub is_snapshot: bool,
     /// The source's ends at that moment. Its records before them are in the import, if they are of its periods.
     /// `None` while the import is being read.
     pub ends: Option<Ends>,

@@ -36,6 +36,7 @@ impl ColumnReader<'_> {
         let (row, of) = (self.row, self.field.of);
         self.row += 1;
         match self.column {
+            Column::Keys(array, _) => Cell::One(of, value_at(of, array.as_ref(), row)),
             Column::Array(array) if !self.field.is_list => Cell::One(of, value_at(of, array.as_ref(), row)),
             Column::Array(array) => {
                 let lists = array.as_list::<i32>();
@@ -48,9 +49,14 @@ impl ColumnReader<'_> {
             Column::CountLists(lists) => {
                 let (page, at) = self.next_count;
                 let end = at + usize::from(lists.lengths[row]);
+                self.next_count = if end == lists.pages[page].values { (page + 1, 0) } else { (page, end) };
+                if of != Type::Int {
+                    self.values.clear();
+                    self.values.extend((at..end).map(|at| lists.value_at(page, at)));
+                    return Cell::List(of, &self.values);
+                }
                 self.counts.clear();
                 self.counts.extend((at..end).map(|at| lists.count_at(page, at)));
-                self.next_count = if end == lists.pages[page].values { (page + 1, 0) } else { (page, end) };
                 Cell::Counts(&self.counts)
             }
         }

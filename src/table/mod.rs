@@ -9,11 +9,12 @@ pub mod row;
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use self::packed::PackedCounts;
+use self::packed::{PackedCounts, SharedPages};
 pub use self::partition::Partition;
 use self::row::Rows;
 use crate::value::{Type, Value};
@@ -151,7 +152,9 @@ pub struct Batch {
 
 pub enum Column {
     Array(ArrayRef),
-    /// Lists of int64, already in the form that a Parquet page has.
+    /// Keys without nulls, which no dictionary would shorten. Batches with the same pages start with the same keys.
+    Keys(ArrayRef, Option<Arc<SharedPages>>),
+    /// Lists of counts or sums, already in the form that a Parquet page has.
     CountLists(PackedCounts),
     /// Texts out of a few, each as its index in `names`.
     Labels {
@@ -163,7 +166,7 @@ pub enum Column {
 impl Column {
     pub fn to_array(&self) -> ArrayRef {
         match self {
-            Self::Array(array) => array.clone(),
+            Self::Array(array) | Self::Keys(array, _) => array.clone(),
             Self::CountLists(lists) => lists.to_array(),
             Self::Labels { names, codes } => {
                 arrow::array(Type::Text, codes.iter().map(|code| Value::Text(names[usize::from(*code)].into())))

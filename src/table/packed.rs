@@ -1,17 +1,26 @@
 //! Counts as bit-packed dictionary codes, which is how a Parquet page holds them.
 //! Nearly all counts are small, and a small count is its own code, so packing needs no hashing.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use arrow_array::{ArrayRef, Int64Array};
+use arrow_array::ArrayRef;
+use bytes::Bytes;
+
+use crate::value::{Type, Value};
 
 /// Rows per page. Each page has its own code width, so a few heavy users widen only their own.
 pub const PAGE_ROWS: usize = 2048;
 
 const OWN_CODES: u64 = 256;
 
-/// The counts from 0 up to at most 255, then the larger ones that occur, ascending.
-pub struct Dictionary(Vec<u64>);
+/// Pages that many files have alike, so that they are compressed once: each with its size before that.
+pub type SharedPages = Mutex<Vec<(Bytes, usize)>>;
+
+/// The counts from 0 up to at most 255, then the larger ones that occur, ascending. A negative sum is a large count.
+pub struct Dictionary {
+    pub counts: Vec<u64>,
+    pub pages: SharedPages,
+}
 
 impl Dictionary {
     pub fn new(counts: impl Iterator<Item = u64>) -> Self {
@@ -24,17 +33,13 @@ impl Dictionary {
         }
         large.sort_unstable();
         large.dedup();
-        Self((0..=most.min(OWN_CODES - 1)).chain(large).collect())
+        Self { counts: (0..=most.min(OWN_CODES - 1)).chain(large).collect(), pages: SharedPages::default() }
     }
 
     /// Codes ascend with their counts.
     #[inline]
     pub fn code(&self, count: u64) -> u64 {
-        if count < OWN_CODES { count } else { self.0.partition_point(|known| *known < count) as u64 }
-    }
-
-    pub fn counts(&self) -> &[u64] {
-        &self.0
+        if count < OWN_CODES { count } else { self.counts.partition_point(|known| *known < count) as u64 }
     }
 }
 
@@ -44,10 +49,19 @@ pub fn width_for(largest_code: u64) -> usize {
 }
 
 pub struct PackedCounts {
+    /// An int64, or a decimal whose unscaled values these are.
+    pub of: Type,
     pub dictionary: Arc<Dictionary>,
     /// Each row's number of elements, at least 1.
     pub lengths: Arc<[u16]>,
     pub pages: Vec<PackedPage>,
+}
+
+/// Each stretch of equal lengths. Nearly always there is one.
+pub fn runs(lengths: &[u16]) -> impl Iterator<Item = &[u16]> {
+    let is_one = lengths.iter().fold(0, |bits, length| bits | (length ^ lengths[0])) == 0;
+    let (whole, mixed) = lengths.split_at(if is_one { lengths.len() } else { 0 });
+    whole.chunks(usize::MAX).chain(mixed.chunk_by(|a, b| a == b))
 }
 
 pub struct PackedPage {
@@ -66,15 +80,20 @@ impl PackedCounts {
             ..8 => usize::from(bits[at * width / 8] >> (at * width % 8)) & ((1 << width) - 1),
             _ => bits[at * width / 8..][..width / 8].iter().rev().fold(0, |code, byte| code << 8 | usize::from(*byte)),
         };
-        self.dictionary.0[code] as i64
+        self.dictionary.counts[code] as i64
+    }
+
+    pub fn value_at(&self, page: usize, at: usize) -> Value<'static> {
+        let count = self.count_at(page, at);
+        if self.of == Type::Int { Value::Int(count) } else { Value::Decimal(count.into()) }
     }
 
     pub fn to_array(&self) -> ArrayRef {
         let pages = self.pages.iter().enumerate();
-        let counts = pages.flat_map(|(index, page)| (0..page.values).map(move |at| self.count_at(index, at)));
+        let counts = pages.flat_map(|(index, page)| (0..page.values).map(move |at| self.value_at(index, at)));
         super::arrow::lists(
             self.lengths.iter().map(|length| usize::from(*length)),
-            Arc::new(Int64Array::from_iter_values(counts)),
+            super::arrow::array(self.of, counts),
         )
     }
 }
@@ -100,33 +119,39 @@ pub fn set_bits(bytes: &mut [u8], at: usize, code: u64) {
 pub struct PageWriter {
     page: PackedPage,
     written: usize,
-    /// The bits of the last, unfinished byte.
-    carry: u64,
 }
 
 impl PageWriter {
     pub fn new(rows: usize, values: usize, width: usize) -> Self {
         let bits = vec![0; values.div_ceil(8) * width + 8];
-        Self { page: PackedPage { rows, values, width, bits }, written: 0, carry: 0 }
+        Self { page: PackedPage { rows, values, width, bits }, written: 0 }
     }
 
+    /// Appends `count` bits from each of the `starts` in `source`, which must have 8 bytes to spare at its end.
     #[inline]
-    fn push(&mut self, bits: u64, count: usize) {
-        let (at, used) = (self.written / 8, self.written % 8);
-        let word = self.carry | bits << used;
-        self.page.bits[at..at + 8].copy_from_slice(&word.to_le_bytes());
-        self.carry = word >> ((used + count) & !7);
-        self.written += count;
-    }
-
-    /// Appends `count` bits of `source`, which must have 8 bytes to spare at its end.
-    #[inline]
-    pub fn copy(&mut self, source: &[u8], mut at: usize, mut count: usize) {
-        while count > 0 {
-            let step = count.min(STEP_BITS);
-            self.push(read_bits(source, at, step), step);
-            (at, count) = (at + step, count - step);
+    pub fn copy(&mut self, source: &[u8], starts: impl Iterator<Item = usize>, count: usize) {
+        let (bits, mut written) = (&mut self.page.bits[..], self.written);
+        if self.page.width >= 8 {
+            for start in starts {
+                bits[written / 8..][..count / 8].copy_from_slice(&source[start / 8..][..count / 8]);
+                written += count;
+            }
+        } else {
+            // The bits of the last, unfinished byte.
+            let mut carry = u64::from(bits[written / 8]);
+            let mut copy = |from: usize, count: usize| {
+                let (word, used) = (read_bits(source, from, count), written % 8);
+                let word = carry | word << used;
+                bits[written / 8..written / 8 + 8].copy_from_slice(&word.to_le_bytes());
+                (carry, written) = (word >> ((used + count) & !7), written + count);
+            };
+            let (steps, rest) = ((count - 1) / STEP_BITS, (count - 1) % STEP_BITS + 1);
+            for start in starts {
+                (0..steps).for_each(|step| copy(start + step * STEP_BITS, STEP_BITS));
+                copy(start + steps * STEP_BITS, rest);
+            }
         }
+        self.written = written;
     }
 
     pub fn finish(mut self) -> PackedPage {
@@ -136,19 +161,38 @@ impl PageWriter {
     }
 }
 
-/// One count per row.
-pub fn pack_scalars(counts: &[i64], dictionary: &Dictionary) -> PackedPage {
-    let width = width_for(dictionary.code(counts.iter().max().map_or(0, |most| *most as u64)));
-    pack(counts, width, |count| dictionary.code(count as u64))
+/// One code per row, each of which fits `width`, which is 8 or less.
+pub fn pack_bytes(codes: &[u8], width: usize) -> PackedPage {
+    /// Halves the bits for each of 8 codes, step by step.
+    fn squeeze<const WIDTH: usize>(codes: &[u8], bits: &mut [u8]) {
+        let (groups, rest) = codes.as_chunks::<8>();
+        let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+        for (group, into) in groups.iter().chain([&last]).zip(bits.as_chunks_mut::<WIDTH>().0) {
+            let word = u64::from_le_bytes(*group);
+            let word = (word | word >> (8 - WIDTH)) & 0x00FF_00FF_00FF_00FF;
+            let word = (word | word >> (16 - 2 * WIDTH)) & 0x0000_FFFF_0000_FFFF;
+            into.copy_from_slice(&(word | word >> (32 - 4 * WIDTH)).to_le_bytes()[..WIDTH]);
+        }
+    }
+    let mut bits = vec![0; codes.len().div_ceil(8) * width];
+    match width {
+        1 => squeeze::<1>(codes, &mut bits),
+        2 => squeeze::<2>(codes, &mut bits),
+        4 => squeeze::<4>(codes, &mut bits),
+        _ => bits[..codes.len()].copy_from_slice(codes),
+    }
+    PackedPage { rows: codes.len(), values: codes.len(), width, bits }
 }
 
-/// One code per row.
+/// One code per row, each of which fits `width`.
 #[inline]
 pub fn pack<T: Copy>(values: &[T], width: usize, code: impl Fn(T) -> u64) -> PackedPage {
-    let mut page = PageWriter::new(values.len(), values.len(), width);
-    for group in values.chunks(32 / width) {
-        let word = group.iter().rev().fold(0, |word, value| word << width | code(*value));
-        page.push(word, group.len() * width);
-    }
-    page.finish()
+    let codes = values.iter().map(|value| code(*value));
+    let mut bits: Vec<u8> = match width {
+        ..=8 => return pack_bytes(&Vec::from_iter(codes.map(|code| code as u8)), width),
+        16 => Vec::from_iter(codes.map(|code| (code as u16).to_le_bytes())).into_flattened(),
+        _ => Vec::from_iter(codes.map(|code| (code as u32).to_le_bytes())).into_flattened(),
+    };
+    bits.resize(values.len().div_ceil(8) * width, 0);
+    PackedPage { rows: values.len(), values: values.len(), width, bits }
 }

@@ -67,6 +67,19 @@ impl TimeFormat {
         if Instant::STORABLE.contains(&instant) { Ok(instant) } else { Err(OUT_OF_RANGE.to_owned()) }
     }
 
+    /// A shortcut for `instant`, where the text is like `2026-03-01T10:00:00`, with any fraction and zone.
+    #[inline(always)]
+    pub fn usual_instant(&self, text: &[u8], calendar: &Calendar) -> Option<Instant> {
+        let (head, rest) = text.split_first_chunk().filter(|_| matches!(self, Self::Iso))?;
+        let mut rest = Scanner(rest);
+        let local = read_usual(head)? + i64::from(rest.fraction()?);
+        let instant = match rest.zoned(local)? {
+            Reading::Absolute(micros) => Instant(micros),
+            Reading::WallClock(micros) => calendar.instant_of_local(micros),
+        };
+        Instant::STORABLE.contains(&instant).then_some(instant)
+    }
+
     pub fn day(&self, text: &str, calendar: &Calendar) -> Result<Day, String> {
         let day = match self.read(text)? {
             Reading::Absolute(micros) => calendar.day_of(Instant(micros)),
@@ -159,7 +172,7 @@ impl Scanner<'_> {
         Some(number)
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip<const COUNT: usize>(&mut self, any_of: &[u8; COUNT]) -> bool {
         let found = self.0.first().is_some_and(|byte| any_of.iter().any(|wanted| wanted == byte));
         self.0 = &self.0[usize::from(found)..];
@@ -171,6 +184,76 @@ impl Scanner<'_> {
     fn optional_part(&mut self) -> Option<u32> {
         if self.skip(b":") { self.digits::<2>() } else { Some(self.digits::<2>().unwrap_or(0)) }
     }
+
+    /// In microseconds; 0 if there is none.
+    #[inline(always)]
+    fn fraction(&mut self) -> Option<u32> {
+        if !self.skip(b".,") {
+            return Some(0);
+        }
+        let mut unit = 100_000;
+        let mut micros = self.digits::<1>()? * unit;
+        while let Some(digit) = self.digits::<1>() {
+            unit /= 10;
+            micros += digit * unit;
+        }
+        Some(micros)
+    }
+
+    /// The time, by the zone that must be all that is left.
+    #[inline(always)]
+    fn zoned(&mut self, local: i64) -> Option<Reading> {
+        self.skip(b" ");
+        let sign = match self.0 {
+            b"Z" | b"z" | b"UTC" | b"GMT" => return Some(Reading::Absolute(local)),
+            b"" => return Some(Reading::WallClock(local)),
+            [b'+', ..] => 1,
+            [b'-', ..] => -1,
+            _ => return None,
+        };
+        self.skip(b"+-");
+        let (hours, minutes) = (self.digits::<2>()?, self.optional_part()?);
+        let offset = sign * i64::from(hours * 60 + minutes) * 60_000_000;
+        (self.0.is_empty() && hours < 24 && minutes < 60).then_some(Reading::Absolute(local - offset))
+    }
+}
+
+/// Microseconds since 1970. It leaves out leap seconds and 24:00.
+#[inline(always)]
+fn read_usual(text: &[u8; 19]) -> Option<i64> {
+    const LOWEST: &[u8; 19] = b"0000-00-00T00:00:00";
+    const SPREAD: [u8; 19] = [9, 9, 9, 9, 0, 1, 9, 0, 3, 9, 255, 2, 9, 0, 5, 9, 0, 5, 9];
+    /// By month: its days, and the days since the first of March.
+    const MONTHS: [(u32, u32); 12] = [
+        (31, 306),
+        (29, 337),
+        (31, 0),
+        (30, 31),
+        (31, 61),
+        (30, 92),
+        (31, 122),
+        (31, 153),
+        (30, 184),
+        (31, 214),
+        (30, 245),
+        (31, 275),
+    ];
+    let digits: [u8; 19] = std::array::from_fn(|at| text[at].wrapping_sub(LOWEST[at]));
+    let fits = digits.iter().zip(SPREAD).fold(true, |fits, (digit, most)| fits & (*digit <= most));
+    let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
+    let (month, day, hour) = (pair(5), pair(8), pair(11));
+    let (last_day, since_march) = *MONTHS.get((month as usize).wrapping_sub(1))?;
+    if !fits || !matches!(text[10], b'T' | b' ') || !(1..=last_day).contains(&day) || hour > 23 {
+        return None;
+    }
+    let year = pair(0) * 100 + pair(2);
+    if (month, day) == (2, 29) && NaiveDate::from_ymd_opt(year as i32, month, day).is_none() {
+        return None;
+    }
+    // Years that start in March have their leap day last.
+    let years = year.checked_sub(u32::from(month < 3))?;
+    let days = i64::from(years * 365 + years / 4 - years / 100 + years / 400 + since_march + day) - 719_469;
+    Some((days * 86_400 + i64::from(hour * 3600 + pair(14) * 60 + pair(17))) * 1_000_000)
 }
 
 /// Written out because it runs once per event, and trying chrono's patterns in turn costs more than the rest of decoding.
@@ -192,33 +275,13 @@ fn read_iso(text: &[u8]) -> Option<Reading> {
     let (hour, minute) = (text.digits::<2>()?, text.optional_part()?);
     let before_seconds = text.0.len();
     let second = text.optional_part()?;
-    let mut micros = 0;
-    if text.0.len() < before_seconds && text.skip(b".,") {
-        let mut unit = 100_000;
-        micros = text.digits::<1>()? * unit;
-        while let Some(digit) = text.digits::<1>() {
-            unit /= 10;
-            micros += digit * unit;
-        }
-    }
+    let micros = if text.0.len() < before_seconds { text.fraction()? } else { 0 };
     if minute > 59 || second > 60 || (hour > 23 && (hour, minute, second, micros) != (24, 0, 0, 0)) {
         return None;
     }
     // A leap second stays in its own day.
     let (second, micros) = if second == 60 { (59, 999_999) } else { (second, micros) };
-    let local = midnight + i64::from(hour * 3600 + minute * 60 + second) * 1_000_000 + i64::from(micros);
-    text.skip(b" ");
-    let sign = match text.0 {
-        b"" => return Some(Reading::WallClock(local)),
-        b"Z" | b"z" | b"UTC" | b"GMT" => return Some(Reading::Absolute(local)),
-        [b'+', ..] => 1,
-        [b'-', ..] => -1,
-        _ => return None,
-    };
-    text.skip(b"+-");
-    let (hours, minutes) = (text.digits::<2>()?, text.optional_part()?);
-    let offset = sign * i64::from(hours * 60 + minutes) * 60_000_000;
-    (text.0.is_empty() && hours < 24 && minutes < 60).then_some(Reading::Absolute(local - offset))
+    text.zoned(midnight + i64::from(hour * 3600 + minute * 60 + second) * 1_000_000 + i64::from(micros))
 }
 
 /// The last ISO date or time in a file's path, such as `day=2024-03-01/a.csv` or `dump-2024-03-01T12-30.csv`.
@@ -274,10 +337,16 @@ mod tests {
             let zone = chrono::FixedOffset::east_opt(random.i32(-800..800) * 60).unwrap();
             let text = chrono::DateTime::from_timestamp_micros(micros).unwrap().with_timezone(&zone).to_rfc3339();
             assert_eq!(TimeFormat::Iso.instant(&text, &tokyo()), Ok(Instant(micros)), "{text}");
+            let usual = |text: &str| TimeFormat::Iso.usual_instant(text.as_bytes(), &tokyo());
+            assert_eq!(usual(&text), Some(Instant(micros)), "{text}");
             let mut damaged = text.into_bytes();
             let at = random.usize(..damaged.len());
             damaged[at] = random.u8(32..127);
             let damaged = String::from_utf8(damaged).unwrap();
+            assert!(
+                usual(&damaged).is_none_or(|time| Ok(time) == TimeFormat::Iso.instant(&damaged, &tokyo())),
+                "{damaged}"
+            );
             if let (Ok(ours), Ok(theirs)) =
                 (TimeFormat::Iso.instant(&damaged, &tokyo()), chrono::DateTime::parse_from_rfc3339(&damaged))
             {

@@ -5,9 +5,8 @@
 
 use std::hash::BuildHasher;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 
 use super::shape::{Cell, Shape};
 use crate::leb128::{put_number, take_number};
@@ -38,31 +37,26 @@ impl CellTable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_at(keys: &KeyList, key: Key<'_>, &(tag, slot): &(u64, u32)) -> bool {
         tag == key.tag && (Key::is_short(tag) || keys.get(slot as usize) == key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, key: Key<'_>, cell: Cell<'_>) {
         let Self { hasher, keys, shape, words, carried, .. } = self;
-        match self.index.entry(
-            hasher.hash_one(key.tag),
-            |entry| Self::is_at(keys, key, entry),
-            |(tag, _)| hasher.hash_one(*tag),
-        ) {
-            Entry::Vacant(entry) => {
-                entry.insert((key.tag, keys.len() as u32));
+        let hash = hasher.hash_one(key.tag);
+        match self.index.find(hash, |entry| Self::is_at(keys, key, entry)) {
+            None => {
+                self.index.insert_unique(hash, (key.tag, keys.len() as u32), |(tag, _)| hasher.hash_one(*tag));
                 keys.push(key);
                 shape.append(words, carried, cell);
             }
-            Entry::Occupied(entry) => {
-                shape.combine(&mut words[entry.get().1 as usize * shape.width..][..shape.width], carried, cell)
-            }
+            Some((_, slot)) => shape.combine(&mut words[*slot as usize * shape.width..][..shape.width], carried, cell),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot_of(&self, key: Key<'_>) -> Option<usize> {
         self.index
             .find(self.hasher.hash_one(key.tag), |entry| Self::is_at(&self.keys, key, entry))
@@ -123,10 +117,7 @@ impl CellTable {
         block.extend(self.shape.codes());
         put_number(block, slots.len() as u64);
         for slot in slots {
-            self.keys.get(slot).with_bytes(|key| {
-                put_number(block, key.len() as u64);
-                block.extend_from_slice(key);
-            });
+            self.keys.get(slot).put_with_length(block);
             self.shape.put(block, self.cell(slot));
         }
     }
@@ -159,13 +150,12 @@ impl<'a> Block<'a> {
     #[inline]
     pub fn for_each(&self, mut take: impl FnMut(Key<'a>, Cell<'_>)) -> Result<()> {
         let (mut body, mut words) = (self.body, vec![0; self.shape.width]);
-        let mut read_cell = |_| {
-            let length = take_number(&mut body)?;
-            let key = Key::from_bytes(body.split_off(..length as usize)?);
-            take(key, self.shape.take(self.body, &mut body, &mut words)?);
-            Some(())
-        };
-        (0..self.cells).try_for_each(&mut read_cell).context(DAMAGED)
+        for _ in 0..self.cells {
+            let Some(key) = Key::take_with_length(&mut body) else { bail!(DAMAGED) };
+            let Some(cell) = self.shape.take(self.body, &mut body, &mut words) else { bail!(DAMAGED) };
+            take(key, cell);
+        }
+        Ok(())
     }
 }
 

@@ -45,7 +45,7 @@ impl Evidence {
         ahead.chain(other.reached).for_each(|time| self.note(time, now));
     }
 
-    fn reached(mut self, now: Instant) -> Option<Instant> {
+    pub fn reached(mut self, now: Instant) -> Option<Instant> {
         self.merge(Self::default(), now);
         self.reached.map(|reached| reached.min(now))
     }

@@ -32,7 +32,10 @@ impl Fold {
         }
         let mut at = 0;
         for same in cells.periods.chunk_by(|a, b| a == b) {
-            let table = self.folded.periods.entry(same[0]).or_insert_with(|| CellTable::new(&self.shape, 0));
+            // In a backfill each period is about as large as the one that has just been read.
+            let newest = self.folded.periods.last_key_value().filter(|(newest, _)| **newest + 1 == same[0]);
+            let expected = newest.map_or(0, |(_, table)| table.len() + table.len() / 16);
+            let table = self.folded.periods.entry(same[0]).or_insert_with(|| CellTable::new(&self.shape, expected));
             self.memory -= if table.len() == 0 { 0 } else { table.memory() };
             (at..at + same.len()).for_each(|index| table.add(cells.keys.get(index), cells.cell(&self.shape, index)));
             self.memory += table.memory();

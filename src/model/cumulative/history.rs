@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arrow_array::{ArrayRef, Int64Array};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{ArrayRef, Int64Array, StringArray};
 
 use super::Cumulative;
 use super::cells::{Block, CellTable};
@@ -12,11 +14,12 @@ use super::fold::new_roster;
 use super::knowledge::Knowledge;
 use super::past::Past;
 use super::shape::Cell;
-use crate::model::key::{Key, KeyList};
+use crate::model::key::Key;
 use crate::period::Period;
-use crate::table::arrow;
+use crate::table::packed::SharedPages;
+use crate::table::{Column, arrow};
 
-/// A row is a key's rank in key order.
+/// A row is a key's rank by its first period, so that each period's rows start with those of the one before.
 pub struct History {
     /// `Period::MIN` for a key that is older than the state knows.
     pub firsts: Vec<Period>,
@@ -29,7 +32,8 @@ pub struct History {
     width: usize,
     periods: Vec<PeriodCells>,
     carried: Vec<u8>,
-    keys: Keys,
+    /// Each part of the key, by row.
+    keys: Vec<(ArrayRef, Arc<SharedPages>)>,
 }
 
 /// Per row: its last active period, and a cell that sums up all its periods, if the model shows any of that.
@@ -40,12 +44,7 @@ pub struct Lifetimes {
     carried: Vec<u8>,
 }
 
-enum Keys {
-    Numbers(Vec<i64>),
-    Others(KeyList),
-}
-
-/// One period's cells, in no order.
+/// One period's cells. In a history they ascend by row, which spares the processor's caches.
 #[derive(Default)]
 struct PeriodCells {
     rows: Vec<u32>,
@@ -53,11 +52,15 @@ struct PeriodCells {
 }
 
 impl Lifetimes {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, model: &Cumulative, row: usize, last: Period, cell: Cell<'_>) {
         self.last[row] = self.last[row].max(last);
-        if let Some(words) = self.words.get_mut(row * model.shape.width..(row + 1) * model.shape.width) {
-            model.shape.combine(words, &mut self.carried, cell);
+        if !self.words.is_empty() {
+            model.shape.combine(
+                &mut self.words[row * model.shape.width..][..model.shape.width],
+                &mut self.carried,
+                cell,
+            );
         }
     }
 
@@ -82,16 +85,62 @@ impl History {
         rows.iter().enumerate().map(move |(at, row)| (*row as usize, cell(at)))
     }
 
-    pub fn key_columns(&self, model: &Cumulative, rows: &[u32]) -> Vec<ArrayRef> {
-        match &self.keys {
-            Keys::Numbers(keys) => {
-                vec![Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| keys[*row as usize])))]
+    pub fn rows_in(&self, period: Period) -> &[u32] {
+        &self.cells(period).rows
+    }
+
+    /// One word of each cell of a period, after its row.
+    #[inline]
+    pub fn words_in(&self, period: Period, at: usize) -> impl Iterator<Item = (usize, u64)> {
+        let PeriodCells { rows, words } = self.cells(period);
+        rows.iter().zip(words.chunks_exact(self.width)).map(move |(row, words)| (*row as usize, words[at]))
+    }
+
+    /// Of ascending rows.
+    pub fn key_columns(&self, rows: &[u32]) -> Vec<Column> {
+        let column = |(all, pages): &(ArrayRef, Arc<SharedPages>)| {
+            if are_leading(rows) {
+                return Column::Keys(all.slice(0, rows.len()), Some(pages.clone()));
             }
-            Keys::Others(keys) => {
-                let values = |part| rows.iter().map(move |row| model.key.value_of(keys.get(*row as usize), part));
-                model.key.fields().enumerate().map(|(part, field)| arrow::array(field.of, values(part))).collect()
+            let rows = rows.iter().map(|row| *row as usize);
+            let chosen: ArrayRef = match (all.as_primitive_opt::<Int64Type>(), all.as_string_opt::<i32>()) {
+                (Some(numbers), _) => Arc::new(Int64Array::new(rows.map(|row| numbers.values()[row]).collect(), None)),
+                (_, texts) => {
+                    Arc::new(StringArray::from_iter_values(rows.map(|row| texts.expect("a key is either").value(row))))
+                }
+            };
+            Column::Keys(chosen, None)
+        };
+        self.keys.iter().map(column).collect()
+    }
+}
+
+/// Whether ascending rows are all those up to their last.
+pub fn are_leading(rows: &[u32]) -> bool {
+    rows.last().is_none_or(|last| *last as usize + 1 == rows.len())
+}
+
+impl PeriodCells {
+    /// `places` has room for every row.
+    fn sort(&mut self, width: usize, places: &mut [u32]) {
+        let mut present = vec![0_u64; places.len().div_ceil(64)];
+        for (place, row) in (0..).zip(&self.rows) {
+            places[*row as usize] = place;
+            present[*row as usize / 64] |= 1 << (row % 64);
+        }
+        self.rows.clear();
+        for (first, mut bits) in (0..).step_by(64).zip(present) {
+            while bits != 0 {
+                self.rows.push(first + bits.trailing_zeros());
+                bits &= bits - 1;
             }
         }
+        let mut words = vec![0; self.words.len()];
+        for (into, row) in words.chunks_exact_mut(width.max(1)).zip(&self.rows) {
+            let from = &self.words[places[*row as usize] as usize * width..][..width];
+            into.copy_from_slice(from);
+        }
+        self.words = words;
     }
 }
 
@@ -114,14 +163,14 @@ impl<'a> HistoryBuilder<'a> {
         let first = |slot: &usize| Period::from_word(roster.cell(*slot).words[0]);
         let mut slots: Vec<usize> = (0..roster.len()).filter(|slot| first(slot) <= end).collect();
         let key = |slot: &usize| roster.keys.get(*slot);
+        let sure = |first: Period| if Some(first) == knowledge.unsure_first { Period::MIN } else { first };
         if model.key.is_one_number() {
-            slots.sort_by_cached_key(|slot| key(slot).to_int());
+            slots.sort_by_cached_key(|slot| (sure(first(slot)), key(slot).to_int()));
         } else {
-            slots.sort_unstable_by(|a, b| key(a).with_bytes(|a| key(b).with_bytes(|b| a.cmp(b))));
+            slots.sort_by_cached_key(|slot| (sure(first(slot)), key(slot)));
         }
         let mut sorted = new_roster(slots.len());
         slots.iter().for_each(|slot| sorted.add(key(slot), roster.cell(*slot)));
-        let sure = |first: Period| if Some(first) == knowledge.unsure_first { Period::MIN } else { first };
         let lifetime_words = if model.shows_lifetime_cells() { slots.len() * model.shape.width } else { 0 };
         let history = History {
             firsts: slots.iter().map(first).map(sure).collect(),
@@ -132,7 +181,7 @@ impl<'a> HistoryBuilder<'a> {
             width: model.shape.width,
             periods: start.through(end).map(|_| PeriodCells::default()).collect(),
             carried: Vec::new(),
-            keys: Keys::Numbers(Vec::new()),
+            keys: Vec::new(),
         };
         Self { model, roster: sorted, history }
     }
@@ -166,10 +215,12 @@ impl<'a> HistoryBuilder<'a> {
     }
 
     pub fn finish(self) -> History {
-        let keys = match self.model.key.is_one_number() {
-            true => Keys::Numbers(self.roster.iter().map(|(key, _)| key.to_int()).collect()),
-            false => Keys::Others(self.roster.keys),
+        let Self { model, roster, mut history } = self;
+        let mut places = vec![0; roster.len()];
+        history.periods.iter_mut().for_each(|cells| cells.sort(history.width, &mut places));
+        let part = |(part, field): (usize, crate::table::Field)| {
+            (arrow::array(field.of, roster.iter().map(|(key, _)| model.key.value_of(key, part))), Arc::default())
         };
-        History { keys, ..self.history }
+        History { keys: model.key.fields().enumerate().map(part).collect(), ..history }
     }
 }

@@ -81,7 +81,7 @@ impl Metric {
     }
 
     /// Appends what one record adds.
-    #[inline]
+    #[inline(always)]
     pub fn measure(
         &self,
         record: &[Value<'_>],
@@ -90,14 +90,23 @@ impl Metric {
         carried: &mut Vec<u8>,
     ) -> Result<(), String> {
         let counts = passes(self.filter.as_ref(), record)?;
-        let Some(value) = &self.value else {
-            words.push(counts.into());
-            return Ok(());
+        let computed;
+        let value = match &self.value {
+            None => {
+                words.push(counts.into());
+                return Ok(());
+            }
+            Some(_) if !counts => &Value::Null,
+            Some(value) if let Some(column) = value.as_column() => &record[column],
+            Some(value) => {
+                computed = value.eval(record)?;
+                &computed
+            }
         };
-        match if counts { value.eval(record)? } else { Value::Null } {
-            value if self.accumulator == Accumulator::Count => words.push((!value.is_null()).into()),
-            value => return self.push_result(&value, time, words, carried),
+        if self.accumulator != Accumulator::Count {
+            return self.push_result(value, time, words, carried);
         }
+        words.push((!value.is_null()).into());
         Ok(())
     }
 

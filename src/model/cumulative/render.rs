@@ -1,16 +1,19 @@
 //! Gives each period's snapshot and daily rows, in the order of the columns in `tables.rs`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, Date32Array, Int64Array};
+use arrow_array::{ArrayRef, BooleanArray, Date32Array, Decimal128Array, Int64Array};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
+use super::history::are_leading;
 use super::roll::{DATELIST_BITS, Growth, Roll};
 use super::series::CountSeries;
 use super::shape::Cell;
 use super::tally::Tally;
 use super::{Accumulator, Cumulative, Extra, History, Metric};
-use crate::period::Period;
+use crate::period::{Grain, Period};
+use crate::table::packed::pack;
 use crate::table::{Batch, Column, arrow};
 use crate::value::{Type, Value};
 
@@ -22,7 +25,7 @@ pub struct Renderer<'a> {
     roll: Roll<'a>,
     /// The oldest period in any array.
     oldest_element: Period,
-    /// Of activity, and then of each metric that is a count. Made when the first snapshot needs them.
+    /// Of activity, and then of each metric that can be packed. Made when the first snapshot needs them.
     series: std::cell::OnceCell<Vec<Option<CountSeries>>>,
     /// Sums given as null since this was last taken.
     overflows: std::cell::Cell<u64>,
@@ -38,10 +41,19 @@ impl Shown {
     fn rows(&self) -> impl ExactSizeIterator<Item = usize> {
         self.rows.iter().map(|row| *row as usize)
     }
+
+    fn pick<'v, T: Copy>(&self, by_row: &'v [T]) -> Cow<'v, [T]> {
+        if are_leading(&self.rows) {
+            by_row[..self.rows.len()].into()
+        } else {
+            self.rows().map(|row| by_row[row]).collect()
+        }
+    }
 }
 
-fn flags(rows: usize, is_set: impl FnMut(usize) -> bool) -> Column {
-    Column::Array(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows, is_set), None)))
+fn flags<T: Copy>(rows: &[T], is_set: impl Fn(T) -> bool) -> Column {
+    let bits = pack(rows, 1, |row| is_set(row).into()).bits;
+    Column::Array(Arc::new(BooleanArray::new(BooleanBuffer::new(bits.into(), 0, rows.len()), None)))
 }
 
 impl<'a> Renderer<'a> {
@@ -66,23 +78,24 @@ impl<'a> Renderer<'a> {
     pub fn snapshot(&mut self, now: Period) -> Batch {
         self.roll.advance_to(now);
         let Self { model, history, roll, .. } = &*self;
-        let remembered_from = model.forget_after.map_or(Period::MIN, |idle| now - idle);
-        let has_row =
-            |row: &u32| history.firsts[*row as usize] <= now && roll.lifetimes.last[*row as usize] >= remembered_from;
-        let rows: Vec<u32> = (0..history.firsts.len() as u32).filter(has_row).collect();
-        let lengths = rows.iter().map(|row| model.length.min(now - history.firsts[*row as usize] + 1) as u16).collect();
-        let shown = &Shown { rows, lengths };
+        let mut shown = Shown { rows: (0..roll.begun() as u32).collect(), lengths: Arc::default() };
+        if let Some(idle) = model.forget_after {
+            shown.rows.retain(|row| roll.lifetimes.last[*row as usize] >= now - idle);
+        }
+        let length = model.length;
+        shown.lengths = shown.pick(&history.firsts).iter().map(|first| length.min(now - *first + 1) as u16).collect();
+        let (shown, lasts) = (&shown, shown.pick(&roll.lifetimes.last));
 
         let mut columns = self.leading_columns(now, &shown.rows);
-        let flag = |horizon| flags(shown.rows.len(), |at| roll.is_active(shown.rows[at] as usize, horizon));
-        columns.extend(model.horizons().map(|horizon| flag(horizon.periods)));
+        columns.extend(model.horizons().map(|horizon| flags(&lasts, |last| last > now - horizon.periods)));
         columns.extend(self.arrays(shown));
         for (metric, counts) in model.metrics.iter().zip(&roll.counts).filter(|(metric, _)| !metric.is_attribute()) {
             let known_from = history.knowledge.of(&metric.name).cells_from;
             for (index, window) in model.windows.iter().enumerate() {
                 let unknown = self.unknown(shown, now - (window - 1), known_from);
                 columns.push(match counts.get(index) {
-                    Some(totals) => numbers(shown, unknown, |row| totals[row]),
+                    Some(totals) if metric.of == Type::Int => numbers(shown, unknown, totals),
+                    Some(totals) => decimals(metric.of, &shown.pick(totals), unknown),
                     None => self.general_window(metric, shown, unknown, *window),
                 });
             }
@@ -93,26 +106,24 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn daily(&self, period: Period) -> Batch {
-        let mut by_row = vec![None; self.history.firsts.len()];
-        self.history.cells_in(period).for_each(|(row, cell)| by_row[row] = Some(cell));
-        let (rows, cells): (Vec<u32>, Vec<Cell<'_>>) =
-            (0..).zip(by_row).filter_map(|(row, cell)| Some((row, cell?))).unzip();
-        let mut columns = self.leading_columns(period, &rows);
-        columns.push(flags(rows.len(), |_| true));
+        let rows = self.history.rows_in(period);
+        let mut columns = self.leading_columns(period, rows);
+        columns.push(flags(rows, |_| true));
         for metric in &self.model.metrics {
             columns.push(Column::Array(if period < self.history.knowledge.of(&metric.name).cells_from {
-                arrow::array(metric.of, cells.iter().map(|_| Value::Null))
+                arrow::array(metric.of, rows.iter().map(|_| Value::Null))
             } else if metric.accumulator == Accumulator::Count {
-                Arc::new(Int64Array::from_iter_values(cells.iter().map(|cell| cell.words[metric.offset] as i64)))
+                let counts = self.history.words_in(period, metric.offset).map(|(_, count)| count as i64);
+                Arc::new(Int64Array::new(counts.collect(), None))
             } else {
-                arrow::array(metric.of, cells.iter().map(|cell| self.result(metric, *cell)))
+                arrow::array(metric.of, self.history.cells_in(period).map(|(_, cell)| self.result(metric, cell)))
             }));
         }
         Batch::new(rows.len(), columns)
     }
 
     fn leading_columns(&self, period: Period, rows: &[u32]) -> Vec<Column> {
-        let keys = self.history.key_columns(self.model, rows).into_iter().map(Column::Array);
+        let keys = self.history.key_columns(rows).into_iter();
         keys.chain(self.model.hour_column(period, rows.len())).collect()
     }
 
@@ -131,12 +142,12 @@ impl<'a> Renderer<'a> {
     fn arrays(&self, shown: &Shown) -> Vec<Column> {
         let Self { model, history, oldest_element, .. } = *self;
         let series = self.series.get_or_init(|| {
-            let of_metric = |metric: &Metric| {
-                let is_count = metric.accumulator == Accumulator::Count;
-                is_count.then(|| CountSeries::new(history, oldest_element, |words| words[metric.offset]))
+            let of_metric = |(metric, is_narrow): (&Metric, &bool)| {
+                is_narrow.then(|| CountSeries::new(history, oldest_element, metric.of, |words| words[metric.offset]))?
             };
-            let activity = Some(CountSeries::new(history, oldest_element, |_| 1));
-            [activity].into_iter().chain(model.measures().map(of_metric)).collect()
+            let measures = model.metrics.iter().zip(&self.roll.is_narrow).filter(|(metric, _)| !metric.is_attribute());
+            let activity = CountSeries::new(history, oldest_element, Type::Int, |_| 1);
+            [activity].into_iter().chain(measures.map(of_metric)).collect()
         });
         let (now, idle) = (self.roll.now, vec![0; model.shape.width]);
         let array = |(metric, series): (Option<&Metric>, &Option<CountSeries>)| {
@@ -204,7 +215,8 @@ impl<'a> Renderer<'a> {
         cell: impl Fn(usize) -> Cell<'c>,
     ) -> Column {
         if metric.accumulator == Accumulator::Count {
-            return numbers(shown, unknown, |row| cell(row).words[metric.offset] as i64);
+            let counts = shown.rows().map(|row| cell(row).words[metric.offset] as i64);
+            return Column::Array(Arc::new(Int64Array::new(counts.collect(), unknown)));
         }
         let value = |(at, row)| match &unknown {
             Some(unknown) if unknown.is_null(at) => Value::Null,
@@ -224,10 +236,14 @@ impl<'a> Renderer<'a> {
     }
 
     fn dates(&self, shown: &Shown, periods: &[Period]) -> Column {
-        let is_known = |row: usize| periods[row] != Period::MIN;
-        let known = (!shown.rows().all(is_known)).then(|| shown.rows().map(is_known).collect());
-        let day = |row: usize| if is_known(row) { self.model.periods.day_of(periods[row]).0 } else { 0 };
-        Column::Array(Arc::new(Date32Array::new(shown.rows().map(day).collect(), known)))
+        let (periods, is_known) = (shown.pick(periods), |period: &Period| *period != Period::MIN);
+        let known = periods.contains(&Period::MIN).then(|| periods.iter().map(is_known).collect());
+        let day = |period: &Period| if is_known(period) { self.model.periods.day_of(*period).0 } else { 0 };
+        let days = match self.model.periods.grain {
+            Grain::Day => periods.iter().map(|period| period.0).collect(),
+            _ => periods.iter().map(day).collect(),
+        };
+        Column::Array(Arc::new(Date32Array::new(days, known)))
     }
 
     fn add_extra(&self, extra: Extra, shown: &Shown, columns: &mut Vec<Column>) {
@@ -238,21 +254,26 @@ impl<'a> Renderer<'a> {
             Extra::LastActive => columns.push(self.dates(shown, &roll.lifetimes.last)),
             Extra::DaysActive => {
                 let windows = roll.active_periods.iter().zip(&model.windows);
-                columns.extend(windows.map(|(totals, window)| numbers(shown, unknown_over(*window), |row| totals[row])))
+                columns.extend(windows.map(|(totals, window)| numbers(shown, unknown_over(*window), totals)))
             }
             Extra::Totals => columns.extend(model.measures().map(|metric| {
                 let unknown = self.unknown(shown, Period::MIN, history.knowledge.of(&metric.name).total_from);
                 self.results(metric, shown, unknown, |row| roll.lifetimes.cell(model, row))
             })),
-            Extra::Datelist => columns.push(numbers(shown, unknown_over(DATELIST_BITS), |row| roll.datelist(row))),
+            Extra::Datelist => columns.push(numbers(shown, unknown_over(DATELIST_BITS), &roll.datelists())),
             Extra::GrowthState => columns.extend(model.horizons().map(|horizon| Column::Labels {
                 names: &Growth::NAMES,
-                codes: shown.rows().map(|row| roll.growth(row, horizon.periods) as u8).collect(),
+                codes: shown.pick(&roll.growth(horizon.periods)).into_owned(),
             })),
         }
     }
 }
 
-fn numbers(shown: &Shown, unknown: Option<NullBuffer>, number: impl Fn(usize) -> i64) -> Column {
-    Column::Array(Arc::new(Int64Array::new(shown.rows().map(number).collect(), unknown)))
+fn numbers(shown: &Shown, unknown: Option<NullBuffer>, by_row: &[i64]) -> Column {
+    Column::Array(Arc::new(Int64Array::new(shown.pick(by_row).into_owned().into(), unknown)))
+}
+
+fn decimals(of: Type, unscaled: &[i64], unknown: Option<NullBuffer>) -> Column {
+    let wide = unscaled.iter().map(|number| i128::from(*number)).collect();
+    Column::Array(Arc::new(Decimal128Array::new(wide, unknown).with_data_type(arrow::data_type(of))))
 }

@@ -1,7 +1,7 @@
 //! What each key of a [`History`] has come to in one period, kept up from the period before.
 
 use super::history::Lifetimes;
-use super::{Accumulator, Cumulative, Extra, History};
+use super::{Accumulator, Cumulative, Extra, History, Metric};
 use crate::period::Period;
 
 /// Those of an int64 but its sign.
@@ -10,11 +10,9 @@ pub const DATELIST_BITS: i32 = 63;
 /// How a key's activity within a horizon compares with that of the period before.
 #[derive(Clone, Copy)]
 pub enum Growth {
-    New,
-    Retained,
-    Resurrected,
-    Churned,
-    Stale,
+    New = 0,
+    /// Retained, resurrected and churned lie between.
+    Stale = 4,
 }
 
 impl Growth {
@@ -31,8 +29,10 @@ pub struct Roll<'a> {
     active_before: Vec<Period>,
     /// Per row, its `datelist_int` as of its last active period. Empty unless that is shown.
     datelists: Vec<u64>,
-    /// Per metric, window and row. Only counts can be rolled by adding one period and taking off another.
+    /// Per metric, window and row. Empty unless the metric is narrow.
     pub counts: Vec<Vec<Vec<i64>>>,
+    /// Per metric: its first word says all, and can be rolled by adding one period and taking off another.
+    pub is_narrow: Vec<bool>,
     /// Per window and row. Empty unless that is shown.
     pub active_periods: Vec<Vec<i64>>,
 }
@@ -41,10 +41,23 @@ fn aged(datelist: u64, periods: i32) -> u64 {
     if periods < DATELIST_BITS { datelist << periods & i64::MAX as u64 } else { 0 }
 }
 
+fn is_narrow(metric: &Metric, history: &History) -> bool {
+    // The longest window of these still fits an int64.
+    const SMALL: std::ops::Range<i128> = -(1 << 50)..1 << 50;
+    let is_small =
+        |words: &[u64]| Accumulator::Sum.number(&words[metric.offset..]).is_some_and(|sum| SMALL.contains(&sum));
+    let mut periods = history.start.through(history.end);
+    match metric.accumulator {
+        Accumulator::Sum => periods.all(|period| history.cells_in(period).all(|(_, cell)| is_small(cell.words))),
+        accumulator => accumulator == Accumulator::Count,
+    }
+}
+
 impl<'a> Roll<'a> {
     pub fn new(model: &'a Cumulative, history: &'a History) -> Self {
         let rows = history.firsts.len();
         let windows = |is_kept: bool| vec![vec![0; rows]; if is_kept { model.windows.len() } else { 0 }];
+        let is_narrow: Vec<bool> = model.metrics.iter().map(|metric| is_narrow(metric, history)).collect();
         Self {
             model,
             history,
@@ -52,7 +65,8 @@ impl<'a> Roll<'a> {
             lifetimes: history.before.clone(),
             active_before: vec![Period::MIN; rows],
             datelists: vec![0; if model.has(Extra::Datelist) { rows } else { 0 }],
-            counts: model.metrics.iter().map(|metric| windows(metric.accumulator == Accumulator::Count)).collect(),
+            counts: is_narrow.iter().map(|is_narrow| windows(*is_narrow)).collect(),
+            is_narrow,
             active_periods: windows(model.has(Extra::DaysActive)),
         }
     }
@@ -69,47 +83,49 @@ impl<'a> Roll<'a> {
                 self.lifetimes.add(model, row, period, cell);
             }
             for (metric, windows) in model.metrics.iter().zip(&mut self.counts) {
-                slide(model, history, period, windows, |words| words[metric.offset] as i64);
+                slide(model, period, windows, |period| history.words_in(period, metric.offset));
             }
-            slide(model, history, period, &mut self.active_periods, |_| 1);
+            let actives = |period| history.rows_in(period).iter().map(|row| (*row as usize, 1));
+            slide(model, period, &mut self.active_periods, actives);
         }
         self.now = target;
     }
 
-    #[inline]
-    pub fn is_active(&self, row: usize, horizon: i32) -> bool {
-        self.lifetimes.last[row] > self.now - horizon
+    /// How many rows have begun.
+    pub fn begun(&self) -> usize {
+        self.history.firsts.partition_point(|first| *first <= self.now)
     }
 
-    #[inline]
-    pub fn datelist(&self, row: usize) -> i64 {
-        aged(self.datelists[row], self.now - self.lifetimes.last[row]) as i64
+    /// Of each row that has begun.
+    pub fn datelists(&self) -> Vec<i64> {
+        let rows = self.datelists[..self.begun()].iter().zip(&self.lifetimes.last);
+        rows.map(|(datelist, last)| aged(*datelist, self.now - *last) as i64).collect()
     }
 
-    /// Of a row that has begun.
-    #[inline]
-    pub fn growth(&self, row: usize, horizon: i32) -> Growth {
-        let last = self.lifetimes.last[row];
-        let last_before = if last == self.now { self.active_before[row] } else { last };
-        let (is_active, was_active) = (self.is_active(row, horizon), last_before >= self.now - horizon);
-        // A table, since branches on activity are mispredicted half of the time.
-        const STATES: [Growth; 5] =
-            [Growth::Stale, Growth::Churned, Growth::Resurrected, Growth::Retained, Growth::New];
-        let is_new = self.history.firsts[row] == self.now;
-        STATES[if is_new { 4 } else { 2 * usize::from(is_active) + usize::from(was_active) }]
+    /// The [`Growth`] of each row that has begun. It has no branches, which activity would mispredict half of the time.
+    pub fn growth(&self, horizon: i32) -> Vec<u8> {
+        let (now, older) = (self.now, self.history.firsts.partition_point(|first| *first < self.now));
+        let state = |(last, before): (&Period, &Period)| {
+            let last_before = if *last == now { *before } else { *last };
+            let (is_active, was_active) = (*last > now - horizon, last_before >= now - horizon);
+            Growth::Stale as u8 - 2 * u8::from(is_active) - u8::from(was_active)
+        };
+        let mut states = Vec::with_capacity(self.begun());
+        states.extend(self.lifetimes.last[..older].iter().zip(&self.active_before).map(state));
+        states.resize(self.begun(), Growth::New as u8);
+        states
     }
 }
 
 /// Moves each window's totals on to end in `period`.
-fn slide(
+fn slide<Counts: Iterator<Item = (usize, u64)>>(
     model: &Cumulative,
-    history: &History,
     period: Period,
     totals: &mut [Vec<i64>],
-    count: impl Fn(&[u64]) -> i64,
+    counts_in: impl Fn(Period) -> Counts,
 ) {
-    for (totals, window) in totals.iter_mut().zip(&model.windows) {
-        history.cells_in(period).for_each(|(row, cell)| totals[row] += count(cell.words));
-        history.cells_in(period - *window).for_each(|(row, cell)| totals[row] -= count(cell.words));
+    for (totals, window) in totals.iter_mut().map(Vec::as_mut_slice).zip(&model.windows) {
+        counts_in(period).for_each(|(row, count)| totals[row] += count as i64);
+        counts_in(period - *window).for_each(|(row, count)| totals[row] -= count as i64);
     }
 }

@@ -60,7 +60,9 @@ struct Oldest {
 struct Learned {
     /// From here on no array lacks the metric.
     known_from: Period,
-    rows_with_total: usize,
+    has_a_total: bool,
+    /// A key has no total, and should have one.
+    lacks_a_total: bool,
 }
 
 pub struct Seeder<'a> {
@@ -79,7 +81,8 @@ pub struct Seeder<'a> {
 
 impl<'a> Seeder<'a> {
     pub fn new(model: &'a Cumulative, now: Period) -> Self {
-        let learned = vec![Learned { known_from: Period::MIN, rows_with_total: 0 }; model.metrics.len()];
+        let learned =
+            vec![Learned { known_from: Period::MIN, has_a_total: false, lacks_a_total: false }; model.metrics.len()];
         Self {
             model,
             now,
@@ -117,9 +120,10 @@ impl<'a> Seeder<'a> {
             return Err(format!("{name} has {} elements, and {ACTIVITY_ARRAY} has {}", values.len(), activity.len()));
         }
         for (age, (value, is_active)) in (0..).zip(values.iter().zip(activity)) {
-            let is_zero = [Value::Int(0), Value::Float(0.0), Value::Decimal(0), Value::Null].contains(value);
             match value {
-                _ if !is_active && !is_zero => return Err(format!("{name} has a value where {ACTIVITY_ARRAY} has 0")),
+                _ if !is_active && !is_zero(value) => {
+                    return Err(format!("{name} has a value where {ACTIVITY_ARRAY} has 0"));
+                }
                 Value::Int(..0) if metric.accumulator == Accumulator::Count => {
                     return Err(format!("{name} has a count below 0"));
                 }
@@ -162,7 +166,10 @@ impl<'a> Seeder<'a> {
         let last_moment = Instant(model.periods.end_of(now).0 - 1);
         for (at, (metric, values)) in model.metrics.iter().zip(&arrays).enumerate() {
             let total = &record[METRICS + 2 * at + 1];
-            self.learned[at].rows_with_total += usize::from(!total.is_null());
+            // SQL's sum of nothing is null, and a key may rightly have no least, greatest or last value.
+            let needs_one = metric.accumulator == Accumulator::Count || !values.iter().all(is_zero);
+            self.learned[at].has_a_total |= !total.is_null();
+            self.learned[at].lacks_a_total |= total.is_null() && needs_one;
             metric.push_result(&before_arrays(metric, total, values)?, last_moment, &mut words, &mut carried)?;
         }
         let period_in =
@@ -200,10 +207,8 @@ impl<'a> Seeder<'a> {
         let is_whole_life = model.begin.is_some_and(|begin| model.periods.first_from(begin) == start);
         let is_cut = (oldest.is_cut || oldest.length >= model.length) && !is_whole_life;
         let mut metrics = BTreeMap::new();
-        for (metric, Learned { known_from, rows_with_total }) in model.metrics.iter().zip(&self.learned) {
-            // A key may rightly have no least, greatest or last value.
-            let has_totals = *rows_with_total >= if is_additive(metric) { self.keys } else { 1 };
-            let known = match has_totals {
+        for (metric, Learned { known_from, has_a_total, lacks_a_total }) in model.metrics.iter().zip(&self.learned) {
+            let known = match *has_a_total && !lacks_a_total {
                 true => MetricKnown { cells_from: *known_from, total_from: Period::MIN },
                 false if metric.is_attribute() => MetricKnown::from(*now + 1),
                 false => MetricKnown { cells_from: *known_from, total_from: start.max(*known_from) },
@@ -212,6 +217,10 @@ impl<'a> Seeder<'a> {
         }
         Knowledge { cells_from: Some(start), unsure_first: (is_cut && oldest.lacks_first).then_some(start), metrics }
     }
+}
+
+fn is_zero(value: &Value<'_>) -> bool {
+    [Value::Int(0), Value::Float(0.0), Value::Decimal(0), Value::Null].contains(value)
 }
 
 fn is_additive(metric: &Metric) -> bool {

@@ -1,12 +1,17 @@
-//! One count per key and period, packed newest first, so that any period's array is a slice of bits.
+//! One count or sum per key and period, packed newest first, so that any period's array is a slice of bits.
 
 use std::sync::Arc;
 
 use super::History;
 use crate::period::Period;
-use crate::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PageWriter, set_bits, width_for};
+use crate::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PageWriter, runs, set_bits, width_for};
+use crate::value::Type;
+
+/// Every period's file has the whole dictionary, so a larger one would cost more than it saves.
+const MOST_CODES_PER_ROW: usize = 16;
 
 pub struct CountSeries {
+    of: Type,
     dictionary: Arc<Dictionary>,
     /// Per `PAGE_ROWS` rows: the code width, and `span` codes for each row.
     pages: Vec<(usize, Vec<u8>)>,
@@ -15,8 +20,8 @@ pub struct CountSeries {
 }
 
 impl CountSeries {
-    /// The periods from `start` on. `count` picks a cell's count from its words.
-    pub fn new(history: &History, start: Period, count: impl Fn(&[u64]) -> u64) -> Self {
+    /// The periods from `start` on. `count` picks a cell's count from its words. `None` if too few of them are alike.
+    pub fn new(history: &History, start: Period, of: Type, count: impl Fn(&[u64]) -> u64) -> Option<Self> {
         let periods = start.through(history.end);
         let (span, rows) = (periods.clone().count(), history.firsts.len());
         let mut largest = vec![0; rows.div_ceil(PAGE_ROWS)];
@@ -25,6 +30,9 @@ impl CountSeries {
             count(cell.words)
         });
         let dictionary = Dictionary::new(counts);
+        if dictionary.counts.len() > MOST_CODES_PER_ROW * rows.max(PAGE_ROWS) {
+            return None;
+        }
         let blank_page = |largest: &u64| {
             let width = width_for(dictionary.code(*largest));
             (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + 8])
@@ -37,7 +45,7 @@ impl CountSeries {
                 set_bits(bits, (row % PAGE_ROWS * span + age) * *width, dictionary.code(count(cell.words)));
             }
         }
-        Self { dictionary: Arc::new(dictionary), pages, span, end: history.end }
+        Some(Self { of, dictionary: Arc::new(dictionary), pages, span, end: history.end })
     }
 
     /// The arrays of `period` for ascending `rows`.
@@ -46,17 +54,19 @@ impl CountSeries {
         let (mut pages, mut done) = (Vec::new(), 0);
         for (index, (width, bits)) in self.pages.iter().enumerate() {
             let end = rows.partition_point(|row| (*row as usize) < (index + 1) * PAGE_ROWS);
-            let (rows, lengths) = (&rows[done..end], &lengths[done..end]);
+            let (mut rows, lengths) = (&rows[done..end], &lengths[done..end]);
             done = end;
             if rows.is_empty() {
                 continue;
             }
             let mut page = PageWriter::new(rows.len(), lengths.iter().map(|length| usize::from(*length)).sum(), *width);
-            for (row, length) in rows.iter().zip(lengths) {
-                page.copy(bits, (*row as usize % PAGE_ROWS * self.span + age) * width, usize::from(*length) * width);
+            for same in runs(lengths) {
+                let rows = rows.split_off(..same.len()).expect("each row has a length");
+                let starts = rows.iter().map(|row| (*row as usize % PAGE_ROWS * self.span + age) * width);
+                page.copy(bits, starts, usize::from(same[0]) * width);
             }
             pages.push(page.finish());
         }
-        PackedCounts { dictionary: self.dictionary.clone(), lengths: lengths.clone(), pages }
+        PackedCounts { of: self.of, dictionary: self.dictionary.clone(), lengths: lengths.clone(), pages }
     }
 }

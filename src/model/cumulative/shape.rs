@@ -89,11 +89,18 @@ impl Shape {
     }
 
     /// Adds `from` to the cell in `into` and `carried`. Of two values the later is carried, and then the greater.
-    #[inline]
+    #[inline(always)]
     pub fn combine(&self, into: &mut [u64], carried: &mut Vec<u8>, from: Cell<'_>) {
-        if self.is_all_counts {
-            return into.iter_mut().zip(from.words).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
+        match self.accumulators[..] {
+            _ if self.is_all_counts => {
+                into.iter_mut().zip(from.words).for_each(|(sum, more)| *sum = sum.wrapping_add(*more))
+            }
+            [Accumulator::Earliest] => Accumulator::Earliest.combine(into, from.words),
+            _ => self.combine_any(into, carried, from),
         }
+    }
+
+    fn combine_any(&self, into: &mut [u64], carried: &mut Vec<u8>, from: Cell<'_>) {
         for (at, accumulator) in self.parts() {
             if accumulator != Accumulator::Carried {
                 accumulator.combine(&mut into[at..], &from.words[at..]);
@@ -111,10 +118,17 @@ impl Shape {
     }
 
     /// Copies a cell to the end of `words` and `carried`.
-    #[inline]
+    #[inline(always)]
     pub fn append(&self, words: &mut Vec<u64>, carried: &mut Vec<u8>, from: Cell<'_>) {
         let start = words.len();
-        words.extend_from_slice(&from.words[..self.width]);
+        // Copies of a known size need no call.
+        match from.words[..self.width] {
+            [a] => words.push(a),
+            [a, b] => words.extend([a, b]),
+            [a, b, c] => words.extend([a, b, c]),
+            [a, b, c, d] => words.extend([a, b, c, d]),
+            ref all => words.extend_from_slice(all),
+        }
         for at in &self.carried {
             words[start + at + 1] = carry(carried, |carried| carried.extend_from_slice(from.carried_at(*at).1));
         }
@@ -127,7 +141,7 @@ impl Shape {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, bytes: &mut Vec<u8>, cell: Cell<'_>) {
         let mut done = 0;
         for at in &self.carried {
@@ -140,7 +154,7 @@ impl Shape {
     }
 
     /// Takes a stored cell off `rest`, which is the end of `whole`. Its carried values stay where they are.
-    #[inline]
+    #[inline(always)]
     pub fn take<'a>(&self, whole: &'a [u8], rest: &mut &[u8], words: &'a mut [u64]) -> Option<Cell<'a>> {
         let mut done = 0;
         for at in &self.carried {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::knowledge::Knowledge;
 use super::roll::{Growth, Roll};
 use super::shape::Cell;
-use super::{Cumulative, History};
+use super::{Cumulative, History, Metric};
 use crate::period::Period;
 use crate::table::{Batch, Column, arrow};
 use crate::value::{Type, Value};
@@ -32,24 +32,27 @@ impl Tally {
     }
 
     pub(super) fn of(model: &Cumulative, history: &History, roll: &Roll<'_>, cohorts_from: Period) -> Self {
-        let (mut tally, firsts) = (Self::empty(model), &history.firsts);
-        for (states, horizon) in tally.states.iter_mut().zip(model.horizons()) {
-            let begun = (0..firsts.len()).filter(|row| firsts[*row] <= roll.now);
-            begun.for_each(|row| states[roll.growth(row, horizon.periods) as usize] += 1);
+        let mut tally = Self::empty(model);
+        for (counts, horizon) in tally.states.iter_mut().zip(model.horizons()) {
+            let states = roll.growth(horizon.periods);
+            *counts = std::array::from_fn(|state| memchr::memchr_iter(state as u8, &states).count() as i64);
         }
-        history.cells_in(roll.now).for_each(|(_, cell)| tally.add_words(model, cell.words));
-        let is_counted = |first: &Period| *first > Period::MIN && (cohorts_from..=roll.now).contains(first);
-        let Some(oldest) = firsts.iter().copied().filter(is_counted).min() else { return tally };
-        let mut cohorts = vec![[0; 2]; (roll.now - oldest + 1) as usize];
-        for (row, first) in firsts.iter().enumerate().filter(|(_, first)| is_counted(first)) {
-            let [size, active] = &mut cohorts[(*first - oldest) as usize];
-            (*size, *active) = (*size + 1, *active + i64::from(roll.is_active(row, 1)));
+        for Metric { accumulator, offset, .. } in model.measures() {
+            history
+                .cells_in(roll.now)
+                .for_each(|(_, cell)| accumulator.combine(&mut tally.words[*offset..], &cell.words[*offset..]));
         }
-        tally.cohorts = oldest.through(roll.now).zip(cohorts).filter(|(_, [size, _])| *size > 0).collect();
+        let (firsts, actives) = (&history.firsts[..roll.begun()], history.rows_in(roll.now));
+        let mut start = firsts.partition_point(|first| *first < cohorts_from.max(Period::MIN + 1));
+        while let Some(first) = firsts.get(start) {
+            let end = firsts.partition_point(|other| other <= first);
+            let [before, through] = [start, end].map(|limit| actives.partition_point(|row| (*row as usize) < limit));
+            tally.cohorts.insert(*first, [end - start, through - before].map(|count| count as i64));
+            start = end;
+        }
         tally
     }
 
-    #[inline]
     fn add_words(&mut self, model: &Cumulative, words: &[u64]) {
         for metric in model.measures() {
             metric.accumulator.combine(&mut self.words[metric.offset..], &words[metric.offset..]);

@@ -22,8 +22,10 @@ impl Engine<'_> {
         model: &Cumulative,
         last: Day,
     ) -> Result<(Period, Vec<String>)> {
+        let grain = model.periods.grain;
+        ensure!(grain.starts_on(last + 1), "--through must be the last day of a {}, the model's period", grain.name());
         let (through, mut guard) = (self.imported_period(model, last)?, Guard::default());
-        self.manifest.model_mut(&model.name).import = Some(Import { through, ends: None });
+        self.manifest.model_mut(&model.name).import = Some(Import { through, is_snapshot: false, ends: None });
         read_files(files, |round| {
             let mut digests = digest_round(&files.config, &self.manifest, round, files.clock.now());
             self.fold_imported(model, &mut digests)?;
@@ -39,19 +41,20 @@ impl Engine<'_> {
         self.write_folds()?;
 
         let (state, periods) = (&self.manifest.models[&model.name], &model.periods);
-        let newest = state.timeline.last_event(periods, through).map(|newest| periods.day_of(newest));
+        let newest = state.timeline.evidence.reached(files.clock.now()).map(|time| periods.calendar.day_of(time));
+        let newest = newest.filter(|_| state.counts.applied > 0);
         let Some((first, newest)) = state.timeline.first_day().zip(newest) else {
             bail!("the files have no event up to {last}. Nothing was imported")
         };
         ensure!(
-            newest == periods.day_of(through),
+            newest >= last,
             "the files' last event is of {newest}, so there would be a gap up to {last}. Nothing was imported\n  \
              Give --through the last day that they have whole."
         );
         let mut report =
             vec![format!("{}: imported {} events, from {first} to {last}", model.name, state.counts.applied)];
         let is_silent = |day: &Day| periods.grain.starts_on(*day) && !state.timeline.days.contains_key(day);
-        let silent: Vec<Day> = first.through(newest).filter(is_silent).collect();
+        let silent: Vec<Day> = first.through(last).filter(is_silent).collect();
         if !silent.is_empty() {
             report.push(format!(
                 "  the files have no event for {}, which count as idle",

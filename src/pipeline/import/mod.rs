@@ -51,8 +51,8 @@ impl Overlap {
     pub fn new(import: Option<&Import>, chunk: &Chunk) -> Self {
         match import {
             None => Self { early: Self::ALL, ends: Vec::new() },
-            Some(Import { through, ends: None }) => Self { early: Period::MIN..=*through, ends: Vec::new() },
-            Some(Import { through, ends: Some(ends) }) => {
+            Some(Import { through, ends: None, .. }) => Self { early: Period::MIN..=*through, ends: Vec::new() },
+            Some(Import { through, ends: Some(ends), .. }) => {
                 Self { early: *through + 1..=Period::MAX, ends: ends.of_topic(&chunk.origin) }
             }
         }
@@ -96,7 +96,8 @@ pub fn import(job: &Job, spare: Config, name: &str, origin: &Origin) -> Result<V
     source.start_by(handover, &mut state.position)?;
     let description = format!("{name} was imported up to {handover}");
     state.lacks = Some(Loss { description, is_gone: true });
-    engine.manifest.model_mut(name).import = Some(Import { through, ends: Some(ends) });
+    let is_snapshot = matches!(origin, Origin::Snapshot { .. });
+    engine.manifest.model_mut(name).import = Some(Import { through, is_snapshot, ends: Some(ends) });
     failpoint("import.commit")?;
     engine.commit()?;
     report.push(format!("  source {source_name} takes over with the events from {handover} on"));

@@ -119,9 +119,7 @@ impl Engine<'_> {
             "the snapshot reaches back to {first}, which is before the model's `begin`; move that, or take it out"
         );
         let mut report = vec![format!("{}: imported {} keys as of {day}", model.name, seeder.keys)];
-        report.extend(
-            unknowns(model, &knowledge, now, seeder.without_last).iter().map(|what| format!("  unknown: {what}")),
-        );
+        report.extend(unknowns(model, &knowledge, now, &seeder).iter().map(|what| format!("  unknown: {what}")));
         let timeline = self.timeline_mut(model);
         timeline.begin = model.begin.or(Some(first));
         timeline.accepts_from = Some(periods.day_of(knowledge.activity_from()));
@@ -132,7 +130,8 @@ impl Engine<'_> {
 }
 
 /// The days and columns that a snapshot of `now` cannot give.
-fn unknowns(model: &Cumulative, known: &Knowledge, now: Period, without_last: usize) -> Vec<String> {
+fn unknowns(model: &Cumulative, known: &Knowledge, now: Period, seeder: &Seeder<'_>) -> Vec<String> {
+    let without_last = seeder.without_last;
     let (day, start) = (|period| model.periods.day_of(period), known.activity_from());
     let mut all = vec![
         format!(
@@ -153,6 +152,9 @@ fn unknowns(model: &Cumulative, known: &Knowledge, now: Period, without_last: us
             "last_active_date of {without_last} keys with no activity in their arrays, until they have some"
         ));
     }
+    if without_last > 0 && model.forget_after.is_some() {
+        all.push(format!("how long {without_last} keys have been idle; `forget_after` leaves them out at once"));
+    }
     for metric in &model.metrics {
         let own = known.of(&metric.name);
         if metric.is_attribute() {
@@ -161,7 +163,7 @@ fn unknowns(model: &Cumulative, known: &Knowledge, now: Period, without_last: us
         }
         all.extend((own.cells_from > start).then(|| format!("{} before {}", metric.name, day(own.cells_from))));
         if model.has(Extra::Totals)
-            && (own.total_from > start || (own.total_from == start && known.unsure_first.is_some()))
+            && (own.total_from > seeder.first || (own.total_from == start && known.unsure_first.is_some()))
         {
             all.push(format!("{} of keys that may have begun before {}", metric.total_name(), day(own.total_from)));
         }

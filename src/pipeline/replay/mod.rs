@@ -2,13 +2,15 @@
 
 mod keep;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use self::keep::{copy_log, keep_lacking_days, keep_lacking_partitions, keep_lost_rejects};
 use super::engine::Engine;
 use super::{Job, definition, feed};
 use crate::config::Config;
 use crate::decode::Format;
+use crate::model::Model;
+use crate::model::erased::Erased;
 use crate::model::rows::Strategy;
 use crate::period::Periods;
 use crate::source::{Loss, Position, Source};
@@ -66,13 +68,34 @@ fn check_times(config: &Config, index: usize, read: &Position, force: bool) -> R
 }
 
 /// Erased keys are known by their model and by the key's columns. Under others they would come back.
-fn check_erased(config: &Config, old: &Manifest, force: bool) -> Result<()> {
+fn check_erased(config: &Config, old: &Manifest) -> Result<()> {
     for (name, erased) in old.erased.iter().filter(|(name, _)| old.models.contains_key(*name)) {
-        let cause = format!("keys were erased from {name} by {}, and that model or key is gone", erased.key.join(", "));
-        ensure!(
-            force || config.model(name).is_ok_and(|model| model.key_names() == erased.key),
-            "{cause}\n  A replay may bring their rows back. The state is as it was.\n  \
+        let is_new_and_alike =
+            |model: &Model<'_>| !old.models.contains_key(model.name()) && erased.goes_by(&model.key_fields());
+        let change = match config.models().find(is_new_and_alike) {
+            Some(model) => format!("the new model {} has the same key", model.name()),
+            None if config.model(name).is_ok_and(|model| erased.key == Erased::key_of(&model.key_fields())) => continue,
+            None => "that model or its key has changed".to_owned(),
+        };
+        bail!(
+            "keys were erased from {name}, and {change}\n  A replay may bring their rows back. The state is as it was.\n  \
              To replay anyway, and erase them again afterwards: dayroll backfill --replay --force"
+        );
+    }
+    Ok(())
+}
+
+/// What a snapshot gave is in no sink, and of no use under another definition.
+fn check_imports(job: &Job, old: &Manifest, sources: &mut [Box<dyn Source>]) -> Result<()> {
+    for model in job.config.models() {
+        let Some(state) = old.models.get(model.name()) else { continue };
+        ensure!(
+            !state.import.as_ref().is_some_and(|import| import.is_snapshot)
+                || state.definition.stores_like(&definition::of(&job.config, model))
+                || can_read_on(job, old, sources),
+            "{} was imported from a snapshot, which a replay with this change would lose. The state is as it was.\n  \
+             Import its last published day into a new state instead.",
+            model.name()
         );
     }
     Ok(())
@@ -93,7 +116,10 @@ pub fn start<'a>(
     if replaces(&old).is_some() {
         return Ok(None);
     }
-    check_erased(config, &old, force)?;
+    check_imports(job, &old, sources)?;
+    if !force {
+        check_erased(config, &old)?;
+    }
     let mut losses = Vec::new();
     for (index, (settings, source)) in config.sources.iter().zip(&mut *sources).enumerate() {
         let state = old.sources.get(&settings.name).cloned().unwrap_or_default();
@@ -125,9 +151,13 @@ pub fn start<'a>(
                 unpurged: old.unpurged.clone(),
                 ..definition::new_manifest(config)
             };
-            for (name, erased) in &mut fresh.erased {
-                config.model(name).into_iter().for_each(|model| erased.key = model.key_names());
-            }
+            // Under other columns the same value is someone else's.
+            fresh.erased.retain(|name, erased| {
+                let Ok(key) = config.model(name).map(Model::key_fields) else { return true };
+                let stays = erased.goes_by(&key);
+                erased.key = Erased::key_of(&key);
+                stays
+            });
             for (name, state) in &mut fresh.models {
                 state.timeline.begin = old.models.get(name).and_then(|old| old.timeline.begin);
             }

@@ -91,6 +91,8 @@ impl ParquetFile {
 
     fn append(&self, columns: Vec<Encoded>) -> Result<()> {
         let mut writer = self.writer.lock().expect("no holder panics");
+        let size = |column: &Encoded| if let Encoded::Ready(chunk) = column { chunk.bytes.len() } else { 0 };
+        writer.inner_mut().pending.reserve(columns.iter().map(size).sum());
         let mut row_group = writer.next_row_group()?;
         for column in columns {
             match column {

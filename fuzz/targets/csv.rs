@@ -1,0 +1,14 @@
+//! A CSV file: its header, its records and their cells.
+
+#![no_main]
+
+use dayroll_fuzz::decode::Layout;
+use dayroll_fuzz::files::header;
+use dayroll_fuzz::files::split::{Sequel, Splitter};
+use dayroll_fuzz::records::{COLUMNS, decode};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(Some((header, body))) = header::find(bytes, None, Sequel::End, &COLUMNS) else { return };
+    let rows = Splitter::new(&bytes[body..], Some(header.separator), Sequel::End).map(|(span, _)| &bytes[body..][span]);
+    decode(&Layout::Csv(header.clone()), rows.filter(|row| header.followed_by(row).is_none()));
+});

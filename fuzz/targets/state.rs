@@ -1,0 +1,19 @@
+//! The state's blocks and rows. Damage is an error, and what is whole stays the same when it is written again.
+
+#![no_main]
+
+use dayroll_fuzz::model::cumulative::cells::merge_blocks;
+use dayroll_fuzz::model::key::Key;
+use dayroll_fuzz::table::row;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Some(once) = merge_blocks([bytes].into_iter()) {
+        assert_eq!(merge_blocks([&once[..]].into_iter()).as_ref(), Some(&once));
+        assert!(merge_blocks([bytes, &once].into_iter()).is_some());
+    }
+    row::rows_in(bytes).flat_map(row::cells).map(row::value).for_each(drop);
+    let (key, mut stored) = (Key::from_bytes(bytes), Vec::new());
+    key.put_with_length(&mut stored);
+    stored.extend_from_slice(bytes);
+    assert_eq!(Key::take_with_length(&mut &stored[..]), Some(key));
+});
