@@ -201,8 +201,8 @@ fn a_replay_survives_a_full_disk_at_every_failpoint() {
 
 #[test]
 fn writes_that_the_system_refuses_give_a_clear_error_and_later_the_same_tables() {
-    let workload = Workload { users: 3000, ..Workload::small(12) };
-    let (records, start) = (shuffled_records(&workload, 4000), workload.pipeline(FILES));
+    let workload = Workload { users: 9000, ..Workload::small(12) };
+    let (records, start) = (shuffled_records(&workload, 9000), workload.pipeline(FILES));
     workload.write(&start, 1, &records);
     let expected = workload.model.recount(&records);
     // In blocks of 512 bytes. With SIGXFSZ ignored, a write beyond the limit fails instead of killing.

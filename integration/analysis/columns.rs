@@ -131,3 +131,15 @@ fn a_replay_into_weeks_leaves_no_day_and_no_unfinished_week() {
     assert_eq!(columns(&pipeline.table(USERS), &["snapshot_date", "likes_4w"]), json!([["2026-03-02", 2]]));
     assert_eq!(pipeline.ok("get users ann --date 2026-03-11").json()["likes_array"], json!([1, 2]));
 }
+
+#[test]
+fn the_example_gives_three_tables_that_agree() {
+    let pipeline = crate::support::Pipeline::example("growth.toml");
+    pipeline.ok("generate --out events/generated.jsonl --events 3000 --users 100 --days 5");
+    pipeline.ok("backfill");
+    let last_day = |table: &str| on_days(&pipeline.table(&format!("growth/users_{table}")), "2026-11-30"..);
+    let sum = |table: &str, column: &str| last_day(table).iter().map(|row| row[column].as_u64().unwrap()).sum::<u64>();
+    let actives = last_day("cumulated").iter().filter(|row| row["last_active_date"] == "2026-11-30").count() as u64;
+    assert!(actives > 50);
+    assert_eq!([sum("summary", "dau"), sum("retention", "active")], [actives; 2]);
+}

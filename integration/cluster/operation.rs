@@ -83,11 +83,11 @@ fn five_million_users_on_64_partitions_close_their_day_within_512_mib() {
 }
 
 #[test]
-fn only_probes_and_metrics_are_served_and_requests_have_limits() {
+fn only_known_paths_are_served_and_requests_have_limits() {
     let pipeline = from_files(&[like("ann", "03-01")]);
     let run = &mut pipeline.start("run");
     let address = address(run);
-    assert_eq!(["/healthz", "/metrics", "/", "/status"].map(|path| get(run, path).0), [200, 200, 404, 404]);
+    assert_eq!(["/healthz", "/metrics", "/", "/status"].map(|path| get(run, path).0), [200, 200, 200, 404]);
     let answer_to = |request: String| {
         let (mut stream, mut answer) = (TcpStream::connect(&address).unwrap(), Vec::new());
         stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
