@@ -11,7 +11,8 @@ use crate::value::{Type, Value};
 /// Rows per page. Each page has its own code width, so a few heavy users widen only their own.
 pub const PAGE_ROWS: usize = 2048;
 
-const OWN_CODES: u64 = 256;
+/// Counts below this are their own codes.
+pub const OWN_CODES: u64 = 256;
 
 /// Pages that many files have alike, so that they are compressed once: each with its size before that.
 pub type SharedPages = Mutex<Vec<(Bytes, usize)>>;
@@ -108,11 +109,15 @@ fn read_bits(bytes: &[u8], at: usize, count: usize) -> u64 {
     (word >> (at % 8)) & ((1 << count) - 1)
 }
 
-/// Sets a code of up to 32 bits in zeroed `bytes`, which must have 8 bytes to spare at its end.
-#[inline]
-pub fn set_bits(bytes: &mut [u8], at: usize, code: u64) {
-    let word: &mut [u8; 8] = (&mut bytes[at / 8..at / 8 + 8]).try_into().expect("8 bytes");
-    *word = (u64::from_le_bytes(*word) | code << (at % 8)).to_le_bytes();
+/// Sets the code with that index in zeroed `bytes`.
+#[inline(always)]
+pub fn set_code(bytes: &mut [u8], index: usize, width: usize, code: u64) {
+    let at = index * width;
+    match width {
+        ..=8 => bytes[at / 8] |= (code as u8) << (at % 8),
+        16 => bytes[at / 8..][..2].copy_from_slice(&(code as u16).to_le_bytes()),
+        _ => bytes[at / 8..][..4].copy_from_slice(&(code as u32).to_le_bytes()),
+    }
 }
 
 /// Fills a page of a known size.

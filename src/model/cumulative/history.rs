@@ -13,10 +13,10 @@ use super::cells::{Block, CellTable};
 use super::fold::new_roster;
 use super::knowledge::Knowledge;
 use super::past::Past;
-use super::shape::Cell;
+use super::shape::{Cell, push_words};
 use crate::model::key::Key;
 use crate::period::Period;
-use crate::table::packed::SharedPages;
+use crate::table::packed::{PAGE_ROWS, SharedPages};
 use crate::table::{Column, arrow};
 
 /// A row is a key's rank by its first period, so that each period's rows start with those of the one before.
@@ -29,7 +29,7 @@ pub struct History {
     /// Each row before `start`, as far as the model needs it.
     pub before: Lifetimes,
     /// Words per cell.
-    width: usize,
+    pub width: usize,
     periods: Vec<PeriodCells>,
     carried: Vec<u8>,
     /// Each part of the key, by row.
@@ -85,6 +85,17 @@ impl History {
         rows.iter().enumerate().map(move |(at, row)| (*row as usize, cell(at)))
     }
 
+    /// A period's rows and their words, for each page that has some.
+    pub fn pages_in(&self, period: Period) -> impl Iterator<Item = (&[u32], &[u64])> {
+        let PeriodCells { rows, words } = self.cells(period);
+        let (mut rows, mut words) = (&rows[..], &words[..]);
+        std::iter::from_fn(move || {
+            let page = *rows.first()? as usize / PAGE_ROWS;
+            let count = rows.partition_point(|row| *row as usize / PAGE_ROWS == page);
+            rows.split_off(..count).zip(words.split_off(..count * self.width))
+        })
+    }
+
     pub fn rows_in(&self, period: Period) -> &[u32] {
         &self.cells(period).rows
     }
@@ -122,7 +133,7 @@ pub fn are_leading(rows: &[u32]) -> bool {
 
 impl PeriodCells {
     /// `places` has room for every row.
-    fn sort(&mut self, width: usize, places: &mut [u32]) {
+    fn sort(&mut self, width: usize, places: &mut [u32], spare: &mut Vec<u64>) {
         let mut present = vec![0_u64; places.len().div_ceil(64)];
         for (place, row) in (0..).zip(&self.rows) {
             places[*row as usize] = place;
@@ -135,12 +146,11 @@ impl PeriodCells {
                 bits &= bits - 1;
             }
         }
-        let mut words = vec![0; self.words.len()];
-        for (into, row) in words.chunks_exact_mut(width.max(1)).zip(&self.rows) {
-            let from = &self.words[places[*row as usize] as usize * width..][..width];
-            into.copy_from_slice(from);
+        spare.clone_from(&self.words);
+        self.words.clear();
+        for row in &self.rows {
+            push_words(&mut self.words, &spare[places[*row as usize] as usize * width..][..width]);
         }
-        self.words = words;
     }
 }
 
@@ -192,7 +202,13 @@ impl<'a> HistoryBuilder<'a> {
             return block.for_each(|key, cell| self.add_past(key, Past::of_one(period, cell)));
         }
         let History { periods, carried, start, .. } = &mut self.history;
-        let (cells, mut unknown) = (&mut periods[(period - *start) as usize], false);
+        let at = (period - *start) as usize;
+        let (expected, cells) = (periods[at.saturating_sub(1)].rows.len() / 16 * 17, &mut periods[at]);
+        if cells.rows.is_empty() {
+            cells.rows.reserve(expected);
+            cells.words.reserve(expected * self.model.shape.width);
+        }
+        let mut unknown = false;
         block.for_each(|key, cell| match self.roster.slot_of(key) {
             Some(row) => {
                 cells.rows.push(row as u32);
@@ -216,8 +232,8 @@ impl<'a> HistoryBuilder<'a> {
 
     pub fn finish(self) -> History {
         let Self { model, roster, mut history } = self;
-        let mut places = vec![0; roster.len()];
-        history.periods.iter_mut().for_each(|cells| cells.sort(history.width, &mut places));
+        let (mut places, mut spare) = (vec![0; roster.len()], Vec::new());
+        history.periods.iter_mut().for_each(|cells| cells.sort(history.width, &mut places, &mut spare));
         let part = |(part, field): (usize, crate::table::Field)| {
             (arrow::array(field.of, roster.iter().map(|(key, _)| model.key.value_of(key, part))), Arc::default())
         };

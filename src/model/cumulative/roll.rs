@@ -82,12 +82,12 @@ impl<'a> Roll<'a> {
                 }
                 self.lifetimes.add(model, row, period, cell);
             }
-            for (metric, windows) in model.metrics.iter().zip(&mut self.counts) {
-                slide(model, period, windows, |period| history.words_in(period, metric.offset));
-            }
-            let actives = |period| history.rows_in(period).iter().map(|row| (*row as usize, 1));
-            slide(model, period, &mut self.active_periods, actives);
         }
+        for (metric, windows) in model.metrics.iter().zip(&mut self.counts) {
+            slide(model, (self.now, target), windows, |period| history.words_in(period, metric.offset));
+        }
+        let actives = |period| history.rows_in(period).iter().map(|row| (*row as usize, 1));
+        slide(model, (self.now, target), &mut self.active_periods, actives);
         self.now = target;
     }
 
@@ -117,15 +117,17 @@ impl<'a> Roll<'a> {
     }
 }
 
-/// Moves each window's totals on to end in `period`.
+/// Moves each window's totals on, from ending in `old` to ending in `new`.
 fn slide<Counts: Iterator<Item = (usize, u64)>>(
     model: &Cumulative,
-    period: Period,
+    (old, new): (Period, Period),
     totals: &mut [Vec<i64>],
     counts_in: impl Fn(Period) -> Counts,
 ) {
     for (totals, window) in totals.iter_mut().map(Vec::as_mut_slice).zip(&model.windows) {
-        counts_in(period).for_each(|(row, count)| totals[row] += count as i64);
-        counts_in(period - *window).for_each(|(row, count)| totals[row] -= count as i64);
+        let entering = (old.max(new - *window) + 1).through(new);
+        entering.flat_map(&counts_in).for_each(|(row, count)| totals[row] += count as i64);
+        let leaving = (old - *window + 1).through(old.min(new - *window));
+        leaving.flat_map(&counts_in).for_each(|(row, count)| totals[row] -= count as i64);
     }
 }

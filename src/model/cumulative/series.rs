@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::History;
 use crate::period::Period;
-use crate::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PageWriter, runs, set_bits, width_for};
+use crate::table::packed::{Dictionary, OWN_CODES, PAGE_ROWS, PackedCounts, PageWriter, runs, set_code, width_for};
 use crate::value::Type;
 
 /// Every period's file has the whole dictionary, so a larger one would cost more than it saves.
@@ -24,12 +24,16 @@ impl CountSeries {
     pub fn new(history: &History, start: Period, of: Type, count: impl Fn(&[u64]) -> u64) -> Option<Self> {
         let periods = start.through(history.end);
         let (span, rows) = (periods.clone().count(), history.firsts.len());
-        let mut largest = vec![0; rows.div_ceil(PAGE_ROWS)];
-        let counts = periods.clone().flat_map(|period| history.cells_in(period)).map(|(row, cell)| {
-            largest[row / PAGE_ROWS] = count(cell.words).max(largest[row / PAGE_ROWS]);
-            count(cell.words)
-        });
-        let dictionary = Dictionary::new(counts);
+        let (mut largest, mut large) = (vec![0; rows.div_ceil(PAGE_ROWS)], Vec::new());
+        for (rows, words) in periods.clone().flat_map(|period| history.pages_in(period)) {
+            let counts = || (0..rows.len()).map(|at| count(&words[at * history.width..]));
+            let (most, page) = (counts().fold(0, u64::max), &mut largest[rows[0] as usize / PAGE_ROWS]);
+            *page = most.max(*page);
+            if most >= OWN_CODES {
+                large.extend(counts().filter(|count| *count >= OWN_CODES));
+            }
+        }
+        let dictionary = Dictionary::new(large.into_iter().chain(largest.iter().copied()));
         if dictionary.counts.len() > MOST_CODES_PER_ROW * rows.max(PAGE_ROWS) {
             return None;
         }
@@ -40,9 +44,13 @@ impl CountSeries {
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
         for period in periods {
             let age = (history.end - period) as usize;
-            for (row, cell) in history.cells_in(period) {
-                let (width, bits) = &mut pages[row / PAGE_ROWS];
-                set_bits(bits, (row % PAGE_ROWS * span + age) * *width, dictionary.code(count(cell.words)));
+            for (rows, words) in history.pages_in(period) {
+                let (width, bits) = &mut pages[rows[0] as usize / PAGE_ROWS];
+                let (width, bits) = (*width, &mut bits[..]);
+                for (at, row) in rows.iter().enumerate() {
+                    let code = dictionary.code(count(&words[at * history.width..]));
+                    set_code(bits, *row as usize % PAGE_ROWS * span + age, width, code);
+                }
             }
         }
         Some(Self { of, dictionary: Arc::new(dictionary), pages, span, end: history.end })

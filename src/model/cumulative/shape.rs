@@ -41,6 +41,18 @@ pub fn carry(carried: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> u64 {
     (start << 16 | (carried.len() - start)) as u64
 }
 
+/// A copy of a known size needs no call.
+#[inline(always)]
+pub fn push_words(words: &mut Vec<u64>, more: &[u64]) {
+    match *more {
+        [a] => words.push(a),
+        [a, b] => words.extend([a, b]),
+        [a, b, c] => words.extend([a, b, c]),
+        [a, b, c, d] => words.extend([a, b, c, d]),
+        _ => words.extend_from_slice(more),
+    }
+}
+
 #[inline]
 pub fn put_word(bytes: &mut Vec<u8>, word: u64) {
     put_number(bytes, word << 1 ^ (word as i64 >> 63) as u64);
@@ -121,14 +133,7 @@ impl Shape {
     #[inline(always)]
     pub fn append(&self, words: &mut Vec<u64>, carried: &mut Vec<u8>, from: Cell<'_>) {
         let start = words.len();
-        // Copies of a known size need no call.
-        match from.words[..self.width] {
-            [a] => words.push(a),
-            [a, b] => words.extend([a, b]),
-            [a, b, c] => words.extend([a, b, c]),
-            [a, b, c, d] => words.extend([a, b, c, d]),
-            ref all => words.extend_from_slice(all),
-        }
+        push_words(words, &from.words[..self.width]);
         for at in &self.carried {
             words[start + at + 1] = carry(carried, |carried| carried.extend_from_slice(from.carried_at(*at).1));
         }
