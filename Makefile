@@ -15,7 +15,7 @@ help:
 	@echo 'make build       build target/release/dayroll'
 	@echo 'make demo        run the main job on generated events, with no broker'
 	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
-	@echo 'make test        run every test, with Kafka, PostgreSQL and an S3 server; ARGS=NAME picks some'
+	@echo 'make test        run every test, with Kafka, PostgreSQL, S3, Kubernetes, dbt and Chromium; ARGS=NAME picks some'
 	@echo 'make chaos       10,000 simulated clusters, then a real one through 200 faults'
 	@echo 'make fuzz        fuzz each parser and encoder; ARGS="SECONDS TARGET" picks how long and which'
 	@echo 'make lint        check formatting and lints'

@@ -23,7 +23,8 @@ def digest(table: Table, folder: Path) -> dict[str, Digest]:
     if files := [str(file) for file in table.files(folder)]:
         rows = database.read_parquet(files, hive_partitioning=True)
     elif (folder / DATABASE).exists():
-        rows = duckdb.connect(folder / DATABASE, read_only=True).table(table.name)
+        database = duckdb.connect(folder / DATABASE, read_only=True)
+        rows = database.execute("SET enable_progress_bar = false").table(table.name)
     else:
         raise BenchError(f"{folder} has no files of {table.name}")
     if odd := (set(rows.columns) - set(table.ignored)) ^ set(table.columns):

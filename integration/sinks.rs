@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::recount::{Metric, Record};
+use crate::recount::{Event, Metric, Record, decimal};
 use crate::support::activity::{DAILY, FILES, USERS, from_files, like, likes_on, lines};
 use crate::support::tables::{self, assert_same_rows, column, columns, contents};
 use crate::support::{days, python};
@@ -134,5 +134,35 @@ fn duckdb_and_pyarrow_read_what_the_recount_gives() {
             let rows = python("read_parquet", json!([reader, pipeline.path("warehouse").join(table)]));
             assert_same_rows(rows.as_array().unwrap(), expected, &format!("{table} in {reader}"));
         }
+    }
+}
+
+#[test]
+fn many_keys_and_many_distinct_sums_read_back_as_the_recount() {
+    // Whole pages of keys that all days share, with codes of 32 bits; then too many sums for a dictionary.
+    for (users, days) in [(18_000, 4), (1200, 30)] {
+        let (mut rng, mut workload) =
+            (Rng::with_seed(2), Workload { has_text_keys: days == 4, ..Workload::small(days) });
+        (workload.model.length, workload.model.skips_bots) = (2, false);
+        let record = |at: u64| {
+            let (user, cents) = (at % users + at / users, rng.i64(-1 << 30..1 << 30));
+            let user = if workload.has_text_keys { json!(format!("user number {user}")) } else { json!(user) };
+            let at = crate::support::instant("2026-03-01T12:00:00Z") + chrono::Days::new(at / users);
+            let text =
+                json!({ "user": user, "at": at.to_rfc3339(), "action": null, "price": decimal(cents) }).to_string();
+            Record {
+                text,
+                event: Some(Event { user, at, action: None, items: None, cents: Some(cents), quarters: None }),
+            }
+        };
+        let (records, pipeline) = (Vec::from_iter((0..users * days).map(record)), workload.pipeline(FILES));
+        workload.write(&pipeline, 1, &records);
+        pipeline.ok("backfill --set=state.memory=1GiB");
+        let rows = python("read_parquet", json!(["duckdb", pipeline.path("warehouse").join(USERS)]));
+        assert_same_rows(
+            rows.as_array().unwrap(),
+            &workload.model.recount(&records).snapshots,
+            &format!("{users} users"),
+        );
     }
 }

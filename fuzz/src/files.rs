@@ -2,6 +2,8 @@
 
 #[path = "../../src/source/files/avro.rs"]
 pub mod avro;
+#[path = "../../src/source/files/dates.rs"]
+pub mod dates;
 #[path = "../../src/source/files/header.rs"]
 pub mod header;
 #[path = "../../src/source/files/split.rs"]

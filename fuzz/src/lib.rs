@@ -27,25 +27,42 @@ pub mod table;
 #[path = "../../src/value/mod.rs"]
 pub mod value;
 
+#[path = "../../src/codec.rs"]
+pub mod codec;
+#[path = "../../src/config/document.rs"]
+pub mod document;
+#[path = "../../src/model/mod.rs"]
+pub mod model;
+#[path = "../../src/period.rs"]
+pub mod period;
+
 pub mod files;
 pub mod records;
-
-#[path = "../../src/model"]
-pub mod model {
-    pub mod accumulator;
-    pub mod key;
-    pub mod cumulative {
-        pub use super::accumulator::Accumulator;
-        pub mod cells;
-        pub mod shape;
-    }
-}
 
 #[path = "../../src/sink"]
 pub mod sink {
     pub mod parquet;
     pub mod postgres {
         pub mod binary;
+        pub mod server;
+    }
+    pub mod hive;
+    pub mod kafka {
+        pub mod records;
+    }
+
+    pub struct Surroundings {
+        state_id: String,
+    }
+
+    impl Surroundings {
+        fn epoch(&self) -> u64 {
+            0
+        }
+    }
+
+    fn new_token() -> String {
+        String::new()
     }
 
     pub trait SegmentWriter {

@@ -1,4 +1,4 @@
-//! Ready-made Parquet pages, read back by the parquet crate, and the same batch in PostgreSQL's binary form.
+//! Ready-made Parquet pages, read back by the parquet crate, and the same batch as PostgreSQL and Kafka get it.
 
 #![no_main]
 
@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use dayroll_fuzz::calendar::Day;
 use dayroll_fuzz::sink::SegmentWriter;
+use dayroll_fuzz::sink::kafka::records;
 use dayroll_fuzz::sink::parquet::{ParquetFile, read};
 use dayroll_fuzz::sink::postgres::binary::put_cell;
 use dayroll_fuzz::table::packed::{Dictionary, PackedCounts, PageWriter, pack, width_for};
-use dayroll_fuzz::table::{Batch, Column, Field, Identity, Table, arrow, cells};
+use dayroll_fuzz::table::{Batch, Column, Field, Identity, Partition, Table, arrow, cells};
 use dayroll_fuzz::value::{Type, Value};
 
 /// For each length, a list of that many of the last numbers.
@@ -22,6 +23,12 @@ fn endings(of: Type, numbers: &[i64], lengths: &[u16]) -> Column {
         page.copy(&source, [(numbers.len() - length) * width].into_iter(), length * width);
     }
     Column::CountLists(PackedCounts { of, dictionary, lengths: lengths.into(), pages: vec![page.finish()] })
+}
+
+fn for_kafka(table: &Table, batch: &Batch) -> Vec<serde_json::Value> {
+    let mut rows = Vec::new();
+    records::encode(table, Partition::Whole, batch, |_, _, row| rows.push(serde_json::from_slice(row).unwrap()));
+    rows
 }
 
 fn for_postgres(table: &Table, batch: &Batch) -> Vec<u8> {
@@ -52,6 +59,11 @@ libfuzzer_sys::fuzz_target!(|rows: Vec<(i64, u8, u8)>| {
         columns.push(if of == Type::Text { Column::Keys(array.clone(), None) } else { Column::Array(array.clone()) });
         expected.push(array);
     }
+    let labels = Column::Labels { names: &["", "é", "c"], codes: rows.iter().map(|(_, code, _)| code % 3).collect() };
+    for (of, column) in [(Type::Text, labels), (Type::Int, Column::Keys(expected[0].clone(), Some(Arc::default())))] {
+        fields.push(Field::scalar(fields.len().to_string(), of));
+        expected.push(columns.push_mut(column).to_array());
+    }
     for (of, whole) in [(Type::Int, expected[0].clone()), (Type::wide_decimal(2), expected[3].clone())] {
         fields.push(Field::list(fields.len().to_string(), of));
         columns.push(endings(of, &numbers, &lengths));
@@ -68,6 +80,7 @@ libfuzzer_sys::fuzz_target!(|rows: Vec<(i64, u8, u8)>| {
     let compare = |back: &Batch| {
         assert_eq!(Vec::from_iter(back.columns.iter().map(Column::to_array)), expected);
         assert_eq!(for_postgres(&table, back), for_postgres(&table, &batch));
+        assert_eq!(for_kafka(&table, back), for_kafka(&table, &batch));
         batches += 1;
         Ok(())
     };

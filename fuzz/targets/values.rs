@@ -20,5 +20,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Some(time) = iso.usual_instant(text.as_bytes(), &calendar) {
         assert_eq!(iso.instant(text, &calendar), Ok(time));
     }
-    drop((time_in_path(text, &calendar), ungroup(text, '.'), ungroup(text, ',')));
+    drop((decimal.parse_list(text, &calendar), time_in_path(text, &calendar), ungroup(text, '.'), ungroup(text, ',')));
 });

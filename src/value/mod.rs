@@ -42,6 +42,19 @@ impl Type {
         if let Self::Decimal { scale, .. } = self { scale } else { 0 }
     }
 
+    /// The elements of `[1, 0]` or `{1,0}`.
+    pub fn parse_list<'a>(self, text: &'a str, calendar: &Calendar) -> Result<Vec<Value<'a>>, String> {
+        let inside = |(open, close): (char, char)| text.trim().strip_prefix(open)?.strip_suffix(close);
+        let inside = [('[', ']'), ('{', '}')].into_iter().find_map(inside);
+        let element = |text: &'a str| match text.trim().trim_matches(['"', '\'']) {
+            text if ["", "null", "none", "undefined"].iter().any(|null| text.eq_ignore_ascii_case(null)) => {
+                Ok(Value::Null)
+            }
+            text => self.parse(text.into(), &TimeFormat::Iso, calendar),
+        };
+        inside.ok_or("it is no array such as [1, 0] or {1,0}")?.split(',').map(element).collect()
+    }
+
     /// Reads a value of this type from text. The error completes "column x: ".
     #[inline]
     pub fn parse<'a>(self, text: Cow<'a, str>, format: &TimeFormat, calendar: &Calendar) -> Result<Value<'a>, String> {

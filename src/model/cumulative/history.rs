@@ -139,6 +139,11 @@ impl PeriodCells {
             places[*row as usize] = place;
             present[*row as usize / 64] |= 1 << (row % 64);
         }
+        debug_assert_eq!(
+            present.iter().map(|bits| bits.count_ones() as usize).sum::<usize>(),
+            self.rows.len(),
+            "a key has one cell"
+        );
         self.rows.clear();
         for (first, mut bits) in (0..).step_by(64).zip(present) {
             while bits != 0 {

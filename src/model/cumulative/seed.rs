@@ -13,7 +13,7 @@ use super::{Accumulator, Cumulative, Extra, Metric};
 use crate::calendar::Instant;
 use crate::period::Period;
 use crate::table::Field;
-use crate::value::{TimeFormat, Type, Value};
+use crate::value::{Type, Value};
 
 /// The columns that a snapshot is read with: the key, these, and then an array and a total for each metric.
 const ACTIVITY: usize = 0;
@@ -34,17 +34,8 @@ pub fn fields(model: &Cumulative) -> Vec<Field> {
     fields
 }
 
-/// The elements of `[1, 0]` or `{1,0}`.
 fn elements<'t>(name: &str, text: &'t str, of: Type, model: &Cumulative) -> Result<Vec<Value<'t>>, String> {
-    let inside =
-        [('[', ']'), ('{', '}')].iter().find_map(|(open, close)| text.trim().strip_prefix(*open)?.strip_suffix(*close));
-    let element = |text: &'t str| match text.trim().trim_matches(['"', '\'']) {
-        text if ["", "null", "none", "undefined"].iter().any(|null| text.eq_ignore_ascii_case(null)) => Ok(Value::Null),
-        text => {
-            of.parse(text.into(), &TimeFormat::Iso, &model.periods.calendar).map_err(|why| format!("{name}: {why}"))
-        }
-    };
-    inside.ok_or(format!("{name} is no array such as [1, 0] or {{1,0}}"))?.split(',').map(element).collect()
+    of.parse_list(text, &model.periods.calendar).map_err(|why| format!("{name}: {why}"))
 }
 
 /// Of the keys with the longest arrays so far.

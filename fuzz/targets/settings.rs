@@ -1,0 +1,35 @@
+//! Texts that name things: the TOML file, `--set`, PostgreSQL's address, and the names of files, partitions and topics.
+
+#![no_main]
+
+use dayroll_fuzz::document::Item;
+use dayroll_fuzz::files::dates;
+use dayroll_fuzz::sink::hive;
+use dayroll_fuzz::sink::kafka::records;
+use dayroll_fuzz::sink::postgres::server::Server;
+use dayroll_fuzz::table::builtin;
+
+fn visit(item: &Item) {
+    drop((item.text(), item.duration()));
+    item.entries().into_iter().flatten().for_each(|(_, inner)| visit(inner));
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+    if let Ok(mut root) = Item::parse("file", rest) {
+        drop(root.set(first));
+        visit(&root);
+    }
+    drop(Server::parse(first, "/nowhere".as_ref(), |_| None));
+    assert!(!dates::differ(first, first) && dates::differ(first, rest) == dates::differ(rest, first));
+
+    let (table, escaped) = (&builtin::tables()[0], hive::escape(text));
+    assert!(!escaped.contains('/') && percent_encoding::percent_decode_str(&escaped).eq(text.bytes()));
+    if let Some(partition) = hive::partition_named(table, first) {
+        assert_eq!(hive::partition_named(table, &hive::partition_path(table, partition).unwrap()), Some(partition));
+    }
+    assert!(records::escape(text).bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)));
+    if let Some(slot) = records::slot_from_header(first.as_bytes()) {
+        assert_eq!(records::slot_from_header(records::slot_to_header(&slot).as_bytes()), Some(slot));
+    }
+});
