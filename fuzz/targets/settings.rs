@@ -26,7 +26,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let (table, escaped) = (&builtin::tables()[0], hive::escape(text));
     assert!(!escaped.contains('/') && percent_encoding::percent_decode_str(&escaped).eq(text.bytes()));
     if let Some(partition) = hive::partition_named(table, first) {
-        assert_eq!(hive::partition_named(table, &hive::partition_path(table, partition).unwrap()), Some(partition));
+        assert_eq!(
+            hive::partition_named(table, hive::partition_path(table, partition).unwrap().rsplit('/').next().unwrap()),
+            Some(partition)
+        );
     }
     assert!(records::escape(text).bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)));
     if let Some(slot) = records::slot_from_header(first.as_bytes()) {
