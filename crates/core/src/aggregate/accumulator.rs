@@ -1,5 +1,7 @@
 //! How one aggregate's state lies in an accumulator row's words. All but `FloatSum` give the same result in any order.
 
+use std::cmp::Ordering;
+
 use super::shape::{AccumulatorRow, span};
 use super::{Aggregate, FUNCTIONS, Input};
 use crate::calendar::{Day, Instant};
@@ -66,6 +68,11 @@ impl Accumulator {
         }
     }
 
+    /// See [`Aggregate::extreme`].
+    pub(crate) fn extreme(self) -> Option<Ordering> {
+        if let Self::Variable(aggregate) = self { aggregate.extreme() } else { None }
+    }
+
     /// In words.
     #[inline]
     pub(crate) fn width(self) -> usize {
@@ -129,7 +136,7 @@ impl Accumulator {
 
     /// Merges packed states.
     #[inline]
-    pub(super) fn combine(self, into: &mut [u64], from: &[u64]) {
+    pub(crate) fn combine(self, into: &mut [u64], from: &[u64]) {
         match self {
             Self::Count => into[0] = into[0].wrapping_add(from[0]),
             Self::Earliest => into[0] = (into[0] as i64).min(from[0] as i64) as u64,

@@ -1,4 +1,4 @@
-//! The value of the least or greatest input: by time, then by sort key, then by the value itself.
+//! The value of the least or greatest input: by time, and then by the value itself.
 
 use std::cmp::Ordering;
 
@@ -6,7 +6,7 @@ use super::{Aggregate, Input, State};
 use crate::table::row;
 use crate::value::{Type, Value};
 
-/// Its state is the time, and a row of the sort key and the value.
+/// Its state is the time, and the value's cell.
 #[derive(Debug)]
 pub struct Extreme(u8, Ordering);
 
@@ -25,26 +25,22 @@ impl Aggregate for Extreme {
     }
 
     fn add(&self, input: Input<'_>, bytes: &mut Vec<u8>) -> i64 {
-        input.sort_key.iter().chain([input.value]).for_each(|value| row::put(bytes, value));
+        row::put(bytes, input.value);
         input.time.0
     }
 
     fn merge(&self, time: &mut i64, bytes: &mut Vec<u8>, (other_time, other): State<'_>) {
-        let by_cells = || {
-            let differing = row::cells(other).zip(row::cells(bytes)).find(|(a, b)| a != b);
-            differing.and_then(|(a, b)| row::value(a).compare(&row::value(b))).unwrap_or(Ordering::Equal)
-        };
-        if other_time.cmp(time).then_with(by_cells) == self.1 {
+        if other_time.cmp(time).then_with(|| row::compare(other, bytes)) == self.1 {
             *time = other_time;
             other.clone_into(bytes);
         }
     }
 
-    fn ignores(&self, (_, bytes): State<'_>, first: &Value<'_>) -> bool {
-        row::cells(bytes).next().and_then(|best| row::value(best).compare(first)) == Some(self.1)
+    fn extreme(&self) -> Option<Ordering> {
+        Some(self.1)
     }
 
     fn finish<'a>(&self, (_, bytes): State<'a>, _: Type) -> Option<Value<'a>> {
-        Some(row::cells(bytes).last().map_or(Value::Null, row::value))
+        Some(row::value(bytes))
     }
 }

@@ -9,6 +9,7 @@ pub mod shape;
 pub mod tests;
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 pub use self::accumulator::Accumulator;
 use self::accumulator::Accumulator::{Count, Max, Min, Sum, Variable};
@@ -34,16 +35,16 @@ pub static FUNCTIONS: &[Function] = &[
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub value: &'a Value<'a>,
+    /// The second argument of a function that has two, and else the value.
+    pub by: &'a Value<'a>,
     /// The event's time, in a metric.
     pub time: Instant,
-    /// In the `aggregate` strategy: the last argument, and then the record's position.
-    pub sort_key: &'a [Value<'a>],
 }
 
 /// The state of an [`Aggregate`]: a number for its own use, and bytes, which are empty only before the first value.
 pub type State<'a> = (i64, &'a [u8]);
 
-/// An aggregate with a state of any size. It is given no null, and but for `finish` and `ignores` no empty state.
+/// An aggregate with a state of any size. It is given no null, and but for `finish` no empty state.
 ///
 /// RocksDB merges stored states knowing only their code. So a state holds what `merge` needs, and damage must not panic.
 pub trait Aggregate: std::fmt::Debug + Sync {
@@ -62,9 +63,9 @@ pub trait Aggregate: std::fmt::Debug + Sync {
     /// Its result, or `None` if that does not fit the type.
     fn finish<'a>(&self, state: State<'a>, of: Type) -> Option<Value<'a>>;
 
-    /// Whether an input whose sort key starts with `first` would change nothing, so that its state need not be made.
-    fn ignores(&self, _state: State<'_>, _first: &Value<'_>) -> bool {
-        false
+    /// The side that it keeps, if it keeps the least or greatest input. The `aggregate` strategy then does that itself.
+    fn extreme(&self) -> Option<Ordering> {
+        None
     }
 
     /// The bytes to store, for a state that is kept looser while it grows.

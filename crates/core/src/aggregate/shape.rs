@@ -68,7 +68,7 @@ pub(super) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
 }
 
 /// Appends a state's bytes, and returns the word that points to them.
-pub(crate) fn carry(carried: &mut Vec<u8>, bytes: &[u8]) -> u64 {
+fn carry(carried: &mut Vec<u8>, bytes: &[u8]) -> u64 {
     carried.extend_from_slice(bytes);
     span(carried, carried.len() - bytes.len())
 }
@@ -97,11 +97,13 @@ pub(crate) fn take_word(bytes: &mut &[u8]) -> Option<u64> {
     take_number(bytes).map(|zigzag| zigzag >> 1 ^ (zigzag & 1).wrapping_neg())
 }
 
+/// An accumulator, after where its words start.
+pub type Part = (usize, Accumulator);
+
 /// The accumulators of a row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
-    /// Each accumulator, after where its words start.
-    pub parts: Vec<(usize, Accumulator)>,
+    pub parts: Vec<Part>,
     /// In words.
     pub width: usize,
     /// The parts that are not packed.
@@ -136,7 +138,7 @@ impl Shape {
 
     /// An order of the states themselves, which says nothing of their results.
     pub fn compare(&self, a: AccumulatorRow<'_>, b: AccumulatorRow<'_>) -> Ordering {
-        let compare = |&(at, accumulator): &(usize, Accumulator)| match accumulator {
+        let compare = |&(at, accumulator): &Part| match accumulator {
             Accumulator::Variable(_) => a.state_at(at).cmp(&b.state_at(at)),
             _ => a.words[at..][..accumulator.width()].cmp(&b.words[at..][..accumulator.width()]),
         };
@@ -243,12 +245,7 @@ impl States {
 
     /// Merges one of the shape's parts alone.
     #[inline(always)]
-    pub(crate) fn merge_part(
-        &mut self,
-        index: usize,
-        (at, accumulator): (usize, Accumulator),
-        from: AccumulatorRow<'_>,
-    ) {
+    pub(crate) fn merge_part(&mut self, index: usize, (at, accumulator): Part, from: AccumulatorRow<'_>) {
         let start = index * self.shape.width + at;
         match accumulator {
             Accumulator::Variable(aggregate) => self.merge_variable(start, aggregate, from.state_at(at)),

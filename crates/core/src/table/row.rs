@@ -3,6 +3,8 @@
 //! A row is its cells one after another. A cell is a LEB128 header (the payload's length times 16, plus a tag), then
 //! the payload: text, a float's bits, or a zigzagged integer without its high zero bytes. Equal values have equal cells.
 
+use std::cmp::Ordering;
+
 use crate::calendar::{Day, Instant};
 use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
 use crate::value::Value;
@@ -91,6 +93,12 @@ pub fn value(mut cell: &[u8]) -> Value<'_> {
 #[cold]
 fn untracked_value(cell: &[u8]) -> Value<'_> {
     if is_untracked(cell) { Value::Null } else { value(cell) }
+}
+
+/// Orders two cells of one type. A null, such as the version of a delete from Kafka or Debezium, ties with everything.
+#[inline]
+pub(crate) fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    value(a).compare(&value(b)).unwrap_or(Ordering::Equal)
 }
 
 /// A cell of `row` for each of `origins`, or null.

@@ -105,7 +105,7 @@ impl Metric {
                 return Err(format!("{} holds a NUL character, which warehouses cannot store", self.name));
             }
             Value::Int(count) if matches!(self.accumulator, Accumulator::Count) => words.push(*count as u64),
-            _ => self.accumulator.add(Input { value, time, sort_key: &[] }, words, carried),
+            _ => self.accumulator.add(Input { value, by: value, time }, words, carried),
         }
         Ok(())
     }

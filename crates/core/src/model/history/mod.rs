@@ -20,7 +20,7 @@ use self::admission::{Admission, Stored};
 use self::log::{Log, Page};
 use self::update::Update;
 use super::definition::{Definition, Settings, origins};
-use super::keyed::change::{Change, Context, Effects};
+use super::keyed::change::{Effects, KeyBatch};
 use super::keyed::pages::{self, Store};
 use crate::calendar::Calendar;
 use crate::table::{Field, row};
@@ -96,15 +96,8 @@ impl History {
     }
 
     /// With no changes, it only looks for dumps that lack the key.
-    pub(crate) fn apply(
-        &self,
-        key: &[u8],
-        stored: Option<&[u8]>,
-        changes: &[Change<'_>],
-        context: &Context<'_>,
-        effects: &mut Effects,
-        store: &mut dyn Store,
-    ) -> Result<Vec<u8>> {
+    pub(crate) fn apply(&self, batch: KeyBatch<'_>, effects: &mut Effects, store: &mut dyn Store) -> Result<Vec<u8>> {
+        let KeyBatch { key, stored, changes, context, .. } = batch;
         let (pages, newest) = pages::decode::<Page, Log<'_>>(stored)?;
         let mut admission = Admission::new(self, context.order, Stored::new(&pages, &newest, store), changes.len());
         for (index, change) in changes.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::versions::Version;
 use super::{Deletes, History};
 use crate::calendar::{Day, Instant};
-use crate::model::keyed::change::Effects;
+use crate::model::keyed::change::{Effects, PlacedRow};
 use crate::table::{Field, Identity, LIST_SEPARATOR, Partition, Table, row};
 use crate::value::{Type, Value};
 
@@ -22,7 +22,7 @@ fn in_context<'v, 'a>(versions: &'v [Version<'a>], at: usize) -> Option<InContex
     Some(InContext { version: versions.get(at)?, previous, until: versions.get(at + 1).map(|next| next.from) })
 }
 
-fn borrowed(placed: &Option<(Partition, Vec<u8>)>) -> Option<(Partition, &[u8])> {
+fn borrowed(placed: &PlacedRow<Vec<u8>>) -> PlacedRow<&[u8]> {
     placed.as_ref().map(|(partition, row)| (*partition, &row[..]))
 }
 
@@ -88,11 +88,7 @@ impl History {
         self.tracked_cells(before, after).filter(move |(_, (before, after))| differ(*before, *after)).map(|(at, _)| at)
     }
 
-    fn history_row(
-        &self,
-        key: &[u8],
-        InContext { version, until, .. }: InContext<'_, '_>,
-    ) -> Option<(Partition, Vec<u8>)> {
+    fn history_row(&self, key: &[u8], InContext { version, until, .. }: InContext<'_, '_>) -> PlacedRow<Vec<u8>> {
         if version.is_deleted && self.deletes != Deletes::NewRecord {
             return None;
         }
@@ -114,11 +110,7 @@ impl History {
         Some((until.map_or(Partition::Day(Day::MAX), |until| Partition::at(until, &self.calendar)), cells))
     }
 
-    fn change_row(
-        &self,
-        key: &[u8],
-        InContext { version, previous, .. }: InContext<'_, '_>,
-    ) -> Option<(Partition, Vec<u8>)> {
+    fn change_row(&self, key: &[u8], InContext { version, previous, .. }: InContext<'_, '_>) -> PlacedRow<Vec<u8>> {
         let previous =
             previous.filter(|previous| self.changes_table.is_some() && !previous.is_deleted && !version.is_deleted)?;
         let names: Vec<&str> =

@@ -1,6 +1,6 @@
 use super::*;
 use crate::calendar::Instant;
-use crate::model::keyed::change::Kind;
+use crate::model::keyed::change::{Change, Context, Kind};
 use crate::model::keyed::pages::memory::Memory;
 use crate::record::position::{Dump, Order, Origin, RecordPosition};
 use crate::table::row;
@@ -42,7 +42,8 @@ fn apply(history: &History, memory: &mut Memory, batch: &[(Origin, Record)], con
         version,
         row,
     });
-    memory.apply(|stored, effects, store| history.apply(&[], stored, &Vec::from_iter(changes), context, effects, store))
+    let changes = Vec::from_iter(changes);
+    memory.apply(|stored, effects, store| history.apply(KeyBatch::of(stored, &changes, context), effects, store))
 }
 
 /// Applies the batches of one file, and returns the table and the lines rejected.

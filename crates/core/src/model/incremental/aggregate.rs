@@ -1,14 +1,18 @@
 //! `aggregate`: one row per group, from running aggregates that give the same result in any order.
 
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::aggregate::shape::{AccumulatorRow, Shape, States, carry};
-use crate::aggregate::{Accumulator, Aggregate, Input, extreme};
+use crate::aggregate::Accumulator::{self, Count, FloatSum, Sum, Variable};
+use crate::aggregate::Input;
+use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::codec;
-use crate::model::keyed::change::{Change, Context, Effects};
-use crate::record::position::{Order, Origin, RecordPosition};
-use crate::table::{Partitioner, row};
+use crate::model::keyed::change::{Effects, KeyBatch};
+use crate::record::position::{Order, RecordPosition};
+use crate::table::row;
 use crate::value::{Type, Value};
 
 /// A change carries a cell for each function's value, followed for `min_by` and `max_by` by one for what it goes by.
@@ -28,8 +32,8 @@ pub enum Slot {
     Function(usize),
 }
 
-/// One aggregate's state as it is stored: add variants at the end only.
-#[derive(Serialize, Deserialize)]
+/// One aggregate's state. Changes are folded into it as it is stored: add variants at the end only.
+#[derive(Clone, Serialize, Deserialize)]
 enum Partial<'a> {
     Nothing,
     Count(i64),
@@ -42,77 +46,74 @@ enum Partial<'a> {
         by: &'a [u8],
         position: RecordPosition,
     },
-    Other(i64, #[serde(borrow, with = "serde_bytes")] std::borrow::Cow<'a, [u8]>),
+    Other(i64, #[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>),
 }
 
-/// An accumulator row that is being put together, and which of its parts have had a value since the group began.
-struct Parts<'a> {
-    words: Vec<u64>,
-    carried: Vec<u8>,
-    has_values: Vec<bool>,
-    order: &'a Order,
-}
-
-impl Parts<'_> {
-    /// Ties go by position. A file's rank moves when one is added before it, so only its origin is stored.
-    fn add(&mut self, part: usize, accumulator: Accumulator, value: &[u8], by: &[u8], position: RecordPosition) {
-        let value = &row::value(if by == row::NULL { by } else { value });
-        let sort_key = (matches!(accumulator, Accumulator::Variable(_)) && !value.is_null()).then(|| {
-            let (rank, origin) = (self.order.rank(position.origin).into(), position.origin.number().into());
-            [row::value(by), Value::Int(rank), Value::Int(position.index), Value::Int(origin)]
-        });
-        let input = Input { value, time: Default::default(), sort_key: sort_key.as_ref().map_or(&[], |key| key) };
-        accumulator.add(input, &mut self.words, &mut self.carried);
-        self.has_values[part] |= !value.is_null();
+impl<'a> Partial<'a> {
+    /// Keeps the value whose `by` lies furthest to one `side`. Ties go by position.
+    fn keep_best(&mut self, side: Ordering, value: &'a [u8], by: &'a [u8], position: RecordPosition, order: &Order) {
+        if let Self::Best { value: best, by: best_by, position: best_position } = *self {
+            let tie = || order.compare(position, best_position).then_with(|| row::compare(value, best));
+            if row::compare(by, best_by).then_with(tie) != side {
+                return;
+            }
+        }
+        *self = Self::Best { value, by, position };
     }
 
-    fn load(&mut self, part: usize, accumulator: Accumulator, partial: &Partial<'_>) {
-        match partial {
-            Partial::Nothing => return self.add(part, accumulator, row::NULL, row::NULL, RecordPosition::default()),
-            Partial::Count(count) => self.words.push(*count as u64),
-            Partial::Sum(words) => self.words.extend(words),
-            Partial::FloatSum(sum) => self.words.push(sum.to_bits()),
-            Partial::Best { value, by, position } => self.add(part, accumulator, value, by, *position),
-            Partial::Other(number, bytes) => self.words.extend([*number as u64, carry(&mut self.carried, bytes)]),
+    /// Takes a value into any aggregate but an extreme.
+    fn add(&mut self, accumulator: Accumulator, value: &[u8], by: &[u8], scratch: &mut Vec<u8>) {
+        if let Self::Nothing = self {
+            *self = match accumulator {
+                Count => Self::Count(0),
+                FloatSum => Self::FloatSum(0.0),
+                Variable(_) => Self::Other(0, Cow::default()),
+                _ => Self::Sum([0; 3]),
+            };
         }
-        self.has_values[part] = true;
+        match (self, row::value(value)) {
+            (Self::Count(count), _) => *count += 1,
+            (Self::FloatSum(sum), Value::Float(number)) => *sum += number,
+            (Self::Sum(words), Value::Int(number)) => accumulator.combine(words, &accumulator.start(number.into())),
+            (Self::Sum(words), Value::Decimal(number)) => accumulator.combine(words, &accumulator.start(number)),
+            (Self::Other(number, bytes), value) if let Variable(aggregate) = accumulator => {
+                let input = Input { value: &value, by: &row::value(by), time: Default::default() };
+                if bytes.is_empty() {
+                    *number = aggregate.add(input, bytes.to_mut());
+                } else {
+                    scratch.clear();
+                    aggregate.merge(number, bytes.to_mut(), (aggregate.add(input, scratch), scratch));
+                }
+            }
+            _ => {}
+        }
     }
-}
 
-/// Of the state that `states` starts with.
-fn to_stored(accumulator: Accumulator, states: AccumulatorRow<'_>) -> Option<Partial<'_>> {
-    Some(match accumulator {
-        Accumulator::Count => Partial::Count(states.words[0] as i64),
-        Accumulator::FloatSum => Partial::FloatSum(f64::from_bits(states.words[0])),
-        Accumulator::Variable(aggregate)
-            if [extreme::LEAST.code(), extreme::GREATEST.code()].contains(&aggregate.code()) =>
-        {
-            let mut cells = row::cells(states.state_at(0).1);
-            let [by, _, index, origin, value] = std::array::from_fn(|_| cells.next().unwrap_or(row::NULL));
-            let (Value::Int(index), Value::Int(origin)) = (row::value(index), row::value(origin)) else { return None };
-            Partial::Best { value, by, position: RecordPosition { origin: Origin::file(origin as u32), index } }
+    /// `None` for a sum that does not fit its type.
+    fn result(&self, accumulator: Accumulator, of: Type) -> Option<Value<'_>> {
+        match (self, accumulator) {
+            (Self::Count(count), _) => Some(Value::Int(*count)),
+            (Self::Sum(words), _) => accumulator.finish(AccumulatorRow::plain(words), of),
+            (Self::FloatSum(sum), _) => sum.is_finite().then_some(Value::Float(*sum)),
+            (Self::Best { value, .. }, _) => Some(row::value(value)),
+            (Self::Other(number, bytes), Variable(aggregate)) => aggregate.finish((*number, bytes), of),
+            // As in SQL, and unlike a metric's.
+            (_, Sum | FloatSum) => Some(Value::Null),
+            _ => accumulator.finish(AccumulatorRow::plain(&[0; 3]), of),
         }
-        Accumulator::Variable(aggregate) => {
-            Partial::Other(states.state_at(0).0, aggregate.encode(states.state_at(0).1))
-        }
-        _ => Partial::Sum(*states.words.first_chunk()?),
-    })
+    }
 }
 
 impl Aggregation {
     /// The row, and how many of its sums overflowed.
-    fn table_row(&self, key: &[u8], states: AccumulatorRow<'_>, has_values: &[bool]) -> (Vec<u8>, i64) {
+    fn table_row(&self, key: &[u8], partials: &[Partial<'_>]) -> (Vec<u8>, i64) {
         let (mut cells, mut overflows) = (Vec::with_capacity(64), 0);
         for slot in &self.layout {
             match *slot {
                 Slot::Null => cells.extend_from_slice(row::NULL),
                 Slot::Key(part) => cells.extend_from_slice(row::cells(key).nth(part).unwrap_or(row::NULL)),
                 Slot::Function(index) => {
-                    let result = match self.shape.parts[index] {
-                        // As in SQL, and unlike a metric's.
-                        (_, Accumulator::Sum | Accumulator::FloatSum) if !has_values[index] => Some(Value::Null),
-                        (at, accumulator) => accumulator.finish(states.skip(at), self.functions[index].1),
-                    };
+                    let result = partials[index].result(self.shape.parts[index].1, self.functions[index].1);
                     overflows += i64::from(result.is_none());
                     row::put(&mut cells, &result.unwrap_or_default());
                 }
@@ -122,49 +123,35 @@ impl Aggregation {
     }
 
     /// Merges changes into a group's stored state, and returns the new one.
-    pub(crate) fn apply(
-        &self,
-        key: &[u8],
-        stored: Option<&[u8]>,
-        changes: &[Change<'_>],
-        context: &Context<'_>,
-        partitioner: Partitioner,
-        effects: &mut Effects,
-    ) -> Result<Vec<u8>> {
-        let (partials, shape): (Vec<Partial<'_>>, _) = (codec::decode_or_default(stored)?, &self.shape);
-        let has_values = vec![false; shape.parts.len()];
-        let mut parts = Parts { words: Vec::new(), carried: Vec::new(), has_values, order: context.order };
-        for (part, (_, accumulator)) in shape.parts.iter().enumerate() {
-            parts.load(part, *accumulator, partials.get(part).unwrap_or(&Partial::Nothing));
-        }
-        let mut group = States::new(shape, 0, 1);
-        group.push(AccumulatorRow::new(&parts.words, &parts.carried));
-        let old = stored.map(|_| self.table_row(key, group.row(0), &parts.has_values));
-        for change in changes {
+    pub(crate) fn apply(&self, batch: KeyBatch<'_>, effects: &mut Effects) -> Result<Vec<u8>> {
+        let mut partials: Vec<Partial<'_>> = codec::decode_or_default(batch.stored)?;
+        partials.resize(self.functions.len(), Partial::Nothing);
+        let (old, old_overflows) = batch.stored.map(|_| self.table_row(batch.key, &partials)).unzip();
+        // Asked once, to keep dynamic calls out of the loop.
+        let parts = self.shape.parts.iter().map(|(_, accumulator)| (*accumulator, accumulator.extreme()));
+        let (parts, mut scratch) = (Vec::from_iter(parts), Vec::new());
+        for change in batch.changes {
             let mut cells = row::cells(change.row);
-            parts.words.clear();
-            parts.carried.clear();
-            for (part, ((at, accumulator), (arity, _))) in shape.parts.iter().zip(&self.functions).enumerate() {
+            for ((partial, (accumulator, extreme)), (arity, _)) in partials.iter_mut().zip(&parts).zip(&self.functions)
+            {
                 let value = cells.next().unwrap_or(row::NULL);
                 let by = if *arity == 2 { cells.next().unwrap_or(row::NULL) } else { value };
-                let is_ignored = matches!(accumulator, Accumulator::Variable(aggregate)
-                    if aggregate.ignores(group.row(0).state_at(*at), &row::value(by)));
-                parts.add(part, *accumulator, value, if is_ignored { row::NULL } else { by }, change.position);
+                match extreme {
+                    _ if value == row::NULL || by == row::NULL => {}
+                    Some(side) => partial.keep_best(*side, value, by, change.position, batch.context.order),
+                    None => partial.add(*accumulator, value, by, &mut scratch),
+                }
             }
-            group.merge(0, AccumulatorRow::new(&parts.words, &parts.carried));
         }
-        let (new, overflows) = self.table_row(key, group.row(0), &parts.has_values);
-        effects.overflows = overflows - old.as_ref().map_or(0, |(_, overflows)| *overflows);
-        effects.replace(
-            0,
-            &[],
-            old.as_ref().map(|(row, _)| (partitioner.of(row), &row[..])),
-            Some((partitioner.of(&new), &new)),
-        );
-        let partial = |(&(at, accumulator), has_values): (&(usize, Accumulator), &bool)| {
-            has_values.then(|| to_stored(accumulator, group.row(0).skip(at))).flatten().unwrap_or(Partial::Nothing)
-        };
-        Ok(codec::encode(&Vec::from_iter(shape.parts.iter().zip(&parts.has_values).map(partial))))
+        let (new, overflows) = self.table_row(batch.key, &partials);
+        effects.overflows = overflows - old_overflows.unwrap_or(0);
+        effects.replace_only_row(batch.partitioner, old.as_deref(), Some(&new));
+        for (partial, (accumulator, _)) in partials.iter_mut().zip(parts) {
+            if let (Partial::Other(_, bytes), Variable(aggregate)) = (partial, accumulator) {
+                *bytes = aggregate.encode(bytes).into_owned().into();
+            }
+        }
+        Ok(codec::encode(&partials))
     }
 }
 
@@ -173,7 +160,8 @@ mod tests {
     use super::*;
     use crate::calendar::Calendar;
     use crate::expr::Scope;
-    use crate::model::keyed::change::Kind;
+    use crate::model::keyed::change::{Change, Context, Kind};
+    use crate::record::position::Origin;
 
     /// The stored state and the row after one batch for each number, which is every argument of every call.
     fn aggregate(calls: &[&str], numbers: &[i64]) -> (Vec<u8>, Vec<u8>) {
@@ -193,9 +181,8 @@ mod tests {
                 RecordPosition { origin: Origin::partition(0, 0, 1), index },
             );
             let changes = [Change { kind: Kind::Upsert, position, time: Default::default(), version: row::NULL, row }];
-            let partitioner = Partitioner { cell: None, calendar: Calendar::UTC };
             stored =
-                Some(aggregation.apply(&[], stored.as_deref(), &changes, &context, partitioner, &mut effects).unwrap());
+                Some(aggregation.apply(KeyBatch::of(stored.as_deref(), &changes, &context), &mut effects).unwrap());
         }
         (stored.unwrap(), effects.bytes[effects.edits.pop().unwrap().row.unwrap()].to_vec())
     }

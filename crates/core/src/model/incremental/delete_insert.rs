@@ -1,16 +1,13 @@
 //! `delete+insert`: per key, all the records of its highest version, however they are batched.
 
-use std::cmp::Ordering;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::compare_versions;
 use crate::codec;
-use crate::model::keyed::change::{Change, Context, Effects, Kind};
+use crate::model::keyed::change::{Change, Effects, KeyBatch, Kind};
 use crate::model::keyed::pages::{self, Store};
 use crate::record::position::RecordPosition;
-use crate::table::{Partition, Partitioner, row};
+use crate::table::{Partition, row};
 
 /// Where a row is in the table. A page is a list of these.
 type Location = (RecordPosition, Partition);
@@ -39,24 +36,18 @@ fn remove_rows(rows: &mut Vec<Location>, survives: impl Fn(RecordPosition) -> bo
     }
 }
 
-pub(crate) fn apply(
-    stored: Option<&[u8]>,
-    changes: &[Change<'_>],
-    context: &Context<'_>,
-    partitioner: Partitioner,
-    effects: &mut Effects,
-    store: &mut dyn Store,
-) -> Result<Vec<u8>> {
+pub(crate) fn apply(batch: KeyBatch<'_>, effects: &mut Effects, store: &mut dyn Store) -> Result<Vec<u8>> {
+    let KeyBatch { stored, changes, context, partitioner, .. } = batch;
     let (mut pages, mut state) = pages::decode::<u32, State<'_>>(stored)?;
     let (old_version, old_delete, next_number) =
         (state.version, state.deleted_at, pages.last().map_or(0, |last| last + 1));
     for change in changes {
-        if compare_versions(change.version, state.version).is_gt() || row::value(state.version).is_null() {
+        if row::compare(change.version, state.version).is_gt() || row::value(state.version).is_null() {
             (state.version, state.deleted_at) = (change.version, None);
         }
         let is_last_delete = change.kind == Kind::Delete
             && state.deleted_at.is_none_or(|last| context.order.compare(change.position, last).is_gt());
-        if is_last_delete && compare_versions(change.version, state.version) == Ordering::Equal {
+        if is_last_delete && row::compare(change.version, state.version).is_eq() {
             state.deleted_at = Some(change.position);
         }
     }
@@ -78,9 +69,8 @@ pub(crate) fn apply(
         }
         remove_rows(&mut state.rows, survives, effects);
     }
-    for change in
-        changes.iter().filter(|change| change.kind != Kind::Delete && survives(change.version, change.position))
-    {
+    let is_kept = |change: &&Change<'_>| change.kind != Kind::Delete && survives(change.version, change.position);
+    for change in changes.iter().filter(is_kept) {
         let partition = partitioner.of(change.row);
         effects.edit(0, partition, &row_id(change.position), Some(change.row), false);
         state.rows.push((change.position, partition));
@@ -98,7 +88,8 @@ pub(crate) fn apply(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::calendar::{Calendar, Instant};
+    use crate::calendar::Instant;
+    use crate::model::keyed::change::Context;
     use crate::model::keyed::pages::memory::Memory;
     use crate::record::position::{Order, Origin};
     use crate::value::Value;
@@ -118,8 +109,8 @@ mod tests {
             row,
         });
         let context = Context { order: &Order::default(), dumps: &[], newest_dump: None };
-        let (changes, partitioner) = (Vec::from_iter(changes), Partitioner { cell: None, calendar: Calendar::UTC });
-        memory.apply(|stored, effects, store| apply(stored, &changes, &context, partitioner, effects, store));
+        let changes = Vec::from_iter(changes);
+        memory.apply(|stored, effects, store| apply(KeyBatch::of(stored, &changes, &context), effects, store));
     }
 
     #[test]

@@ -1,16 +1,14 @@
 //! `merge`: one row per key. The highest version wins, then the later position.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::compare_versions;
 use crate::codec;
-use crate::model::keyed::change::{Change, Context, Effects, Kind};
+use crate::model::keyed::change::{Change, Context, Effects, KeyBatch, Kind};
 use crate::record::position::RecordPosition;
-use crate::table::{Partitioner, row};
+use crate::table::row;
 
 /// The settings of an input with `strategy = "merge"`.
 pub struct Merge {
@@ -59,7 +57,7 @@ impl Merge {
         if follows_log && change.position.shares_log_with(other.position) {
             return by_position.is_gt();
         }
-        compare_versions(change.version, other.version).then(by_position).is_gt()
+        row::compare(change.version, other.version).then(by_position).is_gt()
     }
 
     fn table_row(&self, state: &State<'_>) -> Option<Vec<u8>> {
@@ -70,14 +68,8 @@ impl Merge {
         })
     }
 
-    pub(crate) fn apply(
-        &self,
-        stored: Option<&[u8]>,
-        changes: &[Change<'_>],
-        context: &Context<'_>,
-        partitioner: Partitioner,
-        effects: &mut Effects,
-    ) -> Result<Vec<u8>> {
+    pub(crate) fn apply(&self, batch: KeyBatch<'_>, effects: &mut Effects) -> Result<Vec<u8>> {
+        let KeyBatch { stored, changes, context, partitioner, .. } = batch;
         let mut state: State<'_> = codec::decode_or_default(stored)?;
         let old = self.table_row(&state);
         for change in changes {
@@ -94,8 +86,8 @@ impl Merge {
                 continue;
             }
             let is_held = self.ordering == MergeOrder::Log || change.kind == Kind::Delete;
-            if let Some(earlier) = earlier
-                .filter(|earlier| is_held && compare_versions(change.version, earlier.version) != Ordering::Greater)
+            if let Some(earlier) =
+                earlier.filter(|earlier| is_held && row::compare(change.version, earlier.version).is_le())
             {
                 record.version = earlier.version;
             }
@@ -104,9 +96,37 @@ impl Merge {
             }
             state.newest = Some(record);
         }
-        let new = self.table_row(&state);
-        let [old, new] = [&old, &new].map(|row| row.as_deref().map(|row| (partitioner.of(row), row)));
-        effects.replace(0, &[], old, new);
+        effects.replace_only_row(partitioner, old.as_deref(), self.table_row(&state).as_deref());
         Ok(codec::encode(&state))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calendar::Instant;
+    use crate::record::position::{Order, Origin};
+    use crate::value::Value;
+
+    /// The state after one more record. Its row is its line, and a delete has none.
+    fn apply(keep: &[usize], stored: Option<&[u8]>, kind: Kind, line: i64, version: i64) -> Vec<u8> {
+        let [version, row] = [version, line].map(|cell| row::encode(&[Value::Int(cell)]));
+        let row = if kind == Kind::Delete { &[] } else { &row[..] };
+        let position = RecordPosition { origin: Origin::file(3), index: line };
+        let changes = [Change { kind, position, time: Instant(0), version: &version, row }];
+        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None };
+        let merge = Merge { keep: keep.to_vec(), ordering: MergeOrder::Version };
+        merge.apply(KeyBatch::of(stored, &changes, &context), &mut Effects::default()).unwrap()
+    }
+
+    #[test]
+    fn the_stored_form_never_changes() {
+        let first = apply(&[], None, Kind::Upsert, 1, 7);
+        assert_eq!(first, [1, 1, 2, 18, 14, 3, 2, 2, 18, 2, 0]);
+        assert_eq!(apply(&[], Some(&first), Kind::Delete, 2, 8), [1, 1, 2, 18, 16, 3, 4, 0, 0]);
+
+        let first = apply(&[0], None, Kind::Upsert, 1, 7);
+        let both = apply(&[0], Some(&first), Kind::Upsert, 2, 8);
+        assert_eq!(both, [1, 1, 2, 18, 16, 3, 4, 2, 18, 4, 1, 2, 18, 14, 3, 2, 2, 18, 2]);
     }
 }

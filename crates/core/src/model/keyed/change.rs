@@ -5,8 +5,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::Instant;
+use crate::record::Record;
 use crate::record::position::{Dump, Order, RecordPosition};
-use crate::table::Partition;
+use crate::table::{Partition, Partitioner, row};
 
 /// Stored: add variants at the end only.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,17 +52,11 @@ struct Header {
 
 impl Changes {
     /// `version_and_row` is the version's cell, then the row's.
-    pub(crate) fn push(
-        &mut self,
-        hash: u64,
-        key: &[u8],
-        (kind, position, time): (Kind, RecordPosition, Instant),
-        version_and_row: &[u8],
-    ) {
+    pub(crate) fn push(&mut self, hash: u64, key: &[u8], kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(version_and_row);
         let (end, key_bytes) = (self.bytes.len().try_into().expect("a chunk is small"), key.len() as u16);
-        self.headers.push(Header { hash, position, time, end, key_bytes, kind });
+        self.headers.push(Header { hash, position: record.position, time: record.time, end, key_bytes, kind });
     }
 
     /// The number of changes, whether or not their keys repeat.
@@ -103,7 +98,7 @@ impl Changes {
         let Header { position, time, end, key_bytes, kind, .. } = self.headers[index];
         let start = index.checked_sub(1).map_or(0, |before| self.headers[before].end);
         let (key, rest) = self.bytes[start as usize..end as usize].split_at(key_bytes.into());
-        let (version, row) = rest.split_at(crate::table::row::cells(rest).next().map_or(0, <[u8]>::len));
+        let (version, row) = rest.split_at(row::cells(rest).next().map_or(0, <[u8]>::len));
         (key, Change { kind, position, time, version, row })
     }
 }
@@ -116,6 +111,20 @@ pub struct Context<'a> {
     /// The dump that has just ended, when keys are shown it.
     pub newest_dump: Option<Dump>,
 }
+
+/// One key's stored state, and its new changes in the order read.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyBatch<'a> {
+    /// Its cells.
+    pub key: &'a [u8],
+    pub stored: Option<&'a [u8]>,
+    pub changes: &'a [Change<'a>],
+    pub context: &'a Context<'a>,
+    pub partitioner: Partitioner,
+}
+
+/// A row with its partition, if there is one.
+pub(crate) type PlacedRow<Row> = Option<(Partition, Row)>;
 
 /// What one key's changes come to.
 #[derive(Default)]
@@ -154,14 +163,14 @@ impl Effects {
         self.edits.push(Edit { table, partition, id, row, replaces });
     }
 
+    /// For a strategy with one row for each key.
+    pub(crate) fn replace_only_row(&mut self, partitioner: Partitioner, old: Option<&[u8]>, new: Option<&[u8]>) {
+        let [old, new] = [old, new].map(|row| row.map(|row| (partitioner.of(row), row)));
+        self.replace(0, &[], old, new);
+    }
+
     /// Turns one row into another, where either may be absent. Equal rows cause no write.
-    pub(crate) fn replace(
-        &mut self,
-        table: usize,
-        id: &[u8],
-        old: Option<(Partition, &[u8])>,
-        new: Option<(Partition, &[u8])>,
-    ) {
+    pub(crate) fn replace(&mut self, table: usize, id: &[u8], old: PlacedRow<&[u8]>, new: PlacedRow<&[u8]>) {
         if old == new {
             return;
         }

@@ -50,7 +50,22 @@ pub mod memory {
     use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
-    use crate::table::Partition;
+    use crate::calendar::Calendar;
+    use crate::model::keyed::change::{Change, Context, KeyBatch};
+    use crate::table::{Partition, Partitioner};
+
+    impl<'a> KeyBatch<'a> {
+        /// Of an empty key, in a table without partitions.
+        pub fn of(stored: Option<&'a [u8]>, changes: &'a [Change<'a>], context: &'a Context<'a>) -> Self {
+            Self {
+                key: &[],
+                stored,
+                changes,
+                context,
+                partitioner: Partitioner { cell: None, calendar: Calendar::UTC },
+            }
+        }
+    }
 
     /// One key's state and rows.
     #[derive(Default)]

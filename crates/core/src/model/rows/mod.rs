@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use self::change::{Change, Context, Effects};
+use self::change::{Change, Context, Effects, KeyBatch};
 use self::pages::Store;
 use super::definition::Definition;
 use super::history::History;
@@ -142,13 +142,12 @@ impl RowModel {
         effects: &mut Effects,
         store: &mut dyn Store,
     ) -> Result<Vec<u8>> {
+        let batch = KeyBatch { key: &key[1..], stored, changes, context, partitioner: self.partitioner };
         match &self.input_of(key).strategy {
-            Strategy::Merge(merge) => merge.apply(stored, changes, context, self.partitioner, effects),
-            Strategy::DeleteInsert => delete_insert::apply(stored, changes, context, self.partitioner, effects, store),
-            Strategy::Aggregate(aggregation) => {
-                aggregation.apply(&key[1..], stored, changes, context, self.partitioner, effects)
-            }
-            Strategy::History(history) => history.apply(&key[1..], stored, changes, context, effects, store),
+            Strategy::Merge(merge) => merge.apply(batch, effects),
+            Strategy::DeleteInsert => delete_insert::apply(batch, effects, store),
+            Strategy::Aggregate(aggregation) => aggregation.apply(batch, effects),
+            Strategy::History(history) => history.apply(batch, effects, store),
             Strategy::Append => unreachable!("appended rows have no key"),
         }
     }

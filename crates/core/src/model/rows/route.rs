@@ -109,7 +109,7 @@ impl<'a> Router<'a> {
 
 fn push(shards: &mut [Changes], key: &[u8], kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
     let hash = hash_of_cells(key);
-    shards[shard_of(hash, shards.len()).0].push(hash, key, (kind, record.position, record.time), version_and_row);
+    shards[shard_of(hash, shards.len()).0].push(hash, key, kind, record, version_and_row);
 }
 
 /// Whether the record carried none of the columns that `expr` reads. Some but not all is an error: no earlier result fits.
