@@ -1,62 +1,31 @@
 //! The kinds of error that callers tell apart, and helpers for messages.
 
-use std::fmt;
+use thiserror::Error;
 
-/// Declares an error that is only its message, and that callers tell by its type.
-macro_rules! message_error {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Debug)]
-        pub struct $name(String);
+/// Ends the process with status 2. Every other error ends it with 1.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub struct Usage(String);
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
+/// What was asked for is not in the state.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub struct NotFound(String);
 
-        impl std::error::Error for $name {}
-    };
-}
-
-message_error! {
-    /// Ends the process with status 2. Every other error ends it with 1.
-    Usage
-}
-
-message_error! {
-    /// What was asked for is not in the state.
-    NotFound
-}
-
-message_error! {
-    /// A service cannot be reached or is too busy, so the same call may work later.
-    Outage
-}
+/// A service cannot be reached or is too busy, so the same call may work later.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub struct Outage(String);
 
 /// Another process has taken over `state.checkpoints`.
-#[derive(Debug)]
+#[derive(Debug, Error)]
+#[error("another process has taken over `state.checkpoints`")]
 pub struct Superseded;
 
-impl fmt::Display for Superseded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("another process has taken over `state.checkpoints`")
-    }
-}
-
-impl std::error::Error for Superseded {}
-
 /// A signal has asked the process to end.
-#[derive(Debug)]
+#[derive(Debug, Error)]
+#[error("stopped by a signal; the next start goes on from here")]
 pub struct Stopped;
-
-impl fmt::Display for Stopped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("stopped by a signal; the next start goes on from here")
-    }
-}
-
-impl std::error::Error for Stopped {}
 
 /// A [`Usage`] error.
 pub fn usage(message: impl Into<String>) -> anyhow::Error {

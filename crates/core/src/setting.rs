@@ -16,6 +16,9 @@ use crate::error::{suggest, usage};
 /// Looks up an environment variable.
 pub(crate) type Variables = fn(&str) -> Option<String>;
 
+/// Names the place of an offset in the text.
+type PlaceOf<'a> = &'a dyn Fn(usize) -> String;
+
 /// A value, list or table of the file, which knows where it was written.
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -47,10 +50,9 @@ impl Item {
         };
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
-            let line = text.get(text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1)..);
-            let is_typeset = line
-                .and_then(|rest| rest.lines().next())
-                .is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’']));
+            let start = text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
+            let line = text[start..].lines().next().unwrap_or_default();
+            let is_typeset = line.contains(['\u{a0}', '“', '”', '‘', '’']);
             let hint = if is_typeset { "; the line has a no-break space or a curly quote" } else { "" };
             usage(format!("{}: {}{hint}", place(at), error.message()))
         })?;
@@ -58,25 +60,17 @@ impl Item {
         Ok(Self { place: file.to_owned(), ..Self::convert(&root, String::new(), &place, variables) })
     }
 
-    fn convert(
-        value: &Spanned<DeValue<'_>>,
-        path: String,
-        place: &dyn Fn(usize) -> String,
-        variables: Variables,
-    ) -> Self {
+    fn convert(value: &Spanned<DeValue<'_>>, path: String, place: PlaceOf<'_>, variables: Variables) -> Self {
         let content = match value.get_ref() {
             DeValue::String(text) => Content::Scalar(text.to_string()),
             DeValue::Integer(number) => Content::Scalar(number.to_string()),
             DeValue::Float(number) => Content::Scalar(number.to_string()),
             DeValue::Boolean(value) => Content::Scalar(value.to_string()),
             DeValue::Datetime(time) => Content::Scalar(time.to_string()),
-            DeValue::Array(items) => Content::List(
-                items
-                    .iter()
-                    .enumerate()
-                    .map(|(at, item)| Self::convert(item, format!("{path}.{at}"), place, variables))
-                    .collect(),
-            ),
+            DeValue::Array(items) => {
+                let item = |(at, item)| Self::convert(item, format!("{path}.{at}"), place, variables);
+                Content::List(items.iter().enumerate().map(item).collect())
+            }
             DeValue::Table(entries) => {
                 let entry = |(key, value): (&Spanned<toml::de::DeString<'_>>, _)| {
                     let item = Self::convert(value, join(&path, key.get_ref()), place, variables);

@@ -4,10 +4,11 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::collections::BTreeSet;
 
-use sqlparser::ast::{self, BinaryOperator, DataType, ExactNumberInfo, Expr as Sql, UnaryOperator};
+use itertools::Itertools;
+use sqlparser::ast::{self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr as Sql, UnaryOperator};
 
 use super::cast::{Cast, common_type};
-use super::{Function, Node, Operator, Scope};
+use super::{Expr, Function, Node, Operator, Scope};
 use crate::error::suggest;
 use crate::value::{MAX_PRECISION, TimeFormat, Type, Value};
 
@@ -27,10 +28,10 @@ const FUNCTIONS: [(&str, Function); 8] = [
     ("length", Function::Length),
 ];
 
-pub struct Typed {
-    pub node: Node,
+struct Typed {
+    node: Node,
     /// `None` for NULL, which fits every type.
-    pub of: Option<Type>,
+    of: Option<Type>,
 }
 
 type Bound = Result<Typed, String>;
@@ -47,19 +48,24 @@ fn pair(nodes: Vec<Node>) -> Box<[Node; 2]> {
     nodes.try_into().expect("two operands were bound")
 }
 
-pub struct Binder<'a> {
+impl Scope {
+    pub(super) fn bind(&self, tree: &Sql) -> Result<Expr, String> {
+        let mut binder = Binder { scope: self, depth: 0, nodes: 0, columns: BTreeSet::new() };
+        let Typed { node, of } = binder.bind(tree)?;
+        let of = of.ok_or("a bare NULL has no type; write CAST(NULL AS type)")?;
+        Ok(Expr { node, of, sql: tree.to_string(), columns: binder.columns })
+    }
+}
+
+struct Binder<'a> {
     scope: &'a Scope,
     depth: usize,
     nodes: usize,
-    pub columns: BTreeSet<usize>,
+    columns: BTreeSet<usize>,
 }
 
-impl<'a> Binder<'a> {
-    pub fn new(scope: &'a Scope) -> Self {
-        Self { scope, depth: 0, nodes: 0, columns: BTreeSet::new() }
-    }
-
-    pub fn bind(&mut self, sql: &Sql) -> Bound {
+impl Binder<'_> {
+    fn bind(&mut self, sql: &Sql) -> Bound {
         (self.depth, self.nodes) = (self.depth + 1, self.nodes + 1);
         if self.nodes > MAX_NODES {
             return Err(format!("the expression has more than {MAX_NODES} parts"));
@@ -87,9 +93,7 @@ impl<'a> Binder<'a> {
                 let literal = self.literal(&text.value.value)?;
                 self.cast(literal, sql_type(&text.data_type)?)
             }
-            Sql::Cast {
-                kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, format: None, ..
-            } => {
+            Sql::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, format: None, .. } => {
                 let inner = self.bind(expr)?;
                 self.cast(inner, sql_type(data_type)?)
             }
@@ -116,11 +120,10 @@ impl<'a> Binder<'a> {
             }
             Sql::Like { negated, any: false, expr, pattern, escape_char }
             | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
-                let regex = like_regex(pattern, escape_char.as_ref(), matches!(sql, Sql::ILike { .. }))?;
-                let mut text = self.expect(expr, Type::Text)?;
-                if matches!(sql, Sql::ILike { .. }) {
-                    text = Node::Call(Function::Lower, vec![text]);
-                }
+                let ignores_case = matches!(sql, Sql::ILike { .. });
+                let regex = like_regex(pattern, escape_char.as_ref(), ignores_case)?;
+                let text = self.expect(expr, Type::Text)?;
+                let text = if ignores_case { Node::Call(Function::Lower, vec![text]) } else { text };
                 boolean(Node::Like(Box::new(text), regex), *negated)
             }
             Sql::Case { operand, conditions, else_result, .. } => {
@@ -147,12 +150,9 @@ impl<'a> Binder<'a> {
                     return Err(format!("`{call}` must be a whole item of an aggregate input's `select`"));
                 }
                 let (name, arguments) = plain_call(call)?;
-                let Some((_, function)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
-                    return Err(format!(
-                        "unknown function {name}; {}",
-                        suggest(&name, FUNCTIONS.map(|(name, _)| name))
-                    ));
-                };
+                let unknown =
+                    || format!("unknown function {name}; {}", suggest(&name, FUNCTIONS.map(|(name, _)| name)));
+                let (_, function) = FUNCTIONS.iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
                 self.call(*function, &arguments).map_err(|why| format!("{name}: {why}"))
             }
             _ => Err(format!("`{sql}` is not supported")),
@@ -193,7 +193,7 @@ impl<'a> Binder<'a> {
 
     /// Binds operands that must have one type.
     fn alike<'s>(&mut self, operands: impl IntoIterator<Item = &'s Sql>) -> Result<(Vec<Node>, Option<Type>), String> {
-        let bound = operands.into_iter().map(|sql| self.bind(sql)).collect::<Result<Vec<_>, _>>()?;
+        let bound = operands.into_iter().map(|sql| self.bind(sql)).collect::<Result<_, _>>()?;
         self.unify(bound)
     }
 
@@ -265,18 +265,16 @@ impl<'a> Binder<'a> {
         let (a, b) = (left.of.unwrap_or(Type::Int), right.of.unwrap_or(Type::Int));
         let common = common_type(a, b).filter(|of| of.is_number());
         let common = common.ok_or_else(|| format!("arithmetic needs numbers, not {a} and {b}"))?;
-        let (left_as, right_as, result) = match (operator, common) {
-            (Operator::Divide, _) => (Type::Float, Type::Float, Type::Float),
+        let [left_as, right_as, result] = match (operator, common) {
+            (Operator::Divide, _) => [Type::Float; 3],
             (Operator::Multiply, Type::Decimal { .. }) if a.scale() + b.scale() > MAX_PRECISION => {
                 return Err(format!("the product has more than {MAX_PRECISION} decimal places"));
             }
-            (Operator::Multiply, Type::Decimal { .. }) => (
-                Type::wide_decimal(a.scale()),
-                Type::wide_decimal(b.scale()),
-                Type::wide_decimal(a.scale() + b.scale()),
-            ),
-            (_, Type::Decimal { scale, .. }) => (common, common, Type::wide_decimal(scale)),
-            _ => (common, common, common),
+            (Operator::Multiply, Type::Decimal { .. }) => {
+                [a.scale(), b.scale(), a.scale() + b.scale()].map(Type::wide_decimal)
+            }
+            (_, Type::Decimal { scale, .. }) => [common, common, Type::wide_decimal(scale)],
+            _ => [common; 3],
         };
         let operands = [self.cast(left, left_as)?.node, self.cast(right, right_as)?.node];
         typed(Node::Arithmetic(operator, Box::new(operands)), result)
@@ -296,8 +294,7 @@ impl<'a> Binder<'a> {
             }
             (Function::Length, [text]) => (vec![self.expect(text, Type::Text)?], Some(Type::Int)),
             (Function::Concat, _) => {
-                let as_text =
-                    |sql: &&Sql| self.bind(sql).and_then(|part| self.cast(part, Type::Text)).map(|part| part.node);
+                let as_text = |sql: &&Sql| self.bind(sql).and_then(|part| Ok(self.cast(part, Type::Text)?.node));
                 (arguments.iter().map(as_text).collect::<Result<_, _>>()?, Some(Type::Text))
             }
             _ => return Err("wrong number of arguments".to_owned()),
@@ -316,7 +313,7 @@ pub fn plain_call(call: &ast::Function) -> Result<(String, Vec<&Sql>), String> {
     });
     let arguments: Vec<&Sql> = arguments.collect::<Option<_>>().ok_or_else(unsupported)?;
     // Comparing the text catches every decoration, also those that a later sqlparser learns.
-    let bare = format!("{}({})", call.name, arguments.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    let bare = format!("{}({})", call.name, arguments.iter().join(", "));
     if bare == call.to_string() { Ok((call.name.to_string().to_lowercase(), arguments)) } else { Err(unsupported()) }
 }
 

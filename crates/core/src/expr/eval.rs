@@ -104,31 +104,22 @@ fn calculate(operator: Operator, left: &Value<'_>, right: &Value<'_>) -> Option<
 }
 
 fn call<'a>(function: Function, arguments: &'a [Node], record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
-    let mut first = arguments[0].eval(record)?;
     let others = &arguments[1..];
-    match function {
-        Function::Coalesce => {
-            for other in others {
-                if first.is_null() {
-                    first = other.eval(record)?;
-                }
-            }
-            return Ok(first);
-        }
-        Function::Least | Function::Greatest => {
+    Ok(match (function, arguments[0].eval(record)?) {
+        (Function::Coalesce, first) => others
+            .iter()
+            .try_fold(first, |found, other| if found.is_null() { other.eval(record) } else { Ok(found) })?,
+        (Function::Least | Function::Greatest, mut best) => {
             let better = if function == Function::Least { Ordering::Less } else { Ordering::Greater };
             for other in others {
                 let other = other.eval(record)?;
-                if first.is_null() || other.compare(&first) == Some(better) {
-                    first = other;
+                if best.is_null() || other.compare(&best) == Some(better) {
+                    best = other;
                 }
             }
-            return Ok(first);
+            best
         }
-        Function::NullIf => return Ok(if first == others[0].eval(record)? { Value::Null } else { first }),
-        _ => {}
-    }
-    Ok(match (function, first) {
+        (Function::NullIf, first) if first != others[0].eval(record)? => first,
         (Function::Abs, Value::Int(number)) => Value::Int(number.checked_abs().ok_or(OVERFLOW)?),
         (Function::Abs, Value::Decimal(number)) => Value::Decimal(number.abs()),
         (Function::Abs, Value::Float(number)) => Value::Float(number.abs()),

@@ -11,7 +11,7 @@ mod tests;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use sqlparser::ast;
+use itertools::Itertools;
 
 pub use self::select::Selected;
 use crate::calendar::Calendar;
@@ -94,17 +94,9 @@ impl Scope {
         Ok(expr)
     }
 
-    fn bind(&self, tree: &ast::Expr) -> Result<Expr, String> {
-        let mut binder = bind::Binder::new(self);
-        let typed = binder.bind(tree)?;
-        let of = typed.of.ok_or("a bare NULL has no type; write CAST(NULL AS type)")?;
-        Ok(Expr { node: typed.node, of, sql: tree.to_string(), columns: binder.columns })
-    }
-
     /// Such as `id int64, at date`, for a model's stored definition.
     pub(crate) fn describe(&self, columns: impl IntoIterator<Item = usize>) -> String {
-        Vec::from_iter(columns.into_iter().map(|at| format!("{} {}", self.columns[at].0, self.columns[at].1)))
-            .join(", ")
+        columns.into_iter().map(|at| format!("{} {}", self.columns[at].0, self.columns[at].1)).join(", ")
     }
 
     /// Finds a column by its exact name or, as SQL does, by its name in any case.
@@ -121,7 +113,7 @@ impl Expr {
     /// Fails only where a value does not fit its type; the record then becomes a reject.
     #[inline]
     pub fn eval<'a>(&'a self, record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
-        self.node.eval(record).map_err(|why| self.explain(&why))
+        self.node.eval(record).map_err(|why| format!("{}: {why}", self.sql))
     }
 
     /// Whether a condition is true, and not false or null.
@@ -137,10 +129,6 @@ impl Expr {
     #[inline]
     pub fn as_column(&self) -> Option<usize> {
         if let Node::Column(index) = self.node { Some(index) } else { None }
-    }
-
-    fn explain(&self, why: &str) -> String {
-        format!("{}: {why}", self.sql)
     }
 }
 

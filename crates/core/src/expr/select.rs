@@ -16,6 +16,12 @@ pub struct Selected {
     pub arguments: Vec<Expr>,
 }
 
+impl Selected {
+    fn plain(name: String, expr: Expr) -> Self {
+        Self { name, of: expr.of, aggregate: None, arguments: vec![expr] }
+    }
+}
+
 impl Scope {
     /// The expression that is just this column.
     pub fn column(&self, index: usize) -> Expr {
@@ -25,13 +31,7 @@ impl Scope {
 
     /// Every declared column, which leaves out `_time`.
     pub fn select_all(&self) -> Vec<Selected> {
-        let item = |(index, (name, of)): (usize, &(String, Type))| Selected {
-            name: name.clone(),
-            of: *of,
-            aggregate: None,
-            arguments: vec![self.column(index)],
-        };
-        self.columns[..self.columns.len() - 1].iter().enumerate().map(item).collect()
+        (0..self.columns.len() - 1).map(|at| Selected::plain(self.columns[at].0.clone(), self.column(at))).collect()
     }
 
     /// Compiles one item, which is one column unless it is `*`.
@@ -48,8 +48,7 @@ impl Scope {
         };
         let call = if let Sql::Function(call) = &tree { Some(call) } else { None };
         let Some((function, call)) = call.and_then(|call| Function::in_sql(&call.name.to_string())).zip(call) else {
-            let expr = self.bind(&tree)?;
-            return Ok(vec![Selected { name, of: expr.of, aggregate: None, arguments: vec![expr] }]);
+            return Ok(vec![Selected::plain(name, self.bind(&tree)?)]);
         };
         let arguments = self.aggregate_arguments(function, call)?;
         let of = arguments[0].of;

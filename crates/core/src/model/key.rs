@@ -7,7 +7,7 @@ use crate::model::shard::Shard;
 use crate::value::{Type, Value};
 
 /// PostgreSQL cannot index much more than 2,700 bytes.
-pub(crate) const MAX_KEY_BYTES: usize = 1024;
+const MAX_KEY_BYTES: usize = 1024;
 
 /// Each shard's keys are stored in this many buckets.
 pub(crate) const BUCKETS: usize = 256;
@@ -24,6 +24,16 @@ pub fn shard_of(hash: u64, shards: usize) -> Shard {
 #[inline]
 pub fn hash_of_cells(key: &[u8]) -> u64 {
     Key::from_bytes(key).stable_hash()
+}
+
+/// Refuses such a key if it is too long. Each part's header takes up to three bytes.
+#[inline]
+pub(crate) fn check_length(cells: &[u8], parts: usize) -> Result<(), String> {
+    if cells.len() > MAX_KEY_BYTES + 3 * parts {
+        Err(format!("the key has over {MAX_KEY_BYTES} bytes"))
+    } else {
+        Ok(())
+    }
 }
 
 /// A key of up to 7 bytes lies in its tag, below its length; a longer one has its hash there.

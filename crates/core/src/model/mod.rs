@@ -14,6 +14,7 @@ pub mod shard;
 
 use std::ops::AddAssign;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::Calendar;
@@ -24,7 +25,7 @@ use crate::value::{TimeFormat, Value};
 /// A key as a user gives it: a text for each part, with `\N` for null.
 pub fn parse_key<'t>(fields: &[Field], texts: &'t [String], calendar: &Calendar) -> Result<Vec<Value<'t>>, String> {
     if fields.len() != texts.len() {
-        return Err(format!("the key is: {}", Vec::from_iter(fields.iter().map(|field| &field.name[..])).join(" ")));
+        return Err(format!("the key is: {}", fields.iter().map(|field| &field.name).join(" ")));
     }
     let part = |(text, Field { name, of, .. }): (&'t String, &Field)| match text.as_str() {
         "\\N" => Ok(Value::Null),

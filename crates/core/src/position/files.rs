@@ -93,11 +93,7 @@ impl FilesRead {
     /// The file's mark, or a new one.
     pub fn mark_of(&self, name: &str, stamp: Stamp) -> Mark {
         let serial = (self.present.len() + self.gone.len()) as u32;
-        self.present.get(name).cloned().unwrap_or_else(|| Mark {
-            first_name: name.to_owned(),
-            serial,
-            stamp,
-            ..Mark::default()
-        })
+        let new = || Mark { first_name: name.to_owned(), serial, stamp, ..Mark::default() };
+        self.present.get(name).cloned().unwrap_or_else(new)
     }
 }

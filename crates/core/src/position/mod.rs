@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::files::{EDGE_BYTES, FilesRead, Mark, Stamp, extend_crc};
 pub use self::topics::{Offset, Survey, TopicRead};
-use crate::model::position::{Order, Origin};
+use crate::record::position::{Order, Origin};
 
 /// How far a source has been read. Part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,23 +73,17 @@ impl Position {
 
     /// Names files and partitions as `rejects` does.
     pub fn origin_names(&self) -> impl Fn(Origin) -> String {
-        let files: BTreeMap<u32, &str> =
-            self.files.marks().map(|mark| (mark.serial, mark.first_name.as_str())).collect();
-        move |origin| match self
-            .topics
-            .iter()
-            .find(|(_, read)| origin.as_partition().is_some() && read.number == origin.topic())
-        {
-            Some((topic, _)) => origin_name(topic, origin),
-            None => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
+        let files = BTreeMap::from_iter(self.files.marks().map(|mark| (mark.serial, mark.first_name.as_str())));
+        move |origin| match self.topics.iter().find(|(_, read)| read.number == origin.topic()) {
+            Some((topic, _)) if origin.as_partition().is_some() => origin_name(topic, origin),
+            _ => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
         }
     }
 
     /// Whether a record, named as in `rejects`, is among those read.
     pub fn covers(&self, origin: &str, index: i64) -> bool {
-        let partition = origin
-            .rsplit_once(':')
-            .and_then(|(topic, number)| self.topics.get(topic)?.partitions.get(&number.parse().ok()?));
+        let find = |(topic, number): (&str, &str)| self.topics.get(topic)?.partitions.get(&number.parse().ok()?);
+        let partition = origin.rsplit_once(':').and_then(find);
         partition.map_or(self.files.present.contains_key(origin), |read| read.contains(&Offset(index)))
     }
 

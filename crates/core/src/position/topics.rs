@@ -47,13 +47,9 @@ fn is_real_id(id: &str) -> bool {
 }
 
 impl Survey {
-    fn has_id(&self) -> bool {
-        is_real_id(&self.id)
-    }
-
     /// Whether this is known to be another topic than the one that had `id`.
     pub fn replaces(&self, id: &str) -> bool {
-        self.has_id() && is_real_id(id) && self.id != id
+        is_real_id(&self.id) && is_real_id(id) && self.id != id
     }
 }
 
@@ -84,7 +80,7 @@ impl TopicRead {
             *self = Self { number: self.number, replacements: self.replacements + 1, ..Self::default() };
         }
         // A real id outlasts a broker that has none, so that a later replacement is still noticed.
-        if survey.has_id() {
+        if is_real_id(&survey.id) {
             self.id = Some(survey.id.clone());
         }
         for (partition, held) in (0..).zip(&survey.offsets) {

@@ -23,30 +23,25 @@ fn table(name: &str, partition_column: &str, fields: &[(&str, Type)]) -> Table {
 
 /// In the order that they are published.
 pub fn tables() -> [Table; 2] {
-    [rejects(), publications()]
-}
-
-fn rejects() -> Table {
-    let fields = [
-        ("source", Type::Text),
-        ("origin", Type::Text),
-        ("position", Type::Int),
-        ("reason", Type::Text),
-        ("payload", Type::Text),
+    use Type::{Bool, Date, Int, Text, Timestamp};
+    let rejects = [("source", Text), ("origin", Text), ("position", Int), ("reason", Text), ("payload", Text)];
+    let publications = [
+        ("sink", Text),
+        ("table_name", Text),
+        ("partition", Date),
+        ("generation", Int),
+        ("row_count", Int),
+        ("warming_up", Bool),
+        ("published_at", Timestamp),
     ];
-    table(REJECTS, "rejected_date", &fields)
+    [table(REJECTS, "rejected_date", &rejects), table(PUBLICATIONS, "published_date", &publications)]
 }
 
 /// A row of [`REJECTS`]. An oversize payload is cut short.
 pub fn reject(source: &str, origin: String, position: i64, reason: &str, payload: &[u8]) -> Vec<u8> {
     let payload = if payload.len() > MAX_RECORD_BYTES { &payload[..OVERSIZE_PAYLOAD_BYTES] } else { payload };
-    row::encode(&[
-        Value::text(source),
-        Value::text(origin),
-        Value::Int(position),
-        storable(reason.as_bytes()),
-        storable(payload),
-    ])
+    let [reason, payload] = [reason.as_bytes(), payload].map(storable);
+    row::encode(&[Value::text(source), Value::text(origin), Value::Int(position), reason, payload])
 }
 
 /// Writes as `\xNN` the bytes that a warehouse's text type would refuse.
@@ -57,19 +52,6 @@ fn storable(bytes: &[u8]) -> Value<'static> {
         part.invalid().iter().for_each(|byte| write!(text, "\\x{byte:02x}").expect("a string takes any text"));
     }
     Value::text(text)
-}
-
-fn publications() -> Table {
-    let fields = [
-        ("sink", Type::Text),
-        ("table_name", Type::Text),
-        ("partition", Type::Date),
-        ("generation", Type::Int),
-        ("row_count", Type::Int),
-        ("warming_up", Type::Bool),
-        ("published_at", Type::Timestamp),
-    ];
-    table(PUBLICATIONS, "published_date", &fields)
 }
 
 /// That one partition was written to one sink, or removed from it.

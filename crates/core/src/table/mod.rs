@@ -13,7 +13,9 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use self::cells::ColumnReader;
 use self::packed::{PackedCounts, SharedPages};
 pub use self::partition::{Partition, Partitioner};
 use self::row::Rows;
@@ -237,13 +239,7 @@ impl Batch {
     pub fn to_json(&self, fields: &[Field], partition_column: Option<&str>, partition: Partition) -> Vec<JsonRow> {
         let mut columns = cells::readers(fields, self);
         let day = partition_column.map(|column| (column.to_owned(), partition.day().map(|day| day.to_string()).into()));
-        let mut row = |_| {
-            let cells = fields.iter().zip(&mut columns);
-            cells
-                .map(|(field, column)| (field.name.clone(), serde_json::json!(column.next_cell())))
-                .chain(day.clone())
-                .collect()
-        };
-        (0..self.rows).map(&mut row).collect()
+        let cell = |(field, column): (&Field, &mut ColumnReader<'_>)| (field.name.clone(), json!(column.next_cell()));
+        (0..self.rows).map(|_| fields.iter().zip(&mut columns).map(cell).chain(day.clone()).collect()).collect()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use arrow_array::ArrayRef;
 use bytes::Bytes;
 
+use super::arrow;
 use crate::value::{Type, Value};
 
 /// Rows per page. Each page has its own code width, so a few heavy users widen only their own.
@@ -96,10 +97,7 @@ impl PackedCounts {
     pub(crate) fn to_array(&self) -> ArrayRef {
         let pages = self.pages.iter().enumerate();
         let counts = pages.flat_map(|(index, page)| (0..page.values).map(move |at| self.value_at(index, at)));
-        super::arrow::lists(
-            self.lengths.iter().map(|length| usize::from(*length)),
-            super::arrow::array(self.of, counts),
-        )
+        arrow::lists(self.lengths.iter().map(|length| usize::from(*length)), arrow::array(self.of, counts))
     }
 }
 

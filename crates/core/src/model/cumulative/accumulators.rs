@@ -59,9 +59,8 @@ impl AccumulatorTable {
     /// A key's place in the order of insertion.
     #[inline(always)]
     pub fn slot_of(&self, key: Key<'_>) -> Option<usize> {
-        self.index
-            .find(self.hasher.hash_one(key.tag), |entry| Self::is_at(&self.keys, key, entry))
-            .map(|(_, slot)| *slot as usize)
+        let found = self.index.find(self.hasher.hash_one(key.tag), |entry| Self::is_at(&self.keys, key, entry));
+        found.map(|(_, slot)| *slot as usize)
     }
 
     /// The row in a slot.

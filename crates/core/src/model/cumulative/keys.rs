@@ -1,6 +1,6 @@
 //! A model's key: one column, or several, whose cells are then joined into one key's bytes.
 
-use crate::model::key::{Key, MAX_KEY_BYTES};
+use crate::model::key::{Key, check_length};
 use crate::model::non_keys::NonKeys;
 use crate::table::{Field, row};
 use crate::value::{Type, Value};
@@ -56,10 +56,7 @@ impl KeyColumns {
             }
             row::put(&mut scratch.cells, value);
         }
-        // Each part's header takes up to three bytes.
-        if scratch.cells.len() > MAX_KEY_BYTES + 3 * self.0.len() {
-            return Err(format!("the key has over {MAX_KEY_BYTES} bytes"));
-        }
+        check_length(&scratch.cells, self.0.len())?;
         Ok(Some(Key::from_bytes(&scratch.cells)))
     }
 

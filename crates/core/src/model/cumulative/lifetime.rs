@@ -41,9 +41,8 @@ pub struct Lifetimes {
 impl Lifetimes {
     /// That of its accumulator rows, for metrics of this shape.
     pub fn shape(metrics: &Shape) -> Shape {
-        Shape::new(
-            [Accumulator::Earliest, Accumulator::Latest].into_iter().chain(metrics.parts.iter().map(|part| part.1)),
-        )
+        let metrics = metrics.parts.iter().map(|(_, accumulator)| *accumulator);
+        Shape::new([Accumulator::Earliest, Accumulator::Latest].into_iter().chain(metrics))
     }
 
     /// An empty table.

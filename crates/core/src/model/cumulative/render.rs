@@ -130,8 +130,8 @@ impl<'a> Renderer<'a> {
     }
 
     fn leading_columns(&self, period: Period, rows: &[u32]) -> Vec<Column> {
-        let keys = self.key_series.key_columns(rows).into_iter();
-        keys.chain(self.model.hour_column(period, rows.len())).collect()
+        let hours = |hour| Column::Array(arrow::array(Type::Timestamp, std::iter::repeat_n(hour, rows.len())));
+        self.key_series.key_columns(rows).into_iter().chain(self.model.hour_of(period).map(hours)).collect()
     }
 
     fn result<'c>(&self, metric: &Metric, metrics: AccumulatorRow<'c>) -> Value<'c> {

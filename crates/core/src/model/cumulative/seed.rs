@@ -74,18 +74,9 @@ pub struct Seeder<'a> {
 impl<'a> Seeder<'a> {
     /// For the snapshot of the period `now`.
     pub fn new(model: &'a Cumulative, now: Period) -> Self {
-        let learned =
-            vec![Learned { known_from: Period::MIN, has_a_total: false, lacks_a_total: false }; model.metrics.len()];
-        Self {
-            model,
-            now,
-            scratch: KeyScratch::default(),
-            oldest: Oldest::default(),
-            learned,
-            keys: 0,
-            first: now,
-            without_last: 0,
-        }
+        let nothing = Learned { known_from: Period::MIN, has_a_total: false, lacks_a_total: false };
+        let (scratch, oldest, learned) = (KeyScratch::default(), Oldest::default(), vec![nothing; model.metrics.len()]);
+        Self { model, now, scratch, oldest, learned, keys: 0, first: now, without_last: 0 }
     }
 
     fn activity(&self, record: &[Value<'_>]) -> Result<Vec<bool>, String> {
@@ -214,11 +205,8 @@ impl<'a> Seeder<'a> {
             };
             metrics.extend((known != MetricCoverage::ALWAYS).then(|| (metric.name.clone(), known)));
         }
-        Coverage {
-            aggregates_from: Some(start),
-            unsure_first: (is_cut && oldest.lacks_first).then_some(start),
-            metrics,
-        }
+        let unsure_first = (is_cut && oldest.lacks_first).then_some(start);
+        Coverage { aggregates_from: Some(start), unsure_first, metrics }
     }
 }
 
@@ -231,13 +219,9 @@ fn is_variable(metric: &Metric) -> bool {
     matches!(metric.accumulator, Accumulator::Variable(_))
 }
 
-fn is_additive(metric: &Metric) -> bool {
-    matches!(metric.accumulator, Accumulator::Count | Accumulator::Sum | Accumulator::FloatSum)
-}
-
 /// What is left of a lifetime total without the values in the arrays, which become accumulator rows of their own.
 fn before_arrays<'v>(metric: &Metric, total: &Value<'v>, values: &[Value<'_>]) -> Result<Value<'v>, String> {
-    if !is_additive(metric) {
+    if !matches!(metric.accumulator, Accumulator::Count | Accumulator::Sum | Accumulator::FloatSum) {
         return Ok(total.clone());
     }
     let less = |rest: Value<'v>, value: &Value<'_>| match (rest, value) {

@@ -3,7 +3,7 @@
 use super::Cumulative;
 use super::roll::Growth;
 use crate::period::{Grain, Period};
-use crate::table::{Column, Field, Identity, Table, arrow};
+use crate::table::{Field, Identity, Table};
 use crate::value::{Type, Value};
 
 /// The partition column of every table.
@@ -86,10 +86,6 @@ impl Cumulative {
     /// A day's hours share its partition, so their rows must say which they are of.
     pub(super) fn hour_of(&self, period: Period) -> Option<Value<'static>> {
         (self.periods.grain == Grain::Hour).then(|| Value::Time(self.periods.start_of(period)))
-    }
-
-    pub(super) fn hour_column(&self, period: Period, rows: usize) -> Option<Column> {
-        self.hour_of(period).map(|hour| Column::Array(arrow::array(Type::Timestamp, std::iter::repeat_n(hour, rows))))
     }
 
     fn leading_fields(&self) -> Vec<Field> {

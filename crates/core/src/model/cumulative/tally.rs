@@ -9,8 +9,8 @@ use super::roll::{Growth, Roll};
 use super::{Cumulative, KeySeries};
 use crate::aggregate::shape::{AccumulatorRow, States};
 use crate::period::Period;
-use crate::table::{Batch, Column, arrow};
-use crate::value::{Type, Value};
+use crate::table::{Batch, Column, Field, arrow};
+use crate::value::Value;
 
 /// The counts and totals of one period over some keys.
 #[derive(Clone, Serialize, Deserialize)]
@@ -101,7 +101,7 @@ impl Tallies {
             row
         };
         let rows: Vec<_> = periods.map(row).collect();
-        (batch(model.summary_fields().iter().map(|field| field.of), &rows), overflows)
+        (batch(&model.summary_fields(), &rows), overflows)
     }
 
     /// A row for each cohort from `oldest` on that has begun by `period`.
@@ -112,12 +112,11 @@ impl Tallies {
         };
         let rows: Vec<_> =
             self.0.get(&period).into_iter().flat_map(|tally| tally.cohorts.range(oldest..)).map(row).collect();
-        batch(model.retention_fields().iter().map(|field| field.of), &rows)
+        batch(&model.retention_fields(), &rows)
     }
 }
 
-fn batch(types: impl Iterator<Item = Type>, rows: &[Vec<Value<'_>>]) -> Batch {
-    let column =
-        |(at, of)| Column::Array(arrow::array(of, rows.iter().map(|row: &Vec<Value<'_>>| Value::borrowed(&row[at]))));
-    Batch::new(rows.len(), types.enumerate().map(column).collect())
+fn batch(fields: &[Field], rows: &[Vec<Value<'_>>]) -> Batch {
+    let column = |at: usize| Column::Array(arrow::array(fields[at].of, rows.iter().map(|row| row[at].borrowed())));
+    Batch::new(rows.len(), (0..fields.len()).map(column).collect())
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::close::Evidence;
@@ -73,11 +74,8 @@ impl Timeline {
     /// The closed days that can be published from state.
     pub fn publishable(&self) -> impl DoubleEndedIterator<Item = Day> {
         let first = self.first_day().map(|first| first.max(self.renders_from.unwrap_or(first)));
-        first
-            .zip(self.closed_through)
-            .into_iter()
-            .flat_map(|(first, last)| first.through(last))
-            .filter(|day| self.grain.starts_on(*day) && !self.kept.contains(day))
+        let days = first.zip(self.closed_through).into_iter().flat_map(|(first, last)| first.through(last));
+        days.filter(|day| self.grain.starts_on(*day) && !self.kept.contains(day))
     }
 
     /// Closes the periods through `last`.
@@ -169,7 +167,7 @@ impl Timeline {
     /// Each silence of over a year up to `last`, as the days with events on either side.
     pub fn long_silences(&self, last: Day) -> impl Iterator<Item = (Day, Day)> {
         let days = self.days.range(..=last).map(|(day, _)| *day);
-        days.clone().zip(days.skip(1)).filter(|(before, after)| *after - *before > LONGEST_PLAUSIBLE_SILENCE)
+        days.tuple_windows().filter(|(before, after)| *after - *before > LONGEST_PLAUSIBLE_SILENCE)
     }
 
     /// The first day with an event, not counting a few strays that over a year of silence follows.

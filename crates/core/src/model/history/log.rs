@@ -107,24 +107,17 @@ impl<'a> Log<'a> {
         let (mut before, mut at, mut verdict) = (self.sealed_at, 0, None);
         loop {
             if let Some((place, false)) = before.filter(|_| is_last || at < self.entries.len()) {
-                let is_done = |dump: &Dump| {
-                    dump.origin == place.position.origin
-                        || Place::after_all_of(dump).compare(place, context.order).is_lt()
-                };
-                let next_dump = context.dumps.get(context.dumps.partition_point(is_done));
-                let next = self.entries.get(at).copied();
-                if let Some(dump) = next_dump.filter(|dump| {
-                    next.is_none_or(|next| Place::after_all_of(dump).compare(next.place, context.order).is_lt())
-                }) {
-                    self.entries.insert(
-                        at,
-                        Entry { place: Place::after_all_of(dump), kind: Kind::Delete, lags: (0, 0), row: &[] },
-                    );
+                let ends_before = |dump: &Dump, place| Place::after_all_of(dump).compare(place, context.order).is_lt();
+                let is_done = |dump: &Dump| dump.origin == place.position.origin || ends_before(dump, place);
+                if let Some(dump) = context.dumps.get(context.dumps.partition_point(is_done))
+                    && self.entries.get(at).is_none_or(|next| ends_before(dump, next.place))
+                {
+                    let delete = Entry { place: Place::after_all_of(dump), kind: Kind::Delete, lags: (0, 0), row: &[] };
+                    self.entries.insert(at, delete);
                 }
-                let next = self.entries.get(at).filter(|next| {
-                    next.place.position.origin == newest.origin && place.position.origin != newest.origin
-                });
-                verdict = verdict.or(next.map(|next| next.place.position.index != i64::MAX));
+                let next = self.entries.get(at).map(|next| next.place.position);
+                let next = next.filter(|next| next.origin == newest.origin && place.position.origin != newest.origin);
+                verdict = verdict.or(next.map(|next| next.index != i64::MAX));
             }
             let Some(entry) = self.entries.get(at) else { return verdict };
             (before, at) = (Some(entry.boundary()), at + 1);

@@ -32,39 +32,29 @@ impl History {
         let own = |name: &str, of| {
             Field::scalar(if self.has_dbt_names { format!("dbt_{name}") } else { name.to_owned() }, of)
         };
-        let mut fields = self.columns.clone();
-        fields.extend([
-            own("valid_from", Type::Timestamp),
-            own("valid_to", Type::Timestamp),
-            own("scd_id", Type::Text),
-        ]);
-        fields.extend(self.has_dbt_names.then(|| own("updated_at", Type::Timestamp)));
-        fields.extend(
-            (self.deletes == Deletes::NewRecord)
-                .then(|| own("is_deleted", if self.has_dbt_names { Type::Text } else { Type::Bool })),
-        );
         let key: Vec<Field> = self.key.iter().map(|at| self.columns[*at].clone()).collect();
-        let identity =
-            |start: &str| Identity::Stored { keys: vec![key.clone()], version_start: Some(start.to_owned()) };
-        let history = Table {
-            name: name.to_owned(),
-            identity: identity(&fields[self.columns.len()].name),
-            fields,
-            partition_column: Some("valid_to_date".to_owned()),
+        let table = |name: &str, fields, start: String, partition_column: &str| {
+            let identity = Identity::Stored { keys: vec![key.clone()], version_start: Some(start) };
+            Table { name: name.to_owned(), fields, partition_column: Some(partition_column.to_owned()), identity }
         };
 
-        let mut fields = key.clone();
-        fields.extend([Field::scalar("changed_at", Type::Timestamp), Field::list("changed_columns", Type::Text)]);
-        for Field { name, of, .. } in self.tracked.iter().map(|at| &self.columns[*at]) {
-            fields.extend(["before", "after"].map(|side| Field::scalar(format!("{name}_{side}"), *of)));
+        let (mut fields, start) = (self.columns.clone(), own("valid_from", Type::Timestamp));
+        fields.extend([start.clone(), own("valid_to", Type::Timestamp), own("scd_id", Type::Text)]);
+        fields.extend(self.has_dbt_names.then(|| own("updated_at", Type::Timestamp)));
+        if self.deletes == Deletes::NewRecord {
+            fields.push(own("is_deleted", if self.has_dbt_names { Type::Text } else { Type::Bool }));
         }
-        let changes = self.changes_table.clone().map(|name| Table {
-            name,
-            fields,
-            partition_column: Some("changed_at_date".to_owned()),
-            identity: identity("changed_at"),
-        });
-        std::iter::once(history).chain(changes).collect()
+        let mut tables = vec![table(name, fields, start.name, "valid_to_date")];
+
+        if let Some(name) = &self.changes_table {
+            let mut fields = key.clone();
+            fields.extend([Field::scalar("changed_at", Type::Timestamp), Field::list("changed_columns", Type::Text)]);
+            for Field { name, of, .. } in self.tracked.iter().map(|at| &self.columns[*at]) {
+                fields.extend(["before", "after"].map(|side| Field::scalar(format!("{name}_{side}"), *of)));
+            }
+            tables.push(table(name, fields, "changed_at".to_owned(), "changed_at_date"));
+        }
+        tables
     }
 
     /// When a row of the history table is valid.
@@ -75,12 +65,8 @@ impl History {
     }
 
     /// Each tracked column's index, with its cells in two rows. `tracked` ascends.
-    fn tracked_cells<'r>(
-        &self,
-        before: &'r [u8],
-        after: &'r [u8],
-    ) -> impl Iterator<Item = (usize, (&'r [u8], &'r [u8]))> {
-        row::cells(before).zip(row::cells(after)).enumerate().filter(|(at, _)| self.tracked.binary_search(at).is_ok())
+    fn tracked_cells<'r>(&self, old: &'r [u8], new: &'r [u8]) -> impl Iterator<Item = (usize, (&'r [u8], &'r [u8]))> {
+        row::cells(old).zip(row::cells(new)).enumerate().filter(|(at, _)| self.tracked.binary_search(at).is_ok())
     }
 
     pub(super) fn changed_columns<'r>(&'r self, before: &'r [u8], after: &'r [u8]) -> impl Iterator<Item = usize> + 'r {

@@ -42,9 +42,8 @@ impl Update<'_> {
     pub fn run(mut self, pages: &[Page], newest: Log<'_>, mut accepted: &[Entry<'_>]) -> Result<Vec<u8>> {
         let (first_kept, mut unfinished) = (pages.partition_point(|page| page.last.rank < self.horizon), None);
         for (index, page) in pages.iter().enumerate() {
-            let added;
-            (added, accepted) = accepted
-                .split_at(accepted.partition_point(|entry| entry.place.compare(page.last, self.context.order).is_le()));
+            let count = accepted.partition_point(|entry| entry.place.compare(page.last, self.context.order).is_le());
+            let added = accepted.split_off(..count).expect("it is in range");
             if !added.is_empty() || unfinished.is_some() || index == first_kept || self.context.newest_dump.is_some() {
                 let stored = self.store.page(page.number)?;
                 let (rest, mut comparison) =
@@ -74,11 +73,8 @@ impl Update<'_> {
         is_newest: bool,
     ) -> Result<(Vec<u8>, Comparison<'a>)> {
         let (history, sealed) = (self.history, std::mem::take(&mut log.sealed));
-        let mut comparison = unfinished.unwrap_or_else(|| Comparison {
-            old: sealed.clone(),
-            new: sealed,
-            written_until: Instant(i64::MIN),
-        });
+        let fresh = || Comparison { old: sealed.clone(), new: sealed, written_until: Instant(i64::MIN) };
+        let mut comparison = unfinished.unwrap_or_else(fresh);
         log.entries.iter().for_each(|entry| comparison.old.take(history, entry));
         log.add(added, self.context.order);
         if let Some(dump) = self.context.newest_dump {

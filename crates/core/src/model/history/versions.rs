@@ -44,11 +44,8 @@ pub struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     /// What later records can still depend on: the last version, and the one that it would fall back to.
     pub fn tail(&self) -> Self {
-        Self {
-            versions: self.versions[self.versions.len().saturating_sub(2)..].to_vec(),
-            held_at: self.held_at,
-            last_row: self.last_row.clone(),
-        }
+        let versions = self.versions[self.versions.len().saturating_sub(2)..].to_vec();
+        Self { versions, held_at: self.held_at, last_row: self.last_row.clone() }
     }
 
     /// No later record can change the rows of the versions that start before this.

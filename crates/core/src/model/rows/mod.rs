@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use self::change::{Change, Context, Effects, KeyBatch};
 use self::pages::Store;
@@ -65,6 +66,11 @@ impl Input {
         !matches!(self.strategy, Strategy::Append) && !self.key.is_empty()
     }
 
+    /// The expressions that decide where a record goes, as opposed to what it carries.
+    fn deciding(&self) -> impl Iterator<Item = &Expr> {
+        self.key.iter().map(|(_, part)| part).chain(&self.filter).chain(&self.delete_when).chain(&self.version)
+    }
+
     /// The columns without which no record can be placed.
     pub fn essential_columns(&self) -> BTreeSet<usize> {
         columns_of(self.key.iter().map(|(_, part)| part).chain(&self.version))
@@ -104,22 +110,17 @@ impl Input {
 
     /// Its settings that cannot change without a replay, by name.
     pub fn describe(&self, scope: &Scope) -> Vec<(&'static str, String)> {
-        let list =
-            |exprs: &mut dyn Iterator<Item = &Expr>| exprs.map(|expr| expr.sql.as_str()).collect::<Vec<_>>().join(", ");
-        let keys = || self.key.iter().map(|(_, part)| part);
+        let sql = |expr: &Option<Expr>| expr.as_ref().map(|expr| expr.sql.clone()).unwrap_or_default();
         // A history's columns are described one by one, since more can be added.
         let cells = if matches!(self.strategy, Strategy::History(_)) { &[] } else { &self.cells[..] };
-        let all =
-            keys().chain(&self.filter).chain(&self.delete_when).chain(&self.version).chain(cells.iter().flatten());
-        let cells: Vec<&str> = cells.iter().map(|cell| cell.as_ref().map_or("NULL", |expr| &expr.sql)).collect();
         let settings = [
-            ("key", list(&mut keys())),
-            ("non_keys", self.non_keys.iter().filter_map(NonKeys::describe).collect::<Vec<_>>().join("; ")),
-            ("where", list(&mut self.filter.iter())),
-            ("delete_when", list(&mut self.delete_when.iter())),
-            ("version", list(&mut self.version.iter())),
-            ("values", cells.join(", ")),
-            ("column types", scope.describe(columns_of(all))),
+            ("key", self.key.iter().map(|(_, part)| &part.sql).join(", ")),
+            ("non_keys", self.non_keys.iter().filter_map(NonKeys::describe).join("; ")),
+            ("where", sql(&self.filter)),
+            ("delete_when", sql(&self.delete_when)),
+            ("version", sql(&self.version)),
+            ("values", cells.iter().map(|cell| cell.as_ref().map_or("NULL", |expr| &expr.sql)).join(", ")),
+            ("column types", scope.describe(columns_of(self.deciding().chain(cells.iter().flatten())))),
         ];
         settings.into_iter().filter(|(_, value)| !value.is_empty()).collect()
     }
@@ -157,10 +158,7 @@ impl RowModel {
         let names = |table: &Table| Vec::from_iter(table.fields.iter().map(|field| field.name.clone()));
         let describe = |table: &Table| match self.history() {
             Some(_) => (format!("table {}", table.name), "published".to_owned()),
-            None => (
-                format!("the columns of {}", table.name),
-                Vec::from_iter(table.all_fields().map(|field| field.name)).join(", "),
-            ),
+            None => (format!("the columns of {}", table.name), table.all_fields().map(|field| field.name).join(", ")),
         };
         let zone = ("timezone".to_owned(), self.partitioner.calendar.name().to_owned());
         let columns = self.history().map_or(&[][..], |history| &history.columns);

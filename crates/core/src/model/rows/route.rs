@@ -6,7 +6,7 @@ use super::{Input, RowModel, Strategy};
 use crate::expr::{Expr, passes};
 use crate::model::Counts;
 use crate::model::erased::ErasureFilter;
-use crate::model::key::{MAX_KEY_BYTES, hash_of_cells, shard_of};
+use crate::model::key::{check_length, hash_of_cells, shard_of};
 use crate::model::keyed::change::{Changes, Kind};
 use crate::record::{Meaning, NEEDS_UNAVAILABLE, Record, is_blank};
 use crate::table::Partition;
@@ -72,12 +72,9 @@ impl<'a> Router<'a> {
 
     /// An error is the reason why the record is a reject; then no input has it.
     pub fn route(&mut self, record: Record<'_>) -> Result<(), String> {
-        if let Err(reason) =
-            self.inputs.iter_mut().try_for_each(|(index, input, staged)| stage(*index, input, record, staged))
-        {
-            self.reject(record);
-            return Err(reason);
-        }
+        let outcome =
+            self.inputs.iter_mut().try_for_each(|(index, input, staged)| stage(*index, input, record, staged));
+        outcome.inspect_err(|_| self.reject(record))?;
         for (_, input, StagedChange { kind, key, row, can_be_erased, .. }) in &mut self.inputs {
             kind.take_if(|_| *can_be_erased && self.erased.catches(row::cells(&key[1..]).map(row::value)));
             match (&*kind, &input.strategy) {
@@ -90,13 +87,13 @@ impl<'a> Router<'a> {
         }
         let counts = &mut self.routed.counts;
         counts.read += 1;
-        *(if self.inputs.iter().any(|(_, _, staged)| staged.kind.is_some()) {
-            &mut counts.applied
+        if self.inputs.iter().any(|(_, _, staged)| staged.kind.is_some()) {
+            counts.applied += 1;
         } else if self.inputs.iter().any(|(_, _, staged)| staged.has_no_key) {
-            &mut counts.no_key
+            counts.no_key += 1;
         } else {
-            &mut counts.filtered
-        }) += 1;
+            counts.filtered += 1;
+        }
         Ok(())
     }
 
@@ -163,14 +160,11 @@ fn write_cell(expr: &Expr, record: Record<'_>, cells: &mut Vec<u8>) -> Result<bo
 fn write_key(index: u8, input: &Input, record: Record<'_>, key: &mut Vec<u8>) -> Result<usize, String> {
     key.clear();
     key.push(index);
-    let nulls = input
-        .key
-        .iter()
-        .try_fold(0, |nulls, (_, part)| write_cell(part, record, key).map(|is_null| nulls + usize::from(is_null)))?;
-    // Each part's header takes up to three bytes.
-    if key.len() > 1 + MAX_KEY_BYTES + 3 * input.key.len() {
-        return Err(format!("the key has over {MAX_KEY_BYTES} bytes"));
+    let mut nulls = 0;
+    for (_, part) in &input.key {
+        nulls += usize::from(write_cell(part, record, key)?);
     }
+    check_length(&key[1..], input.key.len())?;
     Ok(nulls)
 }
 
@@ -180,9 +174,7 @@ fn stage(index: u8, input: &Input, record: Record<'_>, staged: &mut StagedChange
     let takes_deletes = !matches!(input.strategy, Strategy::Append | Strategy::Aggregate(_));
     let is_delete = matches!(record.meaning, Meaning::Delete | Meaning::Tombstone);
     if !record.unavailable.is_empty() && !is_delete {
-        for needed in
-            input.key.iter().map(|(_, part)| part).chain(&input.filter).chain(&input.delete_when).chain(&input.version)
-        {
+        for needed in input.deciding() {
             if is_unavailable(needed, record)? {
                 return Err(needs_unavailable(needed));
             }
