@@ -39,9 +39,8 @@ pub(crate) struct Success {
 /// A name as one part of a path, escaped as Hive does. Readers skip names that start with `.` or `_`.
 pub fn escape(name: &str) -> String {
     let needs_escape = |at, c: char| "\"#%'*/:=?\\[]^{}".contains(c) || (at == 0 && "._".contains(c));
-    name.char_indices()
-        .map(|(at, c)| if needs_escape(at, c) { format!("%{:02X}", c as u8) } else { c.to_string() })
-        .collect()
+    let part = |(at, c)| if needs_escape(at, c) { format!("%{:02X}", c as u8) } else { c.to_string() };
+    name.char_indices().map(part).collect()
 }
 
 pub(crate) fn is_hidden(name: &str) -> bool {
@@ -65,19 +64,19 @@ pub fn partition_named(table: &Table, name: &str) -> Option<Partition> {
     if value == NULL_PARTITION { Some(Partition::Null) } else { value.parse().ok().map(Partition::Day) }
 }
 
-pub(crate) fn file_stem(id: SegmentId, generation: Generation) -> String {
-    format!("{id}-g{:08}", generation.0)
+pub(crate) fn file_name(id: SegmentId, generation: Generation, suffix: &str) -> String {
+    format!("{id}-g{:08}{suffix}", generation.0)
 }
 
 /// Where files cannot be swapped in together, a second attempt at a generation must not overwrite the first.
-pub(crate) fn unique_file_name(id: SegmentId, generation: Generation, token: &str) -> String {
-    format!("{}-{token}.parquet", file_stem(id, generation))
+pub(crate) fn unique_suffix() -> String {
+    format!("-{}.parquet", new_token())
 }
 
-/// Whether the path ends in a `unique_file_name` of the segment.
+/// Whether the path ends in a `file_name` of the segment with a `unique_suffix`.
 pub(crate) fn is_file_of(segment: &Segment, path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
-    name.rsplit_once('-').is_some_and(|(stem, _)| stem == file_stem(segment.id, segment.generation))
+    name.rsplit_once('-').is_some_and(|(stem, _)| stem == file_name(segment.id, segment.generation, ""))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ mod watched;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dayroll_core::setting::Item;
 use dayroll_core::table::{Batch, Epoch, Generation, Partition, Segment, SegmentId, Table};
 use dayroll_io::clock::Clock;
@@ -143,15 +143,13 @@ impl SinkContext {
 
     /// Fails if the sink has seen a later owner. Otherwise says whether it has yet to see this one.
     fn is_newer_than(&self, seen: Epoch) -> Result<bool> {
-        match self.epoch {
-            Some(own) if own < seen => {
-                bail!(
-                    "a later owner of the state has written here (epoch {seen}; this is {own}). \
-                     If the state is from a backup, move the tables away, and with Parquet the folder `_dayroll` too"
-                )
-            }
-            own => Ok(own > Some(seen)),
-        }
+        let Some(own) = self.epoch else { return Ok(false) };
+        ensure!(
+            own >= seen,
+            "a later owner of the state has written here (epoch {seen}; this is {own}). \
+             If the state is from a backup, move the tables away, and with Parquet the folder `_dayroll` too"
+        );
+        Ok(own > seen)
     }
 
     /// Whether a table with this owner's stamp is this state's. If not, it may be taken over only while it is empty.
@@ -170,11 +168,11 @@ impl SinkContext {
     }
 }
 
-/// Each table's changes, in the order of the tables' names.
-fn by_table<'c, 't>(changes: &'c [Change<'t>]) -> impl Iterator<Item = Vec<&'c Change<'t>>> {
+/// Each table with its changes, in the order of the tables' names.
+fn by_table<'c, 't>(changes: &'c [Change<'t>]) -> impl Iterator<Item = (&'t Table, Vec<&'c Change<'t>>)> {
     let mut tables: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     changes.iter().for_each(|change| tables.entry(&change.table.name).or_default().push(change));
-    tables.into_values()
+    tables.into_values().map(|changes| (changes[0].table, changes))
 }
 
 /// Makes names unique to one attempt.

@@ -23,10 +23,8 @@ fn read(item: &Item, folder: &Path) -> Result<Box<dyn Destination>> {
     if matches!(&location, Location::Local(path) if path.to_string_lossy().contains('%')) {
         return Err(item.require("path")?.error("Delta's readers cannot open a path that has a \"%\""));
     }
-    Ok(Box::new(Config {
-        location,
-        keep_old_files: item.optional("keep_old_files", Item::duration)?.unwrap_or(Duration::from_secs(7 * 86_400)),
-    }))
+    let keep_old_files = item.optional("keep_old_files", Item::duration)?.unwrap_or(Duration::from_secs(7 * 86_400));
+    Ok(Box::new(Config { location, keep_old_files }))
 }
 
 impl Destination for Config {

@@ -7,7 +7,7 @@ use dayroll_core::value::{Type, Value};
 use deltalake_core::kernel::{ArrayType, DataType, StructField, StructType};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, json};
 
 /// Delta's default for `delta.dataSkippingNumIndexedCols`.
 const COLUMNS_WITH_STATISTICS: usize = 32;
@@ -78,6 +78,5 @@ pub fn statistics(table: &Table, footer: &ParquetMetaData) -> String {
         }
     }
     let rows = footer.file_metadata().num_rows();
-    let all: Json = json!({ "numRecords": rows, "minValues": least, "maxValues": greatest, "nullCount": nulls });
-    all.to_string()
+    json!({ "numRecords": rows, "minValues": least, "maxValues": greatest, "nullCount": nulls }).to_string()
 }

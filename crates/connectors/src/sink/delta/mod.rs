@@ -19,7 +19,7 @@ use dayroll_io::failpoint::failpoint;
 use dayroll_io::location::Location;
 use dayroll_io::store::{DurableDisk, request, url_of};
 use deltalake_core::DeltaTable;
-use deltalake_core::kernel::transaction::CommitBuilder;
+use deltalake_core::kernel::transaction::{CommitBuilder, CommitProperties};
 use deltalake_core::kernel::{Action, LogicalFileView, MetadataExt, StructType};
 use deltalake_core::logstore::{StorageConfig, default_logstore};
 use deltalake_core::operations::create::CreateBuilder;
@@ -113,11 +113,9 @@ impl Delta {
         let name = self.describe(table);
         let Some(delta) = request(self.load(table))? else {
             // Clean-up would take these for stray files of ours.
-            let is_data =
-                |file: ObjectMeta| std::future::ready(file.size > 0 && !hive::is_hidden(file.location.as_ref()));
-            let has_data =
-                || request(async { Ok(self.unloaded(table)?.object_store().list(None).try_any(is_data).await?) });
-            return self.context.owns(&name, None, has_data).map(|_| None);
+            let is_data = async |file: ObjectMeta| file.size > 0 && !hive::is_hidden(file.location.as_ref());
+            let has_data = async { Ok(self.unloaded(table)?.object_store().list(None).try_any(is_data).await?) };
+            return self.context.owns(&name, None, || request(has_data)).map(|_| None);
         };
         let state = delta.snapshot()?;
         let (metadata, has_data) = (state.metadata(), || Ok(state.log_data().num_files() > 0));
@@ -172,15 +170,15 @@ impl Delta {
     /// Stamps a table that is there, and gives it new columns. Returns whether that took a commit.
     async fn adopt(&self, table: &Table, delta: &DeltaTable, needs_epoch: bool) -> Result<bool> {
         let (state, properties) = (delta.snapshot()?, self.own_properties());
-        let (mut metadata, fields) =
-            (state.metadata().clone(), describe::missing_columns(table, Some(&state.schema()))?);
+        let (metadata, fields) = (state.metadata(), describe::missing_columns(table, Some(&state.schema()))?);
         let will_do = |(key, value): &(String, String)| {
             metadata.configuration().get(key) == Some(value) || (key == EPOCH_PROPERTY && !needs_epoch)
         };
         if fields.is_empty() && properties.iter().all(will_do) {
             return Ok(false);
         }
-        metadata = metadata.with_schema(&StructType::try_new(state.schema().fields().cloned().chain(fields))?)?;
+        let schema = StructType::try_new(state.schema().fields().cloned().chain(fields))?;
+        let mut metadata = metadata.clone().with_schema(&schema)?;
         for (key, value) in properties.clone() {
             metadata = metadata.add_config_key(key, value)?;
         }
@@ -217,8 +215,7 @@ impl Delta {
 
 /// With no retries: the library's own would put a commit on top of one that it has not compared it with.
 async fn commit(delta: &DeltaTable, actions: Vec<Action>, operation: DeltaOperation) -> Result<DeltaTableState> {
-    let properties = deltalake_core::kernel::transaction::CommitProperties::default().with_max_retries(0);
-    let builder = CommitBuilder::from(properties).with_actions(actions);
+    let builder = CommitBuilder::from(CommitProperties::default().with_max_retries(0)).with_actions(actions);
     Ok(builder.build(Some(delta.snapshot()?), delta.log_store(), operation).await?.snapshot())
 }
 

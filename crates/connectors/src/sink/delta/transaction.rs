@@ -1,6 +1,6 @@
 //! Writes a transaction's files, and commits them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -17,7 +17,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::{Delta, STATE_PROPERTY, commit, describe, folder_of, partition_of};
 use crate::sink::parquet::ParquetFile;
-use crate::sink::{Change, SegmentWriter, SinkTransaction, by_table, hive, new_token};
+use crate::sink::{Change, SegmentWriter, SinkTransaction, by_table, hive};
 
 /// Another writer, such as OPTIMIZE, may take the version that a commit was meant to have.
 const ATTEMPTS: usize = 5;
@@ -25,7 +25,8 @@ const ATTEMPTS: usize = 5;
 pub struct DeltaTransaction<'a> {
     sink: &'a Delta,
     generation: Generation,
-    token: String,
+    /// What the names of its files end in.
+    suffix: String,
     /// Where files are written: in the tables themselves or, for an object store, a spool.
     root: PathBuf,
     /// By table and partition.
@@ -48,7 +49,8 @@ impl<'a> DeltaTransaction<'a> {
         let spool = sink.context.folder.join("spool");
         disk::remove_folder(&spool)?;
         let root = if let Location::Local(root) = &sink.location { root.clone() } else { spool };
-        Ok(Self { sink, generation, token: new_token(), root, written: Default::default(), unused: Default::default() })
+        let (written, unused) = Default::default();
+        Ok(Self { sink, generation, suffix: hive::unique_suffix(), root, written, unused })
     }
 
     /// Where a segment's file is written, and its path below the table.
@@ -63,10 +65,9 @@ impl<'a> DeltaTransaction<'a> {
             Partition::Null => format!("{column}={}/", hive::NULL_PARTITION),
             Partition::Day(day) => format!("{column}={day}/"),
         };
-        let (root, name) =
-            (self.root.join(folder_of(table)), hive::unique_file_name(segment, self.generation, &self.token));
+        let root = self.root.join(folder_of(table));
         fs_err::create_dir_all(root.join(&folder))?;
-        let path = folder + &name;
+        let path = folder + &hive::file_name(segment, self.generation, &self.suffix);
         self.unused.lock().expect("no holder panics").push(root.join(&path));
         Ok((root.join(&path), path))
     }
@@ -112,9 +113,7 @@ impl<'a> DeltaTransaction<'a> {
                 let is_it = |path: &str| add.map_or_else(|| hive::is_file_of(segment, path), |add| add.path == path);
                 match old.iter().position(|file| is_it(&file.path())) {
                     Some(at) => drop(old.swap_remove(at)),
-                    None => {
-                        actions.push(Action::Add(add.context("another writer has just replaced its files")?.clone()))
-                    }
+                    None => actions.push(add.context("another writer has just replaced its files")?.clone().into()),
                 }
             }
             actions.extend(old.iter().map(|file| Action::Remove(file.remove_action(true))));
@@ -165,12 +164,10 @@ impl SinkTransaction for DeltaTransaction<'_> {
             let mut unused = self.unused.lock().expect("no holder panics");
             let paths = unused.iter().flat_map(|file| file.ancestors().take(3).map(PathBuf::from));
             failpoint("publish.sync")?;
-            disk::sync_many(&Vec::from_iter(std::collections::BTreeSet::from_iter(paths)))
-                .context("syncing the new files")?;
+            disk::sync_many(&Vec::from_iter(BTreeSet::from_iter(paths))).context("syncing the new files")?;
             unused.clear();
         }
-        by_table(changes).try_for_each(|changes| {
-            let table = changes[0].table;
+        by_table(changes).try_for_each(|(table, changes)| {
             request(self.sink.fence(table)?.with_intent(self.commit_table(table, &changes)))
                 .with_context(|| self.sink.describe(table))
         })
@@ -192,7 +189,6 @@ impl SegmentWriter for DataFile<'_> {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { transaction, table, partition, path, file } = *self;
-        transaction.add(&table, partition, path, &file.close()?)
+        self.transaction.add(&self.table, self.partition, self.path, &self.file.close()?)
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use dayroll_core::setting::Item;
 
 use super::Topics;
+use crate::kafka::Prober;
 use crate::kafka::config::{KafkaCluster, read_cluster, read_topic};
 use crate::sink::{Access, Destination, Sink, SinkContext, SinkType};
 
@@ -40,6 +41,7 @@ impl Destination for Config {
     }
 
     fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(Topics::new(&self.cluster, &self.topic_prefix, context)?))
+        let (cluster, prefix) = (self.cluster.clone(), self.topic_prefix.clone());
+        Ok(Box::new(Topics { prober: Prober::new(&cluster)?, cluster, prefix, context, connection: None.into() }))
     }
 }

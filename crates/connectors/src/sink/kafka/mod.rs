@@ -44,26 +44,24 @@ pub(crate) struct Topics {
     connection: Mutex<Option<Arc<Connection>>>,
 }
 
+/// The last one for each partition of a table.
+type Notices = BTreeMap<Partition, Notice>;
+
 struct Connection {
     writer: Writer,
     index: Index,
     stamps: Mutex<HashMap<String, Stamp>>,
-    /// By table: the last one for each partition.
-    notices: Mutex<HashMap<String, BTreeMap<Partition, Notice>>>,
+    /// By table.
+    notices: Mutex<HashMap<String, Notices>>,
 }
 
 impl Connection {
-    fn notices_of(&self, table: &str) -> BTreeMap<Partition, Notice> {
+    fn notices_of(&self, table: &str) -> Notices {
         self.notices.lock().expect("no holder panics").get(table).cloned().unwrap_or_default()
     }
 }
 
 impl Topics {
-    pub fn new(cluster: &KafkaCluster, prefix: &str, context: SinkContext) -> Result<Self> {
-        let prober = Prober::new(cluster)?;
-        Ok(Self { cluster: cluster.clone(), prefix: prefix.to_owned(), context, prober, connection: None.into() })
-    }
-
     fn topic_of(&self, table: &Table) -> String {
         self.prefix.clone() + &records::escape(&table.name)
     }
@@ -96,15 +94,10 @@ impl Topics {
         read_topic((&self.cluster, &self.context.deadline), (&topic, &survey), (&[], until), |key, value, _| {
             let foreign = || format!("topic \"{topic}\" has a record that dayroll did not write");
             let value: serde_json::Value = serde_json::from_slice(value).with_context(foreign)?;
-            check_version(
-                &format!("topic \"{topic}\""),
-                value["version"].as_u64().unwrap_or(0) as u32,
-                FORMAT_VERSION,
-            )?;
-            values.insert(
-                String::from_utf8_lossy(key).into_owned(),
-                serde_json::from_value(value).with_context(foreign)?,
-            );
+            let version = value["version"].as_u64().unwrap_or(0) as u32;
+            check_version(&format!("topic \"{topic}\""), version, FORMAT_VERSION)?;
+            let value = serde_json::from_value(value).with_context(foreign)?;
+            values.insert(String::from_utf8_lossy(key).into_owned(), value);
             Ok(())
         })?;
         Ok(values)
@@ -119,7 +112,7 @@ impl Topics {
         self.prober.survey(&(self.prefix.clone() + STAMPS))?;
         let id = format!("{}{}", self.prefix, self.context.state_id);
         let writer = Writer::new(&self.cluster, &id, &self.context.deadline)?;
-        let mut notices: HashMap<String, BTreeMap<_, _>> = HashMap::new();
+        let mut notices: HashMap<String, Notices> = HashMap::new();
         for notice in self.read_own::<Notice>(NOTICES, Until::Surveyed)?.into_values() {
             notices.entry(notice.table.clone()).or_default().insert(notice.partition, notice);
         }
@@ -163,21 +156,12 @@ impl Topics {
             // A broker's upgrade gives a topic its first id. The rows are still there, so their notices go on counting.
             let has_data = survey.offsets.iter().any(|held| !held.is_empty());
             let former_id = stamps.get(&topic).map(|stamp| &stamp.topic_id).filter(|id| has_data && **id != survey.id);
-            let (state_id, topic_id) = (self.context.state_id.clone(), survey.id.clone());
-            let stamp = Stamp {
-                version: FORMAT_VERSION,
-                state_id,
-                epoch: self.context.epoch(),
-                topic_id,
-                partitions: survey.offsets.len(),
-            };
+            let (state_id, epoch) = (self.context.state_id.clone(), self.context.epoch());
+            let (topic_id, partitions) = (survey.id.clone(), survey.offsets.len());
+            let stamp = Stamp { version: FORMAT_VERSION, state_id, epoch, topic_id, partitions };
             connection.writer.transaction(|| {
-                connection.writer.send(
-                    &(self.prefix.clone() + STAMPS),
-                    topic.as_bytes(),
-                    Some(&serde_json::to_vec(&stamp)?),
-                    None,
-                )?;
+                let (stamps_topic, value) = (self.prefix.clone() + STAMPS, serde_json::to_vec(&stamp)?);
+                connection.writer.send(&stamps_topic, topic.as_bytes(), Some(&value), None)?;
                 for notice in notices.values_mut().filter(|notice| Some(&notice.topic_id) == former_id) {
                     notice.topic_id = survey.id.clone();
                     self.send_notice(&connection.writer, notice)?;

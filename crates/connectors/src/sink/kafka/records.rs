@@ -118,10 +118,8 @@ pub fn encode(table: &Table, partition: Partition, batch: &Batch, mut take: impl
             value.add(&field.name, &cell);
         }
         table.partition_column.iter().for_each(|name| value.add(name, &day));
-        let (place, id) = ids
-            .next()
-            .and_then(<[u8]>::split_first_chunk)
-            .map_or((0, &[][..]), |(place, id)| (u64::from_be_bytes(*place), id));
+        let (place, id) = ids.next().and_then(<[u8]>::split_first_chunk).unwrap_or((&[0; 8], &[]));
+        let place = u64::from_be_bytes(*place);
         add_stored_key(&mut key, table, id);
         if id.is_empty() {
             table.partition_column.iter().for_each(|name| key.add(name, &day));

@@ -1,19 +1,19 @@
 //! Gathers a transaction's rows in the index, and sends their difference from the topic.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use dayroll_core::position::Offset;
-use dayroll_core::table::{Batch, Generation, Partition, SegmentId, Table, places_outside};
+use dayroll_core::table::{Batch, Generation, Partition, Segment, SegmentId, Table, places_outside};
 use dayroll_io::failpoint::failpoint;
 
 use super::client::{Until, read_topic};
 use super::index::{Space, TableIndex, digest};
 use super::records::{self, FORMAT_VERSION, Notice, Slot};
-use super::{Connection, Topics};
-use crate::sink::{Change, SegmentWriter, SinkTransaction, new_token};
+use super::{Connection, Notices, Topics};
+use crate::sink::{Change, SegmentWriter, SinkTransaction, by_table, new_token};
 
 const WANTED: [Space; 2] = [Space::Wanted, Space::WantedKeys];
 
@@ -26,7 +26,7 @@ pub struct KafkaTransaction<'a> {
     written: Mutex<BTreeSet<(String, Partition, SegmentId)>>,
 }
 
-fn marker(notices: &BTreeMap<Partition, Notice>) -> [u8; 16] {
+fn marker(notices: &Notices) -> [u8; 16] {
     digest(notices.values().map(|notice| notice.commit.as_str()).collect::<String>().as_bytes())
 }
 
@@ -49,20 +49,16 @@ impl<'a> KafkaTransaction<'a> {
         };
         let partitions: HashSet<[u8; 4]> = notices.iter().map(|notice| notice.partition.to_sortable()).collect();
         let survey = self.sink.prober.survey_patiently(topic)?;
-        read_topic(
-            (&self.sink.cluster, &self.sink.context.deadline),
-            (topic, &survey),
-            (&starts, Until::Surveyed),
-            |key, value, header| {
-                if let Some(slot) =
-                    header.and_then(records::slot_from_header).filter(|slot| partitions.contains(&slot[..4]))
-                {
-                    let seen = [&slot[..], &digest(value)].concat();
-                    index.set(Space::Seen, &[key], Some(&seen[..]).filter(|_| !value.is_empty()));
-                }
-                index.write_if_large()
-            },
-        )?;
+        let take = |key: &[u8], value: &[u8], header: Option<&[u8]>| {
+            let slot = header.and_then(records::slot_from_header);
+            if let Some(slot) = slot.filter(|slot| partitions.contains(&slot[..4])) {
+                let seen = [&slot[..], &digest(value)].concat();
+                index.set(Space::Seen, &[key], Some(&seen[..]).filter(|_| !value.is_empty()));
+            }
+            index.write_if_large()
+        };
+        let brokers = (&self.sink.cluster, &self.sink.context.deadline);
+        read_topic(brokers, (topic, &survey), (&starts, Until::Surveyed), take)?;
         index.write()?;
         let mut seen = index.scan(Space::Seen, &[], &[u8::MAX]);
         while let Some((key, value)) = seen.entry() {
@@ -80,20 +76,16 @@ impl<'a> KafkaTransaction<'a> {
     fn send_difference(&self, index: &mut TableIndex<'_>, topic: &str, change: &Change<'_>) -> Result<bool> {
         let (Change { table, partition, segments }, mut has_sent) = (change, false);
         let written = self.written.lock().expect("no holder panics");
-        let kept = segments
-            .iter()
-            .flatten()
-            .filter(|segment| !written.contains(&(table.name.clone(), *partition, segment.id)));
-        for places in places_outside(kept) {
+        let is_kept = |segment: &&Segment| !written.contains(&(table.name.clone(), *partition, segment.id));
+        for places in places_outside(segments.iter().flatten().filter(is_kept)) {
             let [mut wanted, mut sent] =
                 [Space::Wanted, Space::Sent].map(|space| index.scan_places(space, *partition, &places));
             loop {
                 let (order, id, value) = match (wanted.entry(), sent.entry()) {
                     (None, None) => break,
-                    (Some((id, value)), old) if old.is_none_or(|(old, _)| id <= old) => {
-                        (old.map_or(Ordering::Less, |(old, _)| id.cmp(old)), id, Some(value))
-                    }
-                    (_, old) => (Ordering::Greater, old.expect("one of them is left").0, None),
+                    (Some((id, value)), None) => (Ordering::Less, id, Some(value)),
+                    (Some((id, value)), Some((old, _))) if id <= old => (id.cmp(old), id, Some(value)),
+                    (_, Some((old, _))) => (Ordering::Greater, old, None),
                 };
                 let (new_digest, (slot, key)) = (value.map(digest), id.split_at(size_of::<Slot>()));
                 if order.is_ne() || sent.entry().map(|(_, old)| old) != new_digest.as_ref().map(|new| &new[..]) {
@@ -117,23 +109,16 @@ impl<'a> KafkaTransaction<'a> {
     }
 
     /// One transaction, for changes of one table.
-    fn send(
-        &self,
-        index: &mut TableIndex<'_>,
-        changes: &[&Change<'_>],
-        notices: &mut BTreeMap<Partition, Notice>,
-    ) -> Result<()> {
+    fn send(&self, index: &mut TableIndex<'_>, changes: &[&Change<'_>], notices: &mut Notices) -> Result<()> {
         let (table, writer) = (changes[0].table, &self.connection.writer);
         let (topic, commit) = (self.sink.topic_of(table), new_token());
         let survey = self.sink.prober.survey_patiently(&topic)?;
         writer.transaction(|| {
             for change in changes {
-                let row_count =
-                    change.segments.as_ref().map(|segments| segments.iter().map(|segment| segment.rows).sum());
+                let row_count = change.segments.as_ref().map(|all| all.iter().map(|segment| segment.rows).sum());
                 let earlier = notices.get(&change.partition);
-                if !self.send_difference(index, &topic, change)?
-                    && earlier.and_then(|earlier| earlier.row_count) == row_count
-                {
+                let has_sent = self.send_difference(index, &topic, change)?;
+                if !has_sent && earlier.and_then(|earlier| earlier.row_count) == row_count {
                     continue;
                 }
                 let ends = || survey.offsets.iter().map(|held| held.end).collect();
@@ -157,8 +142,7 @@ impl<'a> KafkaTransaction<'a> {
         Ok(failpoint("publish.committed")?)
     }
 
-    fn commit_table(&self, changes: &[&Change<'_>]) -> Result<()> {
-        let table = changes[0].table;
+    fn commit_table(&self, table: &Table, changes: &[&Change<'_>]) -> Result<()> {
         self.start(table)?;
         let (mut index, topic) = (self.connection.index.of(&table.name), self.sink.topic_of(table));
         let mut notices = self.connection.notices_of(&table.name);
@@ -191,8 +175,8 @@ impl SinkTransaction for KafkaTransaction<'_> {
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
-        let mut by_table = crate::sink::by_table(changes);
-        by_table.try_for_each(|changes| self.commit_table(&changes)).inspect_err(|_| self.sink.disconnect())
+        let outcome = by_table(changes).try_for_each(|(table, changes)| self.commit_table(table, &changes));
+        outcome.inspect_err(|_| self.sink.disconnect())
     }
 }
 

@@ -4,7 +4,6 @@
 //! own, and all that `_SUCCESS` does not list is swept afterwards.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -15,11 +14,11 @@ use dayroll_io::failpoint::failpoint;
 use dayroll_io::store::{self, Remote, download, request, upload};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
-use super::ParquetFile;
+use super::draft::{Draft, Target};
 use crate::sink::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape};
-use crate::sink::{Change, SegmentWriter, Sink, SinkContext, SinkTransaction, by_table, check_version, new_token};
+use crate::sink::{Change, Sink, SinkContext, SinkTransaction, by_table, check_version};
 
 const UPLOADS_AT_ONCE: usize = 4;
 
@@ -37,9 +36,8 @@ pub struct ParquetBucket {
 }
 
 impl ParquetBucket {
-    pub fn new(remote: &Remote, partition_column_in_files: bool, context: SinkContext) -> Result<Self> {
-        let store = remote.open_with(&context.deadline)?;
-        Ok(Self { remote: remote.clone(), store, partition_column_in_files, context })
+    pub fn new(remote: Remote, partition_column_in_files: bool, context: SinkContext) -> Result<Self> {
+        Ok(Self { store: remote.open_with(&context.deadline)?, remote, partition_column_in_files, context })
     }
 
     /// The paths of the files below a folder, from there on.
@@ -51,7 +49,7 @@ impl ParquetBucket {
         Ok(files.map_ok(|file| below(file.location)).try_collect().await?)
     }
 
-    async fn read<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+    async fn read_stamp(&self, path: &str) -> Result<Option<Stamp>> {
         let bytes = download(&*self.store, &self.remote.join(path)?).await?;
         let damaged = || format!("{}/{path} is damaged", self.remote);
         bytes.map(|bytes| serde_json::from_slice(&bytes).with_context(damaged)).transpose()
@@ -69,9 +67,7 @@ impl ParquetBucket {
 
     async fn live(&self, folder: &str) -> Result<Live> {
         let found = match self.store.get(&self.remote.join(&format!("{folder}/{SUCCESS_FILE}"))?).await {
-            Err(object_store::Error::NotFound { .. }) => {
-                return Ok(Live { files: Vec::new(), replace: PutMode::Create });
-            }
+            Err(Error::NotFound { .. }) => return Ok(Live { files: Vec::new(), replace: PutMode::Create }),
             found => found?,
         };
         let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
@@ -100,12 +96,81 @@ impl ParquetBucket {
     fn own_stamp(&self, table: &Table) -> Result<Option<Stamp>> {
         let folder = escape(&table.name);
         let name = format!("table {}/{folder}", self.remote);
-        let stamp: Option<Stamp> = request(self.read(&format!("{folder}/{STAMP_FILE}")))?;
+        let stamp = request(self.read_stamp(&format!("{folder}/{STAMP_FILE}")))?;
         stamp.iter().try_for_each(|stamp| check_version(&name, stamp.version, FORMAT_VERSION))?;
         let has_data = || Ok(request(self.list(&folder))?.iter().any(|path| !hive::is_hidden(path)));
         let is_own = self.context.owns(&name, stamp.as_ref().map(|stamp| stamp.state_id.as_str()), has_data)?;
         Ok(stamp.filter(|_| is_own))
     }
+
+    /// Uploads the partition's new files. Returns all that it is to have.
+    async fn upload(&self, draft: &Draft<'_>, change: &Change<'_>, folder: &str) -> Result<Live> {
+        let (live, spool) = (self.live(folder).await?, draft.root.join(folder));
+        let (mut files, mut new) = (Vec::new(), Vec::new());
+        for segment in change.segments.iter().flatten() {
+            if segment.generation == draft.generation && spool.join(draft.file_name(segment.id)).exists() {
+                new.push(draft.file_name(segment.id));
+                continue;
+            }
+            let kept = live.files.iter().find(|name| hive::is_file_of(segment, name));
+            files.push(kept.with_context(|| format!("{folder} has lost its file {}", segment.id))?.clone());
+        }
+        if change.partition == Partition::Whole && change.segments.as_ref().is_some_and(Vec::is_empty) {
+            // Readers need a file even for no rows, to learn the columns.
+            draft.create(change.table, change.partition, SegmentId::Keys(0))?.finish()?;
+            new.push(draft.file_name(SegmentId::Keys(0)));
+        }
+        for name in new {
+            failpoint("publish.upload")?;
+            upload(&self.store, &spool.join(&name), self.remote.join(&format!("{folder}/{name}"))?).await?;
+            files.push(name);
+        }
+        files.sort();
+        Ok(Live { files, ..live })
+    }
+
+    async fn switch(&self, generation: Generation, change: &Change<'_>, folder: &str, next: Live) -> Result<()> {
+        // Listed before the marks are: a later owner leaves its mark first, so none of these files is that owner's.
+        let mut stale = self.list(folder).await?;
+        stale.retain(|name| is_ours(name) && name != SUCCESS_FILE && !next.files.contains(name));
+        self.marks().await?;
+        failpoint("publish.success")?;
+        let success = serde_json::to_vec(&Success { version: FORMAT_VERSION, generation, files: next.files })?;
+        let path = self.remote.join(&format!("{folder}/{SUCCESS_FILE}"))?;
+        let is_shared = self.context.epoch() > Epoch(0);
+        let mode = if is_shared { next.replace } else { PutMode::Overwrite };
+        match self.store.put_opts(&path, success.into(), mode.into()).await {
+            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => {
+                self.marks().await?;
+                return Err(outage_if(true, format!("{folder} was changed while it was written")));
+            }
+            outcome => drop(outcome?),
+        }
+        failpoint("publish.swapped")?;
+        stale.extend(change.segments.is_none().then(|| SUCCESS_FILE.to_owned()));
+        self.remove(folder, stale).await
+    }
+
+    /// Removes the draft's files that are not live. A later owner may have swept the folder before they arrived.
+    async fn withdraw(&self, draft: &Draft<'_>, folder: &str) -> Result<()> {
+        let (mut own, live) = (self.list(folder).await?, self.live(folder).await?.files);
+        own.retain(|name| name.contains(&draft.suffix) && !live.contains(name));
+        self.remove(folder, own).await
+    }
+
+    /// Removes what a partitioned table has from when it was partitioned in another way, or not at all.
+    async fn remove_other_layouts(&self, table: &Table) -> Result<()> {
+        let folder = escape(&table.name);
+        let mut paths = self.list(&folder).await?;
+        let is_foreign = |top: &str| hive::partition_named(table, top).is_none();
+        paths.retain(|path| is_ours(path) && path.split('/').next().is_some_and(is_foreign));
+        self.marks().await?;
+        self.remove(&folder, paths).await
+    }
+}
+
+fn is_ours(path: &str) -> bool {
+    path.ends_with(".parquet") || path.ends_with(SUCCESS_FILE)
 }
 
 impl Sink for ParquetBucket {
@@ -138,150 +203,38 @@ impl Sink for ParquetBucket {
         Ok(segments.iter().all(|segment| live.iter().any(|name| hive::is_file_of(segment, name))))
     }
 
+    /// Files wait on the local disk until the commit, so that new and old ones stand side by side only for moments.
     fn begin(&self, generation: Generation) -> Result<Box<dyn SinkTransaction + '_>> {
-        let spool = self.context.folder.join("spool");
-        disk::remove_folder(&spool)?;
-        fs_err::create_dir_all(&spool)?;
-        Ok(Box::new(BucketTransaction { sink: self, spool, generation, token: new_token() }))
+        let root = self.context.folder.join("spool");
+        disk::remove_folder(&root)?;
+        fs_err::create_dir_all(&root)?;
+        let (suffix, partition_column_in_files) = (hive::unique_suffix(), self.partition_column_in_files);
+        Ok(Box::new(Draft { target: self, root, generation, suffix, partition_column_in_files }))
     }
 }
 
-/// Files wait on the local disk until the commit, so that new and old ones stand side by side only for moments.
-struct BucketTransaction<'a> {
-    sink: &'a ParquetBucket,
-    spool: PathBuf,
-    generation: Generation,
-    token: String,
-}
-
-impl BucketTransaction<'_> {
-    fn file_name(&self, segment: SegmentId) -> String {
-        hive::unique_file_name(segment, self.generation, &self.token)
-    }
-
-    fn place(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<PathBuf> {
-        let folder = self.spool.join(hive::partition_path(table, partition).expect("the table can have the partition"));
-        fs_err::create_dir_all(&folder)?;
-        Ok(folder.join(self.file_name(segment)))
-    }
-
-    /// Uploads the partition's new files. Returns all that it is to have.
-    async fn upload(&self, change: &Change<'_>, folder: &str) -> Result<Live> {
-        let (mut files, live) = (Vec::new(), self.sink.live(folder).await?);
-        let mut new: Vec<String> = Vec::new();
-        for segment in change.segments.iter().flatten() {
-            if segment.generation == self.generation
-                && self.spool.join(folder).join(self.file_name(segment.id)).exists()
-            {
-                new.push(self.file_name(segment.id));
-                continue;
-            }
-            let kept = live.files.iter().find(|name| hive::is_file_of(segment, name));
-            files.push(kept.with_context(|| format!("{folder} has lost its file {}", segment.id))?.clone());
-        }
-        if change.partition == Partition::Whole && change.segments.as_ref().is_some_and(Vec::is_empty) {
-            // Readers need a file even for no rows, to learn the columns.
-            self.create(change.table, change.partition, SegmentId::Keys(0))?.finish()?;
-            new.push(self.file_name(SegmentId::Keys(0)));
-        }
-        for name in &new {
-            failpoint("publish.upload")?;
-            let target = self.sink.remote.join(&format!("{folder}/{name}"))?;
-            upload(&self.sink.store, &self.spool.join(folder).join(name), target).await?;
-        }
-        files.extend(new);
-        files.sort();
-        Ok(Live { files, ..live })
-    }
-
-    async fn switch(&self, change: &Change<'_>, folder: &str, Live { files, replace }: Live) -> Result<()> {
-        // Listed before the marks are: a later owner leaves its mark first, so none of these files is that owner's.
-        let (sink, mut stale) = (self.sink, self.sink.list(folder).await?);
-        stale.retain(|name| is_ours(name) && name != SUCCESS_FILE && !files.contains(name));
-        sink.marks().await?;
-        failpoint("publish.success")?;
-        let success = serde_json::to_vec(&Success { version: FORMAT_VERSION, generation: self.generation, files })?;
-        let (path, is_shared) =
-            (sink.remote.join(&format!("{folder}/{SUCCESS_FILE}"))?, sink.context.epoch() > Epoch(0));
-        let mode = if is_shared { replace } else { PutMode::Overwrite };
-        match sink.store.put_opts(&path, success.into(), mode.into()).await {
-            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
-                sink.marks().await?;
-                return Err(outage_if(true, format!("{folder} was changed while it was written")));
-            }
-            outcome => drop(outcome?),
-        }
-        failpoint("publish.swapped")?;
-        stale.extend(change.segments.is_none().then(|| SUCCESS_FILE.to_owned()));
-        sink.remove(folder, stale).await
-    }
-
-    /// Removes its own files that are not live. A later owner may have swept the folder before they arrived.
-    async fn withdraw(&self, folder: &str) -> Result<()> {
-        let (mut own, live) = (self.sink.list(folder).await?, self.sink.live(folder).await?.files);
-        own.retain(|name| name.contains(&self.token) && !live.contains(name));
-        self.sink.remove(folder, own).await
-    }
-
-    /// Removes what a partitioned table has from when it was partitioned in another way, or not at all.
-    async fn remove_other_layouts(&self, table: &Table) -> Result<()> {
-        let folder = escape(&table.name);
-        let mut paths = self.sink.list(&folder).await?;
-        paths.retain(|path| {
-            is_ours(path) && path.split('/').next().is_some_and(|top| hive::partition_named(table, top).is_none())
-        });
-        self.sink.marks().await?;
-        self.sink.remove(&folder, paths).await
-    }
-}
-
-fn is_ours(path: &str) -> bool {
-    path.ends_with(".parquet") || path.ends_with(SUCCESS_FILE)
-}
-
-impl SinkTransaction for BucketTransaction<'_> {
-    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
-        let path = self.place(table, partition, segment)?;
-        Ok(Box::new(ParquetFile::create(path, table, Some(partition).filter(|_| self.sink.partition_column_in_files))?))
-    }
-
-    fn wants_partition_column(&self) -> bool {
-        self.sink.partition_column_in_files
-    }
-
-    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &std::path::Path) -> Result<()> {
-        Ok(disk::copy_content(file, &self.place(table, partition, segment)?)?)
-    }
-
-    fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
+impl Target for ParquetBucket {
+    fn commit(&self, draft: &Draft<'_>, changes: &[Change<'_>]) -> Result<()> {
         let placed =
             changes.iter().filter_map(|change| Some((change, hive::partition_path(change.table, change.partition)?)));
-        request(self.sink.marks())?;
+        request(self.marks())?;
         let outcome = request(async {
-            let upload =
-                async |(change, folder): (_, String)| anyhow::Ok((change, self.upload(change, &folder).await?, folder));
+            let upload = async |(change, folder): (_, String)| {
+                anyhow::Ok((change, self.upload(draft, change, &folder).await?, folder))
+            };
             let mut uploaded = stream::iter(placed.clone()).map(upload).buffered(UPLOADS_AT_ONCE);
-            while let Some((change, files, folder)) = uploaded.try_next().await? {
-                self.switch(change, &folder, files).await?;
+            while let Some((change, next, folder)) = uploaded.try_next().await? {
+                self.switch(draft.generation, change, &folder, next).await?;
             }
-            for table in
-                by_table(changes).map(|changes| changes[0].table).filter(|table| table.partition_column.is_some())
-            {
+            for (table, _) in by_table(changes).filter(|(table, _)| table.partition_column.is_some()) {
                 self.remove_other_layouts(table).await?;
             }
             Ok(())
         });
         // After an outage a `_SUCCESS` may still be on its way, and the next attempt sweeps.
         if outcome.as_ref().is_err_and(|error| !error.is::<Outage>()) {
-            let _ = placed.into_iter().try_for_each(|(_, folder)| request(self.withdraw(&folder)));
+            let _ = placed.into_iter().try_for_each(|(_, folder)| request(self.withdraw(draft, &folder)));
         }
         outcome
-    }
-}
-
-impl Drop for BucketTransaction<'_> {
-    /// The next `begin` reports what stays.
-    fn drop(&mut self) {
-        let _ = disk::remove_folder(&self.spool);
     }
 }

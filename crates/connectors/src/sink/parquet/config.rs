@@ -39,9 +39,10 @@ impl Destination for Config {
     }
 
     fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        Ok(match &self.location {
-            Location::Local(root) => Box::new(ParquetFolder::new(root, self.partition_column_in_files, context)),
-            Location::Remote(remote) => Box::new(ParquetBucket::new(remote, self.partition_column_in_files, context)?),
+        let partition_column_in_files = self.partition_column_in_files;
+        Ok(match self.location.clone() {
+            Location::Local(root) => Box::new(ParquetFolder { root, partition_column_in_files, context }),
+            Location::Remote(remote) => Box::new(ParquetBucket::new(*remote, partition_column_in_files, context)?),
         })
     }
 }

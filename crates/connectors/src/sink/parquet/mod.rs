@@ -2,6 +2,7 @@
 
 mod bucket;
 mod config;
+mod draft;
 mod folder;
 mod pages;
 #[cfg(test)]
@@ -51,10 +52,8 @@ impl ParquetFile {
     /// With a `partition`, the file has the partition column too.
     pub fn create(path: PathBuf, table: &Table, partition: Option<Partition>) -> Result<Self> {
         let partition = partition.filter(|_| table.partition_column.is_some());
-        let partition_field =
-            partition.and(table.partition_column.as_ref()).map(|name| Field::scalar(name, Type::Date));
-        let schema =
-            Arc::new(Schema::new(table.fields.iter().chain(&partition_field).map(arrow::field).collect::<Vec<_>>()));
+        let fields = if partition.is_some() { table.all_fields().collect() } else { table.fields.clone() };
+        let schema = schema_of(&fields);
         let descriptor = ArrowSchemaConverter::new().convert(&schema)?;
         let properties = WriterProperties::builder()
             .set_compression(compression())
@@ -82,9 +81,8 @@ impl ParquetFile {
                 return Ok(Encoded::Ready(chunk));
             }
             let mut writer = self.general_writer(index)?;
-            compute_leaves(self.schema.field(index), &column.to_array())?
-                .iter()
-                .try_for_each(|leaf| writer.write(leaf))?;
+            let leaves = compute_leaves(self.schema.field(index), &column.to_array())?;
+            leaves.iter().try_for_each(|leaf| writer.write(leaf))?;
             Ok(Encoded::General(writer.close()?))
         };
         batch.columns.iter().chain(&partition).enumerate().map(encode).collect()
@@ -117,13 +115,16 @@ impl ParquetFile {
 
 /// Reads back a file without the partition column.
 pub fn read(path: &Path, table: &Table, mut take: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
-    let schema = Schema::new(table.fields.iter().map(arrow::field).collect::<Vec<_>>());
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    let options = ArrowReaderOptions::new().with_schema(schema_of(&table.fields));
     let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(std::fs::File::open(path)?, options)?;
     reader.with_batch_size(2048).build()?.try_for_each(|rows| {
         let rows = rows?;
         take(&Batch::new(rows.num_rows(), rows.columns().iter().cloned().map(Column::Array).collect()))
     })
+}
+
+fn schema_of(fields: &[Field]) -> SchemaRef {
+    Arc::new(Schema::new(Vec::from_iter(fields.iter().map(arrow::field))))
 }
 
 fn compression() -> Compression {
@@ -156,10 +157,7 @@ impl Write for Appender {
             return Ok(());
         }
         failpoint("publish.write")?;
-        std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(&self.path)?
-            .write_all(&std::mem::take(&mut self.pending))
+        let mut file = std::fs::File::options().create(true).append(true).open(&self.path)?;
+        file.write_all(&std::mem::take(&mut self.pending))
     }
 }

@@ -8,6 +8,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Int64Type};
 use arrow_buffer::BooleanBuffer;
+use arrow_schema::DataType;
 use bytes::Bytes;
 use dayroll_core::leb128::put_number;
 use dayroll_core::table::Column;
@@ -28,15 +29,12 @@ use super::{ZSTD_LEVEL, compression};
 const SCALAR_PAGE_ROWS: usize = 4 * PAGE_ROWS;
 
 thread_local! {
-    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> =
-        RefCell::new(new_compressor().expect("the settings are valid"));
-}
-
-fn new_compressor() -> std::io::Result<zstd::bulk::Compressor<'static>> {
-    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-    // Short matches in packed counts are chance, and cost more than they save.
-    compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
-    Ok(compressor)
+    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = {
+        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).expect("the level is valid");
+        // Short matches in packed counts are chance, and cost more than they save.
+        compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7)).expect("the setting is valid");
+        RefCell::new(compressor)
+    };
 }
 
 /// One column of a row group, encoded.
@@ -47,28 +45,27 @@ pub struct ColumnChunk {
 
 /// `None` leaves the column to the general writer.
 pub fn encode(column: &Column, descriptor: ColumnDescPtr) -> Result<Option<ColumnChunk>> {
-    let chunk = ChunkBuilder::new(descriptor);
+    let (written, page) = (TrackedWrite::new(Vec::new()), Vec::new());
+    let chunk = ChunkBuilder { descriptor, written, page, dictionary_bytes: 0, uncompressed_bytes: 0, values: 0 };
     match column {
         Column::CountLists(lists) => chunk.count_lists(lists).map(Some),
         Column::Keys(keys, shared) => chunk.keys(keys, shared.as_deref()).map(Some),
         Column::Labels { names, codes } => chunk.labels(names, codes).map(Some),
-        Column::Array(array) if array.null_count() > 0 => Ok(None),
-        Column::Array(array) if let Some(days) = array.as_primitive_opt::<Date32Type>() => chunk.dates(days.values()),
-        Column::Array(array) if let Some(numbers) = array.as_primitive_opt::<Decimal128Type>() => {
-            chunk.wide_decimals(numbers.values())
-        }
-        Column::Array(array) => match (array.as_primitive_opt::<Int64Type>(), array.as_boolean_opt()) {
-            (Some(numbers), _) => chunk.integers(numbers.values()).map(Some),
-            (_, Some(flags)) => chunk.flags(flags.values()).map(Some),
+        Column::Array(array) => match array.data_type() {
+            _ if array.null_count() > 0 => Ok(None),
+            DataType::Date32 => chunk.dates(array.as_primitive::<Date32Type>().values()),
+            DataType::Decimal128(..) => chunk.wide_decimals(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Int64 => chunk.integers(array.as_primitive::<Int64Type>().values()).map(Some),
+            DataType::Boolean => chunk.flags(array.as_boolean().values()).map(Some),
             _ => Ok(None),
         },
     }
 }
 
 /// The least and the greatest.
-fn bounds<T: Copy + Default + Ord>(values: &[T]) -> (T, T) {
+fn bounds<T: Copy + Default + Ord>(values: &[T]) -> [T; 2] {
     let first = values.first().copied().unwrap_or_default();
-    values.iter().fold((first, first), |(least, most), value| (least.min(*value), most.max(*value)))
+    values.iter().fold((first, first), |(least, most), value| (least.min(*value), most.max(*value))).into()
 }
 
 struct ChunkBuilder {
@@ -82,17 +79,6 @@ struct ChunkBuilder {
 }
 
 impl ChunkBuilder {
-    fn new(descriptor: ColumnDescPtr) -> Self {
-        Self {
-            descriptor,
-            written: TrackedWrite::new(Vec::new()),
-            page: Vec::new(),
-            dictionary_bytes: 0,
-            uncompressed_bytes: 0,
-            values: 0,
-        }
-    }
-
     fn count_lists(mut self, lists: &PackedCounts) -> Result<ColumnChunk> {
         self.dictionary(&lists.dictionary, lists.of)?;
         let mut lengths = &lists.lengths[..];
@@ -122,7 +108,7 @@ impl ChunkBuilder {
             self.put_data_page(page, count, Encoding::PLAIN)?;
         }
         let statistics = match numbers.map(bounds) {
-            Some((least, most)) => Statistics::int64(Some(least), Some(most), None, Some(0), false),
+            Some([least, most]) => Statistics::int64(Some(least), Some(most), None, Some(0), false),
             None => Statistics::byte_array(None, None, None, Some(0), false),
         };
         self.finish(keys.len(), statistics)
@@ -136,20 +122,17 @@ impl ChunkBuilder {
         };
         let pages: Vec<_> = numbers.chunks(SCALAR_PAGE_ROWS).map(|page| (page, as_bytes(page))).collect();
         let bounds_of = |(page, bytes): &(&[i64], Option<Vec<u8>>)| match bytes {
-            Some(bytes) => {
-                let (least, most) = bounds(bytes);
-                (least.into(), most.into())
-            }
+            Some(bytes) => bounds(bytes).map(i64::from),
             None => bounds(page),
         };
-        let ranges: Vec<(i64, i64)> = pages.iter().map(bounds_of).collect();
-        let (least, most) = bounds(&Vec::from_iter(ranges.iter().flat_map(|range| <[i64; 2]>::from(*range))));
+        let ranges: Vec<[i64; 2]> = pages.iter().map(bounds_of).collect();
+        let [least, most] = bounds(ranges.as_flattened());
         let others = || pages.iter().filter(|(_, bytes)| bytes.is_none()).flat_map(|(page, _)| *page);
         let large = || others().filter(|number| **number > 255).map(|number| *number as u64);
         if least >= 0 && large().nth(numbers.len() / 8).is_none() {
             let dictionary = Dictionary::new(large().chain([most as u64]));
             self.dictionary(&dictionary, Type::Int)?;
-            for ((page, bytes), (_, most)) in pages.iter().zip(ranges) {
+            for ((page, bytes), [_, most]) in pages.iter().zip(ranges) {
                 let width = width_for(dictionary.code(most as u64));
                 self.coded_page(&match bytes {
                     Some(bytes) => pack_bytes(bytes, width),
@@ -176,19 +159,15 @@ impl ChunkBuilder {
             page.iter().for_each(|number| self.page.extend_from_slice(&number.to_be_bytes()));
             self.data_page(page.len(), Encoding::PLAIN)?;
         }
-        let [least, most] = <[i128; 2]>::from(bounds(numbers)).map(|bound| Some(bound.to_be_bytes().to_vec().into()));
+        let [least, most] = bounds(numbers).map(|bound| Some(bound.to_be_bytes().to_vec().into()));
         self.finish(numbers.len(), Statistics::fixed_len_byte_array(least, most, None, Some(0), false)).map(Some)
     }
 
     fn plain_integers(&mut self, numbers: &[i64]) {
         let start = self.page.len();
         self.page.resize(start + size_of_val(numbers), 0);
-        self.page[start..]
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(numbers)
-            .for_each(|(into, number)| *into = number.to_le_bytes());
+        let (words, _) = self.page[start..].as_chunks_mut();
+        words.iter_mut().zip(numbers).for_each(|(word, number)| *word = number.to_le_bytes());
     }
 
     fn plain_text(&mut self, text: &str) {
@@ -198,7 +177,7 @@ impl ChunkBuilder {
 
     /// Every day from the first to the last is in the dictionary, so that a code is a subtraction.
     fn dates(mut self, days: &[i32]) -> Result<Option<ColumnChunk>> {
-        let (first, last) = bounds(days);
+        let [first, last] = bounds(days);
         let Some(span) = last.checked_sub(first).filter(|span| (0..days.len() as i32).contains(span)) else {
             return Ok(None);
         };
@@ -313,10 +292,8 @@ impl ChunkBuilder {
     }
 
     fn put_dictionary_page(&mut self, (buf, size): (Bytes, usize), values: usize) -> Result<()> {
-        self.put(
-            Page::DictionaryPage { buf, num_values: values as u32, encoding: Encoding::PLAIN, is_sorted: false },
-            size,
-        )?;
+        let page = Page::DictionaryPage { buf, num_values: values as u32, encoding: Encoding::PLAIN, is_sorted: false };
+        self.put(page, size)?;
         self.dictionary_bytes = self.written.bytes_written();
         Ok(())
     }
@@ -324,10 +301,9 @@ impl ChunkBuilder {
     fn put_data_page(&mut self, (buf, size): (Bytes, usize), values: usize, encoding: Encoding) -> Result<()> {
         self.values += values;
         let (def_level_encoding, rep_level_encoding, num_values) = (Encoding::RLE, Encoding::RLE, values as u32);
-        self.put(
-            Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None },
-            size,
-        )
+        let page =
+            Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None };
+        self.put(page, size)
     }
 
     fn put(&mut self, page: Page, size: usize) -> Result<()> {
