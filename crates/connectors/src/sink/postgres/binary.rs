@@ -1,5 +1,6 @@
 //! Types, names and values as PostgreSQL spells them, the last in the binary form of COPY. No I/O.
 
+use dayroll_core::calendar::MICROS_PER_DAY;
 use dayroll_core::table::Field;
 use dayroll_core::table::cells::Cell;
 use dayroll_core::value::{Type, Value};
@@ -65,9 +66,7 @@ pub(crate) fn put_value(out: &mut Vec<u8>, of: Type, value: &Value<'_>) {
         Value::Decimal(number) => put_numeric(out, *number, of.scale()),
         Value::Text(text) => put_bytes(out, text.as_bytes()),
         Value::Date(day) => put_bytes(out, &(day.0 - EPOCH_DAYS).to_be_bytes()),
-        Value::Time(time) => {
-            put_bytes(out, &(time.0 - i64::from(EPOCH_DAYS) * dayroll_core::calendar::MICROS_PER_DAY).to_be_bytes())
-        }
+        Value::Time(time) => put_bytes(out, &(time.0 - i64::from(EPOCH_DAYS) * MICROS_PER_DAY).to_be_bytes()),
     }
 }
 

@@ -19,6 +19,7 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Catalog<'a> {
     pub client: &'a Client,
     pub schema: &'a str,
+    pub context: &'a SinkContext,
 }
 
 /// A table that exists.
@@ -61,15 +62,13 @@ impl Catalog<'_> {
         }
         let columns =
             "table_name text, partition text, version int, state_id text, claim text, epoch bigint, generation bigint";
-        let sql = format!(
-            "CREATE TABLE IF NOT EXISTS {} ({columns}, PRIMARY KEY (table_name, partition))",
-            self.name(RECORD)
-        );
+        let record = self.name(RECORD);
+        let sql = format!("CREATE TABLE IF NOT EXISTS {record} ({columns}, PRIMARY KEY (table_name, partition))");
         Ok(self.client.batch_execute(&sql).await?)
     }
 
     /// Within a transaction. Creates the table or its missing columns, and returns its claim.
-    pub async fn claim(&self, table: &Table, context: &SinkContext) -> Result<String> {
+    pub async fn claim(&self, table: &Table) -> Result<String> {
         self.prepare_schema().await?;
         let (name, record) = (self.name(&table.name), self.name(RECORD));
         let sql = format!("SELECT version, state_id, claim FROM {record} WHERE table_name = $1 AND partition = ''");
@@ -78,9 +77,9 @@ impl Catalog<'_> {
         if let Some(found) = &found {
             let (title, owner) = (format!("table {name}"), stamp.as_ref().map(|stamp| stamp.get::<_, &str>(1)));
             check_version(&title, stamp.as_ref().map_or(0, |stamp| stamp.get::<_, i32>(0) as u32), FORMAT_VERSION)?;
-            let has_data = owner != Some(&context.state_id)
+            let has_data = owner != Some(&self.context.state_id)
                 && !self.query(&format!("SELECT FROM {name} LIMIT 1"), &[]).await?.is_empty();
-            is_own = context.owns(&title, owner, || Ok(has_data))?;
+            is_own = self.context.owns(&title, owner, || Ok(has_data))?;
             fits(table, found).map_err(|why| {
                 anyhow!("{title}: {why}\n  Drop or rename it, and dayroll writes it again from its state.")
             })?;
@@ -88,44 +87,44 @@ impl Catalog<'_> {
         self.add_columns(table, found.as_ref()).await?;
         self.add_replica_identity(&name, found.is_none()).await?;
         if let Some(stamp) = stamp.filter(|_| is_own) {
-            return self.raise_epoch(table, context).await.map(|()| stamp.get(2));
+            return self.raise_epoch(table).await.map(|()| stamp.get(2));
         }
-        let (claim, epoch) = (new_token(), context.epoch());
+        let (claim, epoch) = (new_token(), self.context.epoch());
         self.query(&format!("DELETE FROM {record} WHERE table_name = $1"), &[&table.name]).await?;
         let sql = format!(
             "INSERT INTO {record} (table_name, partition, version, state_id, claim, epoch) VALUES ($1, '', {FORMAT_VERSION}, $2, $3, {epoch})"
         );
-        self.query(&sql, &[&table.name, &context.state_id, &claim]).await.map(|_| claim.clone())
+        self.query(&sql, &[&table.name, &self.context.state_id, &claim]).await.map(|_| claim.clone())
     }
 
     /// Takes the advisory lock that every transaction of this state holds. Unless a later owner has been here, whoever has it
     /// is ended first: a former owner that is paused, or a backend that never learnt that its connection was given up.
-    pub async fn lock(&self, context: &SinkContext) -> Result<()> {
-        let key = xxhash_rust::xxh3::xxh3_64(format!("{} {}", self.schema, context.state_id).as_bytes()) >> 1;
+    pub async fn lock(&self) -> Result<()> {
+        let key = xxhash_rust::xxh3::xxh3_64(format!("{} {}", self.schema, self.context.state_id).as_bytes()) >> 1;
         let sql = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_locks \
              WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = {key} \
              AND NOT EXISTS (SELECT FROM {} WHERE state_id = $1 AND epoch > {})",
             self.name(RECORD),
-            context.epoch()
+            self.context.epoch()
         );
-        self.query(&sql, &[&context.state_id]).await?;
+        self.query(&sql, &[&self.context.state_id]).await?;
         Ok(self.client.batch_execute(&format!("SELECT pg_advisory_xact_lock({key})")).await?)
     }
 
     /// Fails if the table has seen a later owner. Otherwise says whether it has yet to see this one.
-    pub async fn check_epoch(&self, table: &Table, context: &SinkContext) -> Result<bool> {
+    pub async fn check_epoch(&self, table: &Table) -> Result<bool> {
         let sql = format!("SELECT epoch FROM {} WHERE table_name = $1 AND partition = ''", self.name(RECORD));
         let seen = self.query(&sql, &[&table.name]).await?.first().map_or(0, |row| row.get::<_, i64>(0) as u64);
-        context.is_newer_than(Epoch(seen))
+        self.context.is_newer_than(Epoch(seen))
     }
 
-    async fn raise_epoch(&self, table: &Table, context: &SinkContext) -> Result<()> {
-        if !self.check_epoch(table, context).await? {
+    async fn raise_epoch(&self, table: &Table) -> Result<()> {
+        if !self.check_epoch(table).await? {
             return Ok(());
         }
-        self.lock(context).await?;
-        let (record, epoch) = (self.name(RECORD), context.epoch());
+        self.lock().await?;
+        let (record, epoch) = (self.name(RECORD), self.context.epoch());
         let sql =
             format!("UPDATE {record} SET epoch = greatest(epoch, {epoch}) WHERE table_name = $1 AND partition = ''");
         self.query(&sql, &[&table.name]).await.map(drop)
@@ -133,18 +132,15 @@ impl Catalog<'_> {
 
     async fn add_columns(&self, table: &Table, found: Option<&Found>) -> Result<()> {
         let all = table.all_fields().map(|field| (type_name(&field), field.name));
-        let mut missing: Vec<_> =
-            all.chain(table.is_stored().then(|| ("uuid".to_owned(), ROW_ID.to_owned()))).collect();
-        missing.retain(|(_, column)| found.is_none_or(|found| !found.columns.contains_key(column)));
-        let (name, columns) =
-            (self.name(&table.name), missing.iter().map(|(of, column)| format!("{} {of}", quote(column))));
+        let all = all.chain(table.is_stored().then(|| ("uuid".to_owned(), ROW_ID.to_owned())));
+        let is_missing = |column: &str| found.is_none_or(|found| !found.columns.contains_key(column));
+        let missing: Vec<_> = all.filter(|(_, column)| is_missing(column)).collect();
+        let columns: Vec<_> = missing.iter().map(|(of, column)| format!("{} {of}", quote(column))).collect();
+        let (name, list) = (self.name(&table.name), columns.join(", "));
         let mut sql = match (found, &table.partition_column) {
-            (Some(_), _) => columns.map(|column| format!("ALTER TABLE {name} ADD {column};")).collect(),
-            (None, column) => {
-                let partitioning =
-                    column.as_ref().map_or(String::new(), |by| format!(" PARTITION BY LIST ({})", quote(by)));
-                format!("CREATE TABLE {name} ({}){partitioning};", columns.collect::<Vec<_>>().join(", "))
-            }
+            (Some(_), _) => columns.iter().map(|column| format!("ALTER TABLE {name} ADD {column};")).collect(),
+            (None, Some(by)) => format!("CREATE TABLE {name} ({list}) PARTITION BY LIST ({});", quote(by)),
+            (None, None) => format!("CREATE TABLE {name} ({list});"),
         };
         if missing.iter().any(|(_, column)| column == ROW_ID) {
             sql += &format!("CREATE INDEX ON {name} ({ROW_ID})");
@@ -240,10 +236,9 @@ fn fits(table: &Table, found: &Found) -> Result<()> {
         table.partition_column.as_ref().map_or("no partitions".to_owned(), |by| format!("PARTITION BY LIST ({by})"));
     ensure!(found.partition_key == table.partition_column, "the model needs it to have {wanted}");
     for field in table.all_fields() {
-        let (wanted, found) = (type_name(&field), found.columns.get(&field.name));
-        if let Some(found) = found.filter(|found| **found != wanted) {
-            anyhow::bail!("its column {} is of type {found}, and the model's is {wanted}", field.name);
-        }
+        let (name, wanted) = (&field.name, type_name(&field));
+        let found = found.columns.get(name).unwrap_or(&wanted);
+        ensure!(*found == wanted, "its column {name} is of type {found}, and the model's is {wanted}");
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ impl Destination for Config {
     }
 
     fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(Postgres::new(&self.server, &self.schema, context)))
+        let (idle, hang_up) = Default::default();
+        Ok(Box::new(Postgres { server: self.server.clone(), schema: self.schema.clone(), context, idle, hang_up }))
     }
 }

@@ -53,11 +53,6 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 }
 
 impl Postgres {
-    pub fn new(server: &Server, schema: &str, context: SinkContext) -> Self {
-        let (idle, hang_up) = Default::default();
-        Self { server: server.clone(), schema: schema.to_owned(), context, idle, hang_up }
-    }
-
     /// Waits for work on the server.
     fn request<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.request_under(&self.context.deadline, work)
@@ -126,7 +121,7 @@ impl Postgres {
     }
 
     fn catalog<'a>(&'a self, client: &'a Client) -> Catalog<'a> {
-        Catalog { client, schema: &self.schema }
+        Catalog { client, schema: &self.schema, context: &self.context }
     }
 
     fn with_catalog<T>(&self, work: impl AsyncFnOnce(Catalog<'_>) -> Result<T>) -> Result<T> {
@@ -143,12 +138,10 @@ impl Sink for Postgres {
         self.request(async {
             let client = self.transaction().await?;
             let encoding: String = client.query_typed_one("SHOW server_encoding", &[]).await?.get(0);
-            ensure!(
-                ["UTF8", "SQL_ASCII"].contains(&&*encoding),
-                "the database's encoding, {encoding}, cannot hold all text; use UTF8"
-            );
+            let holds_all_text = ["UTF8", "SQL_ASCII"].contains(&&*encoding);
+            ensure!(holds_all_text, "the database's encoding, {encoding}, cannot hold all text; use UTF8");
             for table in tables {
-                self.catalog(&client).claim(table, &self.context).await?;
+                self.catalog(&client).claim(table).await?;
                 self.catalog(&client).check_deletes(table).await?;
             }
             Ok(client.batch_execute("ROLLBACK").await?)
@@ -157,7 +150,7 @@ impl Sink for Postgres {
 
     fn claim(&self, table: &Table) -> Result<String> {
         self.with_catalog(async |catalog| {
-            let claim = catalog.claim(table, &self.context).await?;
+            let claim = catalog.claim(table).await?;
             Ok(failpoint("publish.stamp").map(|()| claim)?)
         })
     }

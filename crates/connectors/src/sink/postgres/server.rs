@@ -108,10 +108,9 @@ impl Server {
     /// Paths are relative to `folder`. No error repeats a value.
     pub fn parse(text: &str, folder: &Path, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let text = text.trim();
+        let is_postgres = |scheme: &str| matches!(scheme.split('+').next(), Some("postgres" | "postgresql"));
         let mut settings = match text.trim_start_matches("jdbc:").split_once("://") {
-            Some((scheme, rest)) if matches!(scheme.split('+').next(), Some("postgres" | "postgresql")) => {
-                url_settings(rest)
-            }
+            Some((scheme, rest)) if is_postgres(scheme) => url_settings(rest),
             _ => keyword_settings(text)?,
         };
         if settings.remove("ssl").is_some_and(|value| value != "false") {
@@ -148,15 +147,10 @@ impl Server {
             return Err(unknown_setting(key, text));
         }
         settings.entry("host".to_owned()).or_insert("localhost".to_owned());
-        let quote =
-            |(key, value): (&String, &String)| format!("{key}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
+        let escape = |value: &str| value.replace('\\', r"\\").replace('\'', r"\'");
+        let pairs: String = settings.iter().map(|(key, value)| format!("{key}='{}' ", escape(value))).collect();
         // The library's messages name a key, and never its value.
-        let mut config: Config = settings
-            .iter()
-            .map(quote)
-            .collect::<String>()
-            .parse()
-            .map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
+        let mut config: Config = pairs.parse().map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
         let timeout = config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(10));
         config.ssl_mode(mode).connect_timeout(timeout);
         config.keepalives_idle(Duration::from_secs(30)).tcp_user_timeout(Duration::from_secs(120));
@@ -177,10 +171,8 @@ impl Server {
             builder.set_cert_store(X509StoreBuilder::new()?.build());
             builder.set_ca_file(path).with_context(|| format!("sslrootcert {}", path.display()))?;
         }
-        if let Some([certificate, key]) = &self.certificate_and_key {
-            builder
-                .set_certificate_chain_file(certificate)
-                .with_context(|| format!("sslcert {}", certificate.display()))?;
+        if let Some([chain, key]) = &self.certificate_and_key {
+            builder.set_certificate_chain_file(chain).with_context(|| format!("sslcert {}", chain.display()))?;
             builder.set_private_key_file(key, SslFiletype::PEM).with_context(|| format!("sslkey {}", key.display()))?;
         }
         let (mut connector, verify) = (MakeTlsConnector::new(builder.build()), self.verify);

@@ -12,7 +12,7 @@ use dayroll_io::clock::Uptime;
 use dayroll_io::failpoint::failpoint;
 use futures::{SinkExt, TryStreamExt};
 use tokio_postgres::Client;
-use tokio_postgres::types::{ToSql, Type as Sql};
+use tokio_postgres::types::Type as Sql;
 
 use super::Postgres;
 use super::binary::{COPY_HEADER, COPY_TRAILER, put_bytes, put_cell, put_value, quote};
@@ -46,7 +46,7 @@ fn between(places: &Range<u64>) -> String {
 impl<'a> Transaction<'a> {
     pub async fn begin(sink: &'a Postgres, generation: Generation) -> Result<Self> {
         let client = sink.transaction().await?;
-        sink.catalog(&client).lock(&sink.context).await?;
+        sink.catalog(&client).lock().await?;
         Ok(Self { sink, client, generation, began: Uptime::now(), leaves: Default::default() })
     }
 
@@ -60,7 +60,7 @@ impl<'a> Transaction<'a> {
     async fn leaf(&self, table: &Table, partition: Partition, create: bool) -> Result<Option<(String, bool)>> {
         let Leaves { by_table, emptied } = &mut *self.leaves.lock().await;
         if !by_table.contains_key(&table.name) {
-            self.sink.catalog(&self.client).check_epoch(table, &self.sink.context).await?;
+            self.sink.catalog(&self.client).check_epoch(table).await?;
             by_table.insert(table.name.clone(), self.sink.catalog(&self.client).leaves(table).await?);
         }
         let leaves = by_table.get_mut(&table.name).expect("it was just read");
@@ -83,10 +83,8 @@ impl<'a> Transaction<'a> {
     async fn row_ids(&self, leaf: &str, places: &Range<u64>) -> Result<HashSet<u128>> {
         let sql = format!("SELECT uuid_send({ROW_ID}) FROM {leaf} WHERE {}", between(places));
         let rows = self.client.query_typed_raw(&sql, [] as [(i32, Sql); 0]).await?;
-        Ok(rows
-            .map_ok(|row| u128::from_be_bytes(row.get::<_, &[u8]>(0).try_into().expect("a uuid")))
-            .try_collect()
-            .await?)
+        let ids = rows.map_ok(|row| u128::from_be_bytes(row.get::<_, &[u8]>(0).try_into().expect("a uuid")));
+        Ok(ids.try_collect().await?)
     }
 
     /// Deletes the rows that no segment has. Returns the partition's table if it is to go.
@@ -107,9 +105,8 @@ impl SinkTransaction for Transaction<'_> {
         self.sink.request(async {
             let (leaf, is_empty) = self.leaf(table, partition, true).await?.expect("it was created");
             let unseen = if is_empty { HashSet::new() } else { self.row_ids(&leaf, &segment.places()).await? };
-            let names =
-                table.all_fields().map(|field| quote(&field.name)).chain(table.is_stored().then(|| ROW_ID.to_owned()));
-            let names: Vec<String> = names.collect();
+            let mut names: Vec<String> = table.all_fields().map(|field| quote(&field.name)).collect();
+            names.extend(table.is_stored().then(|| ROW_ID.to_owned()));
             let copy = format!("COPY {leaf} ({}) FROM STDIN (FORMAT binary)", names.join(", "));
             let (table, columns) = (table.clone(), names.len() as i16);
             Ok(Box::new(Rows { transaction: self, table, partition, leaf, copy, columns, unseen: unseen.into() }) as _)
@@ -128,12 +125,8 @@ impl SinkTransaction for Transaction<'_> {
             failpoint("publish.committed")?;
             // They are empty now. Dropping one locks its table, so with a reader in the way it is left for next time.
             for leaf in unwanted {
-                if self
-                    .client
-                    .batch_execute(&format!("SET LOCAL lock_timeout = '200ms'; DROP TABLE {leaf}"))
-                    .await
-                    .is_err()
-                {
+                let sql = format!("SET LOCAL lock_timeout = '200ms'; DROP TABLE {leaf}");
+                if self.client.batch_execute(&sql).await.is_err() {
                     break;
                 }
             }
@@ -199,15 +192,9 @@ impl SegmentWriter for Rows<'_> {
         let unseen = self.unseen.into_inner().expect("no holder panics");
         let ids: Vec<String> = unseen.into_iter().map(|id| format!("{id:032x}")).collect();
         let sql = format!("DELETE FROM {} WHERE {ROW_ID} = ANY ($1::uuid[])", self.leaf);
-        ids.chunks(50_000).try_for_each(|ids| {
-            self.transaction.sink.request(async {
-                Ok(self
-                    .transaction
-                    .client
-                    .execute_typed(&sql, &[(&ids as &(dyn ToSql + Sync), Sql::TEXT_ARRAY)])
-                    .await
-                    .map(drop)?)
-            })
-        })
+        let Transaction { sink, client, .. } = self.transaction;
+        let delete =
+            async |ids: &[String]| Ok(client.execute_typed(&sql, &[(&ids, Sql::TEXT_ARRAY)]).await.map(drop)?);
+        ids.chunks(50_000).try_for_each(|ids| sink.request(delete(ids)))
     }
 }
