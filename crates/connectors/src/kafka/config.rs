@@ -33,34 +33,28 @@ pub(crate) fn read_topic(item: &Item) -> Result<String> {
 /// Reads `brokers` and `properties`, which may not have the keys in `reserved`.
 pub(crate) fn read_cluster(item: &Item, folder: &Path, reserved: &[&str]) -> Result<KafkaCluster> {
     let brokers = item.require("brokers")?.items().iter().map(Item::text).collect::<Result<Vec<_>>>()?.join(",");
-    let mut properties = Vec::new();
-    item.optional("properties", |table| read_properties(table, "", reserved, &mut properties))?;
-    for (_, path) in properties.iter_mut().filter(|(key, path)| key.ends_with(".location") && path.expose() != "probe")
-    {
-        *path = Secret::new(folder.join(path.expose()).display().to_string());
-    }
-    Ok(KafkaCluster { brokers, properties })
+    let properties = item.optional("properties", |table| read_properties(table, "", folder, reserved))?;
+    Ok(KafkaCluster { brokers, properties: properties.unwrap_or_default() })
 }
 
 /// TOML reads `sasl.username = "x"` as a nested table, so nesting is undone here.
-fn read_properties(
-    table: &Item,
-    prefix: &str,
-    reserved: &[&str],
-    properties: &mut Vec<(String, Secret)>,
-) -> Result<()> {
+fn read_properties(table: &Item, prefix: &str, folder: &Path, reserved: &[&str]) -> Result<Vec<(String, Secret)>> {
+    let mut properties = Vec::new();
     for (key, item) in table.entries()? {
         let key = format!("{prefix}{key}");
         if item.is_table() {
-            read_properties(item, &format!("{key}."), reserved, properties)?;
+            properties.extend(read_properties(item, &format!("{key}."), folder, reserved)?);
             continue;
         }
         if OWN_PROPERTIES.iter().chain(reserved).any(|own| *own == key) {
             return Err(item.error("dayroll sets this property itself"));
         }
-        let value = Secret::read(item)?;
+        let mut value = Secret::read(item)?;
         crate::kafka::check_property(&key, value.expose()).map_err(|why| item.error(why))?;
+        if key.ends_with(".location") && value.expose() != "probe" {
+            value = Secret::new(folder.join(value.expose()).display().to_string());
+        }
         properties.push((key, value));
     }
-    Ok(())
+    Ok(properties)
 }

@@ -6,7 +6,7 @@ pub(crate) mod native;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use dayroll_core::calendar::Instant;
 use dayroll_core::error::outage_if;
 use dayroll_core::position::{Offset, Survey};
@@ -24,16 +24,16 @@ use crate::kafka::config::KafkaCluster;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Asks librdkafka whether it knows the property. The answer never holds the value.
-pub(crate) fn check_property(key: &str, value: &str) -> Result<(), String> {
+pub(crate) fn check_property(key: &str, value: &str) -> Result<(), &'static str> {
     match ClientConfig::new().set(key, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(_, why, ..)) if why.contains("Java") || key == "sasl.jaas.config" => Err(
-            "that is a setting of the Java client; use sasl.username and sasl.password, or ssl.ca.location with a PEM file".to_owned(),
+            "that is a setting of the Java client; use sasl.username and sasl.password, or ssl.ca.location with a PEM file",
         ),
         Err(KafkaError::ClientConfig(_, why, ..)) if why.starts_with("No such") => {
-            Err("librdkafka has no such property".to_owned())
+            Err("librdkafka has no such property")
         }
-        Err(_) => Err("librdkafka does not accept this value".to_owned()),
+        Err(_) => Err("librdkafka does not accept this value"),
     }
 }
 
@@ -46,6 +46,14 @@ pub fn client_config(cluster: &KafkaCluster, defaults: &[(&str, &str)]) -> Clien
     for (key, value) in defaults.iter().copied().chain(own) {
         config.set(key, value);
     }
+    config
+}
+
+/// For reading committed records from given offsets. `reset` says what to do at one that is out of range.
+pub(crate) fn consumer_config(cluster: &KafkaCluster, defaults: &[(&str, &str)], reset: &str) -> ClientConfig {
+    let mut config = client_config(cluster, defaults);
+    config.set("enable.auto.commit", "false").set("enable.partition.eof", "true");
+    config.set("auto.offset.reset", reset).set("isolation.level", "read_committed");
     config
 }
 
@@ -164,24 +172,22 @@ impl Prober {
         })
     }
 
-    fn ask_offsets(&self, topic: &str, partitions: i32, at: Target) -> Result<Vec<Target>> {
+    fn ask_offsets(&self, topic: &str, partitions: i32, at: Target) -> Result<Vec<Option<Offset>>> {
         let mut wanted = TopicPartitionList::new();
         (0..partitions).try_for_each(|partition| wanted.add_partition_offset(topic, partition, at))?;
         let answer = self.client.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
         let offset = |partition| {
             let found = answer.find_partition(topic, partition).context("a partition is missing")?;
-            Ok(found.error().map(|()| found.offset())?)
+            found.error()?;
+            Ok(if let Target::Offset(offset) = found.offset() { Some(Offset(offset)) } else { None })
         };
         (0..partitions).map(offset).collect()
     }
 
     fn add_offsets(&self, name: &str, topic: native::Description) -> Result<Survey> {
         let offsets_at = |edge| -> Result<Vec<Offset>> {
-            let number = |(partition, offset)| match offset {
-                Target::Offset(offset) => Ok(Offset(offset)),
-                _ => bail!("partition {partition} has no leader"),
-            };
-            (0..).zip(self.ask_offsets(name, topic.partitions, edge)?).map(number).collect()
+            let found = self.ask_offsets(name, topic.partitions, edge)?.into_iter().enumerate();
+            found.map(|(at, offset)| offset.with_context(|| format!("partition {at} has no leader"))).collect()
         };
         let (starts, ends) = (offsets_at(Target::Beginning)?, offsets_at(Target::End)?);
         Ok(Survey { id: topic.id, offsets: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect() })
@@ -189,26 +195,24 @@ impl Prober {
 
     /// Per partition, the first record whose timestamp is `moment` or later.
     pub(crate) fn offsets_at(&self, topic: &str, partitions: usize, moment: Instant) -> Result<Vec<Option<Offset>>> {
-        let found = self.ask_offsets(topic, partitions as i32, Target::Offset((moment.0 / 1000).max(0)))?;
-        Ok(found
-            .into_iter()
-            .map(|found| if let Target::Offset(offset) = found { Some(Offset(offset)) } else { None })
-            .collect())
+        self.ask_offsets(topic, partitions as i32, Target::Offset((moment.0 / 1000).max(0)))
     }
 
     /// For callers that give up: a topic that was just made, or a broker that just started, needs a moment.
     pub fn survey_patiently(&self, topic: &str) -> Result<Survey> {
         let started = Uptime::now();
         loop {
-            match self.survey(topic).and_then(|survey| survey.with_context(|| self.lacks(topic))) {
+            match self.survey_existing(topic) {
                 Err(_) if started.elapsed() < Duration::from_secs(3) => std::thread::sleep(Duration::from_millis(50)),
                 outcome => return outcome,
             }
         }
     }
 
-    pub(crate) fn lacks(&self, topic: &str) -> String {
-        format!("cannot read topic \"{topic}\" at {}: there is no such topic", self.brokers)
+    /// Fails if there is no such topic.
+    pub(crate) fn survey_existing(&self, topic: &str) -> Result<Survey> {
+        let missing = || format!("cannot read topic \"{topic}\" at {}: there is no such topic", self.brokers);
+        self.survey(topic)?.with_context(missing)
     }
 }
 

@@ -129,15 +129,9 @@ impl<'a> Records<'a> {
     /// Hands `take` up to `most` events, each with its partition, that come within `timeout`.
     pub fn consume(&self, timeout: Duration, most: usize, mut take: impl FnMut(i32, Event<'_>)) {
         let mut batch = [std::ptr::null_mut(); BATCH];
+        let (millis, most) = (timeout.as_millis() as i32, most.clamp(1, BATCH));
         // SAFETY: `batch` has room for BATCH pointers.
-        let count = unsafe {
-            c::rd_kafka_consume_batch_queue(
-                self.queue.0,
-                timeout.as_millis() as i32,
-                batch.as_mut_ptr(),
-                most.clamp(1, BATCH),
-            )
-        };
+        let count = unsafe { c::rd_kafka_consume_batch_queue(self.queue.0, millis, batch.as_mut_ptr(), most) };
         for owned in batch[..count.max(0) as usize].iter().map(|message| Owned(*message, c::rd_kafka_message_destroy)) {
             // SAFETY: the message and its payload live until `owned` is dropped.
             let (message, event) = unsafe {

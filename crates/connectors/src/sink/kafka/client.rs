@@ -7,7 +7,7 @@ use dayroll_core::position::{Offset, Survey};
 use dayroll_io::store::Deadline;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, RDKafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
@@ -46,12 +46,8 @@ pub fn read_topic(
     if !is_done.contains(&false) {
         return Ok(());
     }
-    let mut config = kafka::client_config(
-        cluster,
-        &[("group.id", "dayroll.sink"), ("fetch.queue.backoff.ms", "10"), ("fetch.wait.max.ms", "10")],
-    );
-    config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
-    let consumer: BaseConsumer<Complaints> = kafka::connect(config.set("isolation.level", "read_committed"))?;
+    let defaults = [("group.id", "dayroll.sink"), ("fetch.queue.backoff.ms", "10"), ("fetch.wait.max.ms", "10")];
+    let consumer: BaseConsumer<Complaints> = kafka::connect(&kafka::consumer_config(cluster, &defaults, "earliest"))?;
     let (records, mut wanted) = (Records::new(&consumer)?, TopicPartitionList::new());
     for partition in (0..is_done.len()).filter(|at| !is_done[*at]) {
         records.include(topic, partition as i32)?;
@@ -129,14 +125,11 @@ impl Writer {
 
     /// A step of a transaction goes on after its call has timed out, and the same call waits for it again.
     fn resume(&self, step: impl Fn(&BaseProducer<Complaints>) -> Result<(), KafkaError>) -> Result<()> {
+        let has_timed_out = |error: &RDKafkaError| error.is_retriable() && error.code() == Code::OperationTimedOut;
         self.deadline.extend();
         loop {
             match step(&self.producer) {
-                Err(KafkaError::Transaction(error))
-                    if error.is_retriable() && error.code() == Code::OperationTimedOut =>
-                {
-                    self.check_deadline()?
-                }
+                Err(KafkaError::Transaction(error)) if has_timed_out(&error) => self.check_deadline()?,
                 outcome => return self.checked(outcome),
             }
         }
@@ -174,10 +167,9 @@ impl Writer {
 
     /// No value is a tombstone.
     pub fn send(&self, topic: &str, key: &[u8], value: Option<&[u8]>, place: Option<&str>) -> Result<()> {
-        let header = |place| {
-            OwnedHeaders::new().insert(Header { key: PLACE_HEADER.to_str().expect("ASCII"), value: Some(place) })
-        };
-        let mut record = BaseRecord { payload: value, headers: place.map(header), ..BaseRecord::to(topic).key(key) };
+        let name = PLACE_HEADER.to_str().expect("ASCII");
+        let headers = place.map(|place| OwnedHeaders::new().insert(Header { key: name, value: Some(place) }));
+        let mut record = BaseRecord { payload: value, headers, ..BaseRecord::to(topic).key(key) };
         loop {
             match self.producer.send(record) {
                 Err((KafkaError::MessageProduction(Code::QueueFull), unsent)) => record = unsent,

@@ -25,14 +25,9 @@ pub(in crate::source) const TYPE: SourceType = SourceType {
 pub struct TopicsConfig {
     pub cluster: KafkaCluster,
     pub topics: Vec<String>,
-    pub(super) schemas: Schemas,
-}
-
-#[derive(Clone)]
-pub(super) enum Schemas {
-    /// The same for every record.
-    Known(Layout),
-    Registry(Box<RegistryConfig>),
+    /// With a registry, each chunk gets the schemas that its records name.
+    pub(super) layout: Layout,
+    pub(super) registry: Option<Box<RegistryConfig>>,
 }
 
 #[derive(Clone)]
@@ -51,27 +46,25 @@ fn read(item: &Item, folder: &Path, format: Option<Format>) -> Result<Connection
     if !(1..=MAX_TOPICS).contains(&topics.len()) {
         return Err(list.error(format!("expected 1 to {MAX_TOPICS} topics")));
     }
-    if let Some(message) =
-        item.get("message").filter(|_| item.get("schema").is_none() || format != Some(Format::Protobuf))
-    {
+    let has_messages = item.get("schema").is_some() && format == Some(Format::Protobuf);
+    if let Some(message) = item.get("message").filter(|_| !has_messages) {
         return Err(message.error("only a Protobuf `schema` has messages to choose from"));
     }
-    let schemas = match (format, item.get("registry"), item.get("schema")) {
+    let layout = match (format, item.get("registry"), item.get("schema")) {
         (_, Some(_), Some(schema)) => return Err(schema.error("give either `registry` or `schema`")),
         (Some(Format::Debezium), Some(registry), _) => return Err(registry.error("Debezium's JSON has no use for it")),
-        (_, Some(registry), _) => Schemas::Registry(read_registry(registry, folder)?.into()),
-        (Some(format @ (Format::Avro | Format::Protobuf)), _, Some(schema)) => {
-            Schemas::Known(read_schema(item, schema, folder, format)?)
-        }
+        (_, Some(_), _) => Layout::Framed(Default::default()),
+        (Some(format @ (Format::Avro | Format::Protobuf)), _, Some(file)) => read_schema(item, file, folder, format)?,
         (_, _, Some(schema)) => return Err(schema.error("set `format` to \"avro\" or \"protobuf\"")),
         (Some(Format::Avro | Format::Protobuf), ..) => {
             return Err(item.require("format")?.error("it needs a `registry`, or a `schema` file"));
         }
-        (Some(Format::Debezium), ..) => Schemas::Known(Layout::Debezium),
-        _ => Schemas::Known(Layout::Json),
+        (Some(Format::Debezium), ..) => Layout::Debezium,
+        _ => Layout::Json,
     };
+    let registry = item.optional("registry", |registry| read_registry(registry, folder))?.map(Box::new);
     let cluster = read_cluster(item, folder, &[])?;
-    Ok(Connection::Kafka(TopicsConfig { cluster, topics: topics.into_iter().collect(), schemas }))
+    Ok(Connection::Kafka(TopicsConfig { cluster, topics: topics.into_iter().collect(), layout, registry }))
 }
 
 fn read_schema(source: &Item, item: &Item, folder: &Path, format: Format) -> Result<Layout> {
@@ -95,16 +88,13 @@ fn read_registry(item: &Item, folder: &Path) -> Result<RegistryConfig> {
     } else {
         item
     };
-    let mut url = address.read(|text| {
-        let url =
-            Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()) && url.query().is_none());
-        url.ok_or("expected a URL such as \"https://registry:8081\"")
-    })?;
+    let is_plain_http = |url: &Url| ["http", "https"].contains(&url.scheme()) && url.query().is_none();
+    let expected = "expected a URL such as \"https://registry:8081\"";
+    let mut url = address.read(|text| Url::parse(text).ok().filter(is_plain_http).ok_or(expected))?;
     let unescape = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let username =
-        item.optional("username", Item::text)?.or(Some(unescape(url.username())).filter(|name| !name.is_empty()));
-    let password =
-        item.optional("password", Secret::read)?.unwrap_or(Secret::new(unescape(url.password().unwrap_or_default())));
+    let (url_user, url_password) = (unescape(url.username()), unescape(url.password().unwrap_or_default()));
+    let username = item.optional("username", Item::text)?.or(Some(url_user).filter(|name| !name.is_empty()));
+    let password = item.optional("password", Secret::read)?.unwrap_or(Secret::new(url_password));
     url.set_password(None).and(url.set_username("")).expect("the URL has a host");
     let path = |key| item.optional(key, |path| path.path(folder));
     let key = || item.require("key").and_then(|path| path.path(folder));

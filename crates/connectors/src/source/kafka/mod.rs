@@ -7,15 +7,14 @@ mod watcher;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use dayroll_core::calendar::Instant;
 use dayroll_core::model::position::MAX_TOPICS;
 use dayroll_core::position::{Ends, Loss, Position, TopicRead};
+use dayroll_io::flag::Flag;
 use rdkafka::ClientConfig;
 
-use self::config::Schemas;
 pub(super) use self::config::TYPE;
 pub use self::config::TopicsConfig;
 use self::registry::Registry;
@@ -41,7 +40,7 @@ struct Merger<'a> {
     behind: Mutex<Vec<u64>>,
     /// Since all of them last had.
     caught_up: Mutex<Vec<Option<Instant>>>,
-    has_failed: AtomicBool,
+    has_failed: Flag,
 }
 
 impl Merger<'_> {
@@ -62,7 +61,7 @@ impl Merger<'_> {
 
 impl Topics {
     pub fn new(source: &SourceConfig, own: &TopicsConfig, options: Options) -> Result<Self> {
-        let TopicsConfig { cluster, topics: names, schemas } = own;
+        let TopicsConfig { cluster, topics: names, layout, registry } = own;
         // Fetches are counted compressed, and are several times larger in memory.
         let prefetch_bytes = options.prefetch_bytes / names.len();
         let defaults = [
@@ -73,23 +72,13 @@ impl Topics {
             ("queued.max.messages.kbytes", &(prefetch_bytes >> 12).clamp(1, 65_536).to_string()),
             ("check.crcs", "true"),
         ];
-        let mut consumer = kafka::client_config(cluster, &defaults);
-        consumer
-            .set("enable.auto.commit", "false")
-            .set("enable.partition.eof", "true")
-            .set("auto.offset.reset", "error")
-            .set("isolation.level", "read_committed");
-        let (layout, registry) = match schemas {
-            Schemas::Known(layout) => (layout.clone(), None),
-            Schemas::Registry(registry) => (Layout::Framed(Default::default()), Some(Registry::new(registry)?)),
-        };
         let (has_key_columns, headers) = wanted_parts(&source.columns);
         Ok(Self {
             names: names.clone(),
-            consumer,
+            consumer: kafka::consumer_config(cluster, &defaults, "error"),
+            layout: layout.clone(),
+            registry: registry.as_deref().map(Registry::new).transpose()?,
             prober: Prober::new(cluster)?,
-            layout,
-            registry,
             needs_keys: has_key_columns || source.format == Some(Format::Debezium),
             headers: headers.into_iter().map(std::ffi::CString::new).collect::<Result<_, _>>()?,
             options,
@@ -167,26 +156,12 @@ impl Source for Topics {
 
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()> {
         let (source, count) = (&*self, self.names.len());
-        let merger = &Merger {
-            outbox,
-            behind: vec![0; count].into(),
-            caught_up: vec![None; count].into(),
-            has_failed: false.into(),
-        };
-        let read_one = |index: usize, start| {
-            let ends = until.as_ref().map(|ends| ends.of_topic(&source.names[index]));
-            let consumer = kafka::connect(&source.consumer)?;
-            let outcome = reader::Reader::new(source, index, &consumer, start, ends, merger)?.run();
-            outcome.inspect_err(|_| merger.has_failed.store(true, Ordering::Relaxed))
-        };
+        let (behind, caught_up) = (vec![0; count].into(), vec![None; count].into());
+        let (until, merger) = (until.as_ref(), &Merger { outbox, behind, caught_up, has_failed: Flag::default() });
         let starts = source.starts(&from, &source.options.accepted_gaps)?;
         std::thread::scope(|scope| {
-            let read_one = &read_one;
-            let threads: Vec<_> = starts
-                .into_iter()
-                .enumerate()
-                .map(|(index, start)| scope.spawn(move || read_one(index, start)))
-                .collect();
+            let spawn = |(index, start)| scope.spawn(move || reader::run(source, index, start, until, merger));
+            let threads: Vec<_> = starts.into_iter().enumerate().map(spawn).collect();
             threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("its thread panicked"))?)
         })
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use dayroll_core::calendar::Instant;
 use dayroll_core::leb128::put_number;
 use dayroll_core::model::position::{Origin, RecordPosition};
-use dayroll_core::position::{Advance, Offset};
+use dayroll_core::position::{Advance, Ends, Offset};
 use dayroll_core::record::MAX_RECORD_BYTES;
 use dayroll_io::clock::Uptime;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
@@ -18,13 +18,13 @@ use super::{Merger, TopicRead, Topics};
 use crate::decode::framed::{Schemas, schema_id};
 use crate::decode::{Layout, TOMBSTONE};
 use crate::kafka::native::{Event, Records};
-use crate::kafka::{Complaints, is_passing};
+use crate::kafka::{Complaints, connect, is_passing};
 use crate::source::{Chunk, Message, Outbox, PROBE_EVERY, Record};
 
 /// With records left and none coming for this long, the source says that it is waiting.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 
-pub struct Reader<'a> {
+struct Reader<'a> {
     source: &'a Topics,
     index: usize,
     name: &'a str,
@@ -49,38 +49,34 @@ pub struct Reader<'a> {
     batch_records: usize,
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn new(
-        source: &'a Topics,
-        index: usize,
-        consumer: &'a BaseConsumer<Complaints>,
-        read: TopicRead,
-        until: Option<Vec<Offset>>,
-        merger: &'a Merger<'a>,
-    ) -> Result<Self> {
-        Ok(Self {
-            source,
-            index,
-            name: &source.names[index],
-            merger,
-            consumer,
-            records: Records::new(consumer)?,
-            outbox: merger.outbox,
-            sent: read.clone(),
-            read,
-            assigned: BTreeSet::new(),
-            until,
-            ends: Vec::new(),
-            goal: None,
-            accepted_gaps: &source.options.accepted_gaps,
-            advanced_at: Uptime::now(),
-            batch_records: 16,
-        })
-    }
+/// Reads one of the source's topics, from `read` up to `until` or for ever.
+pub fn run(source: &Topics, index: usize, read: TopicRead, until: Option<&Ends>, merger: &Merger<'_>) -> Result<()> {
+    let (name, consumer) = (&source.names[index], &connect(&source.consumer)?);
+    let reader = Reader {
+        source,
+        index,
+        name,
+        merger,
+        consumer,
+        records: Records::new(consumer)?,
+        outbox: merger.outbox,
+        sent: read.clone(),
+        read,
+        assigned: BTreeSet::new(),
+        until: until.map(|ends| ends.of_topic(name)),
+        ends: Vec::new(),
+        goal: None,
+        accepted_gaps: &source.options.accepted_gaps,
+        advanced_at: Uptime::now(),
+        batch_records: 16,
+    };
+    reader.run().inspect_err(|_| merger.has_failed.set(true))
+}
 
-    pub fn run(mut self) -> Result<()> {
+impl Reader<'_> {
+    fn run(mut self) -> Result<()> {
         // The reader that failed has the error to tell.
-        while !self.merger.has_failed.load(std::sync::atomic::Ordering::Relaxed) {
+        while !self.merger.has_failed.is_set() {
             // Nothing is consumed without a fresh answer, since the topic may have been replaced during an outage.
             if !self.probe()? {
                 std::thread::sleep(PROBE_EVERY);
@@ -110,17 +106,15 @@ impl<'a> Reader<'a> {
             }
         }
         let asked_at = self.source.options.clock.now();
-        let mut survey = match self.source.prober.survey(self.name) {
-            Ok(Some(survey)) => survey,
-            Ok(None) => return self.outbox.send(Message::Waiting(self.source.prober.lacks(self.name))).map(|()| false),
+        let mut survey = match self.source.prober.survey_existing(self.name) {
+            Ok(survey) => survey,
             Err(error) => return self.outbox.send(Message::Waiting(error.to_string())).map(|()| false),
         };
         // Records that were fetched before they expired may still be queued. The consumer reports a real gap.
-        for (partition, held) in
-            (0..).zip(&mut survey.offsets).filter(|(partition, _)| self.assigned.contains(partition))
-        {
-            let next = self.read.partitions[&partition].end;
-            *held = held.start.min(next)..held.end;
+        for (partition, held) in (0..).zip(&mut survey.offsets) {
+            if self.assigned.contains(&partition) {
+                held.start = held.start.min(self.read.partitions[&partition].end);
+            }
         }
         self.read.follow(self.name, &survey, std::mem::take(&mut self.accepted_gaps))?;
         self.ends = survey.offsets.iter().map(|held| held.end).collect();
@@ -184,10 +178,8 @@ impl<'a> Reader<'a> {
         let topic = self.name;
         // A survey says what was lost, and the way out.
         self.read.follow(topic, &self.source.prober.survey_patiently(topic)?, &[])?;
-        bail!(
-            "topic \"{topic}\", partition {partition} cannot be read at offset {}: {code}",
-            self.read.partitions[&partition].end
-        )
+        let offset = self.read.partitions[&partition].end;
+        bail!("topic \"{topic}\", partition {partition} cannot be read at offset {offset}: {code}")
     }
 
     fn add_schemas(&self, chunk: &mut Chunk) -> Result<()> {
@@ -205,12 +197,8 @@ impl<'a> Reader<'a> {
 
     /// One batch, and the error that cut it short if there was one.
     fn consume(&mut self) -> (Chunk, Option<(i32, Code)>) {
-        let mut chunk = Chunk {
-            origin: self.name.to_owned(),
-            layout: self.source.layout.clone(),
-            bytes: Vec::new(),
-            records: Vec::new(),
-        };
+        let (origin, layout) = (self.name.to_owned(), self.source.layout.clone());
+        let mut chunk = Chunk { origin, layout, bytes: Vec::new(), records: Vec::new() };
         if self.assigned.is_empty() {
             return (chunk, None);
         }
@@ -235,20 +223,12 @@ impl<'a> Reader<'a> {
                     chunk.bytes.extend_from_slice(key);
                     let (start, value) = (chunk.bytes.len() as u32, value.unwrap_or(TOMBSTONE));
                     chunk.bytes.extend_from_slice(&value[..value.len().min(MAX_RECORD_BYTES + 1)]);
-                    let time = millis
-                        .map(|millis| Instant(millis.saturating_mul(1000)))
-                        .filter(|time| Instant::STORABLE.contains(time))
-                        .unwrap_or(now);
-                    chunk.records.push(Record {
-                        span: start..chunk.bytes.len() as u32,
-                        key_bytes: key.len() as u32,
-                        header_bytes,
-                        position: RecordPosition {
-                            origin: Origin::partition(topic, replacements, partition),
-                            index: offset.0,
-                        },
-                        time,
-                    });
+                    let (span, key_bytes) = (start..chunk.bytes.len() as u32, key.len() as u32);
+                    let time = millis.map(|millis| Instant(millis.saturating_mul(1000)));
+                    let time = time.filter(|time| Instant::STORABLE.contains(time)).unwrap_or(now);
+                    let origin = Origin::partition(topic, replacements, partition);
+                    let position = RecordPosition { origin, index: offset.0 };
+                    chunk.records.push(Record { span, key_bytes, header_bytes, position, time });
                     read.end = Offset(offset.0 + 1);
                 }
                 Event::Record { offset, .. } | Event::End { offset } => read.end = read.end.max(offset.min(end)),
@@ -267,12 +247,9 @@ impl<'a> Reader<'a> {
 /// Tells lag monitors how far a topic has been checkpointed.
 pub(super) fn commit_hint(consumer: &BaseConsumer<Complaints>, topic: &str, safe: &TopicRead) {
     let mut offsets = TopicPartitionList::new();
-    let add = |(partition, read): (&i32, &std::ops::Range<Offset>)| {
-        offsets.add_partition_offset(topic, *partition, rdkafka::Offset::Offset(read.end.0))
-    };
-    if let Err(error) =
-        safe.partitions.iter().try_for_each(add).and_then(|()| consumer.commit(&offsets, CommitMode::Async))
-    {
+    let mut ends = safe.partitions.iter().map(|(partition, read)| (*partition, rdkafka::Offset::Offset(read.end.0)));
+    let added = ends.try_for_each(|(partition, end)| offsets.add_partition_offset(topic, partition, end));
+    if let Err(error) = added.and_then(|()| consumer.commit(&offsets, CommitMode::Async)) {
         tracing::debug!("offsets for lag monitors were not committed: {error}");
     }
 }

@@ -20,6 +20,9 @@ use crate::decode::protobuf;
 const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];
 const MOST_REFERENCES: usize = 1000;
 
+/// The name and text of each schema that another refers to.
+type Named = Vec<(String, String)>;
+
 pub(super) struct Registry {
     config: RegistryConfig,
     client: Client,
@@ -76,31 +79,23 @@ impl Registry {
                 let why = format!("cannot reach {name}: {:#}", anyhow::Error::from(error.without_url()));
                 outage_if(!why.contains("SSL routines"), why)
             })?;
-        match serde_json::from_slice(&body) {
-            _ if status.is_success() => {
-                serde_json::from_slice(&body).with_context(|| format!("{name} does not answer as one"))
-            }
-            Ok(Refusal { error_code }) if status == StatusCode::NOT_FOUND && NOT_FOUND.contains(&error_code) => {
-                Ok(None)
-            }
-            _ => {
-                let is_passing = status.is_server_error() || [408, 429].contains(&status.as_u16());
-                Err(outage_if(is_passing, format!("{name} answers {status} for /{}", path.join("/"))))
-            }
+        if status.is_success() {
+            return serde_json::from_slice(&body).with_context(|| format!("{name} does not answer as one"));
         }
+        let is_missing = |refusal: Refusal| NOT_FOUND.contains(&refusal.error_code);
+        if status == StatusCode::NOT_FOUND && serde_json::from_slice(&body).is_ok_and(is_missing) {
+            return Ok(None);
+        }
+        let is_passing = status.is_server_error() || [408, 429].contains(&status.as_u16());
+        Err(outage_if(is_passing, format!("{name} answers {status} for /{}", path.join("/"))))
     }
 
     pub fn check(&self) -> Result<()> {
         self.get::<serde_json::Value>(&["schemas", "types"], None).map(drop)
     }
 
-    /// Adds each (name, text) after those that it needs itself. The inner error says which one cannot be had.
-    fn add_references(
-        &self,
-        entry: &Entry,
-        named: &mut Vec<(String, String)>,
-        seen: &mut Vec<String>,
-    ) -> Result<Result<(), String>> {
+    /// Adds each after those that it needs itself. The inner error says which one cannot be had.
+    fn add_references(&self, entry: &Entry, named: &mut Named, seen: &mut Vec<String>) -> Result<Result<(), String>> {
         for Reference { name, subject, version } in entry.references.iter().flatten() {
             if seen.contains(name) {
                 continue;
@@ -109,12 +104,10 @@ impl Registry {
             if seen.len() > MOST_REFERENCES {
                 return Ok(Err(format!("over {MOST_REFERENCES} others")));
             }
-            let found =
-                self.get::<Entry>(&["subjects", subject, "versions", &version.to_string()], Some("deleted=true"))?;
-            let Some(found) = found else {
-                return Ok(Err(format!(
-                    "version {version} of the subject {subject}, which the registry does not have"
-                )));
+            let path = ["subjects", subject, "versions", &version.to_string()];
+            let Some(found) = self.get::<Entry>(&path, Some("deleted=true"))? else {
+                let lacking = format!("version {version} of the subject {subject}, which the registry does not have");
+                return Ok(Err(lacking));
             };
             if let Err(lacking) = self.add_references(&found, named, seen)? {
                 return Ok(Err(lacking));

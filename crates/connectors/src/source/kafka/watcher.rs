@@ -29,16 +29,12 @@ impl OffsetWatcher for TopicWatcher {
     fn survey(&mut self, position: &mut Position) -> Result<Result<Ends, String>> {
         self.consumer.iter().for_each(|consumer| while consumer.poll(Duration::ZERO).is_some() {});
         let Topics { names, prober, options, .. } = &self.source;
-        let survey =
-            |name: &String| prober.survey(name).map_err(|error| error.to_string())?.ok_or_else(|| prober.lacks(name));
-        let surveys = match names.iter().map(survey).collect::<Result<Vec<_>, String>>() {
+        let surveys = match names.iter().map(|name| prober.survey_existing(name)).collect::<Result<Vec<_>>>() {
             Ok(surveys) => surveys,
-            Err(why) => return Ok(Err(why)),
+            Err(why) => return Ok(Err(why.to_string())),
         };
-        let mut ends = Ends::default();
-        for ((name, survey), mut read) in
-            names.iter().zip(&surveys).zip(self.source.starts(position, &options.accepted_gaps)?)
-        {
+        let (mut ends, starts) = (Ends::default(), self.source.starts(position, &options.accepted_gaps)?);
+        for ((name, survey), mut read) in names.iter().zip(&surveys).zip(starts) {
             read.follow(name, survey, &options.accepted_gaps)?;
             position.topics.insert(name.clone(), read);
             ends.add_topic(name, survey);
