@@ -36,8 +36,7 @@ struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    fn new(name: &'a str, first_read: Option<&Mark>, lines: i64) -> Self {
-        let date = date_in(name);
+    fn new(name: &'a str, date: Option<Day>, first_read: Option<&Mark>, lines: i64) -> Self {
         let (folder, rest) = name.split_at(date.and_then(|date| name.find(&date.to_string()[..4])).unwrap_or(0));
         let last_digit = rest.match_indices(|letter: char| letter.is_ascii_digit()).nth("YYYYMMDD".len() - 1);
         let series = (folder, last_digit.map_or("", |(at, _)| &rest[at + 1..]));
@@ -77,10 +76,16 @@ impl Shortfall {
     /// `old` and `changed` are what `Source::follow` gave for the old state's position.
     pub fn of_files(old: &Position, changed: Vec<String>, replayed: &Position) -> Self {
         let old = &old.files;
+        let named = || old.present.iter().chain(old.gone.iter().map(|(name, mark)| (name, mark)));
+        let names = BTreeSet::from_iter(named().chain(&replayed.files.present).map(|(name, _)| name));
+        let dates = BTreeMap::from_iter(names.into_iter().map(|name| (name, date_in(name))));
         let gone: Vec<_> = old.gone.iter().filter(|(_, mark)| mark.lines > 0).collect();
-        let before: Vec<_> = gone.iter().map(|(name, mark)| File::new(name, Some(mark), mark.lines)).collect();
-        let present = replayed.files.present.iter().filter(|(name, _)| !changed.contains(name));
-        let now: Vec<_> = present.map(|(name, mark)| File::new(name, old.present.get(name), mark.lines)).collect();
+        let before: Vec<_> =
+            gone.iter().map(|(name, mark)| File::new(name, dates[name], Some(mark), mark.lines)).collect();
+        let edited = BTreeSet::from_iter(&changed);
+        let present = replayed.files.present.iter().filter(|(name, _)| !edited.contains(name));
+        let now =
+            Vec::from_iter(present.map(|(name, mark)| File::new(name, dates[name], old.present.get(name), mark.lines)));
         let mut rewritten: BTreeSet<Day> = before.iter().filter_map(|file| file.date).collect();
         rewritten.retain(|date| is_rewritten(*date, &before, &now));
 
@@ -94,13 +99,12 @@ impl Shortfall {
             last_undated = last_undated.max(seen.filter(|_| date.is_none()));
             shortfall.lost_files.push((name.clone(), mark.clone()));
         }
+        let all = old.marks().map(|mark| mark.lines).sum::<i64>().max(1) as f64;
         let early = old.marks().filter(|mark| Some((mark.seen_at, mark.serial)) <= last_undated);
-        let [early, all] = [early.map(|mark| mark.lines).sum::<i64>(), old.marks().map(|mark| mark.lines).sum()];
-        let named = old.present.iter().chain(old.gone.iter().map(|(name, mark)| (name, mark)));
-        let dated = named.filter(|(name, _)| date_in(name).is_some_and(|date| Some(date) <= shortfall.last_date));
-        let [undated_share, dated_share] =
-            [early, dated.map(|(_, mark)| mark.lines).sum()].map(|lines| lines as f64 / all.max(1) as f64);
-        Self { undated_share, dated_share, ..shortfall }
+        shortfall.undated_share = early.map(|mark| mark.lines).sum::<i64>() as f64 / all;
+        let dated = named().filter(|(name, _)| dates[name].is_some_and(|date| Some(date) <= shortfall.last_date));
+        shortfall.dated_share = dated.map(|(_, mark)| mark.lines).sum::<i64>() as f64 / all;
+        shortfall
     }
 
     /// Of topics that are known to lack records, of which `missing` were counted.
@@ -126,10 +130,8 @@ impl Shortfall {
 
     /// Keeps the lost files known, so that a later replay misses them too, and they are not read twice if they return.
     pub fn remember(&self, replayed: &mut Position) {
-        for (name, mark) in &self.lost_files {
-            let mut mark = mark.clone();
-            mark.serial = replayed.files.marks().count() as u32;
-            replayed.files.gone.push((name.clone(), mark));
+        for (serial, (name, mark)) in (replayed.files.marks().count() as u32..).zip(&self.lost_files) {
+            replayed.files.gone.push((name.clone(), Mark { serial, ..mark.clone() }));
         }
     }
 
