@@ -16,12 +16,16 @@ use crate::calendar::{Calendar, Day, Instant};
 use crate::error::{quoted, suggest};
 
 /// What a column holds. It parses from, and displays as, its name in the config.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Type {
     Bool,
     Int,
     Float,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    #[default]
     Text,
     Date,
     Timestamp,
@@ -52,10 +56,9 @@ impl Type {
     pub fn parse_list<'a>(self, text: &'a str, calendar: &Calendar) -> Result<Vec<Value<'a>>, String> {
         let inside = |(open, close): (char, char)| text.trim().strip_prefix(open)?.strip_suffix(close);
         let inside = [('[', ']'), ('{', '}')].into_iter().find_map(inside);
+        let is_null = |text: &str| ["", "null", "none", "undefined"].iter().any(|null| text.eq_ignore_ascii_case(null));
         let element = |text: &'a str| match text.trim().trim_matches(['"', '\'']) {
-            text if ["", "null", "none", "undefined"].iter().any(|null| text.eq_ignore_ascii_case(null)) => {
-                Ok(Value::Null)
-            }
+            text if is_null(text) => Ok(Value::Null),
             text => self.parse(text.into(), &TimeFormat::Iso, calendar),
         };
         inside.ok_or("it is no array such as [1, 0] or {1,0}")?.split(',').map(element).collect()
@@ -73,14 +76,10 @@ impl Type {
         };
         match self {
             Self::Text => Ok(Value::Text(text)),
-            Self::Int => match text.parse() {
-                Ok(number) => Ok(Value::Int(number)),
-                Err(_) => parse_scaled(text.trim_ascii(), 0)
-                    .ok()
-                    .and_then(|number| number.try_into().ok())
-                    .map(Value::Int)
-                    .ok_or_else(|| wrong("is not an int64")),
-            },
+            Self::Int => {
+                let number = text.parse().ok().or_else(|| parse_scaled(text.trim_ascii(), 0).ok()?.try_into().ok());
+                number.map(Value::Int).ok_or_else(|| wrong("is not an int64"))
+            }
             Self::Float => match text.trim_ascii().parse::<f64>() {
                 Ok(number) if number.is_finite() => Ok(Value::Float(number)),
                 _ => Err(wrong("is not a finite float64")),

@@ -20,10 +20,8 @@ pub fn to_iso(text: &str) -> Option<String> {
         dates.map(|date| Regex::new(&format!("(?i)^{weekday}{date}{time}$")).expect("the pattern is valid"))
     });
     let found = DATES.iter().filter(|_| text.len() <= LONGEST).find_map(|date| date.captures(text))?;
-    let month = found["month"]
-        .parse()
-        .ok()
-        .or_else(|| Some(found["month"].parse::<chrono::Month>().ok()?.number_from_month()))?;
+    let by_name = || found["month"].parse::<chrono::Month>().map(|month| month.number_from_month());
+    let month = found["month"].parse().or_else(|_| by_name()).ok()?;
     let date = format!("{}-{month:02}-{:0>2}", &found["year"], &found["day"]);
     let Some(hour) = found.name("hour") else { return Some(date) };
     let hour = match (hour.as_str().parse::<u32>().ok()?, found.name("half")) {

@@ -11,8 +11,9 @@ use super::parse_scaled;
 use crate::calendar::{Calendar, Day, Instant, MICROS_PER_DAY};
 
 /// How a column spells its dates and times: its `format`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum TimeFormat {
+    #[default]
     Iso,
     /// A count of units since 1970, where a second is ten to the `exponent` units.
     Epoch {
@@ -95,9 +96,8 @@ impl TimeFormat {
     fn read(&self, text: &str) -> Result<Reading, String> {
         let bounded = |micros: Option<i128>| {
             let micros = micros.and_then(|micros| i64::try_from(micros).ok());
-            micros
-                .filter(|micros| Instant::STORABLE.contains(&Instant(*micros)))
-                .ok_or("lies outside the years 1 to 9999; check the unit in `format`")
+            let storable = micros.filter(|micros| Instant::STORABLE.contains(&Instant(*micros)));
+            storable.ok_or("lies outside the years 1 to 9999; check the unit in `format`")
         };
         match self {
             Self::Iso => read_iso(text.as_bytes())
@@ -123,22 +123,17 @@ impl TimeFormat {
 fn read_pattern(text: &str, items: &[Item<'static>]) -> chrono::ParseResult<Reading> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter())?;
-    if parsed.timestamp().is_some() {
-        let offset = parsed.offset().unwrap_or(0);
-        let local = parsed.to_naive_datetime_with_offset(offset)?.and_utc().timestamp_micros();
-        return Ok(Reading::Absolute(local - i64::from(offset) * 1_000_000));
-    }
-    if parsed.hour_mod_12().is_none() {
+    // A count of seconds (%s) has its own time of day, and needs no offset to be absolute.
+    let is_count = parsed.timestamp().is_some();
+    if !is_count && parsed.hour_mod_12().is_none() {
         parsed.set_hour(0)?;
     }
-    if parsed.minute().is_none() {
+    if !is_count && parsed.minute().is_none() {
         parsed.set_minute(0)?;
     }
-    let local = parsed.to_naive_datetime_with_offset(0)?.and_utc().timestamp_micros();
-    Ok(match parsed.offset() {
-        Some(offset) => Reading::Absolute(local - i64::from(offset) * 1_000_000),
-        None => Reading::WallClock(local),
-    })
+    let (offset, is_absolute) = (parsed.offset().unwrap_or(0), is_count || parsed.offset().is_some());
+    let local = parsed.to_naive_datetime_with_offset(offset)?.and_utc().timestamp_micros();
+    Ok(if is_absolute { Reading::Absolute(local - i64::from(offset) * 1_000_000) } else { Reading::WallClock(local) })
 }
 
 fn why_not_iso(text: &str) -> &'static str {
@@ -226,26 +221,15 @@ impl Scanner<'_> {
 fn read_usual(text: &[u8; 19]) -> Option<i64> {
     const LOWEST: &[u8; 19] = b"0000-00-00T00:00:00";
     const SPREAD: [u8; 19] = [9, 9, 9, 9, 0, 1, 9, 0, 3, 9, 255, 2, 9, 0, 5, 9, 0, 5, 9];
-    /// By month: its days, and the days since the first of March.
-    const MONTHS: [(u32, u32); 12] = [
-        (31, 306),
-        (29, 337),
-        (31, 0),
-        (30, 31),
-        (31, 61),
-        (30, 92),
-        (31, 122),
-        (31, 153),
-        (30, 184),
-        (31, 214),
-        (30, 245),
-        (31, 275),
-    ];
+    /// By month: its days, and the days from the first of March to its first.
+    const LAST_DAY: [u32; 12] = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    const SINCE_MARCH: [u32; 12] = [306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275];
     let digits: [u8; 19] = std::array::from_fn(|at| text[at].wrapping_sub(LOWEST[at]));
     let fits = digits.iter().zip(SPREAD).fold(true, |fits, (digit, most)| fits & (*digit <= most));
     let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
     let (month, day, hour) = (pair(5), pair(8), pair(11));
-    let (last_day, since_march) = *MONTHS.get((month as usize).wrapping_sub(1))?;
+    let index = (month as usize).wrapping_sub(1);
+    let (last_day, since_march) = (*LAST_DAY.get(index)?, SINCE_MARCH[index]);
     if !fits || !matches!(text[10], b'T' | b' ') || !(1..=last_day).contains(&day) || hour > 23 {
         return None;
     }
