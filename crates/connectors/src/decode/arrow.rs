@@ -7,9 +7,7 @@ use arrow_buffer::NullBuffer;
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
-use super::native::Native;
-use super::paths::{Field, Target};
-use super::{Column, Fault, Found, offer_bytes, offer_native, offer_uuid};
+use super::{Column, Fault, Field, Found, Native, Target, offer_bytes, offer_native, offer_uuid};
 
 /// One column of the file, cast to one of a few types.
 #[derive(Clone)]
@@ -26,7 +24,7 @@ pub struct Leaf {
 
 /// The indexes of the fields that some column comes from.
 pub(crate) fn wanted_fields(fields: &arrow_schema::Fields, columns: &[Column]) -> Vec<usize> {
-    let (root, names) = (Field::root(columns, false), fields.iter().map(|field| field.name().as_str()));
+    let (root, names) = (Field::root(columns), fields.iter().map(|field| field.name().as_str()));
     (0..fields.len()).filter(|at| root.wanted_of(fields[*at].name(), names.clone()).is_some()).collect()
 }
 
@@ -40,7 +38,7 @@ fn values_at(map: &MapArray, key: &str) -> Result<ArrayRef, ArrowError> {
 
 /// With `is_utc`, times without a zone are in UTC, as Spark's INT96 are.
 pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool) -> Result<Vec<Leaf>, String> {
-    let (mut leaves, root) = (Vec::new(), Field::root(columns, false));
+    let (mut leaves, root) = (Vec::new(), Field::root(columns));
     let all: ArrayRef = std::sync::Arc::new(arrow_array::StructArray::from(batch));
     let mut pending = vec![(String::new(), all, None, false, &root)];
     while let Some((path, array, outer_nulls, is_in_map, wanted)) = pending.pop() {
@@ -48,10 +46,8 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
         if let Some(parts) = array.as_struct_opt().filter(|_| !wanted.inner.is_empty()) {
             let names = parts.column_names();
             for (name, part) in names.iter().zip(parts.columns()) {
-                let inner = wanted.wanted_of(name, names.iter().copied());
-                pending.extend(
-                    inner.map(|inner| (format!("{path}.{name}"), part.clone(), nulls.clone(), is_in_map, inner)),
-                );
+                let Some(inner) = wanted.wanted_of(name, names.iter().copied()) else { continue };
+                pending.push((format!("{path}.{name}"), part.clone(), nulls.clone(), is_in_map, inner));
             }
             continue;
         }
@@ -67,20 +63,20 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
             continue;
         }
         let Some((column, _)) = wanted.targets.first() else { continue };
-        let (original, plain) = match array.data_type().clone() {
-            DataType::Timestamp(unit, None) if is_utc => {
-                (DataType::Timestamp(unit, Some("UTC".into())), DataType::Int64)
-            }
-            of @ (DataType::Timestamp(..) | DataType::Date32) => (of, DataType::Int64),
-            of if of.is_integer() && of != DataType::UInt64 => (of, DataType::Int64),
-            of @ (DataType::Float64 | DataType::Decimal128(..) | DataType::Binary | DataType::FixedSizeBinary(16)) => {
-                (of.clone(), of)
-            }
-            of @ DataType::List(_) if columns[*column].takes_lists => (of, DataType::Utf8),
-            of if of.is_nested() => return Err(super::not_scalar(&columns[*column])),
-            of => (of, DataType::Utf8),
+        let original = match array.data_type() {
+            DataType::Timestamp(unit, None) if is_utc => DataType::Timestamp(*unit, Some("UTC".into())),
+            of => of.clone(),
         };
-        let array = cast(&array, &plain).map_err(|error| format!("column {}: {error}", columns[*column].name))?;
+        let plain = match &original {
+            DataType::Timestamp(..) | DataType::Date32 => &DataType::Int64,
+            of if of.is_integer() && *of != DataType::UInt64 => &DataType::Int64,
+            DataType::Float64 | DataType::Decimal128(..) => &original,
+            DataType::Binary | DataType::FixedSizeBinary(16) => &original,
+            DataType::List(_) if columns[*column].takes_lists => &DataType::Utf8,
+            of if of.is_nested() => return Err(super::not_scalar(&columns[*column])),
+            _ => &DataType::Utf8,
+        };
+        let array = cast(&array, plain).map_err(|error| format!("column {}: {error}", columns[*column].name))?;
         let (name, targets) = (path[1..].to_owned(), wanted.targets.clone());
         leaves.push(Leaf { name, array, nulls, is_in_map, original, targets });
     }
@@ -92,8 +88,10 @@ fn row_of(record: &[u8]) -> usize {
 }
 
 impl Leaf {
-    pub(super) fn aimed_at(&self, column: usize) -> Self {
-        Self { targets: vec![(column, 0)], ..self.clone() }
+    /// For the column that has its name.
+    pub(super) fn aimed_at(&self, columns: &[Column]) -> Option<Self> {
+        let column = columns.iter().position(|column| column.name == self.name)?;
+        Some(Self { targets: vec![(column, 0)], ..self.clone() })
     }
 
     pub(super) fn has(&self, column: usize) -> bool {

@@ -1,11 +1,9 @@
 //! Avro's binary encoding, read with the writer's schema. Only the declared fields are looked at.
 
-use serde_avro_fast::schema::{LogicalType, RegularType, SchemaKey, SchemaMut, SchemaNode};
+use serde_avro_fast::schema::{LogicalType, RecordField, RegularType as Kind, SchemaKey, SchemaMut, SchemaNode};
 use serde_json::Value as Json;
 
-use super::native::Native;
-use super::paths::{Field, MOST_LEVELS, Paths, Target, add_path};
-use super::{Fault, Found, MAX_DEPTH, offer_bytes, offer_native, take_long};
+use super::{Fault, Field, Found, MAX_DEPTH, MOST_LEVELS, Native, Paths, Target, offer_bytes, offer_native, take_long};
 
 /// A null takes no bytes, so a short record could otherwise ask for any amount of work.
 const MOST_VALUES: u32 = 1 << 23;
@@ -45,7 +43,7 @@ impl AvroSchema {
         complete_decimals(&mut all);
         let nodes: SchemaMut = all.to_string().parse().map_err(|error| invalid(&error))?;
         let root = match &nodes.root().type_ {
-            RegularType::Union(all) if !named.is_empty() => *all.variants.last().expect("it was put there"),
+            Kind::Union(all) if !named.is_empty() => *all.variants.last().expect("it was put there"),
             _ => SchemaKey::root(),
         };
         Ok(Self { nodes, root })
@@ -63,19 +61,15 @@ impl AvroSchema {
 
     fn add_paths_below(&self, key: SchemaKey, steps: &[&str], paths: &mut Paths, may_branch: bool) {
         match &self.nodes[key].type_ {
-            RegularType::Union(union) if may_branch => {
+            Kind::Union(union) if may_branch => {
                 union.variants.iter().for_each(|key| self.add_paths_below(*key, steps, paths, false))
             }
-            RegularType::Record(record) if steps.len() < MOST_LEVELS => record
+            Kind::Record(record) if steps.len() < MOST_LEVELS => record
                 .fields
                 .iter()
                 .for_each(|field| self.add_paths_below(field.type_, &[steps, &[&field.name]].concat(), paths, true)),
-            RegularType::Null
-            | RegularType::Union(_)
-            | RegularType::Record(_)
-            | RegularType::Array(_)
-            | RegularType::Map(_) => {}
-            of => add_path(paths, steps, matches!(of, RegularType::String)),
+            Kind::Null | Kind::Union(_) | Kind::Record(_) | Kind::Array(_) | Kind::Map(_) => {}
+            of => paths.push((steps.join("."), matches!(of, Kind::String))),
         }
     }
 
@@ -86,29 +80,23 @@ impl AvroSchema {
     fn step(&self, key: SchemaKey, wanted: Option<&Field>) -> Step<'_> {
         let Some(wanted) = wanted else { return Step::Skip(key) };
         match (&self.nodes[key].type_, wanted.targets.first()) {
-            (RegularType::Union(union), _) => {
+            (Kind::Union(union), _) => {
                 // Avro allows no union directly in a union, which also keeps this from going on for ever.
-                let is_plain = |key: &SchemaKey| !matches!(self.nodes[*key].type_, RegularType::Union(_));
-                Step::Union(
-                    union.variants.iter().map(|key| self.step(*key, Some(wanted).filter(|_| is_plain(key)))).collect(),
-                )
+                let is_plain = |key: &SchemaKey| !matches!(self.nodes[*key].type_, Kind::Union(_));
+                let step = |key: &SchemaKey| self.step(*key, Some(wanted).filter(|_| is_plain(key)));
+                Step::Union(union.variants.iter().map(step).collect())
             }
-            (RegularType::Record(record), _) if !wanted.inner.is_empty() => {
+            (Kind::Record(record), _) if !wanted.inner.is_empty() => {
                 let names = record.fields.iter().map(|field| field.name.as_str());
-                let fields = record
-                    .fields
-                    .iter()
-                    .map(|field| self.step(field.type_, wanted.wanted_of(&field.name, names.clone())));
-                Step::Record(fields.collect())
+                let step = |field: &RecordField| self.step(field.type_, wanted.wanted_of(&field.name, names.clone()));
+                Step::Record(record.fields.iter().map(step).collect())
             }
-            (RegularType::Map(map), _) if !wanted.inner.is_empty() => {
+            (Kind::Map(map), _) if !wanted.inner.is_empty() => {
                 let entries = wanted.inner.iter().map(|entry| (entry.name.clone(), self.step(map.values, Some(entry))));
                 Step::Map(entries.collect(), map.values)
             }
             (_, None) => Step::Skip(key),
-            (RegularType::Record(_) | RegularType::Map(_) | RegularType::Array(_), Some((column, _))) => {
-                Step::NotScalar(*column)
-            }
+            (Kind::Record(_) | Kind::Map(_) | Kind::Array(_), Some((column, _))) => Step::NotScalar(*column),
             _ => Step::Scalar(&self.nodes[key], wanted.targets.clone()),
         }
     }
@@ -169,23 +157,23 @@ impl<'a> Input<'a> {
     #[inline]
     fn skip(&mut self, schema: &SchemaMut, key: SchemaKey, depth: usize) -> Option<()> {
         match &schema[key].type_ {
-            RegularType::Int | RegularType::Long | RegularType::Enum(_) => take_long(&mut self.rest).map(drop),
-            RegularType::Bytes | RegularType::String => take_bytes(&mut self.rest).map(drop),
+            Kind::Int | Kind::Long | Kind::Enum(_) => take_long(&mut self.rest).map(drop),
+            Kind::Bytes | Kind::String => take_bytes(&mut self.rest).map(drop),
             other => self.skip_other(schema, other, depth + 1),
         }
     }
 
-    fn skip_other(&mut self, schema: &SchemaMut, of: &RegularType, depth: usize) -> Option<()> {
+    fn skip_other(&mut self, schema: &SchemaMut, of: &Kind, depth: usize) -> Option<()> {
         self.values_left = self.values_left.checked_sub(1).filter(|_| depth <= MAX_DEPTH)?;
         let (item, has_keys) = match of {
-            RegularType::Record(record) => {
+            Kind::Record(record) => {
                 return record.fields.iter().try_for_each(|field| self.skip(schema, field.type_, depth));
             }
-            RegularType::Union(union) => {
+            Kind::Union(union) => {
                 return self.choose(&union.variants).and_then(|key| self.skip(schema, *key, depth));
             }
-            RegularType::Array(array) => (array.items, false),
-            RegularType::Map(map) => (map.values, true),
+            Kind::Array(array) => (array.items, false),
+            Kind::Map(map) => (map.values, true),
             fixed => return self.rest.split_off(..fixed_size(fixed)).map(drop),
         };
         while let count @ 1.. = self.block()? {
@@ -202,21 +190,21 @@ impl<'a> Input<'a> {
     #[inline]
     fn scalar(&mut self, node: &'a SchemaNode, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Fault> {
         let bytes = match &node.type_ {
-            RegularType::Int | RegularType::Long => {
+            Kind::Int | Kind::Long => {
                 let number = take_long(&mut self.rest).ok_or(Fault::Damaged)?;
                 offer_native(found, targets, Some(number_as(number, node.logical_type.as_ref())));
                 return Ok(());
             }
-            RegularType::Enum(names) => self.choose(&names.symbols).map(String::as_bytes),
-            RegularType::Bytes | RegularType::String => take_bytes(&mut self.rest),
+            Kind::Enum(names) => self.choose(&names.symbols).map(String::as_bytes),
+            Kind::Bytes | Kind::String => take_bytes(&mut self.rest),
             fixed => self.rest.split_off(..fixed_size(fixed)),
         };
         let mut bytes = bytes.ok_or(Fault::Damaged)?;
         let native = match (&node.type_, &node.logical_type) {
-            (RegularType::Null, _) => None,
-            (RegularType::Boolean, _) => Some(Native::Bool(bytes[0] != 0)),
-            (RegularType::Float, _) => bytes.first_chunk().map(|bits| Native::Single(f32::from_le_bytes(*bits))),
-            (RegularType::Double, _) => bytes.first_chunk().map(|bits| Native::Double(f64::from_le_bytes(*bits))),
+            (Kind::Null, _) => None,
+            (Kind::Boolean, _) => Some(Native::Bool(bytes[0] != 0)),
+            (Kind::Float, _) => bytes.first_chunk().map(|bits| Native::Single(f32::from_le_bytes(*bits))),
+            (Kind::Double, _) => bytes.first_chunk().map(|bits| Native::Double(f64::from_le_bytes(*bits))),
             (_, Some(LogicalType::Decimal(decimal))) => {
                 Some(Native::decimal(bytes, decimal.scale.into()).ok_or(Fault::Damaged)?)
             }
@@ -224,7 +212,7 @@ impl<'a> Input<'a> {
                 let (digits, scale) = take_bytes(&mut bytes).zip(take_long(&mut bytes)).ok_or(Fault::Damaged)?;
                 Some(Native::decimal(digits, scale).ok_or(Fault::Damaged)?)
             }
-            (RegularType::Fixed(_), Some(LogicalType::Uuid)) => return super::offer_uuid(found, targets, bytes),
+            (Kind::Fixed(_), Some(LogicalType::Uuid)) => return super::offer_uuid(found, targets, bytes),
             _ => return offer_bytes(found, targets, bytes),
         };
         offer_native(found, targets, native);
@@ -254,12 +242,12 @@ impl<'a> Input<'a> {
     }
 }
 
-fn fixed_size(of: &RegularType) -> usize {
+fn fixed_size(of: &Kind) -> usize {
     match of {
-        RegularType::Boolean => 1,
-        RegularType::Float => 4,
-        RegularType::Double => 8,
-        RegularType::Fixed(fixed) => fixed.size,
+        Kind::Boolean => 1,
+        Kind::Float => 4,
+        Kind::Double => 8,
+        Kind::Fixed(fixed) => fixed.size,
         _ => 0,
     }
 }

@@ -6,7 +6,7 @@ use csv_core::ReadFieldResult;
 use dayroll_core::calendar::Calendar;
 use dayroll_core::value::Type;
 
-use super::paths::same_name;
+use super::paths::{Target, paths_of, same_name};
 use super::{Column, Found, NOT_UTF8};
 
 /// The index of the newline that ends the first record of `bytes`, if all of that record is there.
@@ -48,9 +48,8 @@ fn split<'a>(
     mut take: impl FnMut(usize, Cow<'a, [u8]>) -> Result<(), String>,
 ) -> Result<usize, String> {
     if memchr::memchr(b'"', bytes).is_none() {
-        return bytes
-            .split(|byte| *byte == separator)
-            .try_fold(0, |index, cell| take(index, cell.into()).map(|()| index + 1));
+        let mut cells = bytes.split(|byte| *byte == separator);
+        return cells.try_fold(0, |index, cell| take(index, cell.into()).map(|()| index + 1));
     }
     reader.reset();
     let line = [bytes, b"\n"].concat();
@@ -77,6 +76,11 @@ fn unpad(bytes: &[u8], separator: u8) -> Vec<u8> {
         !(std::mem::replace(&mut follows_separator, *byte == separator && !is_quoted) && *byte == b' ')
     });
     plain
+}
+
+#[inline]
+fn unquoted(cell: &[u8]) -> &[u8] {
+    cell.strip_prefix(b"\"").and_then(|cell| cell.strip_suffix(b"\"")).unwrap_or(cell)
 }
 
 fn new_reader(separator: u8) -> csv_core::Reader {
@@ -123,10 +127,8 @@ impl Header {
 
     /// How many of the columns it names.
     pub(crate) fn score(&self, columns: &[Column]) -> usize {
-        columns
-            .iter()
-            .filter(|column| column.paths.iter().any(|path| !cells_named(&self.names, path).is_empty()))
-            .count()
+        let is_named = |path: &String| !cells_named(&self.names, path).is_empty();
+        columns.iter().filter(|column| column.paths.iter().any(is_named)).count()
     }
 
     /// The header that `row` is, where files were joined end to end: it has most of this one's names, and no number.
@@ -134,8 +136,7 @@ impl Header {
     pub fn followed_by(&self, row: &[u8]) -> Option<Self> {
         let fold = |byte: &u8| if b" -".contains(byte) { b'_' } else { byte.to_ascii_lowercase() };
         let looks_like_a_name = |cell: &[u8]| {
-            let cell = cell.trim_ascii();
-            let cell = cell.strip_prefix(b"\"").and_then(|cell| cell.strip_suffix(b"\"")).unwrap_or(cell);
+            let cell = unquoted(cell.trim_ascii());
             let mut names = self.names.iter().map(|name| name.as_bytes().trim_ascii());
             !cell.is_empty()
                 && names.any(|name| name.len() == cell.len() && name.iter().map(fold).eq(cell.iter().map(fold)))
@@ -152,16 +153,14 @@ impl Header {
     }
 
     pub fn check(&self, columns: &[Column]) -> Result<(), String> {
-        match columns.iter().flat_map(|column| &column.paths).find(|path| cells_named(&self.names, path).len() > 1) {
-            Some(twice) => Err(format!("the header has two columns named \"{twice}\"")),
-            None => Ok(()),
-        }
+        let twice = paths_of(columns).find(|(path, _)| cells_named(&self.names, path).len() > 1);
+        twice.map_or(Ok(()), |(path, _)| Err(format!("the header has two columns named \"{path}\"")))
     }
 }
 
 pub struct Cells {
-    /// Per cell, the (column, index among its paths) that read it.
-    targets: Vec<Vec<(usize, usize)>>,
+    /// Per cell, the paths that read it.
+    targets: Vec<Vec<Target>>,
     /// Up to the last that has a name.
     named_cells: usize,
     /// The header has a space after each separator, so the rows do too.
@@ -173,10 +172,8 @@ pub struct Cells {
 impl Cells {
     pub fn new(columns: &[Column], Header { names, separator, .. }: &Header) -> Self {
         let mut targets = vec![Vec::new(); names.len()];
-        for (index, column) in columns.iter().enumerate() {
-            for (rank, path) in column.paths.iter().enumerate() {
-                cells_named(names, path).into_iter().for_each(|cell| targets[cell].push((index, rank)));
-            }
+        for (path, target) in paths_of(columns) {
+            cells_named(names, path).into_iter().for_each(|cell| targets[cell].push(target));
         }
         let named_cells = names.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
         let is_padded = named_cells > 1 && names[1..named_cells].iter().all(|name| name.starts_with(' '));
@@ -188,24 +185,14 @@ impl Cells {
     }
 
     /// A spreadsheet's totals have a label, numbers and nothing else. As a record they would double every sum.
-    pub(super) fn check_total(&self, bytes: &[u8], columns: &[Column], found: &[Found<'_>]) -> Result<(), String> {
-        let label = bytes.split(|byte| *byte == self.separator).next().unwrap_or_default();
-        let is_label = |word: &&str| {
-            label
-                .strip_prefix(b"\"")
-                .and_then(|label| label.strip_suffix(b"\""))
-                .unwrap_or(label)
-                .eq_ignore_ascii_case(word.as_bytes())
-        };
-        if !["total", "totals", "subtotal", "grand total"].iter().any(is_label) {
-            return Ok(());
-        }
+    pub(super) fn is_total(&self, bytes: &[u8], columns: &[Column], found: &[Found<'_>]) -> bool {
+        let label = unquoted(bytes.split(|byte| *byte == self.separator).next().unwrap_or_default());
+        let is_label = |word: &&str| label.eq_ignore_ascii_case(word.as_bytes());
         let is_other = |at: &usize| !columns[*at].of.is_number() && self.targets[0].iter().all(|(own, _)| own != at);
         let mut others = (0..columns.len()).filter(is_other).filter(|at| self.has(*at)).peekable();
-        if others.peek().is_some() && others.all(|at| found[at].text.is_none()) {
-            return Err("it is a row of totals".to_owned());
-        }
-        Ok(())
+        ["total", "totals", "subtotal", "grand total"].iter().any(is_label)
+            && others.peek().is_some()
+            && others.all(|at| found[at].text.is_none())
     }
 
     /// Two stray quotes can make a well-formed cell of the rows between them. That shows in each of its lines being
@@ -219,8 +206,7 @@ impl Cells {
             (self.named_cells..=self.targets.len()).contains(&cells.len())
                 && typed.peek().is_some()
                 && typed.all(|(cell, column)| {
-                    let mut found = Found::default();
-                    found.offer(0, Some(String::from_utf8_lossy(cell)), false);
+                    let mut found = Found { text: Some((0, String::from_utf8_lossy(cell))), ..Found::default() };
                     found.take_value(column, calendar).is_ok()
                 })
         };

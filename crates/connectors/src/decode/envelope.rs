@@ -3,8 +3,7 @@
 use dayroll_core::table::row::rows_in;
 
 use super::framed::{Frames, schema_id};
-use super::paths::Field;
-use super::{Column, Found, Layout, Parts, offer_bytes, offer_native, offer_text};
+use super::{Column, Field, Found, Layout, Parts, offer_bytes, offer_native, offer_text};
 
 const KEY: &str = "_key";
 const HEADERS: &str = "_headers";
@@ -12,7 +11,7 @@ const TOPIC: &str = "_topic";
 
 /// Whether any column comes from the key, and the names of the headers that are wanted.
 pub(crate) fn wanted_parts(columns: &[Column]) -> (bool, Vec<String>) {
-    let mut root = Field::root(columns, false);
+    let mut root = Field::root(columns);
     (!root.detach(KEY).is_unused(), root.detach(HEADERS).inner.into_iter().map(|field| field.name).collect())
 }
 
@@ -27,7 +26,7 @@ impl<'a> Envelope<'a> {
     /// Takes its paths out of `root`. `None` if there are none.
     pub fn new(root: &mut Field, layout: &'a Layout, topic: &'a str) -> Option<Self> {
         let [key, headers, name] = [KEY, HEADERS, TOPIC].map(|name| root.detach(name));
-        let frames = if let Layout::Framed(schemas) = layout { Some(Frames::new(schemas)) } else { None };
+        let frames = if let Layout::Framed(schemas) = layout { Some(Frames::new(schemas, key.clone())) } else { None };
         let is_unused = key.is_unused() && headers.is_unused() && name.is_unused();
         (!is_unused).then_some(Self { key, frames, headers: headers.inner, topic: (name, topic) })
     }
@@ -49,7 +48,7 @@ impl<'a> Envelope<'a> {
         self.headers.iter().zip(rows_in(parts.headers)).try_for_each(|(field, value)| offer(found, field, value))?;
         let outcome = match self.frames.as_mut().filter(|_| schema_id(parts.key).is_some()) {
             _ if self.key.is_unused() => Ok(()),
-            Some(frames) => frames.read(&self.key, parts.key, columns, found),
+            Some(frames) => frames.read(parts.key, columns, found),
             None if self.key.inner.is_empty() || parts.key.is_empty() => offer(found, &self.key, parts.key),
             None => offer(found, &self.key, parts.key).and_then(|()| self.key.read_json(parts.key, columns, found)),
         };

@@ -5,9 +5,7 @@ use std::borrow::Cow;
 use dayroll_core::calendar::Calendar;
 use dayroll_core::value::{TimeFormat, Type, Value, ungroup};
 
-use super::native::Native;
-use super::paths::Target;
-use super::{Column, DecimalFormat};
+use super::{Column, DecimalFormat, Native, Target};
 
 #[derive(Clone, Default)]
 pub struct Found<'a> {
@@ -45,7 +43,7 @@ impl<'a> Found<'a> {
             // For other types, "" is how many producers write null.
             _ if text.is_empty() => Value::Null,
             _ if column.words.iter().any(|word| *word == text) => return Ok(None),
-            (_, Some(DecimalFormat::Grouped { mark })) => {
+            (_, Some(DecimalFormat::Grouped(mark))) => {
                 column.of.parse(ungroup(&text, mark)?.into(), format, calendar)?
             }
             _ => column.of.parse(text, format, calendar)?,
@@ -76,9 +74,8 @@ pub fn offer_bytes<'a>(found: &mut [Found<'a>], targets: &[Target], bytes: &'a [
 }
 
 pub fn offer_uuid(found: &mut [Found<'_>], targets: &[Target], bytes: &[u8]) -> Result<(), Fault> {
-    uuid::Uuid::from_slice(bytes)
-        .map(|id| offer_text(found, targets, id.to_string().into()))
-        .map_err(|_| Fault::Damaged)
+    let id = uuid::Uuid::from_slice(bytes).map_err(|_| Fault::Damaged);
+    id.map(|id| offer_text(found, targets, id.to_string().into()))
 }
 
 /// Why a binary record cannot be read, with the column where there is one.

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::avro::{self, AvroSchema};
-use super::paths::Field;
-use super::{Column, Fault, Found, protobuf};
+use super::{Column, Fault, Field, Found, protobuf};
 
 /// What a registry has under an id.
 #[derive(Clone)]
@@ -25,22 +24,16 @@ pub(crate) fn schema_id(record: &[u8]) -> Option<u32> {
 }
 
 pub(super) enum Plan<'a> {
-    Json,
+    Json(Field),
     Avro(avro::Plan<'a>),
     Protobuf(protobuf::Plan),
 }
 
 impl<'a> Plan<'a> {
     #[inline]
-    pub fn read(
-        &self,
-        wanted: &Field,
-        bytes: &'a [u8],
-        columns: &[Column],
-        found: &mut [Found<'a>],
-    ) -> Result<(), String> {
+    pub fn read(&self, bytes: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
         match self {
-            Self::Json => wanted.read_json(bytes, columns, found),
+            Self::Json(wanted) => wanted.read_json(bytes, columns, found),
             Self::Avro(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Avro", columns)),
             Self::Protobuf(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Protobuf", columns)),
         }
@@ -49,25 +42,26 @@ impl<'a> Plan<'a> {
 
 pub(super) struct Frames<'a> {
     schemas: &'a Schemas,
+    wanted: Field,
     /// Each with the frame that it is for. A chunk has few.
     plans: Vec<(&'a [u8], Plan<'a>)>,
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(schemas: &'a Schemas) -> Self {
-        Self { schemas, plans: Vec::new() }
+    pub fn new(schemas: &'a Schemas, wanted: Field) -> Self {
+        Self { schemas, wanted, plans: Vec::new() }
     }
 
-    fn add_plan(&mut self, wanted: &Field, record: &'a [u8]) -> Result<usize, String> {
+    fn add_plan(&mut self, record: &'a [u8]) -> Result<usize, String> {
         let id = schema_id(record).ok_or("it has no schema id: a registry's records start with a zero byte")?;
         let mut body = &record[5..];
         let plan = match self.schemas[&id].as_ref()? {
-            Registered::Json => Plan::Json,
-            Registered::Avro(schema) => Plan::Avro(schema.plan(wanted)),
+            Registered::Json => Plan::Json(self.wanted.clone()),
+            Registered::Avro(schema) => Plan::Avro(schema.plan(&self.wanted)),
             Registered::Protobuf(file) => {
                 let message =
                     protobuf::take_message(&mut body, file).ok_or_else(|| Fault::Damaged.explain("Protobuf", &[]))?;
-                Plan::Protobuf(protobuf::Plan::new(&message, wanted))
+                Plan::Protobuf(protobuf::Plan::new(&message, &self.wanted))
             }
         };
         self.plans.push((&record[..record.len() - body.len()], plan));
@@ -75,20 +69,14 @@ impl<'a> Frames<'a> {
     }
 
     #[inline]
-    pub fn read(
-        &mut self,
-        wanted: &Field,
-        record: &'a [u8],
-        columns: &[Column],
-        found: &mut [Found<'a>],
-    ) -> Result<(), String> {
+    pub fn read(&mut self, record: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
         let index = match self.plans.iter().position(|(frame, _)| record.starts_with(frame)) {
             Some(index) => index,
             // Topics move to a registry one producer at a time.
-            None if record.starts_with(b"{") => return wanted.read_json(record, columns, found),
-            None => self.add_plan(wanted, record)?,
+            None if record.starts_with(b"{") => return self.wanted.read_json(record, columns, found),
+            None => self.add_plan(record)?,
         };
         let (frame, plan) = &self.plans[index];
-        plan.read(wanted, &record[frame.len()..], columns, found)
+        plan.read(&record[frame.len()..], columns, found)
     }
 }

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::paths::Field;
-use super::{Column, Found, not_scalar};
+use super::{Column, Field, Found, not_scalar};
 
 enum Fault {
     Syntax(JiterError),
@@ -20,12 +19,7 @@ impl From<JiterError> for Fault {
 
 impl Field {
     #[inline]
-    pub(super) fn read_json<'a>(
-        &self,
-        bytes: &'a [u8],
-        columns: &[Column],
-        found: &mut [Found<'a>],
-    ) -> Result<(), String> {
+    pub fn read_json<'a>(&self, bytes: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
         let mut json = Jiter::new(bytes);
         let outcome = self.read_object(&mut json, found).and_then(|()| Ok(json.finish()?));
         outcome.map_err(|fault| match fault {

@@ -8,11 +8,10 @@ use std::ops::Range;
 use dayroll_core::calendar::Calendar;
 use dayroll_core::short::{are_same, find_special};
 use dayroll_core::value::{TimeFormat, Type, Value};
-use jiter::{Jiter, JiterError, Peek};
+use jiter::{Jiter, Peek};
 
 use super::json::read_text;
-use super::paths::Field;
-use super::{Column, Found};
+use super::{Column, Field, Found};
 
 /// Records that keep missing are not worth the attempt.
 const MOST_LESSONS: u32 = 64;
@@ -83,27 +82,25 @@ fn scan_other(rest: &[u8], is_wanted: bool) -> Option<&[u8]> {
     (!may_be_deep || memchr::memchr2_iter(b'[', b'{', value).count() <= MOST_BRACKETS).then_some(value)
 }
 
-/// Each value that is no object, with the columns that want it. `None` for an object that is nested too deep.
-fn outline(
-    json: &mut Jiter<'_>,
-    wanted: Option<&Field>,
-    depth: usize,
-    values: &mut Vec<(Range<usize>, Vec<usize>)>,
-) -> Result<Option<()>, JiterError> {
-    let mut key = json.next_object()?;
+/// Where each value that is no object lies, and the columns that want it.
+type Outline = Vec<(Range<usize>, Vec<usize>)>;
+
+/// `None` for an object that is nested too deep, or cannot be read.
+fn outline(json: &mut Jiter<'_>, wanted: Option<&Field>, depth: usize, values: &mut Outline) -> Option<()> {
+    let mut key = json.next_object().ok().filter(|_| depth <= MOST_DEPTH)?;
     while let Some(name) = key {
         let field = wanted.and_then(|wanted| wanted.inner.iter().find(|field| field.name == name));
-        let (kind, start) = (json.peek()?, json.current_index());
-        if kind != Peek::Object {
-            json.known_skip(kind)?;
+        let (kind, start) = (json.peek().ok()?, json.current_index());
+        if kind == Peek::Object {
+            outline(json, field, depth + 1, values)?;
+        } else {
+            json.known_skip(kind).ok()?;
             let columns = field.iter().flat_map(|field| &field.targets).map(|(column, _)| *column);
             values.push((start..json.current_index(), columns.collect()));
-        } else if depth == MOST_DEPTH || outline(json, field, depth + 1, values)?.is_none() {
-            return Ok(None);
         }
-        key = json.next_key()?;
+        key = json.next_key().ok()?;
     }
-    Ok(Some(()))
+    Some(())
 }
 
 impl<'a> JsonTemplate<'a> {
@@ -119,7 +116,7 @@ impl<'a> JsonTemplate<'a> {
             return self.steps.truncate(if self.misses > self.hits { 0 } else { usize::MAX });
         }
         let mut values = Vec::new();
-        let is_whole = matches!(outline(&mut Jiter::new(bytes), Some(wanted), 0, &mut values), Ok(Some(())));
+        let is_whole = outline(&mut Jiter::new(bytes), Some(wanted), 0, &mut values).is_some();
         let mut columns: Vec<usize> = values.iter().flat_map(|(_, columns)| columns.clone()).collect();
         columns.sort_unstable();
         let is_one_to_one = values.iter().all(|(_, own)| own.len() <= 1) && columns.is_sorted_by(|a, b| a < b);
@@ -192,10 +189,9 @@ impl<'a> JsonTemplate<'a> {
                 (seen, _) => convert(seen, column, calendar)?,
             };
         }
-        presence
-            .iter_mut()
-            .zip(&self.seen)
-            .for_each(|(count, seen)| *count += u64::from(!matches!(seen, Seen::Absent)));
+        for (count, seen) in presence.iter_mut().zip(&self.seen) {
+            *count += u64::from(!matches!(seen, Seen::Absent));
+        }
         self.hits += 1;
         Some(())
     }
@@ -211,9 +207,7 @@ fn convert<'a>(seen: Seen<'a>, column: &Column, calendar: &Calendar) -> Option<V
             json.peek().and_then(|kind| read_text(&mut json, kind)).ok()?
         }
     };
-    let mut found = Found::default();
-    found.offer(0, text, false);
-    found.take_value(column, calendar).ok()?
+    Found { text: text.map(|text| (0, text)), ..Found::default() }.take_value(column, calendar).ok()?
 }
 
 #[cfg(test)]

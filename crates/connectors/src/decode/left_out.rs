@@ -2,8 +2,7 @@
 
 #[cfg(not(feature = "avro"))]
 pub mod avro {
-    use crate::decode::paths::{Field, Paths};
-    use crate::decode::{Fault, Found};
+    use crate::decode::{Fault, Field, Found, Paths};
 
     pub enum AvroSchema {}
 
@@ -39,8 +38,7 @@ pub mod protobuf {
     use std::collections::HashMap;
     use std::path::Path;
 
-    use crate::decode::paths::{Field, Paths};
-    use crate::decode::{Fault, Found};
+    use crate::decode::{Fault, Field, Found, Paths};
 
     #[derive(Clone)]
     pub enum Plan {}

@@ -37,7 +37,8 @@ use self::json_template::JsonTemplate;
 pub(crate) use self::left_out::avro;
 #[cfg(not(feature = "protobuf"))]
 pub(crate) use self::left_out::protobuf;
-use self::paths::Field;
+use self::native::Native;
+use self::paths::{Field, MOST_LEVELS, Paths, Target};
 
 /// The column that every record has after the declared ones.
 pub const RECORD_TIME: &str = "_time";
@@ -67,9 +68,7 @@ pub enum DecimalFormat {
     Base64,
     Text,
     /// With this decimal mark, and the other one or spaces between thousands.
-    Grouped {
-        mark: char,
-    },
+    Grouped(char),
 }
 
 /// What a decoder must know about the records that it is about to see.
@@ -113,7 +112,7 @@ impl<'a> Parts<'a> {
 }
 
 /// A declared column: where its value lies in a record, and how it is written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Column {
     pub name: String,
     pub of: Type,
@@ -134,18 +133,7 @@ pub struct Column {
 impl Column {
     /// Read from the field of the same name, in the type's usual notation.
     pub fn new(name: &str, of: Type) -> Self {
-        let (name, paths) = (name.to_owned(), vec![name.to_owned()]);
-        Self {
-            name,
-            of,
-            paths,
-            format: TimeFormat::Iso,
-            decimal: None,
-            words: Vec::new(),
-            is_needed: false,
-            takes_lists: false,
-            is_always_in_before: false,
-        }
+        Self { name: name.to_owned(), of, paths: vec![name.to_owned()], ..Self::default() }
     }
 }
 
@@ -167,7 +155,6 @@ enum Reader<'a> {
 pub struct Decoder<'a> {
     columns: &'a [Column],
     calendar: Calendar,
-    wanted: Field,
     reader: Reader<'a>,
     envelope: Option<Envelope<'a>>,
     found: Vec<Found<'a>>,
@@ -184,21 +171,20 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     /// `topic` is where the records are from, if that is Kafka.
     pub fn new(columns: &'a [Column], layout: &'a Layout, calendar: Calendar, topic: Option<&'a str>) -> Self {
-        let mut wanted = Field::root(columns, false);
+        let mut wanted = Field::root(columns);
         let envelope = topic.and_then(|topic| Envelope::new(&mut wanted, layout, topic));
         let reader = match layout {
-            Layout::Json => Reader::Planned(Plan::Json),
+            Layout::Json => Reader::Planned(Plan::Json(wanted)),
             Layout::Debezium => Reader::Debezium(Box::new(debezium::Events::new(columns))),
             Layout::Csv(header) => Reader::Csv(csv::Cells::new(columns, header)),
             Layout::Avro(schema) => Reader::Planned(Plan::Avro(schema.plan(&wanted))),
             Layout::Protobuf(message) => Reader::Planned(Plan::Protobuf(protobuf::Plan::new(message, &wanted))),
-            Layout::Framed(schemas) => Reader::Framed(Frames::new(schemas)),
+            Layout::Framed(schemas) => Reader::Framed(Frames::new(schemas, wanted)),
             Layout::Arrow(leaves) => Reader::Arrow(leaves),
         };
         Self {
             columns,
             calendar,
-            wanted,
             reader,
             envelope,
             found: vec![Found::default(); columns.len()],
@@ -237,9 +223,9 @@ impl<'a> Decoder<'a> {
             return Ok(Meaning::Row);
         }
         let outcome = self.decode_any(parts, record);
-        if outcome == Ok(Meaning::Row) && matches!(self.reader, Reader::Planned(Plan::Json)) && self.envelope.is_none()
+        if let (Ok(Meaning::Row), Reader::Planned(Plan::Json(wanted)), None) = (&outcome, &self.reader, &self.envelope)
         {
-            self.template.learn(parts.value, &self.wanted);
+            self.template.learn(parts.value, wanted);
         }
         outcome
     }
@@ -248,8 +234,9 @@ impl<'a> Decoder<'a> {
         let mut outcome = self.find(parts, &mut record[self.columns.len()..]);
         if let Some(envelope) = &mut self.envelope {
             outcome = outcome.and_then(|meaning| envelope.read(parts, self.columns, &mut self.found).map(|()| meaning));
-            self.unavailable.retain(|at| !envelope.has(*at) || self.found[*at].text.is_none());
         }
+        // The Kafka key or a header may have what the value lacks.
+        self.unavailable.retain(|at| self.found[*at].text.is_none());
         let columns = self.columns.iter().zip(&mut *record).zip(&mut self.found).zip(&mut self.presence);
         for (index, (((column, value), found), presence)) in columns.enumerate() {
             *presence += u64::from(std::mem::take(&mut found.present));
@@ -270,7 +257,7 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     fn find(&mut self, Parts { key, value, .. }: Parts<'a>, time: &mut [Value<'a>]) -> Result<Meaning, String> {
-        let Self { columns, calendar, wanted, found, .. } = self;
+        let Self { columns, calendar, found, .. } = self;
         let outcome = match &mut self.reader {
             _ if value.len() > MAX_RECORD_BYTES => {
                 Err(format!("the record is larger than the limit of {} MiB", MAX_RECORD_BYTES >> 20))
@@ -288,18 +275,18 @@ impl<'a> Decoder<'a> {
             reader if value.is_empty() && !matches!(reader, Reader::Planned(Plan::Protobuf(_))) => {
                 Err("the record is empty".to_owned())
             }
-            Reader::Planned(Plan::Json) => wanted.read_json(value, columns, found),
-            Reader::Planned(plan) => plan.read(wanted, value, columns, found).map_err(|why| match value {
+            Reader::Planned(Plan::Json(wanted)) => wanted.read_json(value, columns, found),
+            Reader::Planned(plan) => plan.read(value, columns, found).map_err(|why| match value {
                 [0, 0, _, _, _, _, ..] => {
                     format!("{why}; it looks framed for a schema registry, so set `registry` instead of `schema`")
                 }
                 _ => why,
             }),
-            Reader::Framed(frames) => frames.read(wanted, value, columns, found),
-            Reader::Csv(cells) => cells
-                .read(value, found)
-                .and_then(|()| cells.check_total(value, columns, found))
-                .and_then(|()| cells.check_lines(value, columns, calendar)),
+            Reader::Framed(frames) => frames.read(value, columns, found),
+            Reader::Csv(cells) => match cells.read(value, found) {
+                Ok(()) if cells.is_total(value, columns, found) => Err("it is a row of totals".to_owned()),
+                read => read.and_then(|()| cells.check_lines(value, columns, calendar)),
+            },
             Reader::Arrow(leaves) => {
                 arrow::read(leaves, value, found).map_err(|fault| fault.explain("Parquet", columns))
             }

@@ -81,10 +81,7 @@ impl Native {
         if micros.is_some_and(|micros| !Instant::STORABLE.contains(&Instant(micros))) {
             return Err("the time lies outside the years 1 to 9999".to_owned());
         }
-        column.of.parse(
-            self.to_text().into(),
-            if micros.is_some() { &TimeFormat::Iso } else { &column.format },
-            calendar,
-        )
+        let format = if micros.is_some() { &TimeFormat::Iso } else { &column.format };
+        column.of.parse(self.to_text().into(), format, calendar)
     }
 }

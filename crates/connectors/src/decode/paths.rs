@@ -8,14 +8,17 @@ pub(super) const MOST_LEVELS: usize = 4;
 /// Each path, with whether its value is known to be text.
 pub type Paths = Vec<(String, bool)>;
 
-pub(super) fn add_path(paths: &mut Paths, steps: &[&str], is_text: bool) {
-    paths.push((steps.join("."), is_text));
-}
-
 /// (column, index among its paths)
 pub type Target = (usize, usize);
 
-#[derive(Default)]
+/// Every path of every column.
+pub fn paths_of(columns: &[Column]) -> impl Iterator<Item = (&str, Target)> {
+    columns.iter().enumerate().flat_map(|(index, column)| {
+        column.paths.iter().enumerate().map(move |(rank, path)| (path.as_str(), (index, rank)))
+    })
+}
+
+#[derive(Clone, Default)]
 pub struct Field {
     pub name: String,
     /// The paths that end here.
@@ -33,14 +36,9 @@ pub fn same_name(found: &str, path: &str) -> bool {
 
 impl Field {
     /// The record itself.
-    pub fn root(columns: &[Column], takes_json: bool) -> Self {
+    pub fn root(columns: &[Column]) -> Self {
         let mut root = Self::default();
-        for (index, column) in columns.iter().enumerate() {
-            for (rank, path) in column.paths.iter().enumerate() {
-                root.add(path, (index, rank));
-            }
-        }
-        root.inner.iter_mut().for_each(|field| field.takes_json = takes_json);
+        paths_of(columns).for_each(|(path, target)| root.add(path, target));
         root
     }
 

@@ -3,8 +3,7 @@
 use serde_json::Value as Json;
 
 use super::framed::{Registered, schema_id};
-use super::paths::{MOST_LEVELS, Paths, add_path};
-use super::{Layout, protobuf};
+use super::{Layout, MOST_LEVELS, Paths, protobuf};
 
 fn add_json(paths: &mut Paths, steps: &[&str], value: &Json) {
     match value {
@@ -12,7 +11,7 @@ fn add_json(paths: &mut Paths, steps: &[&str], value: &Json) {
             fields.iter().for_each(|(name, value)| add_json(paths, &[steps, &[name]].concat(), value))
         }
         Json::Object(_) | Json::Array(_) | Json::Null => {}
-        _ => add_path(paths, steps, value.is_string()),
+        _ => paths.push((steps.join("."), value.is_string())),
     }
 }
 
@@ -20,10 +19,7 @@ impl Layout {
     /// The same records, read for other columns, whose names are their paths.
     pub fn for_columns(&self, columns: &[super::Column]) -> Self {
         let Self::Arrow(leaves) = self else { return self.clone() };
-        let aimed = |leaf: &super::arrow::Leaf| {
-            Some(leaf.aimed_at(columns.iter().position(|column| column.name == leaf.path().0)?))
-        };
-        Self::Arrow(leaves.iter().filter_map(aimed).collect::<Vec<_>>().into())
+        Self::Arrow(Vec::from_iter(leaves.iter().filter_map(|leaf| leaf.aimed_at(columns))).into())
     }
 
     /// The paths to the single values that this record has, or that its header or schema names.

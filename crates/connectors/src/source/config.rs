@@ -17,6 +17,9 @@ const TYPES: [(&str, SourceType); 2] = [("files", files::TYPE), ("kafka", kafka:
 const FORMATS: [(&str, Format); 3] =
     [("json", Format::Json), ("avro", Format::Avro), ("debezium-json", Format::Debezium)];
 
+const ENCODINGS: [(&str, DecimalFormat); 2] = [("base64", DecimalFormat::Base64), ("text", DecimalFormat::Text)];
+const DECIMAL_MARKS: [(&str, char); 2] = [("1,234.56", '.'), ("1.234,56", ',')];
+
 /// Reads one source's section. `max_reject_ratio` holds unless it has its own.
 pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reject_ratio: f64) -> Result<SourceConfig> {
     let own = item.require("type")?.choice(&TYPES)?;
@@ -24,30 +27,24 @@ pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reje
     item.allow(&[own.keys, &["type", "format", "columns", "max_reject_ratio", "replica_identity"]].concat())?;
     let connection = (own.read)(item, folder, format)?;
     let is_dump = item.optional("dump", Item::parsed)?.unwrap_or(false);
-    if is_dump && format == Some(Format::Debezium) {
+    let is_debezium = format == Some(Format::Debezium);
+    if is_dump && is_debezium {
         return Err(item.require("dump")?.error("a change stream is no dump"));
     }
-    let columns = item.require("columns")?.entries()?.iter().map(|(name, item)| read_column(name, item, format));
+    let columns = item.require("columns")?.entries()?.iter().map(|(name, item)| read_column(name, item, is_debezium));
     let mut columns: Vec<Column> = columns.collect::<Result<_>>()?;
     if let Some(identity) = item.get("replica_identity") {
-        if format != Some(Format::Debezium) {
+        if !is_debezium {
             return Err(identity.error("only Debezium's change events have one"));
         }
         let is_full = identity.choice(&[("full", true)])?;
         columns.iter_mut().for_each(|column| column.is_always_in_before = is_full);
     }
     let declared = columns.iter().map(|column| (column.name.clone(), column.of));
-    Ok(SourceConfig {
-        name: name.to_owned(),
-        connection,
-        format,
-        is_dump,
-        scope: Scope { columns: declared.chain([(RECORD_TIME.to_owned(), Type::Timestamp)]).collect(), calendar },
-        columns,
-        max_reject_ratio: item
-            .optional("max_reject_ratio", |ratio| ratio.number(0.0..=1.0))?
-            .unwrap_or(max_reject_ratio),
-    })
+    let scope = Scope { columns: declared.chain([(RECORD_TIME.to_owned(), Type::Timestamp)]).collect(), calendar };
+    let own_ratio = item.optional("max_reject_ratio", |ratio| ratio.number(0.0..=1.0))?;
+    let max_reject_ratio = own_ratio.unwrap_or(max_reject_ratio);
+    Ok(SourceConfig { name: name.to_owned(), connection, format, is_dump, columns, scope, max_reject_ratio })
 }
 
 fn read_format(item: &Item, own: SourceType) -> Result<Format> {
@@ -58,7 +55,7 @@ fn read_format(item: &Item, own: SourceType) -> Result<Format> {
     }
 }
 
-fn read_column(name: &str, item: &Item, source_format: Option<Format>) -> Result<Column> {
+fn read_column(name: &str, item: &Item, is_debezium: bool) -> Result<Column> {
     if name == RECORD_TIME {
         return Err(item.error("every record has this column already; to read a field of that name, give it as `path`"));
     }
@@ -73,19 +70,12 @@ fn read_column(name: &str, item: &Item, source_format: Option<Format>) -> Result
             return Err(paths.error("expected one or more paths of at most 32 parts"));
         }
     }
-    match item.get("format") {
-        Some(format) if matches!(column.of, Type::Decimal { .. }) && source_format == Some(Format::Debezium) => {
-            Ok(Column {
-                decimal: Some(format.choice(&[("base64", DecimalFormat::Base64), ("text", DecimalFormat::Text)])?),
-                ..column
-            })
-        }
-        Some(format) if column.of.is_number() => {
-            let mark = format.choice(&[("1,234.56", '.'), ("1.234,56", ',')])?;
-            Ok(Column { decimal: Some(DecimalFormat::Grouped { mark }), ..column })
-        }
-        Some(format) if !column.of.is_time() => Err(format.error("only a number, a date or a timestamp has a format")),
-        Some(format) => Ok(Column { format: format.parsed()?, ..column }),
-        None => Ok(column),
+    let Some(format) = item.get("format") else { return Ok(column) };
+    match column.of {
+        Type::Decimal { .. } if is_debezium => column.decimal = Some(format.choice(&ENCODINGS)?),
+        of if of.is_number() => column.decimal = Some(DecimalFormat::Grouped(format.choice(&DECIMAL_MARKS)?)),
+        of if of.is_time() => column.format = format.parsed()?,
+        _ => return Err(format.error("only a number, a date or a timestamp has a format")),
     }
+    Ok(column)
 }

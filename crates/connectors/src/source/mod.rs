@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use dayroll_core::calendar::Instant;
 use dayroll_core::error::Outage;
 use dayroll_core::expr::Scope;
@@ -57,14 +57,11 @@ pub struct SourceConfig {
 impl SourceConfig {
     /// Its name, and what about it decides the order of its records.
     pub fn describe(&self) -> String {
-        let order = if self.is_dump {
-            " (dumps)"
-        } else if self.format == Some(Format::Debezium) {
-            " (Debezium)"
-        } else {
-            ""
-        };
-        format!("{}{order}", self.name)
+        match self.format {
+            _ if self.is_dump => format!("{} (dumps)", self.name),
+            Some(Format::Debezium) => format!("{} (Debezium)", self.name),
+            _ => self.name.clone(),
+        }
     }
 }
 
@@ -190,13 +187,10 @@ impl Chunk {
     /// The record's value, key and headers, without a copy.
     #[inline]
     pub fn parts_of(&self, record: &Record) -> Parts<'_> {
-        let (key_start, part) =
-            (record.span.start - record.key_bytes, |start: u32, end: u32| &self.bytes[start as usize..end as usize]);
-        Parts {
-            value: part(record.span.start, record.span.end),
-            key: part(key_start, record.span.start),
-            headers: part(key_start - record.header_bytes, key_start),
-        }
+        let (start, end) = (record.span.start as usize, record.span.end as usize);
+        let key = start - record.key_bytes as usize;
+        let headers = key - record.header_bytes as usize;
+        Parts { value: &self.bytes[start..end], key: &self.bytes[key..start], headers: &self.bytes[headers..key] }
     }
 
     /// The record's file or `TOPIC:PARTITION`, as `rejects` has it.
@@ -241,9 +235,8 @@ impl Outbox {
 
     /// Waits while the queue is full. Fails once nobody listens, which ends the source.
     pub fn send(&self, message: Message) -> Result<()> {
-        if self.closed.load(Ordering::Relaxed) || self.sender.send((self.source, message)).is_err() {
-            bail!("the pipeline has stopped");
-        }
+        let is_open = !self.closed.load(Ordering::Relaxed);
+        ensure!(is_open && self.sender.send((self.source, message)).is_ok(), "the pipeline has stopped");
         Ok(())
     }
 

@@ -6,8 +6,10 @@ use dayroll_core::calendar::{Calendar, Day, Instant};
 use dayroll_core::value::{TimeFormat, Type};
 use serde_json::Value as Json;
 
-use crate::decode::native::Native;
-use crate::decode::{Column, DecimalFormat};
+use crate::decode::{Column, DecimalFormat, Native};
+
+/// PostgreSQL's infinities come as numbers near the ends of an int64.
+const INFINITE: i64 = 9_223_372_000_000_000_000;
 
 #[derive(Clone, Copy)]
 pub enum Encoding {
@@ -56,10 +58,9 @@ impl Encoding {
     fn of(field: &Json) -> Self {
         let name = field["name"].as_str().unwrap_or_default();
         let is_known = name.starts_with("io.debezium.") || name.starts_with("org.apache.kafka.connect.data.");
+        let scale = field["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0);
         match name.rsplit('.').next().filter(|_| is_known) {
-            Some("Decimal") => Self::Decimal {
-                scale: field["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()).unwrap_or(0),
-            },
+            Some("Decimal") => Self::Decimal { scale },
             Some("VariableScaleDecimal") => Self::VariableDecimal,
             Some("Date") => Self::Days,
             Some("Timestamp") => Self::Timestamp { exponent: 3 },
@@ -94,10 +95,6 @@ impl Encoding {
     /// `None` where the text is plain already.
     pub fn plain_text(self, text: &str, is_quoted: bool, column: &Column) -> Result<Option<String>, String> {
         let instant = |exponent| TimeFormat::Epoch { exponent }.instant(text, &Calendar::UTC);
-        // PostgreSQL's infinities come as numbers near the ends of an int64.
-        let infinity = text.parse::<i64>().ok().filter(|number| number.unsigned_abs() > 9_223_372_000_000_000_000);
-        let infinity =
-            infinity.map(|number| if number > 0 { *Instant::STORABLE.end() } else { *Instant::STORABLE.start() });
         Ok(Some(match self {
             Self::Unknown => return Self::without_schema(text, is_quoted, column)?.plain_text(text, is_quoted, column),
             Self::Decimal { scale } if is_quoted => decimal_text(text, scale)?,
@@ -111,7 +108,11 @@ impl Encoding {
             _ if is_quoted || column.of.is_number() => return Ok(None),
             Self::Days => TimeFormat::EpochDays.day(text, &Calendar::UTC).map(|day: Day| day.to_string())?,
             Self::Timestamp { exponent } => {
-                let time = infinity.map_or_else(|| instant(exponent), Ok)?;
+                let time = match text.parse::<i64>() {
+                    Ok(number) if number > INFINITE => *Instant::STORABLE.end(),
+                    Ok(number) if number < -INFINITE => *Instant::STORABLE.start(),
+                    _ => instant(exponent)?,
+                };
                 if column.of == Type::Date { Calendar::UTC.day_of(time).to_string() } else { time.to_string() }
             }
             Self::TimeOfDay { exponent } => Native::TimeOfDay(instant(exponent)?.0).to_text(),

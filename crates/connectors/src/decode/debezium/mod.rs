@@ -7,23 +7,27 @@ mod placeholder;
 mod tests;
 
 use dayroll_core::calendar::Instant;
+use dayroll_core::error::quoted;
 use dayroll_core::record::Meaning;
 use dayroll_core::value::{Type, Value};
 use jiter::{Jiter, JiterError, Peek};
 
 use self::before::Before;
 use self::encoding::Encoding;
-use self::placeholder::is_placeholder;
-use super::paths::Field;
+use self::placeholder::{is_placeholder, path_into_hstore};
+use super::paths::{Field, paths_of};
 use super::{Column, Found};
 
 /// Why a change event that empties its table is a reject.
 pub const TRUNCATE: &str =
     "the table was truncated (op \"t\"), which dayroll cannot apply: its rows stay in the tables";
 
-/// The parts of an event, still as JSON. A null one is absent.
+const NO_OP: &str = "not a Debezium change event: it has no `op`. For flattened events, use format = \"json\"";
+
+/// An event or its Kafka key, whole and in parts that are still JSON. A null part is absent.
 #[derive(Default)]
 struct Event<'a> {
+    json: &'a [u8],
     schema: Option<&'a [u8]>,
     payload: Option<&'a [u8]>,
     has_envelope: bool,
@@ -35,33 +39,22 @@ struct Event<'a> {
     micros: Option<&'a [u8]>,
 }
 
-/// A Kafka value or key, out of its envelope.
-#[derive(Default)]
-struct Message<'a> {
-    schema: Option<&'a [u8]>,
-    /// As JSON and in parts. A tombstone has none.
-    content: Option<(&'a [u8], Event<'a>)>,
-}
-
-impl<'a> Message<'a> {
-    fn open(bytes: &'a [u8]) -> Result<Self, String> {
-        let split = |bytes| Event::split(bytes).map_err(|error| super::json::why_unreadable(bytes, &error));
-        if matches!(bytes.trim_ascii(), b"" | b"null") {
-            return Ok(Self::default());
-        }
-        Ok(match split(bytes)? {
-            Event { has_envelope: true, schema, payload, op: None, .. } => Self {
-                schema,
-                content: payload.map(|payload| split(payload).map(|event| (payload, event))).transpose()?,
-            },
-            event => Self { schema: None, content: Some((bytes, event)) },
-        })
-    }
-}
-
 impl<'a> Event<'a> {
+    /// Out of its envelope, and with the schema from there. `None` for a tombstone.
+    fn open(bytes: &'a [u8]) -> Result<Option<Self>, String> {
+        let split = |bytes| Self::split(bytes).map_err(|error| super::json::why_unreadable(bytes, &error));
+        if matches!(bytes.trim_ascii(), b"" | b"null") {
+            return Ok(None);
+        }
+        let (schema, event) = match split(bytes)? {
+            Self { has_envelope: true, schema, payload, op: None, .. } => (schema, payload.map(split).transpose()?),
+            event => (None, Some(event)),
+        };
+        Ok(event.map(|event| Self { schema, ..event }))
+    }
+
     fn split(bytes: &'a [u8]) -> Result<Self, JiterError> {
-        let (mut event, mut json) = (Self::default(), Jiter::new(bytes));
+        let (mut event, mut json) = (Self { json: bytes, ..Self::default() }, Jiter::new(bytes));
         let mut unused = None;
         let mut key = json.next_object()?;
         while let Some(name) = key {
@@ -127,12 +120,15 @@ pub struct Events<'a> {
 impl<'a> Events<'a> {
     pub fn new(columns: &[Column]) -> Self {
         let (value_schema, key_schema) = Default::default();
-        let mut fields = Field::root(columns, true);
-        placeholder::paths_into_hstores(columns).for_each(|(path, target)| fields.add(&path, target));
+        let mut fields = Field::root(columns);
+        fields.inner.iter_mut().for_each(|field| field.takes_json = true);
+        let into_hstores = paths_of(columns).filter_map(|(path, target)| Some((path_into_hstore(path)?, target)));
+        into_hstores.for_each(|(path, target)| fields.add(&path, target));
         Self { fields, value_schema, key_schema, scratch: vec![Found::default(); columns.len()] }
     }
 
-    /// Finds the columns as plain text, sets `time` where the event has one, and lists the `unavailable` columns.
+    /// Finds the columns as plain text, sets `time` where the event has one, and lists as `unavailable` the columns
+    /// that its value does not carry.
     pub(super) fn read(
         &mut self,
         (key, value): (&'a [u8], &'a [u8]),
@@ -141,11 +137,10 @@ impl<'a> Events<'a> {
         time: &mut Value<'_>,
         unavailable: &mut Vec<usize>,
     ) -> Result<Meaning, String> {
-        let Message { schema, content: Some((_, event)) } = Message::open(value)? else {
+        let Some(event) = Event::open(value)? else {
             // From a file a tombstone has no key, and the delete before it has done the work.
             unavailable.extend(0..columns.len());
-            let has_key = self.add_key(key, columns, found, unavailable)?;
-            return Ok(if has_key { Meaning::Tombstone } else { Meaning::Nothing });
+            return Ok(if self.add_key(key, columns, found)? { Meaning::Tombstone } else { Meaning::Nothing });
         };
         let (meaning, row) = match event.op {
             Some(b"\"c\"") => (Meaning::Insert, event.after),
@@ -153,16 +148,8 @@ impl<'a> Events<'a> {
             Some(b"\"d\"") => (Meaning::Delete, event.before),
             Some(b"\"m\"") => return Ok(Meaning::Nothing),
             Some(b"\"t\"") => return Err(TRUNCATE.to_owned()),
-            Some(op) => {
-                return Err(format!(
-                    "unknown Debezium op {}",
-                    dayroll_core::error::quoted(&String::from_utf8_lossy(op))
-                ));
-            }
-            None => {
-                return Err("not a Debezium change event: it has no `op`. For flattened events, use format = \"json\""
-                    .to_owned());
-            }
+            Some(op) => return Err(format!("unknown Debezium op {}", quoted(&String::from_utf8_lossy(op)))),
+            None => return Err(NO_OP.to_owned()),
         };
         event.time().into_iter().for_each(|own| *time = Value::Time(own));
         match row {
@@ -170,9 +157,9 @@ impl<'a> Events<'a> {
             None if meaning == Meaning::Delete => {}
             None => return Err("the change event has no `after`".to_owned()),
         }
-        self.value_schema.update(schema, false, columns)?;
+        self.value_schema.update(event.schema, false, columns)?;
         if meaning == Meaning::Delete || found.iter().any(is_placeholder) {
-            let key_json = Message::open(key).ok().and_then(|key| Some(key.content?.0));
+            let key_json = Event::open(key).ok().flatten().map(|key| key.json);
             let before = Before::new([event.before, event.source, key_json], &self.value_schema.row);
             self.scratch.fill(Found::default());
             event.before.map(|before| self.fields.read_json(before, columns, &mut self.scratch)).transpose()?;
@@ -188,28 +175,19 @@ impl<'a> Events<'a> {
         }
         to_plain_text(&self.value_schema.encodings, columns, found)?;
         if meaning == Meaning::Delete {
-            self.add_key(key, columns, found, unavailable)?;
+            self.add_key(key, columns, found)?;
         }
         Ok(meaning)
     }
 
-    /// Lays the Kafka key's fields over `found`, and takes them out of `unavailable`. Returns whether there is a key.
-    fn add_key(
-        &mut self,
-        key: &'a [u8],
-        columns: &[Column],
-        found: &mut [Found<'a>],
-        unavailable: &mut Vec<usize>,
-    ) -> Result<bool, String> {
+    /// Lays the Kafka key's fields over `found`. Returns whether there is a key.
+    fn add_key(&mut self, key: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<bool, String> {
         // A delete has what its table's replica identity gives it, so the lack of a column means nothing.
         found.iter_mut().for_each(|found| found.present = true);
-        let Ok(Message { schema, content: Some((content, _)) }) = Message::open(key) else {
-            return Ok(!key.is_empty());
-        };
+        let Ok(Some(Event { schema, json, .. })) = Event::open(key) else { return Ok(!key.is_empty()) };
         self.scratch.fill(Found::default());
-        self.fields.read_json(content, columns, &mut self.scratch)?;
+        self.fields.read_json(json, columns, &mut self.scratch)?;
         to_plain_text(self.key_schema.update(schema, true, columns)?, columns, &mut self.scratch)?;
-        unavailable.retain(|at| self.scratch[*at].text.is_none());
         for (found, in_key) in found.iter_mut().zip(&mut self.scratch).filter(|(_, in_key)| in_key.text.is_some()) {
             *found = std::mem::take(in_key);
         }
@@ -220,10 +198,8 @@ impl<'a> Events<'a> {
 fn to_plain_text(encodings: &[Encoding], columns: &[Column], found: &mut [Found<'_>]) -> Result<(), String> {
     for ((encoding, column), found) in encodings.iter().zip(columns).zip(found) {
         let Some((_, text)) = &mut found.text else { continue };
-        let plain = encoding
-            .plain_text(text, found.is_quoted, column)
-            .map_err(|why| format!("column {}: {} {why}", column.name, dayroll_core::error::quoted(text)))?;
-        if let Some(plain) = plain {
+        let explain = |why| format!("column {}: {} {why}", column.name, quoted(text));
+        if let Some(plain) = encoding.plain_text(text, found.is_quoted, column).map_err(explain)? {
             (*text, found.is_iso) = (plain.into(), matches!(column.of, Type::Date | Type::Timestamp));
         }
     }

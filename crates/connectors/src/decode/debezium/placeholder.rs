@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::decode::{Column, Found};
+use crate::decode::Found;
 
 const TEXT: &str = "__debezium_unavailable_value";
 /// Its bytes in base64 and in hex, and the UUID that is named by them.
@@ -39,10 +39,7 @@ pub fn is_placeholder(found: &Found<'_>) -> bool {
     is_scalar_form(text) || (may_be_nested() && serde_json::from_str(text).is_ok_and(|json| is_nested_form(&json)))
 }
 
-/// For each path into an object, with its target, the path that finds the placeholder of an hstore there.
-pub fn paths_into_hstores(columns: &[Column]) -> impl Iterator<Item = (String, (usize, usize))> {
-    columns.iter().enumerate().flat_map(|(index, column)| {
-        let paths = column.paths.iter().enumerate();
-        paths.filter_map(move |(rank, path)| Some((format!("{}.{TEXT}", path.split_once('.')?.0), (index, rank))))
-    })
+/// For a path into an object, the path that finds the placeholder of an hstore there.
+pub fn path_into_hstore(path: &str) -> Option<String> {
+    path.split_once('.').map(|(object, _)| format!("{object}.{TEXT}"))
 }

@@ -14,9 +14,7 @@ use prost_reflect::{FieldDescriptor, Kind};
 pub use prost_reflect::{FileDescriptor, MessageDescriptor};
 
 pub use self::schema::compile;
-use super::native::Native;
-use super::paths::{Field, MOST_LEVELS, Paths, Target, add_path};
-use super::{Fault, Found, offer_bytes, offer_native, take_long};
+use super::{Fault, Field, Found, MOST_LEVELS, Native, Paths, Target, offer_bytes, offer_native, take_long};
 
 /// Added to a path's rank for a default, so that any path with a real value wins over it.
 const DEFAULT_RANK: usize = 1 << 20;
@@ -47,7 +45,6 @@ enum Step {
     NotScalar(usize),
 }
 
-#[derive(Default)]
 pub(super) struct Plan {
     /// With the field's number and, if it has a default, that field's targets at the default's rank.
     steps: Vec<(u32, Step, Option<Vec<Target>>)>,
@@ -85,14 +82,13 @@ fn scalar_of(kind: &Kind) -> Option<Scalar> {
 
 /// The message of this name, or else the file's only one.
 pub(crate) fn choose_message(file: &FileDescriptor, name: Option<&str>) -> Result<MessageDescriptor, String> {
-    let names = || file.messages().map(|message| message.name().to_owned()).collect::<Vec<_>>().join(", ");
+    let names = file.messages().map(|message| message.name().to_owned()).collect::<Vec<_>>().join(", ");
     let find = |name: &str| file.parent_pool().get_message_by_name(name);
+    let in_package = |name: &str| find(&format!("{}.{name}", file.package_name()));
     match name {
-        Some(name) => find(&format!("{}.{name}", file.package_name()))
-            .or(find(name))
-            .ok_or(format!("the schema has only {}", names())),
+        Some(name) => in_package(name).or(find(name)).ok_or(format!("the schema has only {names}")),
         None if file.messages().len() == 1 => Ok(file.messages().next().expect("there is one")),
-        None => Err(format!("set `message` to one of: {}", names())),
+        None => Err(format!("set `message` to one of: {names}")),
     }
 }
 
@@ -108,14 +104,10 @@ pub(super) fn add_paths(paths: &mut Paths, steps: &[&str], message: &MessageDesc
     for field in message.fields().filter(|field| !field.is_list() && !field.is_map() && steps.len() < MOST_LEVELS) {
         let (steps, kind) = ([steps, &[field.name()]].concat(), field.kind());
         match kind.as_message() {
-            Some(inner) if !is_scalar(&kind) => add_paths(paths, &steps, inner),
-            _ => add_path(paths, &steps, kind == Kind::String),
+            Some(inner) if scalar_of(&kind).is_none() => add_paths(paths, &steps, inner),
+            _ => paths.push((steps.join("."), kind == Kind::String)),
         }
     }
-}
-
-fn is_scalar(kind: &Kind) -> bool {
-    scalar_of(kind).is_some()
 }
 
 fn step_of(field: &FieldDescriptor, wanted: &Field) -> Option<Step> {

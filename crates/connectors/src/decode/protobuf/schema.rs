@@ -26,7 +26,8 @@ impl FileResolver for Lenient {
         let mut file = as_written.file_descriptor_proto().clone();
         file.service.clear();
         file.options.iter_mut().for_each(|options| drop_custom(&mut options.uninterpreted_option));
-        adapt_scope(&mut file.message_type, &mut file.enum_type, &mut file.extension);
+        drop_custom_of_fields(&mut file.extension);
+        adapt_scope(&mut file.message_type, &mut file.enum_type);
         if file == *as_written.file_descriptor_proto() {
             return Ok(as_written);
         }
@@ -45,21 +46,17 @@ fn drop_custom_of_fields(fields: &mut [FieldDescriptorProto]) {
     fields.iter_mut().flat_map(|field| &mut field.options).for_each(|all| drop_custom(&mut all.uninterpreted_option));
 }
 
-fn adapt_scope(
-    messages: &mut [DescriptorProto],
-    enums: &mut [EnumDescriptorProto],
-    extensions: &mut [FieldDescriptorProto],
-) {
+fn adapt_scope(messages: &mut [DescriptorProto], enums: &mut [EnumDescriptorProto]) {
     // A frame's message indexes count the messages in the text, so those generated for a `map<>` go last. An entry
     // that the text spells out does count, and its option is not interpreted yet.
     messages.sort_by_key(|message| message.options.as_ref().is_some_and(|options| options.map_entry()));
-    drop_custom_of_fields(extensions);
     for message in messages {
         let of_oneofs = message.oneof_decl.iter_mut().flat_map(|oneof| &mut oneof.options);
         of_oneofs.for_each(|all| drop_custom(&mut all.uninterpreted_option));
         message.options.iter_mut().for_each(|all| drop_custom(&mut all.uninterpreted_option));
         drop_custom_of_fields(&mut message.field);
-        adapt_scope(&mut message.nested_type, &mut message.enum_type, &mut message.extension);
+        drop_custom_of_fields(&mut message.extension);
+        adapt_scope(&mut message.nested_type, &mut message.enum_type);
     }
     for names in enums {
         let of_values = names.value.iter_mut().flat_map(|value| &mut value.options);
@@ -74,10 +71,9 @@ pub fn compile(text: &str, named: HashMap<String, String>, folder: Option<&Path>
     let mut files = ChainFileResolver::new();
     files.add(Texts([(NAME.to_owned(), text.to_owned())].into()));
     files.add(Texts(named));
-    folder
-        .iter()
-        .flat_map(|folder| folder.ancestors())
-        .for_each(|above| files.add(IncludeFileResolver::new(above.to_owned())));
+    for above in folder.iter().flat_map(|folder| folder.ancestors()) {
+        files.add(IncludeFileResolver::new(above.to_owned()));
+    }
     files.add(GoogleFileResolver::new());
     files.add(Texts(super::built_in::files().collect()));
     let mut compiler = Compiler::with_file_resolver(Lenient(files));

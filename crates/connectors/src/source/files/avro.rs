@@ -17,8 +17,6 @@ const MAX_BLOCK_BYTES: u64 = 128 << 20;
 const SYNC_BYTES: u64 = 16;
 const CUT_SHORT: &str = "it is cut short or damaged";
 
-type Settings = HashMap<Vec<u8>, Vec<u8>>;
-
 /// Keeps what it reads, for the mark.
 struct Input {
     file: BufReader<Content>,
@@ -44,8 +42,8 @@ impl Input {
         Ok(self.bytes(count as u64)?.to_vec())
     }
 
-    /// The settings in the header, and the bytes that end each block.
-    fn header(&mut self) -> Result<(Settings, Vec<u8>)> {
+    /// The header, up to the bytes that end each block.
+    fn settings(&mut self) -> Result<HashMap<Vec<u8>, Vec<u8>>> {
         ensure!(self.bytes(4).is_ok_and(|magic| magic == b"Obj\x01"), "it is not an Avro container file");
         let mut settings = HashMap::new();
         while let count @ (..=-1 | 1..) = self.long()? {
@@ -56,7 +54,7 @@ impl Input {
                 settings.insert(self.sized()?, self.sized()?);
             }
         }
-        Ok((settings, self.bytes(SYNC_BYTES)?.to_vec()))
+        Ok(settings)
     }
 }
 
@@ -73,13 +71,12 @@ impl AvroFile {
     pub fn open(content: impl Fn(u64) -> std::io::Result<Content>, mark: &Mark) -> Result<Self> {
         let open = |start| content(start).map(|content| Input { file: BufReader::new(content), read: Vec::new() });
         let mut input = open(0)?;
-        let (settings, sync) = input.header()?;
-        let setting =
-            |name: &str| settings.get(name.as_bytes()).map(|value| String::from_utf8_lossy(value).into_owned());
+        let (settings, sync) = (input.settings()?, input.bytes(SYNC_BYTES)?.to_vec());
+        let setting = |name: &str| settings.get(name.as_bytes()).map(|value| String::from_utf8_lossy(value));
         let schema_text = setting("avro.schema").context("it has no schema")?;
         let schema = AvroSchema::parse(&schema_text, &[]).map_err(|why| anyhow!(why))?.into();
         let (input, codec) = (if mark.bytes == 0 { input } else { open(mark.bytes)? }, setting("avro.codec"));
-        Ok(Self { input, schema, codec: codec.unwrap_or("null".to_owned()), sync })
+        Ok(Self { input, schema, codec: codec.as_deref().unwrap_or("null").to_owned(), sync })
     }
 
     fn unpack(&self, block: &[u8], into: &mut Vec<u8>) -> Result<()> {

@@ -29,21 +29,16 @@ pub struct FilesConfig {
 
 fn read(item: &Item, folder: &Path, _: Option<Format>) -> Result<Connection> {
     let (folder, path) = location::read_glob(item, folder)?;
-    Ok(Connection::Files(FilesConfig {
-        folder,
-        path,
-        separator: item.optional("separator", |separator| {
-            separator.read(|text| match text.as_bytes() {
-                [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
-                _ => Err("expected one character, such as \";\" or \"\\t\""),
-            })
-        })?,
-        encoding: item.optional("encoding", |name| {
-            name.read(|name| {
-                Encoding::for_label(name.as_bytes()).ok_or("expected a name such as \"windows-1252\" or \"shift_jis\"")
-            })
-        })?,
-    }))
+    let one_byte = |text: &str| match text.as_bytes() {
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("expected one character, such as \";\" or \"\\t\""),
+    };
+    let by_name = |name: &str| {
+        Encoding::for_label(name.as_bytes()).ok_or("expected a name such as \"windows-1252\" or \"shift_jis\"")
+    };
+    let separator = item.optional("separator", |separator| separator.read(one_byte))?;
+    let encoding = item.optional("encoding", |encoding| encoding.read(by_name))?;
+    Ok(Connection::Files(FilesConfig { folder, path, separator, encoding }))
 }
 
 /// Like `path`, for a path or URL on the command line. A store's settings come from the environment, and the separator

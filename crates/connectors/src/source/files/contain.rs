@@ -1,13 +1,16 @@
-//! Turns a library's panic into an error.
+//! Turns a library's panic over a damaged file into an error.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
+use anyhow::{Result, anyhow};
+
 thread_local!(static IS_CONTAINED: Cell<bool> = const { Cell::new(false) });
 
-/// The error is the panic's message, which is not printed. What `work` borrowed must not be used after one.
-pub fn contained<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+/// The library trusts what a file says of its own sizes, and panics where they are wrong. The error has the panic's
+/// message, which is not printed. What `work` borrowed must not be used after one.
+pub fn unless_damaged<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let print = panic::take_hook();
@@ -22,6 +25,6 @@ pub fn contained<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     IS_CONTAINED.set(false);
     outcome.map_err(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        message.unwrap_or_default().to_owned()
-    })
+        anyhow!("it is damaged: {}", message.unwrap_or_default())
+    })?
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::Result;
 use bytes::{Buf, Bytes};
 use dayroll_core::position::Stamp;
+use dayroll_io::disk::missing_is_fine;
 use dayroll_io::store::request;
 use encoding_rs::Encoding;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
@@ -49,11 +50,7 @@ impl Read for Download {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.piece.is_empty() && self.next < self.object.size {
             let range = self.next..self.object.size.min(self.next + self.piece_bytes);
-            let options = GetOptions {
-                range: Some(range.clone().into()),
-                if_match: self.object.e_tag.clone(),
-                ..GetOptions::default()
-            };
+            let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(self.object.e_tag.clone());
             let piece =
                 self.bucket.request(async |store| match store.get_opts(&self.object.location, options.clone()).await {
                     Err(object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. }) => Ok(None),
@@ -109,6 +106,13 @@ impl Listed {
         if stamp_of(&file.metadata()?).inode == self.stamp.inode { Ok(file) } else { Err(replaced()) }
     }
 
+    /// Whether it has been written to in place since it was listed.
+    pub fn is_edited(&self) -> io::Result<bool> {
+        let Place::Local(path) = &self.place else { return Ok(false) };
+        let now = missing_is_fine(fs_err::metadata(path))?.map(|file| stamp_of(&file));
+        Ok(now.is_some_and(|now| now.inode == self.stamp.inode && now != self.stamp))
+    }
+
     /// The stored bytes from `start` on. Fails with `NotFound` if this is no longer the file that was listed.
     pub fn stored(&self, start: u64) -> io::Result<Box<dyn Read>> {
         Ok(match &self.place {
@@ -118,14 +122,8 @@ impl Listed {
                 Box::new(file.take(self.stamp.size.saturating_sub(start)))
             }
             Place::Remote(bucket, object) => {
-                let (bucket, object) = (bucket.clone(), object.clone());
-                Box::new(Download {
-                    bucket,
-                    object,
-                    next: start,
-                    piece_bytes: *PIECE_BYTES.start(),
-                    piece: Bytes::new(),
-                })
+                let (bucket, object, piece_bytes) = (bucket.clone(), object.clone(), *PIECE_BYTES.start());
+                Box::new(Download { bucket, object, next: start, piece_bytes, piece: Bytes::new() })
             }
         })
     }
@@ -135,31 +133,20 @@ impl Listed {
         let (mut stored, mut magic, taken) = (self.stored(0)?, Vec::new(), Arc::<AtomicU64>::default());
         stored.by_ref().take(4).read_to_end(&mut magic)?;
         let stored = Counted(Read::chain(io::Cursor::new(magic.clone()), stored), taken.clone());
-        let encoding = self
-            .encoding
-            .filter(|encoding| *encoding != encoding_rs::UTF_8 && !matches!(&magic[..], b"PAR1" | b"Obj\x01"));
+        let is_binary = matches!(&magic[..], b"PAR1" | b"Obj\x01");
+        let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8 && !is_binary);
         let unpacked: Box<dyn Read> = match magic[..] {
             [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(stored)),
             [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => Box::new(zstd::Decoder::new(stored)?),
             _ if encoding.is_some() || matches!(magic[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => Box::new(stored),
-            _ => {
-                return Ok(Content {
-                    reader: if start == 0 { Box::new(stored) } else { self.stored(start)? },
-                    packed: None,
-                });
-            }
+            _ if start == 0 => return Ok(Content { reader: Box::new(stored), packed: None }),
+            _ => return Ok(Content { reader: self.stored(start)?, packed: None }),
         };
-        let mut reader = Box::new(to_utf8(unpacked, encoding));
+        // UTF-8 passes as it is, its byte-order mark included, so that a file reads the same before and after it is
+        // compressed.
+        let mut to_utf8 = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        let mut reader = Box::new(to_utf8.encoding(encoding).bom_override(true).utf8_passthru(true).build(unpacked));
         io::copy(&mut reader.by_ref().take(start), &mut io::sink())?;
         Ok(Content { reader, packed: Some(taken) })
     }
-}
-
-/// UTF-8 passes as it is, its byte-order mark included, so that a file reads the same before and after it is compressed.
-fn to_utf8(text: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .encoding(encoding)
-        .bom_override(true)
-        .utf8_passthru(true)
-        .build(text)
 }

@@ -14,9 +14,8 @@ fn dates_in(name: &str) -> Vec<String> {
     });
     let [date, time] = &*PATTERNS;
     let with_time = |(date, after): (Match<'_>, &str)| {
-        [date.as_str(), time.find(after).map_or("", |time| time.as_str())]
-            .concat()
-            .replace(|c: char| !c.is_ascii_digit(), "")
+        let time = time.find(after).map_or("", |time| time.as_str());
+        [date.as_str(), time].concat().replace(|c: char| !c.is_ascii_digit(), "")
     };
     date.find_iter(name).zip(date.split(name).skip(1)).map(with_time).collect()
 }

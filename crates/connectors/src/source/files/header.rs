@@ -47,13 +47,12 @@ fn guess(all: &[(Header, usize)]) -> Option<&(Header, usize)> {
     let is_spaced = |line: &Header| line.names.iter().any(|cell| cell.starts_with(' '));
     let rows_are_spaced = shaped((separator, cells)).next_back().is_some_and(is_spaced);
     let is_a_row = |line: &Header| has_numbers(line) && !is_sparse(line) && width(line) == table_width;
-    let rows_start = all.iter().find(|(line, _)| line.separator == separator && is_a_row(line)).map(|(_, end)| *end);
-    all.iter().filter(|(line, end)| line.separator == separator && *end <= rows_start.unwrap_or(usize::MAX)).min_by_key(
-        |(line, _)| {
-            let is_a_sentence = is_spaced(line) && !rows_are_spaced;
-            (is_sparse(line), has_numbers(line), is_a_sentence, !(table_width..=cells).contains(&width(line)))
-        },
-    )
+    let separated = || all.iter().filter(|(line, _)| line.separator == separator);
+    let rows_start = separated().find(|(line, _)| is_a_row(line)).map_or(usize::MAX, |(_, end)| *end);
+    separated().filter(|(_, end)| *end <= rows_start).min_by_key(|(line, _)| {
+        let is_a_sentence = is_spaced(line) && !rows_are_spaced;
+        (is_sparse(line), has_numbers(line), is_a_sentence, !(table_width..=cells).contains(&width(line)))
+    })
 }
 
 /// The header, and where the rows start. `None` if the file has no header yet.

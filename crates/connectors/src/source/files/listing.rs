@@ -7,10 +7,10 @@ use anyhow::{Context, Result, anyhow};
 use dayroll_core::position::Stamp;
 use dayroll_io::disk::missing_is_fine;
 use dayroll_io::store::Remote;
-use encoding_rs::Encoding;
 use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
+use super::config::FilesConfig;
 use super::content::{Bucket, Listed, Place, stamp_of};
 
 /// Names that writers give a file until it is complete.
@@ -30,21 +30,15 @@ fn matches(pattern: Option<&glob::Pattern>, name: &str) -> bool {
     pattern.is_none_or(|pattern| names().any(|above| pattern.matches_path_with(above, options)))
 }
 
-pub fn list_remote(
-    bucket: &Bucket,
-    remote: &Remote,
-    glob: &str,
-    encoding: Option<&'static Encoding>,
-) -> Result<Listing> {
+pub fn list_remote(bucket: &Bucket, remote: &Remote, config: &FilesConfig) -> Result<Listing> {
+    let (path, encoding) = (&config.path, config.encoding);
     let pattern =
-        (!glob.is_empty()).then(|| glob::Pattern::new(glob).with_context(|| format!("the glob {glob}"))).transpose()?;
+        (!path.is_empty()).then(|| glob::Pattern::new(path).with_context(|| format!("the glob {path}"))).transpose()?;
     let objects: Vec<ObjectMeta> = bucket.request(async |store| {
         let below: Vec<_> = store.list(Some(&remote.path)).try_collect().await.map_err(|error| match error {
             object_store::Error::InvalidPath { source } => {
-                anyhow!(
-                    "an object has a name that cannot be read; rename it: {}",
-                    source.to_string().replace('\n', r"\n")
-                )
+                let why = source.to_string().replace('\n', r"\n");
+                anyhow!("an object has a name that cannot be read; rename it: {why}")
             }
             other => other.into(),
         })?;
@@ -70,7 +64,8 @@ pub fn list_remote(
     Ok(objects.into_iter().filter_map(listed).collect())
 }
 
-pub fn list(folder: &Path, path: &str, encoding: Option<&'static Encoding>) -> Result<Listing> {
+pub fn list(folder: &Path, config: &FilesConfig) -> Result<Listing> {
+    let (path, encoding) = (&config.path, config.encoding);
     let whole = folder.join(path);
     let has_wildcard = |part: &Component<'_>| part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
     let fixed: PathBuf = Path::new(path).components().take_while(|part| !has_wildcard(part)).collect();
@@ -87,10 +82,7 @@ pub fn list(folder: &Path, path: &str, encoding: Option<&'static Encoding>) -> R
         let name =
             file.strip_prefix(base)?.to_str().with_context(|| format!("{file:?} has a name that is not UTF-8"))?;
         if metadata.is_file() && matches(pattern.as_ref(), name) {
-            listing.insert(
-                name.to_owned(),
-                Listed { stamp: stamp_of(&metadata), place: Place::Local(file.clone()), encoding },
-            );
+            listing.insert(name.to_owned(), Listed { stamp: stamp_of(&metadata), place: Place::Local(file), encoding });
         }
     }
     Ok(listing)

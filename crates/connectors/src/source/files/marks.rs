@@ -6,8 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use dayroll_core::position::{EDGE_BYTES, FilesRead, Mark, extend_crc};
 
 use super::content::{Content, Listed};
-use super::dates;
-use super::listing::Listing;
+use super::{Listing, dates};
 
 /// A compressed file that is still being written ends early, which only means that it has no more for now.
 fn unless_cut_short<T: Default>(read: io::Result<T>) -> io::Result<T> {

@@ -13,6 +13,7 @@ pub mod split;
 mod text;
 
 use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ use dayroll_io::location::Location;
 use self::avro::AvroFile;
 pub(super) use self::config::TYPE;
 pub use self::config::{FilesConfig, files_at};
-use self::content::{Bucket, Listed, Place, stamp_of};
+use self::content::{Bucket, Listed};
 pub(super) use self::dates::date_in;
 use self::listing::Listing;
 use self::parquet::ParquetFile;
@@ -56,6 +57,14 @@ pub trait FileReader {
     fn next_stretch(&mut self, bytes: usize, mark: &mut Mark) -> Result<Option<Stretch>>;
 }
 
+type AnyReader<'a> = Box<dyn FileReader + 'a>;
+
+/// The byte that a file is to be read up to, and what follows it.
+type Extent = (u64, Sequel);
+
+/// A file with something left to read, by its name, and where to end.
+type Unread<'a> = (&'a String, &'a Listed, u64);
+
 pub(super) struct Files {
     config: SourceConfig,
     own: FilesConfig,
@@ -65,20 +74,17 @@ pub(super) struct Files {
 
 impl Files {
     pub fn new(config: &SourceConfig, own: &FilesConfig, options: Options) -> Result<Self> {
-        let bucket = if let Location::Remote(remote) = &own.folder {
-            Some(Bucket { store: remote.open()?, outbox: None })
-        } else {
-            None
+        let bucket = match &own.folder {
+            Location::Local(_) => None,
+            Location::Remote(remote) => Some(Bucket { store: remote.open()?, outbox: None }),
         };
         Ok(Self { config: config.clone(), own: own.clone(), bucket, options })
     }
 
     fn list(&self) -> Result<Listing> {
         match (&self.own.folder, &self.bucket) {
-            (Location::Remote(remote), Some(bucket)) => {
-                listing::list_remote(bucket, remote, &self.own.path, self.own.encoding)
-            }
-            (Location::Local(folder), _) => listing::list(folder, &self.own.path, self.own.encoding),
+            (Location::Remote(remote), Some(bucket)) => listing::list_remote(bucket, remote, &self.own),
+            (Location::Local(folder), _) => listing::list(folder, &self.own),
             _ => unreachable!("a remote folder has a bucket"),
         }
     }
@@ -97,10 +103,8 @@ impl Files {
 
     fn format_of(&self, name: &str) -> Result<Format> {
         let name = name.to_ascii_lowercase();
-        match (
-            self.config.format,
-            name.rsplit('.').find(|extension| !["gz", "gzip", "zst", "zstd"].contains(extension)),
-        ) {
+        let extension = name.rsplit('.').find(|extension| !["gz", "gzip", "zst", "zstd"].contains(extension));
+        match (self.config.format, extension) {
             (Some(format), _) => Ok(format),
             (None, Some("json" | "jsonl" | "ndjson")) => Ok(Format::Json),
             (None, Some("csv" | "tsv")) => Ok(Format::Csv),
@@ -114,35 +118,26 @@ impl Files {
     }
 
     /// Returns false if it is no longer the file that was listed. Half a dump cannot be taken back, so that is an error.
-    fn read_if_there(&self, name: &str, listed: &Listed, extent: (u64, Sequel), pass: &mut Pass<'_>) -> Result<bool> {
+    fn read_if_there(&self, name: &str, listed: &Listed, extent: Extent, pass: &mut Pass<'_>) -> Result<bool> {
         let Err(error) = self.read_file(name, listed, extent, pass) else { return Ok(true) };
-        let is_gone =
-            error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let is_gone = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::NotFound);
         if is_gone && !(self.config.is_dump && pass.read.present.contains_key(name)) { Ok(false) } else { Err(error) }
     }
 
-    /// Reads on from the mark, up to `end`. `None` if there is nothing to read yet.
-    fn reader<'a>(
-        &'a self,
-        listed: &'a Listed,
-        format: Format,
-        (end, sequel): (u64, Sequel),
-        mark: &mut Mark,
-    ) -> Result<Option<Box<dyn FileReader + 'a>>> {
+    /// Reads on from the mark. `None` if there is nothing to read yet.
+    fn reader(&self, file: &Listed, format: Format, extent: Extent, mark: &mut Mark) -> Result<Option<AnyReader<'_>>> {
+        let columns = &self.config.columns[..];
         Ok(match format {
-            _ if end == 0 => None,
-            Format::Parquet => Some(Box::new(ParquetFile::open(listed, &self.config.columns, mark, &self.options)?)),
-            Format::Avro => Some(Box::new(AvroFile::open(|start| listed.content(start), mark)?)),
-            _ => {
-                let extent = (if listed.content(0)?.packed.is_some() { u64::MAX } else { end }, sequel);
-                TextFile::open(listed, format, (self.own.separator, &self.config.columns), mark, extent)?
-                    .map(|text| Box::new(text) as _)
-            }
+            _ if extent.0 == 0 => None,
+            Format::Parquet => Some(Box::new(ParquetFile::open(file, columns, mark, &self.options)?)),
+            Format::Avro => Some(Box::new(AvroFile::open(|start| file.content(start), mark)?)),
+            _ => TextFile::open(file, format, (self.own.separator, columns), mark, extent)?
+                .map(|text| Box::new(text) as _),
         })
     }
 
     /// Sends the file from its mark up to `end`.
-    fn read_file(&self, name: &str, listed: &Listed, (end, sequel): (u64, Sequel), pass: &mut Pass<'_>) -> Result<()> {
+    fn read_file(&self, name: &str, listed: &Listed, (end, sequel): Extent, pass: &mut Pass<'_>) -> Result<()> {
         let (format, config, is_packed) = (self.format_of(name)?, &self.config, listed.content(0)?.packed.is_some());
         let is_all_or_nothing = is_packed || matches!(format, Format::Parquet | Format::Avro);
         if is_all_or_nothing && sequel == Sequel::More {
@@ -180,52 +175,36 @@ impl Files {
             send(Some(nothing).filter(|_| config.is_dump), &mark)?;
         }
         if config.is_dump {
-            let now =
-                if let Place::Local(path) = &listed.place { missing_is_fine(fs_err::metadata(path))? } else { None };
-            ensure!(
-                now.map(|file| stamp_of(&file))
-                    .is_none_or(|now| now.inode != listed.stamp.inode || now == listed.stamp),
-                "the dump changed while it was read; nothing of it was applied"
-            );
+            ensure!(!listed.is_edited()?, "the dump changed while it was read; nothing of it was applied");
             pass.outbox.send(Message::DumpEnded(name.to_owned(), Dump { time, origin }))?;
         }
         Ok(())
     }
 
-    /// The files with something left to read, each with where to end, in the order to read them.
-    fn unread<'a>(
-        &self,
-        listing: &'a Listing,
-        read: &FilesRead,
-        until: Option<&Ends>,
-    ) -> Vec<(&'a String, &'a Listed, u64)> {
-        let unread = listing.iter().filter_map(|(name, file)| {
+    /// In the order to read them.
+    fn unread<'a>(&self, listing: &'a Listing, read: &FilesRead, until: Option<&Ends>) -> Vec<Unread<'a>> {
+        let (is_dump, calendar) = (self.config.is_dump, &self.config.scope.calendar);
+        let mut unread = Vec::from_iter(listing.iter().filter_map(|(name, file)| {
             let planned = until.map_or(Some(u64::MAX), |Ends(sizes)| sizes.get(name).copied())?;
-            let end = if self.config.is_dump { file.stamp.size } else { file.stamp.size.min(planned) };
-            let is_unread =
-                if self.config.is_dump { !read.present.contains_key(name) } else { end > read.done_of(name) };
+            let end = if is_dump { file.stamp.size } else { file.stamp.size.min(planned) };
+            let is_unread = if is_dump { !read.present.contains_key(name) } else { end > read.done_of(name) };
             is_unread.then_some((name, file, end))
-        });
-        let mut unread: Vec<_> = unread.collect();
-        if self.config.is_dump {
-            unread.sort_by_cached_key(|(name, ..)| {
-                time_in_path(name, &self.config.scope.calendar).unwrap_or(Instant(i64::MAX))
-            });
+        }));
+        if is_dump {
+            unread.sort_by_cached_key(|(name, ..)| time_in_path(name, calendar).unwrap_or(Instant(i64::MAX)));
         }
         unread
     }
 }
 
 fn refuse_changed(changed: &[String]) -> Result<()> {
-    if let Some(name) = changed.first() {
-        bail!(
-            "file {name} has changed since it was read, other than by growing\n  \
-                     If it holds new records only, give it a new name. If it corrects the old ones, \
-                     `dayroll backfill --replay` says which days that replaces,\n  and this does it: \
-                     dayroll backfill --replay --force"
-        );
-    }
-    Ok(())
+    let Some(name) = changed.first() else { return Ok(()) };
+    bail!(
+        "file {name} has changed since it was read, other than by growing\n  \
+         If it holds new records only, give it a new name. If it corrects the old ones, \
+         `dayroll backfill --replay` says which days that replaces,\n  and this does it: \
+         dayroll backfill --replay --force"
+    )
 }
 
 /// A file whose records have the moment of reading as their `_time`.
@@ -256,14 +235,11 @@ impl Source for Files {
 
     fn loss_since(&mut self, position: &Position) -> Result<Option<Loss>> {
         let (_, read, changed) = self.survey(&position.files, false)?;
-        Ok(match (&read.gone[..], &changed[..]) {
-            ([(name, _), more @ ..], _) => Some(Loss {
-                description: format!("{} of its files are gone, such as {name}", more.len() + 1),
-                is_gone: true,
-            }),
-            (_, [name, ..]) => Some(Loss { description: format!("file {name} has changed"), is_gone: false }),
-            _ => None,
-        })
+        let description = match (read.gone.first(), changed.first()) {
+            (Some((name, _)), _) => Some(format!("{} of its files are gone, such as {name}", read.gone.len())),
+            (None, changed) => changed.map(|name| format!("file {name} has changed")),
+        };
+        Ok(description.map(|description| Loss { description, is_gone: !read.gone.is_empty() }))
     }
 
     fn follow(&mut self, position: &Position) -> Result<(Position, Vec<String>)> {
@@ -277,16 +253,11 @@ impl Source for Files {
             let (format, mut mark) = (self.format_of(name)?, FilesRead::default().mark_of(name, file.stamp));
             if format == Format::Parquet {
                 all.insert(parquet::field_names(file, &self.options.scratch)?);
-                continue;
-            }
-            let Some(mut reader) = self.reader(file, format, (file.stamp.size, Sequel::End), &mut mark)? else {
-                continue;
-            };
-            while let Some(Stretch { layout, bytes, records }) =
-                reader.next_stretch(self.options.chunk_bytes, &mut mark)?
-            {
-                if let Some((span, _)) = records.into_iter().next() {
-                    all.insert(layout.paths_in(&bytes[span]).into_iter().map(|(path, _)| path).collect());
+            } else if let Some(mut reader) = self.reader(file, format, (file.stamp.size, Sequel::End), &mut mark)? {
+                while let Some(stretch) = reader.next_stretch(self.options.chunk_bytes, &mut mark)? {
+                    let Some((span, _)) = stretch.records.into_iter().next() else { continue };
+                    let paths = stretch.layout.paths_in(&stretch.bytes[span]);
+                    all.insert(paths.into_iter().map(|(path, _)| path).collect());
                     break;
                 }
             }
@@ -319,10 +290,9 @@ impl Source for Files {
                     || unfinished.get(name).is_some_and(|(_, since)| since.elapsed() >= STILL_AFTER);
                 let is_final = if until.is_some() { end == file.stamp.size } else { is_still };
                 if is_final || !self.config.is_dump {
-                    let sequel = if is_final { Sequel::End } else { Sequel::More };
-                    all_found &= self
-                        .read_if_there(name, file, (end, sequel), &mut pass)
-                        .with_context(|| format!("file {name}"))?;
+                    let extent = (end, if is_final { Sequel::End } else { Sequel::More });
+                    let is_there = self.read_if_there(name, file, extent, &mut pass);
+                    all_found &= is_there.with_context(|| format!("file {name}"))?;
                 }
                 if is_final || (pass.read.done_of(name) == end && !self.config.is_dump) {
                     unfinished.remove(name);

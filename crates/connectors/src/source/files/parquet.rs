@@ -8,7 +8,7 @@ use dayroll_core::value::Type;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
-use super::contain::contained;
+use super::contain::unless_damaged;
 use super::content::{Listed, Place};
 use super::marks::note_indexed;
 use super::{FileReader, Stretch};
@@ -37,11 +37,6 @@ fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBuilder
     ParquetRecordBatchReaderBuilder::try_new_with_options(local, options).context("it is not a whole Parquet file")
 }
 
-/// The library trusts what a file says of its own sizes, and panics where they are wrong.
-fn unless_damaged<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    contained(work).map_err(|why| anyhow!("it is damaged: {why}"))?
-}
-
 /// Those at the top of the file's schema.
 pub fn field_names(file: &Listed, scratch: &Path) -> Result<Vec<String>> {
     unless_damaged(|| Ok(open(file, scratch)?.schema().fields().iter().map(|field| field.name().clone()).collect()))
@@ -62,9 +57,9 @@ impl ParquetFile {
         let columns: Vec<Column> =
             all.map(|column| Column::new(&column.path().string(), Type::Text)).chain(columns.iter().cloned()).collect();
         let wanted = ProjectionMask::roots(schema, arrow::wanted_fields(builder.schema().fields(), &columns));
-        let (rows, bytes) =
-            (footer.file_metadata().num_rows(), footer.row_groups().iter().map(|group| group.total_byte_size()));
-        let row_bytes = (bytes.sum::<i64>() / rows.max(1)).max(128) as usize;
+        let rows = footer.file_metadata().num_rows();
+        let bytes: i64 = footer.row_groups().iter().map(|group| group.total_byte_size()).sum();
+        let row_bytes = (bytes / rows.max(1)).max(128) as usize;
         let builder = builder.with_projection(wanted).with_batch_size((options.chunk_bytes / row_bytes).max(1));
         Ok(Self { batches: builder.with_offset(mark.lines as usize).build()?, columns, rows, has_int96 })
     }

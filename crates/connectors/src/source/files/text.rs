@@ -9,7 +9,7 @@ use dayroll_core::record::MAX_RECORD_BYTES;
 use super::content::{Content, Listed};
 use super::marks::note_stored;
 use super::split::{Sequel, Splitter};
-use super::{FileReader, Stretch, header};
+use super::{Extent, FileReader, Stretch, header};
 use crate::decode::{Column, Format, Header, Layout};
 
 const HEAD_BYTES: u64 = 256 << 10;
@@ -26,42 +26,41 @@ pub struct TextFile<'a> {
     pending: Vec<u8>,
 }
 
-/// The records' layout, from the file's first bytes, and where in the file they start. `None` if it is too early to say.
-fn layout(
-    file: &Listed,
-    format: Format,
-    (separator, columns): (Option<u8>, &[Column]),
-    (end, sequel): (u64, Sequel),
-) -> Result<Option<(Layout, u64)>> {
+/// The first bytes, unless they show that it is no UTF-8 text.
+fn read_head(mut content: impl Read) -> Result<Vec<u8>> {
     let mut head = Vec::new();
-    file.content(0)?.take(end.min(if format == Format::Csv { HEAD_BYTES } else { 4 })).read_to_end(&mut head)?;
-    match (&head[..], format) {
-        ([b'P', b'K', 3, 4, ..], _) => bail!("it is a ZIP archive or an Excel workbook; unpack it, or save it as CSV"),
-        ([_, 0, _, 0, ..] | [0, _, 0, _, ..], _) => {
+    content.read_to_end(&mut head)?;
+    match head[..] {
+        [b'P', b'K', 3, 4, ..] => bail!("it is a ZIP archive or an Excel workbook; unpack it, or save it as CSV"),
+        [_, 0, _, 0, ..] | [0, _, 0, _, ..] => {
             bail!("it is not UTF-8; set the source's `encoding`, such as \"utf-16le\"")
         }
-        (_, Format::Json) => return Ok(Some((Layout::Json, 0))),
-        (_, Format::Debezium) => return Ok(Some((Layout::Debezium, 0))),
-        _ => {}
+        _ => Ok(head),
     }
-    let is_whole = (head.len() as u64) < HEAD_BYTES;
-    let found = header::find(&head, separator, if is_whole { sequel } else { Sequel::End }, columns);
-    let Some((header, body)) = found.map_err(|why| anyhow!(why))? else { return Ok(None) };
-    ensure!(is_whole || body < head.len(), "its header does not end within 256 KiB");
-    Ok(Some((Layout::Csv(header), body as u64)))
 }
 
 impl<'a> TextFile<'a> {
-    /// `end` counts bytes of content. `None` if the file has no header yet.
+    /// A packed file is read whole, whatever `end` is. `None` if the file has no header yet.
     pub fn open(
         file: &Listed,
         format: Format,
         (separator, columns): (Option<u8>, &'a [Column]),
         mark: &Mark,
-        (end, sequel): (u64, Sequel),
+        (end, sequel): Extent,
     ) -> Result<Option<Self>> {
-        let Some((mut layout, body)) = layout(file, format, (separator, columns), (end, sequel))? else {
-            return Ok(None);
+        let content = file.content(0)?;
+        let end = if content.packed.is_some() { u64::MAX } else { end };
+        let head = read_head(content.take(end.min(if format == Format::Csv { HEAD_BYTES } else { 4 })))?;
+        let (mut layout, body) = match format {
+            Format::Json => (Layout::Json, 0),
+            Format::Debezium => (Layout::Debezium, 0),
+            _ => {
+                let is_whole = (head.len() as u64) < HEAD_BYTES;
+                let found = header::find(&head, separator, if is_whole { sequel } else { Sequel::End }, columns);
+                let Some((header, body)) = found.map_err(|why| anyhow!(why))? else { return Ok(None) };
+                ensure!(is_whole || body < head.len(), "its header does not end within 256 KiB");
+                (Layout::Csv(header), body as u64)
+            }
         };
         if let (Layout::Csv(header), Some(line)) = (&mut layout, &mark.later_header) {
             *header = Header::read(line.as_bytes(), header.separator).context("its header cannot be read any more")?;
