@@ -1,6 +1,6 @@
 //! Reads the first records of a source that has no columns yet, as text by path.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use dayroll_connectors::decode::{Column, Decoder};
 use dayroll_connectors::source::{Chunk, Message};
 use dayroll_core::value::{Type, Value};
@@ -30,14 +30,14 @@ fn first_chunks(job: &Job) -> Result<Vec<Chunk>> {
 pub fn read(job: &Job) -> Result<Vec<Sampled>> {
     let (mut chunks, mut fields) = (first_chunks(job)?, Vec::<Sampled>::new());
     chunks.retain(|chunk| !chunk.records.is_empty());
-    let found = chunks
-        .iter()
-        .flat_map(|chunk| chunk.records.iter().flat_map(|record| chunk.layout.paths_in(chunk.parts_of(record).value)));
-    for (path, is_text) in found {
-        match fields.iter().position(|field| field.path == path) {
-            Some(at) => fields[at].is_text |= is_text,
-            None if fields.len() < MOST_PATHS => fields.push(Sampled { path, is_text, values: Vec::new() }),
-            None => {}
+    for chunk in &chunks {
+        let values = chunk.records.iter().map(|record| chunk.parts_of(record).value);
+        for (path, is_text) in values.flat_map(|value| chunk.layout.paths_in(value)) {
+            match fields.iter().position(|field| field.path == path) {
+                Some(at) => fields[at].is_text |= is_text,
+                None if fields.len() < MOST_PATHS => fields.push(Sampled { path, is_text, values: Vec::new() }),
+                None => {}
+            }
         }
     }
     let columns: Vec<Column> = fields.iter().map(|field| Column::new(&field.path, Type::Text)).collect();
@@ -57,11 +57,7 @@ pub fn read(job: &Job) -> Result<Vec<Sampled>> {
         }
     }
     fields.retain(|field| !field.values.is_empty());
-    if fields.is_empty() {
-        bail!(
-            "the sample has no record that can be read{}",
-            first_fault.map_or(String::new(), |why| format!(": {why}"))
-        );
-    }
+    let why = first_fault.map_or(String::new(), |why| format!(": {why}"));
+    ensure!(!fields.is_empty(), "the sample has no record that can be read{why}");
     Ok(fields)
 }

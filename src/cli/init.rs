@@ -52,37 +52,28 @@ pub struct Arguments {
 
 /// The file up to the source's columns.
 fn opening(arguments: &Arguments, settings: &Settings, folder: &Path) -> Result<String> {
-    let (mut zone, mut source) = ("\"UTC\"".to_owned(), Vec::new());
-    match &arguments.brokers {
-        Some(brokers) => source.push(format!(
-            "type = \"kafka\"\nbrokers = {}\ntopic = {}",
-            literal(brokers),
-            literal(&arguments.sample)
-        )),
-        None if arguments.sample.contains("://") => {
-            source.push(format!("type = \"files\"\npath = {}", literal(&arguments.sample)))
-        }
+    let (mut zone, sample) = ("\"UTC\"".to_owned(), &arguments.sample);
+    let mut source = match &arguments.brokers {
+        Some(brokers) => format!("type = \"kafka\"\nbrokers = {}\ntopic = {}\n", literal(brokers), literal(sample)),
+        None if sample.contains("://") => format!("type = \"files\"\npath = {}\n", literal(sample)),
         None => {
-            let path = std::path::absolute(&arguments.sample)?;
+            let path = std::path::absolute(sample)?;
             let near = path.strip_prefix(folder).ok().filter(|near| *near != "").unwrap_or(&path);
-            source.push(format!("type = \"files\"\npath = {}", literal(&near.display().to_string())));
+            format!("type = \"files\"\npath = {}\n", literal(&near.display().to_string()))
         }
-    }
+    };
     for assignment in &settings.set {
         let (key, value) = assignment.split_once('=').unwrap_or_default();
-        let value = if value.starts_with(['[', '{', '"', '\'']) {
-            value.to_owned()
-        } else {
-            serde_json::Value::from(value).to_string()
-        };
+        let is_toml = value.starts_with(['[', '{', '"', '\'']);
+        let value = if is_toml { value.to_owned() } else { serde_json::Value::from(value).to_string() };
         match key.strip_prefix(SOURCE_PREFIX) {
-            Some(key) => source.push(format!("{key} = {value}")),
+            Some(key) => source += &format!("{key} = {value}\n"),
             None if key == "timezone" => zone = value,
             None => return Err(usage(format!("`init` takes --set for timezone and {SOURCE_PREFIX}* only"))),
         }
     }
     let comment = "# Written from a sample: check the key, the time and the zone, in which each day starts and ends.";
-    Ok(format!("{comment}\ntimezone = {zone}\n\n[sources.events]\n{}\n", source.join("\n")))
+    Ok(format!("{comment}\ntimezone = {zone}\n\n[sources.events]\n{source}"))
 }
 
 pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
@@ -100,16 +91,13 @@ pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     let text = format!("{opening}\n{}", infer::columns_and_model(&fields, &Choices { key, time, time_format })?);
     let job = Config::parse("the new configuration", &text, &folder, &[])?.job;
     fs_err::File::create_new(file)?.write_all(text.as_bytes())?;
-    let (model, columns) = (
-        job.model_as::<Cumulative>(job.operators[0].name())?.expect("it was written as one"),
-        &job.sources[0].scope.columns,
-    );
+    let model = job.model_as::<Cumulative>(job.operators[0].name())?.expect("it was written as one");
     let metrics: Vec<&str> = model.metrics.iter().map(|metric| metric.name.as_str()).collect();
     print(&format!(
         "wrote {0}\n  key         {1}\n  time        {2}\n  metrics     {3}\nNext: dayroll backfill -c {0}",
         file.display(),
         model.key.0[0].field.name,
-        columns[model.time].0,
+        job.sources[0].scope.columns[model.time].0,
         metrics.join(", ")
     ))
 }

@@ -5,41 +5,32 @@ mod types;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use dayroll_core::error::{suggest, usage};
+use dayroll_core::error::{quoted, suggest, usage};
 use dayroll_core::value::Type;
 
 use self::types::Guess;
 
 const MOST_METRICS: usize = 5;
-/// The likeliest first.
-const KEY_WORDS: [&str; 13] = [
-    "user",
-    "uid",
-    "customer",
-    "member",
-    "account",
-    "client",
-    "distinct",
-    "visitor",
-    "player",
-    "person",
-    "anonymous",
-    "device",
-    "email",
-];
 const ID_ENDINGS: [&str; 4] = ["no", "number", "key", "ref"];
 const NO_IDS: [&str; 7] = ["paid", "valid", "invalid", "void", "grid", "bid", "android"];
-/// Their ids are those of a record, and not of whose it is.
-const RECORD_WORDS: [&str; 7] = ["event", "message", "insert", "request", "trace", "row", "record"];
-const TIME_WORDS: [&str; 10] =
-    ["event", "timestamp", "time", "datetime", "ts", "when", "occurred", "created", "at", "date"];
-/// Their dates are about the user or the future, and not when the event was.
-const OTHER_DATES: [&str; 10] =
-    ["birth", "birthday", "birthdate", "born", "dob", "expires", "expiry", "expiration", "due", "until"];
-/// These may be the event's, where nothing else is.
-const EARLIER_DATES: [&str; 5] = ["signup", "registered", "registration", "joined", "since"];
-const KIND_WORDS: [&str; 6] = ["event", "action", "type", "kind", "activity", "name"];
+/// The model's own, whose names no field may take.
+const MODEL_COLUMNS: &str =
+    "snapshot_date activity_array is_active_today is_daily_active is_weekly_active is_monthly_active num_events";
+const EVENT_IDS: [&str; 3] = ["event_id", "message_id", "insert_id"];
 const NON_KEYS: [&str; 7] = ["undefined", "null", "NULL", "None", "nil", "NaN", "[object Object]"];
+
+// Hints: words to look for in a field's path, the likeliest first.
+const KEY_WORDS: &str = "user uid customer member account client distinct visitor player person anonymous device email";
+/// Their ids are those of a record, and not of whose it is.
+const RECORD_WORDS: &str = "event message insert request trace row record";
+const TIME_WORDS: &str = "event timestamp time datetime ts when occurred created at date";
+/// Their dates are about the user or the future, and not when the event was.
+const OTHER_DATES: &str = "birth birthday birthdate born dob expires expiry expiration due until";
+/// These may be the event's, where nothing else is.
+const EARLIER_DATES: &str = "signup registered registration joined since";
+const KIND_WORDS: &str = "event action type kind activity name";
+/// The rank of a path with none of the hints.
+const UNRANKED: usize = usize::MAX;
 
 /// One path, with its values that are not null.
 pub struct Sampled {
@@ -50,18 +41,12 @@ pub struct Sampled {
 
 /// In lower case, split at other characters and at capitals.
 fn words(name: &str) -> Vec<String> {
-    let split = regex_lite::Regex::new("([a-z0-9])([A-Z])")
-        .expect("the pattern is valid")
-        .replace_all(name, "$1 $2")
-        .to_lowercase();
+    let capital = regex_lite::Regex::new("([a-z0-9])([A-Z])").expect("the pattern is valid");
+    let split = capital.replace_all(name, "$1 $2").to_lowercase();
     split.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
 impl Sampled {
-    fn words(&self) -> Vec<String> {
-        words(&self.path)
-    }
-
     /// The commonest first.
     fn tally(&self) -> Vec<(&str, usize)> {
         let mut counts: HashMap<&str, usize> = HashMap::new();
@@ -72,12 +57,10 @@ impl Sampled {
     }
 
     /// Lower is likelier.
-    fn rank(&self, hints: &[&str]) -> usize {
-        let words = self.words();
-        hints
-            .iter()
-            .position(|hint| words.iter().any(|word| word.trim_end_matches("id") == hint.trim_end_matches("id")))
-            .unwrap_or(hints.len())
+    fn rank(&self, hints: &str) -> usize {
+        let words = words(&self.path);
+        let has = |hint: &str| words.iter().any(|word| word.trim_end_matches("id") == hint.trim_end_matches("id"));
+        hints.split(' ').position(has).unwrap_or(UNRANKED)
     }
 }
 
@@ -101,10 +84,8 @@ impl Names {
         let mut name = format!("{prefix}{}", words(text).join("_"));
         name.truncate(40);
         let name = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("column_{name}") };
-        (1..)
-            .map(|copy| if copy == 1 { name.clone() } else { format!("{name}_{copy}") })
-            .find(|name| self.0.insert(name.clone()))
-            .expect("some name is free")
+        let mut copies = (1..).map(|copy| if copy == 1 { name.clone() } else { format!("{name}_{copy}") });
+        copies.find(|name| self.0.insert(name.clone())).expect("some name is free")
     }
 }
 
@@ -117,81 +98,66 @@ struct Column<'a> {
 
 impl Column<'_> {
     fn declaration(&self) -> String {
-        let path =
-            Some(&self.field.path).filter(|path| **path != self.name).map(|path| format!(", path = {}", literal(path)));
-        let format = self.guess.format.as_ref().map(|format| format!(", format = {}", literal(format)));
-        match path.into_iter().chain(format).collect::<String>() {
-            more if more.is_empty() => format!("{} = \"{}\"", self.name, self.guess.of),
-            more => format!("{} = {{ type = \"{}\"{more} }}", self.name, self.guess.of),
-        }
+        let Self { name, field: Sampled { path, .. }, guess: Guess { of, format, .. }, .. } = self;
+        let path = (path != name).then(|| format!(", path = {}", literal(path)));
+        let format = format.as_ref().map(|format| format!(", format = {}", literal(format)));
+        let more: String = path.into_iter().chain(format).collect();
+        if more.is_empty() { format!("{name} = \"{of}\"") } else { format!("{name} = {{ type = \"{of}\"{more} }}") }
     }
 }
 
 /// The indexes of the key, the time and the kind of event.
 fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Option<usize>, Option<usize>)> {
+    let paths = || columns.iter().map(|column| column.field.path.as_str());
     let named = |flag: &str, name: &String| {
-        let paths = || columns.iter().map(|column| column.field.path.as_str());
-        paths()
-            .position(|path| path == name)
-            .ok_or_else(|| usage(format!("{flag}: the sample has no \"{name}\"; {}", suggest(name, paths()))))
+        let unknown = || usage(format!("{flag}: the sample has no \"{name}\"; {}", suggest(name, paths())));
+        paths().position(|path| path == name).ok_or_else(unknown)
     };
     let all = || columns.iter().enumerate();
     let most = all().map(|(_, column)| column.field.values.len()).max().unwrap_or(0);
-    let is_rare = |column: &Column<'_>| column.field.values.len() * 2 < most;
-    let is_among = |column: &Column<'_>, hints: &[&str]| column.field.rank(hints) < hints.len();
-    let times = all().filter(|(_, column)| column.guess.of.is_time() && !is_among(column, &OTHER_DATES)).min_by_key(
-        |(_, column)| {
-            let is_a_date = column.guess.of == Type::Date;
-            (is_among(column, &EARLIER_DATES), is_rare(column), column.field.rank(&TIME_WORDS), is_a_date)
-        },
-    );
-    let time = choices.time.as_ref().map(|name| named("--time", name)).transpose()?.or(times.map(|(at, _)| at));
-    let keys = all()
-        .filter(|(at, column)| matches!(column.guess.of, Type::Int | Type::Text) && Some(*at) != time)
-        .min_by_key(|(_, column)| {
-            let words = column.field.words();
-            let is_id = words
-                .last()
-                .map(String::as_str)
-                .is_some_and(|last| ID_ENDINGS.contains(&last) || (last.ends_with("id") && !NO_IDS.contains(&last)));
-            // user_agent is about the user and not the user, and a bare `device` is a kind of device.
-            let is_whose = is_id || (words.len() == 1 && words[0] != "device");
-            let rank = if is_whose { column.field.rank(&KEY_WORDS) } else { KEY_WORDS.len() };
-            let is_unique = column.distinct == column.field.values.len();
-            // A name says more than the counts of a sample do.
-            let by_name = (
-                rank == KEY_WORDS.len(),
-                is_unique && is_among(column, &RECORD_WORDS),
-                rank == KEY_WORDS.len() && !is_id,
-            );
-            (by_name, is_rare(column), rank, is_unique, std::cmp::Reverse(column.distinct))
-        });
-    let key = choices.key.as_ref().map(|name| named("--key", name)).transpose()?.or(keys.map(|(at, _)| at));
-    let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;
-    let is_a_kind =
-        |column: &Column<'_>| column.guess.of == Type::Text && column.distinct <= 200 && !column.name.ends_with("id");
-    let kinds = all().filter(|(at, column)| {
-        ![Some(key), time].contains(&Some(*at))
-            && is_a_kind(column)
-            && column.field.rank(&KIND_WORDS) < KIND_WORDS.len()
+    let is_rare = |field: &Sampled| field.values.len() * 2 < most;
+    let is_among = |field: &Sampled, hints| field.rank(hints) != UNRANKED;
+
+    let times = all().filter(|(_, column)| column.guess.of.is_time() && !is_among(column.field, OTHER_DATES));
+    let likeliest = times.min_by_key(|(_, Column { field, guess, .. })| {
+        (is_among(field, EARLIER_DATES), is_rare(field), field.rank(TIME_WORDS), guess.of == Type::Date)
     });
-    let kind = kinds.min_by_key(|(_, column)| (is_rare(column), column.field.rank(&KIND_WORDS))).map(|(at, _)| at);
+    let time = choices.time.as_ref().map(|name| named("--time", name)).transpose()?.or(likeliest.map(|(at, _)| at));
+
+    let keys = all().filter(|(at, column)| matches!(column.guess.of, Type::Int | Type::Text) && Some(*at) != time);
+    let likeliest = keys.min_by_key(|(_, Column { field, distinct, .. })| {
+        let words = words(&field.path);
+        let last = words.last().map_or("", String::as_str);
+        let is_id = ID_ENDINGS.contains(&last) || (last.ends_with("id") && !NO_IDS.contains(&last));
+        // user_agent is about the user and not the user, and a bare `device` is a kind of device.
+        let is_whose = is_id || (words.len() == 1 && last != "device");
+        let rank = if is_whose { field.rank(KEY_WORDS) } else { UNRANKED };
+        let is_unique = *distinct == field.values.len();
+        // A name says more than the counts of a sample do.
+        let by_name = (rank == UNRANKED, is_unique && is_among(field, RECORD_WORDS), rank == UNRANKED && !is_id);
+        (by_name, is_rare(field), rank, is_unique, std::cmp::Reverse(*distinct))
+    });
+    let key = choices.key.as_ref().map(|name| named("--key", name)).transpose()?.or(likeliest.map(|(at, _)| at));
+    let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;
+
+    let kinds = all().filter(|(at, Column { field, name, guess, distinct })| {
+        let is_a_kind = guess.of == Type::Text && *distinct <= 200 && !name.ends_with("id");
+        *at != key && Some(*at) != time && is_a_kind && is_among(field, KIND_WORDS)
+    });
+    let kind = kinds.min_by_key(|(_, Column { field, .. })| (is_rare(field), field.rank(KIND_WORDS))).map(|(at, _)| at);
 
     if columns[key].guess.of != Type::Int {
         columns[key].guess = Guess { of: Type::Text, format: None, rival: None };
     }
-    if let Some(Column { guess, field, .. }) = time.map(|at| &mut columns[at]) {
+    if let Some(Column { guess, field: Sampled { path, values, .. }, .. }) = time.map(|at| &mut columns[at]) {
         match (&choices.time_format, &guess.format, &guess.rival) {
             (Some(format), ..) => *guess = Guess { of: Type::Timestamp, format: Some(format.clone()), rival: None },
             (None, Some(one), Some(other)) => {
-                let example = dayroll_core::error::quoted(&field.values[0]);
-                return Err(usage(format!(
-                    "{}: {example} is ambiguous; give --time-format '{one}' or '{other}'",
-                    field.path
-                )));
+                let example = quoted(&values[0]);
+                return Err(usage(format!("{path}: {example} is ambiguous; give --time-format '{one}' or '{other}'")));
             }
             _ if !guess.of.is_time() => {
-                return Err(usage(format!("{} does not read as a time; give --time-format", field.path)));
+                return Err(usage(format!("{path} does not read as a time; give --time-format")));
             }
             _ => {}
         }
@@ -201,21 +167,10 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
 
 /// All of the file from the source's columns on.
 pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<String> {
-    let own = [
-        "snapshot_date",
-        "activity_array",
-        "is_active_today",
-        "is_daily_active",
-        "is_weekly_active",
-        "is_monthly_active",
-        "num_events",
-    ];
-    let mut names = Names(own.map(str::to_owned).into());
-    let column = |field| Column {
-        field,
-        name: names.add("", &field.path),
-        guess: types::guess(field),
-        distinct: field.tally().len(),
+    let mut names = Names(MODEL_COLUMNS.split(' ').map(str::to_owned).collect());
+    let column = |field| {
+        let guess = types::guess(field);
+        Column { field, name: names.add("", &field.path), guess, distinct: field.tally().len() }
     };
     let mut columns: Vec<Column<'_>> = fields.iter().map(column).collect();
     let (key, time, kind) = choose(&mut columns, choices)?;
@@ -223,38 +178,30 @@ pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<String
 
     let mut lines = vec!["[sources.events.columns]".to_owned()];
     lines.extend(used.iter().flatten().map(|at| columns[*at].declaration()));
-    let unused: Vec<_> =
-        columns.iter().enumerate().filter(|(at, _)| !used.contains(&Some(*at))).map(|(_, column)| column).collect();
-    lines.extend(
-        (!unused.is_empty())
-            .then(|| "# Also in the sample. Declare a column to use it in `where` or in a metric.".to_owned()),
-    );
+    let unused = Vec::from_iter((0..columns.len()).filter(|at| !used.contains(&Some(*at))).map(|at| &columns[at]));
+    if !unused.is_empty() {
+        lines.push("# Also in the sample. Declare a column to use it in `where` or in a metric.".to_owned());
+    }
     lines.extend(unused.iter().map(|column| format!("# {}", column.declaration())));
 
     lines.push("\n[models.active_users_cumulated]\nkind = \"cumulative\"\nsource = \"events\"".to_owned());
     lines.push(format!("# The sample has {} of these.\nkey = \"{}\"", columns[key].distinct, columns[key].name));
-    let non_keys: Vec<String> = NON_KEYS
-        .iter()
-        .filter(|word| fields[key].values.iter().any(|value| value == *word))
-        .map(|word| literal(word))
-        .collect();
-    lines.extend(
-        (!non_keys.is_empty())
-            .then(|| format!("# These stand where a producer had no key.\nnon_keys = [{}]", non_keys.join(", "))),
-    );
+    let non_keys = NON_KEYS.into_iter().filter(|word| fields[key].values.iter().any(|value| value == word));
+    let non_keys = Vec::from_iter(non_keys.map(literal)).join(", ");
+    if !non_keys.is_empty() {
+        lines.push(format!("# These stand where a producer had no key.\nnon_keys = [{non_keys}]"));
+    }
     lines.push(match time {
         Some(at) => format!("event_time = \"{}\"", columns[at].name),
         None => "# No field reads as a time. This is Kafka's timestamp, the date in a file's path, or when it was read.\nevent_time = \"_time\"".to_owned(),
     });
-    if let Some(id) = unused.iter().find(|column| ["event_id", "message_id", "insert_id"].contains(&&column.name[..])) {
-        lines.push(format!(
-            "# To count an event once however often it is sent, declare its column and add:\n# dedupe = \"{}\"",
-            id.name
-        ));
+    if let Some(id) = unused.iter().map(|column| &column.name[..]).find(|name| EVENT_IDS.contains(name)) {
+        lines.push("# To count an event once however often it is sent, declare its column and add:".to_owned());
+        lines.push(format!("# dedupe = \"{id}\""));
     }
     lines.push("daily_table = \"active_users_daily\"\n# The days in each array, and the totals beside it.\nlength = 30\nwindows = [7, 30]".to_owned());
     lines.push("\n[[models.active_users_cumulated.metrics]]\nname = \"num_events\"".to_owned());
-    for Column { field, name, .. } in kind.map(|at| &columns[at]).into_iter() {
+    if let Some(Column { field, name, .. }) = kind.map(|at| &columns[at]) {
         for (value, count) in field.tally().into_iter().take(MOST_METRICS) {
             let (metric, condition) =
                 (names.add("num_", value), literal(&format!("{name} = '{}'", value.replace('\'', "''"))));

@@ -3,10 +3,13 @@
 use dayroll_core::calendar::{Calendar, Instant};
 use dayroll_core::value::{TimeFormat, Type};
 
-use super::Sampled;
+use super::{Sampled, words};
 
 /// 1990 to 2100. No two units put the same number in this range.
 const PLAUSIBLE: std::ops::Range<Instant> = Instant(631_152_000_000_000)..Instant(4_102_444_800_000_000);
+
+/// A bare number is a time only in a field with one of these in its name.
+const TIME_WORDS: [&str; 8] = ["time", "timestamp", "ts", "at", "date", "day", "created", "epoch"];
 
 pub struct Guess {
     pub of: Type,
@@ -31,25 +34,16 @@ fn time_guess(field: &Sampled) -> Option<Guess> {
     if mostly(values, |value| TimeFormat::Iso.instant(value, &Calendar::UTC).is_ok()) {
         return Some(Guess { of, format: None, rival: None });
     }
-    let is_named_so = field
-        .words()
-        .iter()
-        .any(|word| ["time", "timestamp", "ts", "at", "date", "day", "created", "epoch"].contains(&&word[..]));
+    let is_named_so = words(&field.path).iter().any(|word| TIME_WORDS.contains(&&word[..]));
     let units = ["epoch_seconds", "epoch_millis", "epoch_micros", "epoch_nanos", "%Y%m%d"];
     if let Some(unit) = units.into_iter().filter(|_| is_named_so).find(|unit| fits_format(values, unit)) {
-        return Some(Guess {
-            of: if unit.starts_with('%') { Type::Date } else { Type::Timestamp },
-            format: Some(unit.to_owned()),
-            rival: None,
-        });
+        let of = if unit.starts_with('%') { Type::Date } else { Type::Timestamp };
+        return Some(Guess { of, format: Some(unit.to_owned()), rival: None });
     }
     let dates = ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"];
     let times = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p"];
-    let mut fitting: Vec<String> = times
-        .iter()
-        .flat_map(|time| dates.map(|date| format!("{date}{time}")))
-        .filter(|format| fits_format(values, format))
-        .collect();
+    let formats = times.iter().flat_map(|time| dates.map(|date| format!("{date}{time}")));
+    let mut fitting: Vec<String> = formats.filter(|format| fits_format(values, format)).collect();
     // One date that only one order can read settles it.
     let misses = |format: &String| {
         let parsed = format.parse::<TimeFormat>().expect("the format is valid");
