@@ -95,7 +95,7 @@ impl<'s> Before<'s> {
 
     /// Whether what was found in `before`, for a column that is not in the Kafka key, is the row's own value.
     pub fn is_real(&self, column: &Column, found: &Found<'_>) -> bool {
-        if self.is_whole || (column.is_always_in_before && self.row.is_object()) {
+        if self.is_whole {
             return true;
         }
         // Without a Kafka key any field may be the primary key, so only what looks filled in is doubted.

@@ -6,6 +6,8 @@ mod placeholder;
 #[cfg(test)]
 mod tests;
 
+use std::cell::LazyCell;
+
 use dayroll_core::calendar::Instant;
 use dayroll_core::error::quoted;
 use dayroll_core::record::Meaning;
@@ -159,12 +161,18 @@ impl<'a> Events<'a> {
         }
         self.value_schema.update(event.schema, false, columns)?;
         if meaning == Meaning::Delete || found.iter().any(is_placeholder) {
-            let key_json = Event::open(key).ok().flatten().map(|key| key.json);
-            let before = Before::new([event.before, event.source, key_json], &self.value_schema.row);
+            // Its guess parses whole JSON trees, so it is only made once a column needs it.
+            let before = LazyCell::new(|| {
+                let key_json = Event::open(key).ok().flatten().map(|key| key.json);
+                Before::new([event.before, event.source, key_json], &self.value_schema.row)
+            });
             self.scratch.fill(Found::default());
             event.before.map(|before| self.fields.read_json(before, columns, &mut self.scratch)).transpose()?;
             for (index, (found, earlier)) in found.iter_mut().zip(&mut self.scratch).enumerate() {
-                let is_real = before.is_real(&columns[index], earlier) && !is_placeholder(earlier);
+                let column = &columns[index];
+                let is_real = event.before.is_some()
+                    && (column.is_always_in_before || before.is_real(column, earlier))
+                    && !is_placeholder(earlier);
                 if is_placeholder(found) && is_real && earlier.text.as_ref().is_some_and(|(_, text)| !text.is_empty()) {
                     *found = std::mem::take(earlier);
                 } else if is_placeholder(found) || (meaning == Meaning::Delete && !is_real) {
