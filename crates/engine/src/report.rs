@@ -1,42 +1,12 @@
 //! What a running process says of itself, and the status that is made of that and the last checkpoint.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::Duration;
 
-use dayroll_core::calendar::{Day, Instant};
+use dayroll_core::calendar::Day;
 use dayroll_core::model::Counts;
 use dayroll_core::period::Grain;
-use serde::{Deserialize, Serialize};
-
-pub const REPORT_VERSION: u32 = 1;
-
-const REPORT_EVERY: Duration = Duration::from_secs(10);
-
-/// What only a running process knows. It changes too often for a checkpoint, and means nothing after a stop.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Report {
-    pub version: u32,
-    pub at: Option<Instant>,
-    pub listen: Option<String>,
-    pub lag: BTreeMap<String, u64>,
-    pub source_troubles: BTreeMap<String, String>,
-    pub sink_errors: BTreeMap<String, String>,
-    pub waiting_for: BTreeMap<String, String>,
-}
-
-impl Report {
-    /// Not synced: it means nothing after a crash.
-    pub(crate) fn write(&self, path: &Path) -> std::io::Result<()> {
-        fs_err::write(path.with_extension("draft"), serde_json::to_vec(self)?)?;
-        fs_err::rename(path.with_extension("draft"), path)
-    }
-
-    /// Changes the report now and then, so that it is written even when there is no news.
-    pub fn renew(&mut self, now: Instant) {
-        self.at = self.at.filter(|at| (*at..*at + REPORT_EVERY).contains(&now)).or(Some(now));
-    }
-}
+pub use dayroll_state::report::{REPORT_VERSION, Report};
+use serde::Serialize;
 
 /// Its fields are `status --json`, which scripts depend on.
 #[derive(Serialize)]

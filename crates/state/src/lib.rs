@@ -19,6 +19,7 @@ pub mod manifest;
 mod ownership;
 pub mod period_aggregates;
 pub mod reader;
+pub mod report;
 pub mod requests;
 mod reshape;
 mod shard_cache;

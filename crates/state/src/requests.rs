@@ -4,33 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use dayroll_core::calendar::Day;
-use dayroll_core::model::erased::KeyDigest;
 use dayroll_io::disk;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::shards::paths_in;
+pub use super::stored::v1::running::Request;
+use super::stored::v1::running::{Answer, Versioned};
 use super::{Lock, StateDir};
 
 const FORMAT_VERSION: u32 = 1;
-
-/// What a command may ask of a running owner.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Rewrite { from: Option<Day>, to: Option<Day> },
-    Resume,
-    Erase { model: String, keys: Vec<KeyDigest> },
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    body: T,
-}
-
-/// A report, or an error's text.
-pub(super) type Answer = Result<String, String>;
 
 fn write(path: &std::path::Path, body: impl Serialize) -> Result<()> {
     Ok(disk::replace_file(path, &encode(body)?)?)

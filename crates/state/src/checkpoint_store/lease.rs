@@ -12,12 +12,11 @@ use dayroll_io::clock::Clock;
 use dayroll_io::disk;
 use dayroll_io::flag::Flag;
 use dayroll_io::timer::{SystemTimer, Timer};
-use serde::{Deserialize, Serialize};
 
 use super::blob_store::BlobStore;
 use super::{CheckpointStore, leading_number};
-use crate::StateDir;
-use crate::requests::{self, Answer, Request};
+use crate::stored::v1::running::{Answer, Beat, Request};
+use crate::{StateDir, requests};
 
 const OWNERS: &str = "owners";
 const REQUESTS: &str = "requests";
@@ -25,16 +24,6 @@ const FORMAT_VERSION: u32 = 1;
 
 /// How many beats an owner may miss.
 pub const BEATS: u32 = 6;
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Beat {
-    version: u32,
-    count: u64,
-    pub at: dayroll_core::calendar::Instant,
-    /// It is `run`, which takes requests and can give way to a backfill.
-    pub is_run: bool,
-    pub report: Option<serde_json::Value>,
-}
 
 fn beat_path(epoch: Epoch) -> String {
     format!("{OWNERS}/{epoch}.json")

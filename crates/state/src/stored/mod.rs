@@ -1,10 +1,11 @@
-//! What a checkpoint looks like in a file: one module of structs for each version, apart from the live ones.
+//! What the state's JSON files look like: one module of structs for each version, apart from the live ones.
 //!
 //! A released version never changes. To store something else, copy `v1` to `v2` and change that, raise
 //! `FORMAT_VERSION`, and replace `v1`'s conversions by a migration to `v2`, which `read` applies to an older envelope.
+//! The records in `running` have versions of their own, beside the code that writes them.
 
 mod convert;
-mod v1;
+pub(crate) mod v1;
 
 use anyhow::{Context, Result, ensure};
 use dayroll_io::disk;

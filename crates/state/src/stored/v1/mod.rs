@@ -1,5 +1,7 @@
 //! Version 1 of `checkpoint.json`, `replay.json` and the checkpoint store's entries. Names and order are the format.
 
+pub(crate) mod running;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
