@@ -79,9 +79,8 @@ pub fn missing_is_fine<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Reads a JSON file of ours that has a `version`, refusing one from a later dayroll. `None` if it is absent.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
-    missing_is_fine(fs_err::read(path))?
-        .map(|bytes| parse_versioned(&bytes, &path.display().to_string(), newest))
-        .transpose()
+    let bytes = missing_is_fine(fs_err::read(path))?;
+    bytes.map(|bytes| parse_versioned(&bytes, &path.display().to_string(), newest)).transpose()
 }
 
 /// Reads JSON whose `version` is at most `newest`.

@@ -1,5 +1,6 @@
 //! How long a call to a service may take. The limit is on silence, so a transfer that moves is never cut off.
 
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -36,6 +37,12 @@ struct Activity {
 impl Default for Deadline {
     fn default() -> Self {
         Self::new(DEFAULT_TIMEOUT, Flag::default())
+    }
+}
+
+impl fmt::Debug for Deadline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.timeout.fmt(f)
     }
 }
 

@@ -1,11 +1,9 @@
 //! Stands between the object_store crate and its HTTP client. It turns the crate's `timeout`, which is for a whole
 //! request, into one on silence, and gives a failure that may pass the status that the crate retries.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,38 +21,20 @@ use super::deadline::{Deadline, no_answer};
 /// peer stops taking ends sooner, by the client's TCP_USER_TIMEOUT.
 const UPLOAD_BYTES_PER_TIMEOUT: usize = 512 << 10;
 
+#[derive(Debug)]
 pub struct Connector(pub Deadline);
 
 #[derive(Debug)]
 struct Service {
     client: HttpClient,
-    limit: Limit,
-}
-
-/// Each request has a timer of its own, so that one that hangs is not hidden by others that move.
-#[derive(Clone)]
-struct Limit {
-    timeout: Duration,
     deadline: Deadline,
 }
 
 struct LimitedBody {
     body: HttpResponseBody,
-    limit: Limit,
+    deadline: Deadline,
     /// Runs only while the reader waits, so a slow reader is not taken for a slow store.
     timer: Option<Pin<Box<dyn Future<Output = HttpError> + Send + Sync>>>,
-}
-
-impl fmt::Debug for Connector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Connector")
-    }
-}
-
-impl fmt::Debug for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.timeout.fmt(f)
-    }
 }
 
 impl HttpConnector for Connector {
@@ -63,21 +43,21 @@ impl HttpConnector for Connector {
         let timeout =
             timeout.transpose().map_err(|why| object_store::Error::Generic { store: "timeout", source: why.into() })?;
         let client = ReqwestConnector::default().connect(&options.clone().with_timeout_disabled())?;
-        let limit = Limit { timeout: timeout.unwrap_or(self.0.timeout), deadline: self.0.clone() };
-        Ok(HttpClient::new(Service { client, limit }))
+        let mut deadline = self.0.clone();
+        deadline.timeout = timeout.unwrap_or(deadline.timeout);
+        Ok(HttpClient::new(Service { client, deadline }))
     }
 }
 
-impl Limit {
-    /// Waits for `count` timeouts, or for a stop.
-    async fn expiry(self, count: u32) -> HttpError {
-        let timeout = self.timeout.saturating_mul(count);
-        let (kind, why) = match tokio::time::timeout(timeout, self.deadline.failure(Deadline::interrupt)).await {
-            Ok(stopped) => (HttpErrorKind::Unknown, stopped.to_string()),
-            Err(_) => (HttpErrorKind::Timeout, no_answer(timeout)),
-        };
-        HttpError::new(kind, std::io::Error::other(why))
-    }
+/// Waits for `count` timeouts, or for a stop. Each request has a timer of its own, so that one that hangs is not hidden
+/// by others that move.
+async fn expiry(deadline: Deadline, count: u32) -> HttpError {
+    let timeout = deadline.timeout.saturating_mul(count);
+    let (kind, why) = match tokio::time::timeout(timeout, deadline.failure(Deadline::interrupt)).await {
+        Ok(stopped) => (HttpErrorKind::Unknown, stopped.to_string()),
+        Err(_) => (HttpErrorKind::Timeout, no_answer(timeout)),
+    };
+    HttpError::new(kind, std::io::Error::other(why))
 }
 
 /// S3 sends 200 before it has carried out a bulk delete or joined an upload's parts, and 400 for an upload that
@@ -97,12 +77,12 @@ impl HttpService for Service {
             (request.method() == Method::POST, 1 + request.body().content_length() / UPLOAD_BYTES_PER_TIMEOUT);
         let response = tokio::select! {
             biased;
-            error = self.limit.clone().expiry(timeouts as u32) => return Err(error),
+            error = expiry(self.deadline.clone(), timeouts as u32) => return Err(error),
             response = self.client.execute(request) => response?,
         };
-        self.limit.deadline.extend();
+        self.deadline.extend();
         let (mut head, body) = response.into_parts();
-        let mut body = HttpResponseBody::new(LimitedBody { body, limit: self.limit.clone(), timer: None });
+        let mut body = HttpResponseBody::new(LimitedBody { body, deadline: self.deadline.clone(), timer: None });
         if (is_post && head.status.is_success()) || head.status == StatusCode::BAD_REQUEST {
             let bytes = body.bytes().await?;
             if may_pass(&bytes) {
@@ -119,14 +99,14 @@ impl Body for LimitedBody {
     type Error = HttpError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, HttpError>>> {
-        let Self { body, limit, timer } = self.get_mut();
+        let Self { body, deadline, timer } = self.get_mut();
         let polled = match Pin::new(body).poll_frame(context) {
             Poll::Pending => {
-                let timer = timer.get_or_insert_with(|| Box::pin(limit.clone().expiry(1)));
+                let timer = timer.get_or_insert_with(|| Box::pin(expiry(deadline.clone(), 1)));
                 timer.as_mut().poll(context).map(|error| Some(Err(error)))
             }
             frame => {
-                limit.deadline.extend();
+                deadline.extend();
                 frame
             }
         };

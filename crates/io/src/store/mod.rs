@@ -9,7 +9,7 @@ use std::io::Read;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use dayroll_core::error::{Outage, outage_if};
 use dayroll_core::secret::Secret;
@@ -61,20 +61,23 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     outage_if(error.is::<Outage>() || (outage.is_match(&text) && !text.contains("certificate")), text)
 }
 
+/// `None` in place of "not found".
+pub fn missing_is_fine<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match result {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// `None` if the file is absent.
 pub async fn download(store: &dyn ObjectStore, path: &Path) -> Result<Option<Bytes>> {
-    match store.get(path).await {
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        found => Ok(Some(found?.bytes().await?)),
-    }
+    let Some(found) = missing_is_fine(store.get(path).await)? else { return Ok(None) };
+    Ok(Some(found.bytes().await?))
 }
 
 /// One that is absent is no error.
 pub async fn remove(store: &dyn ObjectStore, path: &Path) -> Result<()> {
-    match store.delete(path).await {
-        Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
+    Ok(missing_is_fine(store.delete(path).await).map(drop)?)
 }
 
 /// With any ".." resolved, which a store refuses.
@@ -123,22 +126,18 @@ pub struct Remote {
 }
 
 impl FromStr for Remote {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text).map_err(|error| format!("not a valid URL: {error}"))?;
+    fn from_str(text: &str) -> Result<Self> {
+        let url = Url::parse(text).map_err(|error| anyhow!("not a valid URL: {error}"))?;
         if url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
-            return Err("the URL may have no password, \"?\" or \"#\"; credentials go in `options`".to_owned());
+            bail!("the URL may have no password, \"?\" or \"#\"; credentials go in `options`");
         }
         let (cloud, path) = match ObjectStoreScheme::parse(&url).ok().filter(|_| !url.scheme().starts_with("http")) {
             Some((ObjectStoreScheme::AmazonS3, path)) => (Cloud::S3, path),
             Some((ObjectStoreScheme::GoogleCloudStorage, path)) => (Cloud::Gcs, path),
             Some((ObjectStoreScheme::MicrosoftAzure, path)) => (Cloud::Azure, path),
-            _ => {
-                return Err(
-                    "expected a local path, or a URL that starts with s3://, gs://, az:// or abfss://".to_owned()
-                );
-            }
+            _ => bail!("expected a local path, or a URL that starts with s3://, gs://, az:// or abfss://"),
         };
         Ok(Self { url, cloud, path, options: Vec::new() })
     }
