@@ -20,42 +20,36 @@ pub(crate) trait Stores<Live> {
 /// Declares stored types, each with its conversions from and to the live type after `for`. A field has the same
 /// name in both, unless `as` gives the live one.
 macro_rules! stored {
-    (enum $name:ident for $live:ty { $($variant:ident $(($value:ident: $type:ty))?),* }) => {
+    (enum $name:ident for $module:ident::$live:ident { $($variant:ident $(($value:ident: $type:ty))?),* }) => {
         #[derive(serde::Serialize, serde::Deserialize)]
         #[serde(rename_all = "snake_case")]
         enum $name { $($variant $(($type))?),* }
 
-        const _: () = {
-            type Live = $live;
-            impl Stores<Live> for $name {
-                fn store(live: &Live) -> Self {
-                    match *live { $(Live::$variant $(($value))? => Self::$variant $(($value))?),* }
-                }
-                fn load(self) -> Live {
-                    match self { $(Self::$variant $(($value))? => Live::$variant $(($value))?),* }
-                }
+        impl Stores<$module::$live> for $name {
+            fn store(live: &$module::$live) -> Self {
+                match *live { $($module::$live::$variant $(($value))? => Self::$variant $(($value))?),* }
             }
-        };
+            fn load(self) -> $module::$live {
+                match self { $(Self::$variant $(($value))? => $module::$live::$variant $(($value))?),* }
+            }
+        }
     };
-    ($($(#[$derive:meta])* struct $name:ident for $live:ty {
+    ($($(#[$derive:meta])* struct $name:ident for $live:path {
         $($(#[$serde:meta])* $field:ident $(as $renamed:ident)?: $type:ty),* $(,)?
     })*) => {$(
         $(#[$derive])*
         #[derive(serde::Serialize, serde::Deserialize)]
         pub(crate) struct $name { $($(#[$serde])* $field: $type),* }
 
-        const _: () = {
-            type Live = $live;
-            impl Stores<Live> for $name {
-                fn store(Live { $($($renamed:)? $field),* }: &Live) -> Self {
-                    Self { $($field: Stores::store($field)),* }
-                }
-                fn load(self) -> Live {
-                    $(let $field = Stores::load(self.$field);)*
-                    Live { $($($renamed:)? $field),* }
-                }
+        impl Stores<$live> for $name {
+            fn store($live { $($($renamed:)? $field),* }: &$live) -> Self {
+                Self { $($field: Stores::store($field)),* }
             }
-        };
+            fn load(self) -> $live {
+                $(let $field = Stores::load(self.$field);)*
+                $live { $($($renamed:)? $field),* }
+            }
+        }
     )*};
 }
 pub(super) use stored;
@@ -74,7 +68,7 @@ macro_rules! shared {
     )*};
 }
 
-shared!(bool, u16, u32, u64, i64, String, Day, Instant, Period, Partition, Generation, Epoch, Offset, Origin);
+shared!(bool, u16, u32, u64, i64, String, Day, Instant, Period, Partition, Generation, Epoch, Range<Offset>, Origin);
 // The list of erased keys can be long, and a checkpoint does not copy it.
 shared!(BTreeSet<String>, BTreeSet<Day>, BTreeSet<Partition>, Arc<Vec<KeyDigest>>);
 
@@ -111,15 +105,6 @@ impl<K: Clone, L, S: Stores<L>> Stores<(K, L)> for (K, S) {
     }
     fn load(self) -> (K, L) {
         (self.0, self.1.load())
-    }
-}
-
-impl<L, S: Stores<L>> Stores<Range<L>> for Range<S> {
-    fn store(live: &Range<L>) -> Self {
-        S::store(&live.start)..S::store(&live.end)
-    }
-    fn load(self) -> Range<L> {
-        self.start.load()..self.end.load()
     }
 }
 
