@@ -22,10 +22,8 @@ pub struct StateConfig {
 impl StateConfig {
     /// From the top of the file.
     pub fn read(root: &Item, folder: &Path) -> Result<Self> {
-        let state = root.section(
-            "state",
-            &["dir", "shards", "memory", "keep_days", "checkpoint_every", "checkpoints", "takeover_after"],
-        )?;
+        let keys = ["dir", "shards", "memory", "keep_days", "checkpoint_every", "checkpoints", "takeover_after"];
+        let state = root.section("state", &keys)?;
         let memory = |text: &str| match text.parse::<bytesize::ByteSize>() {
             Ok(size) if size.as_u64() >= 64 << 10 => Ok(size.as_u64() as usize),
             _ => Err("expected a size of 64KiB or more, such as \"512MiB\""),

@@ -34,13 +34,10 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
 
 /// Any other error stays as it is.
 pub fn explain(error: anyhow::Error, config: &StateConfig) -> anyhow::Error {
+    let Some((shard, file)) = damaged_file(&error) else { return error };
     let dir = StateDir::new(&config.dir);
-    let (Some((shard, file)), Ok(Some(manifest))) = (damaged_file(&error), dir.manifest(Slot::Current)) else {
-        return error;
-    };
-    if shard.0 >= manifest.snapshots.len() {
-        return error;
-    }
+    let manifest = dir.manifest(Slot::Current).unwrap_or_default();
+    let Some(manifest) = manifest.filter(|manifest| shard.0 < manifest.snapshots.len()) else { return error };
     tracing::debug!("{error:#}");
     let way_out = match config.checkpoints {
         Some(_) => "The next start restores it from `state.checkpoints`.",

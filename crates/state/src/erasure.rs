@@ -52,11 +52,8 @@ impl PeriodAggregates<'_> {
         }
         if !found.keys.is_empty() {
             shards.rewrite(shard, (Space::Ids, id), |event, _| {
-                Ok(if erasure_filter.catches(model.key.values(owner_of_event(event)?)) {
-                    Rewritten::Gone
-                } else {
-                    Rewritten::Same
-                })
+                let is_erased = erasure_filter.catches(model.key.values(owner_of_event(event)?));
+                Ok(if is_erased { Rewritten::Gone } else { Rewritten::Same })
             })?;
             shards.purge(shard)?;
         }

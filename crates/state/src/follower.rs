@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::checkpoint_store::{CheckpointStore, Entry};
 use super::reader::{NO_STATE, Reader};
+use super::shards::remove_all_but;
 use super::{Manifest, Shards, Slot, StateDir};
 use crate::config::StateConfig;
 
@@ -42,8 +43,7 @@ impl Checkpoint {
         shards.fetch = Some(Box::new(move |shard| {
             store.restore_shard(&entry, &dir, shard)?;
             let wanted = dir.snapshot_path(&entry.manifest, shard);
-            let others = dir.snapshots_of_shard(&entry.manifest, shard)?.into_iter().filter(|path| *path != wanted);
-            Ok(others.into_iter().try_for_each(|path| dayroll_io::disk::remove_folder(&path))?)
+            remove_all_but(&dir.snapshots_of_shard(&entry.manifest, shard)?, &[wanted])
         }));
         Ok(Self { manifest, shards, downloads: Some(downloads) })
     }

@@ -70,13 +70,8 @@ struct Visit<'v, 'k> {
 
 impl Keyed<'_> {
     fn pass(&self, shard: Shard) -> Pass<'_> {
-        Pass {
-            keyed: self,
-            shard,
-            write: SortedWrite::default(),
-            row_key: Vec::new(),
-            outcome: Outcome { edited: self.tables.iter().map(|_| BTreeMap::new()).collect(), ..Outcome::default() },
-        }
+        let outcome = Outcome { edited: self.tables.iter().map(|_| BTreeMap::new()).collect(), ..Outcome::default() };
+        Pass { keyed: self, shard, write: SortedWrite::default(), row_key: Vec::new(), outcome }
     }
 
     /// `batches` are in the order read.
@@ -138,10 +133,9 @@ impl Keyed<'_> {
         let Some(history) = self.model.history() else { return Ok(()) };
         let get = |&(_, number, at): &(u64, u32, u32)| batches[number as usize].get(at as usize);
         let (hash, key, time) = (run[0].0, get(&run[0]).0, |place: &_| history.time_of(&get(place).1));
-        let times = run.iter().map(time);
-        let (first, last) =
-            times.fold((time(&run[0]), time(&run[0])), |(first, last), at| (at.min(first), at.max(last)));
-        let stored = read(self.shards, shard, &Space::State.key(self.id, &[&hash.to_be_bytes(), key]))?;
+        let start = time(&run[0]);
+        let (first, last) = run.iter().map(time).fold((start, start), |(min, max), at| (at.min(min), at.max(max)));
+        let stored = self.shards.get(shard, &Space::State.key(self.id, &[&hash.to_be_bytes(), key]))?;
         if run.iter().all(|place| get(place).0 == key) && history.takes_in_any_order(stored.as_deref(), first, last)? {
             // The time stands in for the hash meanwhile, which takes no more memory.
             run.iter_mut().for_each(|place| place.0 = time(place).0.abs_diff(first.0));
@@ -222,7 +216,7 @@ impl Store for Visit<'_, '_> {
     }
 
     fn page(&self, number: u32) -> Result<Vec<u8>> {
-        let page = read(self.pass.keyed.shards, self.pass.shard, &self.page_key(number))?;
+        let page = self.pass.keyed.shards.get(self.pass.shard, &self.page_key(number))?;
         page.context("the state lacks a part of a key; restore it from a backup, or run `backfill --replay`")
     }
 
@@ -248,15 +242,6 @@ impl Store for Visit<'_, '_> {
         effects.bytes.clear();
         self.pass.write_if_full()
     }
-}
-
-fn read(shards: &Shards, shard: Shard, key: &[u8]) -> Result<Option<Vec<u8>>> {
-    let mut found = None;
-    shards.scan(shard, key, [key, &[0]].concat(), |_, value| {
-        found = Some(value.to_vec());
-        Ok(())
-    })?;
-    Ok(found)
 }
 
 /// The record's bytes are gone by the time that it is applied, so its columns stand in for them.

@@ -37,8 +37,8 @@ use dayroll_core::model::shard::Shard;
 use dayroll_io::disk;
 use dayroll_io::failpoint::failpoint;
 
+pub use self::checkpoint_store::lease::Claimant;
 pub use self::manifest::Manifest;
-pub use self::ownership::Claimant;
 pub use self::shard_cache::ShardCache;
 pub use self::shards::Shards;
 use self::shards::{name_starts_with, paths_in};
@@ -105,9 +105,8 @@ impl StateDir {
     /// `None` if the slot has no checkpoint.
     pub fn manifest(&self, slot: Slot) -> Result<Option<Manifest>> {
         let path = self.manifest_path(slot);
-        disk::missing_is_fine(fs_err::read(&path))?
-            .map(|bytes| stored::read(&bytes, &path.display().to_string()))
-            .transpose()
+        let bytes = disk::missing_is_fine(fs_err::read(&path))?;
+        bytes.map(|bytes| stored::read(&bytes, &path.display().to_string())).transpose()
     }
 
     fn snapshot_path(&self, manifest: &Manifest, shard: Shard) -> PathBuf {
@@ -187,7 +186,7 @@ impl Lock {
     /// Commits a manifest whose snapshots exist: to `state.checkpoints` first, if it is the current one.
     pub fn write_manifest(&self, slot: Slot, manifest: &Manifest) -> Result<()> {
         if slot == Slot::Current {
-            self.add_to_store(manifest)?;
+            self.add_to_store(manifest, None)?;
         }
         failpoint("checkpoint.manifest")?;
         Ok(disk::replace_file(&self.dir.manifest_path(slot), &stored::write(manifest)?)?)
@@ -196,7 +195,7 @@ impl Lock {
     /// Makes the replayed state the current one.
     pub fn switch_to_replay(&self) -> Result<()> {
         failpoint("replay.switch")?;
-        self.add_to_store(&self.dir.manifest(Slot::Replay)?.context("the replay has no checkpoint")?)?;
+        self.add_to_store(&self.dir.manifest(Slot::Replay)?.context("the replay has no checkpoint")?, None)?;
         fs_err::rename(self.dir.manifest_path(Slot::Replay), self.dir.manifest_path(Slot::Current))?;
         disk::sync(&self.dir.0)?;
         failpoint("replay.switched")?;

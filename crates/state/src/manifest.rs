@@ -174,13 +174,9 @@ impl Manifest {
 
     /// Has every sink write the table's `chosen` partitions again.
     pub fn invalidate(&mut self, table: &str, chosen: impl Fn(Partition) -> bool) {
-        let partitions = self
-            .sinks
-            .values_mut()
-            .filter_map(|tables| tables.get_mut(table))
-            .flat_map(|progress| &mut progress.partitions);
-        partitions
-            .filter(|(partition, _)| chosen(**partition))
-            .for_each(|(_, published)| *published = Published::default());
+        for progress in self.sinks.values_mut().filter_map(|tables| tables.get_mut(table)) {
+            let stale = progress.partitions.iter_mut().filter(|(partition, _)| chosen(**partition));
+            stale.for_each(|(_, published)| *published = Published::default());
+        }
     }
 }

@@ -1,17 +1,14 @@
 //! Becoming the owner of `state.checkpoints`: waiting for the present one to go, restoring, and taking over.
 
 use std::sync::Mutex;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use dayroll_core::error::Superseded;
 use dayroll_core::table::Generation;
-use dayroll_io::clock::Clock;
 use dayroll_io::disk;
 use dayroll_io::flag::Flag;
-use dayroll_io::timer::Timer;
 
-use super::checkpoint_store::lease::{BEATS, Lease, Liveness, Watch};
+use super::checkpoint_store::lease::{BEATS, Claimant, Lease, Liveness, Watch};
 use super::checkpoint_store::{CheckpointStore, Entry, Files, Owner};
 use super::{Lock, Manifest, Slot};
 
@@ -20,24 +17,6 @@ pub(super) struct Ownership {
     store: CheckpointStore,
     lease: Lease,
     stop: Flag,
-}
-
-/// A process that wants the state.
-pub struct Claimant<'a> {
-    pub store: CheckpointStore,
-    /// How long an owner may be silent.
-    pub patience: Duration,
-    /// `run` stands by while there is an owner. Another command takes over from `run`, and gives up before any other.
-    pub is_run: bool,
-    /// The owner of a cluster needs no shard on its disk.
-    pub needs_shards: bool,
-    /// For when there is no state anywhere.
-    pub blank: Manifest,
-    pub clock: &'a Clock,
-    pub timer: &'a dyn Timer,
-    pub stop: &'a Flag,
-    /// Set while it stands by with a restored disk.
-    pub is_warm: &'a Flag,
 }
 
 /// Whether the disk has gone on from the entry, as after running for a while without `state.checkpoints`.
@@ -76,11 +55,8 @@ impl Bid<'_> {
         if !is_ahead(local.as_ref(), entry, &store.name)? {
             let bytes = store.restore(entry, dir, self.restored.as_ref())?;
             if self.restored.replace(entry.clone()).is_none() {
-                tracing::info!(
-                    "restored generation {} from {}, downloading {bytes} bytes",
-                    entry.manifest.generation.0,
-                    store.name
-                );
+                let generation = entry.manifest.generation.0;
+                tracing::info!("restored generation {generation} from {}, downloading {bytes} bytes", store.name);
             }
         }
         Ok(())
@@ -88,19 +64,17 @@ impl Bid<'_> {
 
     /// `None` while another process is the owner.
     fn try_once(&mut self) -> Result<Option<Owner>> {
-        let Claimant { store, patience, is_run, blank, clock, timer, is_warm, .. } = self.claimant;
+        let Claimant { store, patience, is_run, blank, timer, is_warm, .. } = self.claimant;
         let Some(entry) = store.newest()? else {
             let manifest = self.lock.dir.manifest(Slot::Current)?.unwrap_or(blank.clone());
-            store.announce(manifest.epoch.next(), *is_run, clock.now())?;
+            self.claimant.announce(manifest.epoch.next())?;
             return store.start(&manifest, &self.lock.dir, &self.folder_id).map(Some);
         };
         // This process holds the folder's lock, so an owner from this folder has ended.
-        let is_own = entry.folder_id == self.folder_id;
-        let is_free = match if is_own {
-            Liveness::Gone
-        } else {
-            self.watch.look(store, entry.manifest.epoch, timer.uptime(), *patience)?
-        } {
+        let (is_own, epoch) = (entry.folder_id == self.folder_id, entry.manifest.epoch);
+        let liveness =
+            if is_own { Liveness::Gone } else { self.watch.look(store, epoch, timer.uptime(), *patience)? };
+        let is_free = match liveness {
             Liveness::Gone => true,
             Liveness::Alive { is_run: false } if !is_run => {
                 bail!("another backfill is using the state in {}", store.name)
@@ -115,7 +89,7 @@ impl Bid<'_> {
             return Ok(None);
         }
         let last = if *is_run { entry } else { store.newest()?.unwrap_or(entry) };
-        store.announce(last.manifest.epoch.next(), *is_run, clock.now())?;
+        self.claimant.announce(last.manifest.epoch.next())?;
         store.take_over(&last, &self.folder_id).map(Some)
     }
 
@@ -152,18 +126,16 @@ impl Lock {
         let mut bid =
             Bid { claimant, lock: self, folder_id: self.folder_id()?, watch: Watch::default(), restored: None };
         let owner = bid.win()?;
-        let (entry, Claimant { store, patience, is_run, clock, timer, stop, .. }) = (owner.last().clone(), claimant);
-        let lease =
-            Lease::start(store, &self.dir, (entry.manifest.epoch, *is_run), *patience, ((*clock).clone(), *timer))?;
+        let (entry, Claimant { store, stop, .. }) = (owner.last().clone(), claimant);
+        let epoch = entry.manifest.epoch;
+        let lease = Lease::start(claimant, &self.dir, epoch)?;
         let ahead = self.dir.manifest(Slot::Current)?.filter(|local| local.generation > entry.manifest.generation);
         if ahead.is_none() {
             store.patiently(stop, || bid.restore(&entry))?;
         }
-        tracing::info!("this process owns {}, in epoch {}", store.name, entry.manifest.epoch);
+        tracing::info!("this process owns {}, in epoch {epoch}", store.name);
         self.ownership = Some(Ownership { owner: owner.into(), store: store.clone(), lease, stop: (*stop).clone() });
-        ahead.map_or(Ok(()), |local| {
-            self.write_manifest(Slot::Current, &Manifest { epoch: entry.manifest.epoch, ..local })
-        })
+        ahead.map_or(Ok(()), |local| self.write_manifest(Slot::Current, &Manifest { epoch, ..local }))
     }
 
     /// Turns a state on this disk into a cache of the store, uploading it first if the store lacks it.
@@ -199,23 +171,20 @@ impl Lock {
         (store.clone(), owner.lock().expect("no holder panics").last().clone())
     }
 
-    pub(super) fn add_to_store(&self, manifest: &Manifest) -> Result<()> {
-        self.add_entry(manifest, |store, last| store.upload(manifest, &self.dir, Some(last)))
-    }
-
     /// Commits the manifest as the next generation, with shards that replicas have uploaded.
     pub fn checkpoint_uploaded(&self, next: &mut Entry) -> Result<()> {
         next.manifest.generation = next.manifest.generation.next();
-        self.add_entry(&next.manifest, |_, _| Ok(next.shards.clone()))
+        self.add_to_store(&next.manifest, Some(&next.shards))
     }
 
-    fn add_entry(
-        &self,
-        manifest: &Manifest,
-        upload: impl Fn(&CheckpointStore, &Entry) -> Result<Vec<Files>>,
-    ) -> Result<()> {
+    /// The shards go up from this disk, unless they are `uploaded` already.
+    pub(super) fn add_to_store(&self, manifest: &Manifest, uploaded: Option<&[Files]>) -> Result<()> {
         let Some(Ownership { owner, store, stop, .. }) = &self.ownership else { return Ok(()) };
+        let upload = |last: &Entry| match uploaded {
+            Some(shards) => Ok(shards.to_vec()),
+            None => store.upload(manifest, &self.dir, Some(last)),
+        };
         let mut owner = owner.lock().expect("no holder panics");
-        store.patiently(stop, || owner.commit(manifest, |last| upload(store, last))).context("state.checkpoints")
+        store.patiently(stop, || owner.commit(manifest, upload)).context("state.checkpoints")
     }
 }

@@ -48,10 +48,8 @@ impl<'a> Reader<'a> {
     pub fn owner(&self, manifest: &Manifest, now: Instant) -> Result<(bool, Option<Vec<u8>>)> {
         let Some(store) = &self.store else {
             let is_running = self.dir.is_locked();
-            return Ok((
-                is_running,
-                disk::missing_is_fine(fs_err::read(self.dir.report_path()))?.filter(|_| is_running),
-            ));
+            let report = disk::missing_is_fine(fs_err::read(self.dir.report_path()))?;
+            return Ok((is_running, report.filter(|_| is_running)));
         };
         let beat = store.beat_of(manifest.epoch)?.filter(|beat| now < beat.at + self.config.takeover_after);
         let beat = if beat.is_some() && self.has_owner_ended()? { None } else { beat };

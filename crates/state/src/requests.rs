@@ -14,10 +14,6 @@ use super::{Lock, StateDir};
 
 const FORMAT_VERSION: u32 = 1;
 
-fn write(path: &std::path::Path, body: impl Serialize) -> Result<()> {
-    Ok(disk::replace_file(path, &encode(body)?)?)
-}
-
 pub(super) fn encode(body: impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Versioned { version: FORMAT_VERSION, body })?)
 }
@@ -38,7 +34,7 @@ impl StateDir {
         disk::create_folder(&folder)?;
         let asked = folder.join(format!("{}.request", uuid::Uuid::new_v4()));
         let answered = asked.with_extension("answer");
-        write(&asked, request)?;
+        disk::replace_file(&asked, &encode(request)?)?;
         loop {
             let owner_lives = self.takes_requests();
             if let Some(Versioned::<Answer> { body, .. }) = disk::read_versioned(&answered, FORMAT_VERSION)? {
@@ -79,7 +75,7 @@ impl Pending {
     /// Hands the command the report or the error, and removes the request.
     pub fn answer(self, carry_out: impl FnOnce(Request) -> Result<String>) -> Result<()> {
         let answer: Answer = self.request.and_then(carry_out).map_err(|error| format!("{error:#}"));
-        write(&self.path.with_extension("answer"), answer)?;
+        disk::replace_file(&self.path.with_extension("answer"), &encode(answer)?)?;
         Ok(disk::missing_is_fine(fs_err::remove_file(self.path)).map(drop)?)
     }
 }

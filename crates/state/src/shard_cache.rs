@@ -4,9 +4,9 @@
 use anyhow::Result;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
-use dayroll_io::disk;
 
 use super::checkpoint_store::{CheckpointStore, Entry, Files, in_parallel};
+use super::shards::remove_all_but;
 use super::{Shards, StateDir};
 
 /// A replica's copies of shards, kept from one task to the next.
@@ -58,11 +58,7 @@ impl ShardCache {
         let (of, folder) = ((manifest.id.clone(), manifest.lineage), self.dir.lineage_path(manifest.lineage));
         if self.open.as_ref().is_none_or(|open| open.of != of) {
             self.open = None;
-            self.dir
-                .lineages()?
-                .iter()
-                .filter(|other| **other != folder)
-                .try_for_each(|other| disk::remove_folder(other))?;
+            remove_all_but(&self.dir.lineages()?, std::slice::from_ref(&folder))?;
             let shards = Shards::writable(folder, &vec![Generation::NONE; count], self.memory)?;
             self.open = Some(Open { of, shards, known: vec![None; count] });
         }
@@ -100,16 +96,14 @@ impl ShardCache {
         write: impl FnOnce(&Shards) -> Result<T>,
     ) -> Result<(T, Vec<(Shard, Files)>)> {
         self.load(store, base, chosen)?;
-        let (dir, open) = (self.dir.clone(), self.open(base)?);
-        let generation = base.manifest.generation.next();
+        let (open, generation) = (self.open(base)?, base.manifest.generation.next());
         let attempt = || {
             let outcome = write(&open.shards)?;
             open.shards.reopen_purged()?;
             let snapshots = open.shards.snapshot(generation)?;
             let changed: Vec<Shard> = chosen.iter().copied().filter(|shard| snapshots[*shard] == generation).collect();
             let upload = |shard: &Shard| {
-                let snapshot =
-                    super::shards::snapshot_path(&dir.lineage_path(base.manifest.lineage), *shard, generation);
+                let snapshot = open.shards.snapshot_path(*shard, generation);
                 Ok((*shard, store.upload_shard(base.manifest.epoch, &snapshot, &base.shards[*shard])?))
             };
             anyhow::Ok((outcome, in_parallel(&changed, upload)?))

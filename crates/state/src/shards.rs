@@ -81,6 +81,7 @@ pub struct Shards {
 
 type Fetch = Box<dyn Fn(Shard) -> Result<()> + Send + Sync>;
 
+#[derive(Default)]
 struct Database {
     db: OnceLock<DB>,
     /// The newest snapshot. Also held while the database is opened.
@@ -100,6 +101,10 @@ pub(super) fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
 
 pub(super) fn name_starts_with(path: &Path, prefix: &str) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+}
+
+pub(super) fn remove_all_but(folders: &[PathBuf], kept: &[PathBuf]) -> Result<()> {
+    Ok(folders.iter().filter(|folder| !kept.contains(folder)).try_for_each(|folder| disk::remove_folder(folder))?)
 }
 
 fn merge(_: &[u8], stored: Option<&[u8]>, more: &MergeOperands) -> Option<Vec<u8>> {
@@ -141,12 +146,7 @@ fn options(memory: usize, shards: usize) -> Options {
 
 impl Shards {
     fn new(folder: PathBuf, snapshots: &[Generation], memory: usize, is_writable: bool) -> Self {
-        let shard = |snapshot: &Generation| Database {
-            db: OnceLock::new(),
-            snapshot: Mutex::new(*snapshot),
-            changed: false.into(),
-            is_purged: false.into(),
-        };
+        let shard = |snapshot: &Generation| Database { snapshot: Mutex::new(*snapshot), ..Database::default() };
         Self {
             folder,
             options: options(memory, snapshots.len()),
@@ -198,7 +198,7 @@ impl Shards {
         self.shards.len()
     }
 
-    fn snapshot_path(&self, shard: Shard, generation: Generation) -> PathBuf {
+    pub(super) fn snapshot_path(&self, shard: Shard, generation: Generation) -> PathBuf {
         snapshot_path(&self.folder, shard, generation)
     }
 
@@ -238,21 +238,23 @@ impl Shards {
         self.db(shard, false).map(drop)
     }
 
+    fn change(&self, shard: Shard, write: impl FnOnce(&DB) -> Result<(), rocksdb::Error>) -> Result<()> {
+        failpoint("state.write")?;
+        write(self.db(shard, true)?.expect("it was created")).context("cannot write to the state")?;
+        self.shards[shard].changed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
     pub(crate) fn write(&self, shard: Shard, batch: WriteBatch) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }
-        failpoint("state.write")?;
         // No log: after a crash the last checkpoint is the truth, and the source is read again from there.
         let mut options = WriteOptions::default();
         options.disable_wal(true);
-        let (db, is_large) =
-            (self.db(shard, true)?.expect("it was created"), batch.size_in_bytes() > self.memtable_bytes);
         // RocksDB notices a full memtable only at the next write, so every shard would keep a large batch until then.
-        let written = db.write_opt(batch, &options).and_then(|()| if is_large { db.flush() } else { Ok(()) });
-        written.context("cannot write to the state")?;
-        self.shards[shard].changed.store(true, Ordering::Relaxed);
-        Ok(())
+        let is_large = batch.size_in_bytes() > self.memtable_bytes;
+        self.change(shard, |db| db.write_opt(batch, &options).and_then(|()| if is_large { db.flush() } else { Ok(()) }))
     }
 
     /// Writes and empties `write`.
@@ -265,10 +267,8 @@ impl Shards {
             });
             self.write(shard, batch)?;
         } else {
-            failpoint("state.write")?;
-            let (db, path) =
-                (self.db(shard, true)?.expect("it was created"), self.folder.join(format!("live/shard-{shard}.sst")));
-            let mut ingest = || {
+            self.change(shard, |db| {
+                let path = self.folder.join(format!("live/shard-{shard}.sst"));
                 let mut file = SstFileWriter::create(&self.options);
                 file.open(&path)?;
                 write.sorted().try_for_each(|(key, value)| match value {
@@ -279,12 +279,14 @@ impl Shards {
                 let mut options = IngestExternalFileOptions::default();
                 options.set_move_files(true);
                 db.ingest_external_file_opts(&options, vec![&path])
-            };
-            ingest().context("cannot write to the state")?;
-            self.shards[shard].changed.store(true, Ordering::Relaxed);
+            })?;
         }
         write.clear();
         Ok(())
+    }
+
+    pub(crate) fn get(&self, shard: Shard, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.db(shard, false)?.map_or(Ok(None), |db| db.get(key)).context("cannot read the state")
     }
 
     /// An iterator that stands on `from`, and ends before `to`. Its `status` must be checked at the end.
@@ -397,16 +399,9 @@ impl Shards {
 
     /// Removes all snapshots but the newest, which must be committed.
     pub(super) fn sweep(&self) -> Result<()> {
-        let newest = |(index, shard): (usize, &Database)| {
-            self.snapshot_path(Shard(index), *shard.snapshot.lock().expect("no holder panics"))
-        };
-        let keep: Vec<PathBuf> = self.shards.iter().enumerate().map(newest).collect();
-        for path in paths_in(&self.folder.join("snapshots"))? {
-            if !keep.contains(&path) {
-                disk::remove_folder(&path)?;
-            }
-        }
-        Ok(())
+        let newest = |shard| self.snapshot_path(shard, *self.shards[shard].snapshot.lock().expect("no holder panics"));
+        let kept: Vec<PathBuf> = Shard::all(self.count()).map(newest).collect();
+        remove_all_but(&paths_in(&self.folder.join("snapshots"))?, &kept)
     }
 }
 
@@ -426,16 +421,9 @@ pub(super) fn advance_to<'c>(cursor: &'c mut DBRawIterator<'_>, key: &[u8]) -> O
 }
 
 /// A snapshot has table files that this file of RocksDB's should list, and does not.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{} is cut short", .0.display())]
 pub(super) struct CutShort(PathBuf);
-
-impl std::fmt::Display for CutShort {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} is cut short", self.0.display())
-    }
-}
-
-impl std::error::Error for CutShort {}
 
 /// Opens a snapshot for reading. RocksDB takes a MANIFEST that is cut short for the trace of a crash, and opens the
 /// older state that it then describes. A snapshot has only the table files of its own state, so those give it away.

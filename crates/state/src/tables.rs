@@ -82,10 +82,8 @@ impl StoredTable {
     }
 
     fn locate(&self, shards: &Shards, partition: Partition, row: u64) -> (Shard, Vec<u8>) {
-        (
-            Self::shard_of(partition, row, shards.count()),
-            Space::Appended.key(self.id, &[&partition.to_sortable(), &row.to_be_bytes()]),
-        )
+        let key = Space::Appended.key(self.id, &[&partition.to_sortable(), &row.to_be_bytes()]);
+        (Self::shard_of(partition, row, shards.count()), key)
     }
 
     /// Numbers so many more rows, which `put_appended` must then store.
@@ -131,11 +129,8 @@ impl StoredTable {
 
     /// What the stored keys of one key's rows in a partition start with. Each row's id follows.
     pub(crate) fn put_row_prefix(&self, stored_key: &mut Vec<u8>, partition: Partition, hash: u64, key: &[u8]) {
-        Space::Keyed.put_key(
-            stored_key,
-            self.id,
-            &[&partition.to_sortable(), &((hash >> 32) as u32).to_be_bytes(), key],
-        );
+        let high_bits = (hash >> 32) as u32;
+        Space::Keyed.put_key(stored_key, self.id, &[&partition.to_sortable(), &high_bits.to_be_bytes(), key]);
     }
 
     /// Hands `take` each row after its stored key, from the hash on.
@@ -152,10 +147,8 @@ impl StoredTable {
         };
         // A key starts with its input's index, which is below 255.
         let (from, to) = (bound(segment as u64 * width, &[]), bound((segment as u64 + 1) * width - 1, &[u8::MAX]));
-        shards
-            .held()
-            .into_iter()
-            .try_for_each(|shard| shards.scan(shard, &from, to.clone(), |key, row| take(&key[4..], row)))
+        let scan = |shard| shards.scan(shard, &from, to.clone(), |key, row| take(&key[4..], row));
+        shards.held().into_iter().try_for_each(scan)
     }
 
     /// Hands `take` one key's rows in a partition.

@@ -11,7 +11,7 @@ use dayroll_core::error::Outage;
 use dayroll_io::disk;
 use dayroll_io::flag::Flag;
 use dayroll_io::location::Location;
-use dayroll_io::store::{DurableDisk, download, request, upload};
+use dayroll_io::store::{DurableDisk, download, missing_is_fine, remove, request, upload, url_of};
 use futures::TryStreamExt;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode};
@@ -52,19 +52,14 @@ pub(crate) struct ObjectBlobStore {
 
 impl ObjectBlobStore {
     pub(crate) fn open(location: &Location, stop: Flag) -> Result<Self> {
-        Ok(match location {
-            Location::Remote(remote) => {
-                Self { store: Arc::new(PrefixStore::new(remote.open()?, remote.path.clone())), folder: None, stop }
-            }
+        let (store, folder): (Arc<dyn ObjectStore>, _) = match location {
+            Location::Remote(remote) => (Arc::new(PrefixStore::new(remote.open()?, remote.path.clone())), None),
             Location::Local(folder) => {
-                let prefix = object_store::path::Path::from_url_path(dayroll_io::store::url_of(folder)?.path())?;
-                Self {
-                    store: Arc::new(PrefixStore::new(DurableDisk::default(), prefix)),
-                    folder: Some(folder.clone()),
-                    stop,
-                }
+                let prefix = object_store::path::Path::from_url_path(url_of(folder)?.path())?;
+                (Arc::new(PrefixStore::new(DurableDisk::default(), prefix)), Some(folder.clone()))
             }
-        })
+        };
+        Ok(Self { store, folder, stop })
     }
 }
 
@@ -79,12 +74,7 @@ impl BlobStore for ObjectBlobStore {
     }
 
     fn read_range(&self, path: &str, bytes: Range<u64>) -> Result<Option<Vec<u8>>> {
-        request(async {
-            match self.store.get_range(&path.into(), bytes).await {
-                Err(Error::NotFound { .. }) => Ok(None),
-                found => Ok(Some(found?.into())),
-            }
-        })
+        request(async { Ok(missing_is_fine(self.store.get_range(&path.into(), bytes).await)?.map(Into::into)) })
     }
 
     fn write(&self, path: &str, content: &[u8]) -> Result<()> {
@@ -101,7 +91,7 @@ impl BlobStore for ObjectBlobStore {
     }
 
     fn remove(&self, path: &str) -> Result<()> {
-        request(dayroll_io::store::remove(&*self.store, &path.into()))
+        request(remove(&*self.store, &path.into()))
     }
 
     fn upload(&self, from: &Path, path: &str) -> Result<()> {
@@ -118,10 +108,8 @@ impl BlobStore for ObjectBlobStore {
             let start = done;
             let outcome = request(async {
                 let options = GetOptions { range: (start > 0).then(|| (start..).into()), ..GetOptions::default() };
-                let found = match self.store.get_opts(&path.into(), options).await {
-                    Err(Error::NotFound { .. }) => return Ok(()),
-                    found => found?,
-                };
+                let found = missing_is_fine(self.store.get_opts(&path.into(), options).await)?;
+                let Some(found) = found else { return Ok(()) };
                 let (size, mut pieces) = (found.meta.size, found.into_stream());
                 while done < size
                     && !self.stop.is_set()

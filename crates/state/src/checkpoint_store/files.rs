@@ -14,14 +14,9 @@ use crate::manifest::{Files, StoredFile};
 pub(crate) const FILES: &str = "files";
 
 /// The name of an object that is not what a checkpoint says.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{FILES}/{0} is missing or damaged")]
 pub(crate) struct Damaged(pub String);
-
-impl std::fmt::Display for Damaged {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{FILES}/{} is missing or damaged", self.0)
-    }
-}
 
 pub(crate) fn hash_of(path: &Path) -> Result<String> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
@@ -37,13 +32,13 @@ pub(crate) fn hash_of(path: &Path) -> Result<String> {
 pub(crate) fn store(blobs: &dyn BlobStore, epoch: Epoch, snapshot: &Path, earlier: &Files) -> Result<Files> {
     let mut files = Files::new();
     for entry in fs_err::read_dir(snapshot)? {
-        let path = entry?.path();
-        let name = path.file_name().expect("an entry has a name").to_string_lossy().into_owned();
-        // A table file never changes, so it need not be read again.
-        let hash = earlier
-            .get(&name)
-            .filter(|_| name.ends_with(".sst"))
-            .map_or_else(|| hash_of(&path), |known| Ok(known.hash.clone()))?;
+        let entry = entry?;
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let hash = match earlier.get(&name) {
+            // A table file never changes, so it need not be read again.
+            Some(known) if name.ends_with(".sst") => known.hash.clone(),
+            _ => hash_of(&path)?,
+        };
         let file = match earlier.values().find(|known| known.hash == hash) {
             Some(known) => known.clone(),
             None => {
@@ -73,12 +68,8 @@ pub(crate) fn restore(blobs: &dyn BlobStore, files: &Files, snapshot: &Path, nea
                 && hash_of(path).is_ok_and(|hash| hash == file.hash)
         };
         let (path, object) = (partial.join(name), format!("{FILES}/{}", file.object));
-        if nearby
-            .iter()
-            .map(|folder| folder.join(name))
-            .find(is_it)
-            .is_some_and(|local| fs_err::hard_link(local, &path).is_ok())
-        {
+        let local = nearby.iter().map(|folder| folder.join(name)).find(is_it);
+        if local.is_some_and(|local| fs_err::hard_link(local, &path).is_ok()) {
             continue;
         }
         failpoint("archive.download")?;

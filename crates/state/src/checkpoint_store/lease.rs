@@ -16,7 +16,7 @@ use dayroll_io::timer::{SystemTimer, Timer};
 use super::blob_store::BlobStore;
 use super::{CheckpointStore, leading_number};
 use crate::stored::v1::running::{Answer, Beat, Request};
-use crate::{StateDir, requests};
+use crate::{Manifest, StateDir, requests};
 
 const OWNERS: &str = "owners";
 const REQUESTS: &str = "requests";
@@ -24,6 +24,32 @@ const FORMAT_VERSION: u32 = 1;
 
 /// How many beats an owner may miss.
 pub const BEATS: u32 = 6;
+
+/// A process that wants the state.
+pub struct Claimant<'a> {
+    pub store: CheckpointStore,
+    /// How long an owner may be silent.
+    pub patience: Duration,
+    /// `run` stands by while there is an owner. Another command takes over from `run`, and gives up before any other.
+    pub is_run: bool,
+    /// The owner of a cluster needs no shard on its disk.
+    pub needs_shards: bool,
+    /// For when there is no state anywhere.
+    pub blank: Manifest,
+    pub clock: &'a Clock,
+    pub timer: &'a dyn Timer,
+    pub stop: &'a Flag,
+    /// Set while it stands by with a restored disk.
+    pub is_warm: &'a Flag,
+}
+
+impl Claimant<'_> {
+    /// Before the epoch is taken, so that its owner is never without a beat.
+    pub(crate) fn announce(&self, epoch: Epoch) -> Result<()> {
+        let beat = Beat { version: FORMAT_VERSION, count: 0, at: self.clock.now(), is_run: self.is_run, report: None };
+        self.store.blobs.write(&beat_path(epoch), &serde_json::to_vec(&beat)?)
+    }
+}
 
 fn beat_path(epoch: Epoch) -> String {
     format!("{OWNERS}/{epoch}.json")
@@ -75,17 +101,9 @@ impl Watch {
 
 impl CheckpointStore {
     pub(crate) fn beat_of(&self, epoch: Epoch) -> Result<Option<Beat>> {
-        let name = format!("{}/{}", self.name, beat_path(epoch));
-        self.blobs
-            .read(&beat_path(epoch))?
-            .map(|bytes| disk::parse_versioned(&bytes, &name, FORMAT_VERSION))
-            .transpose()
-    }
-
-    /// Before the epoch is taken, so that its owner is never without a beat.
-    pub(crate) fn announce(&self, epoch: Epoch, is_run: bool, at: dayroll_core::calendar::Instant) -> Result<()> {
-        let beat = Beat { version: FORMAT_VERSION, count: 0, at, is_run, report: None };
-        self.blobs.write(&beat_path(epoch), &serde_json::to_vec(&beat)?)
+        let path = beat_path(epoch);
+        let parse = |bytes: Vec<u8>| disk::parse_versioned(&bytes, &format!("{}/{path}", self.name), FORMAT_VERSION);
+        self.blobs.read(&path)?.map(parse).transpose()
     }
 
     /// Has a `run` on another machine carry the request out. `None` if there is none.
@@ -163,13 +181,8 @@ fn relay(blobs: &dyn BlobStore, dir: &StateDir, path: &str) -> Result<()> {
 }
 
 impl Lease {
-    pub fn start(
-        store: &CheckpointStore,
-        dir: &StateDir,
-        (epoch, is_run): (Epoch, bool),
-        patience: Duration,
-        (clock, timer): (Clock, &dyn Timer),
-    ) -> Result<Self> {
+    pub fn start(claimant: &Claimant<'_>, dir: &StateDir, epoch: Epoch) -> Result<Self> {
+        let (store, clock, is_run) = (&claimant.store, claimant.clock.clone(), claimant.is_run);
         let beater = Beater { store: store.clone(), dir: dir.clone(), epoch, taken: Arc::default() };
         let (is_superseded, mut count) = (Flag::default(), 0);
         let flag = is_superseded.clone();
@@ -182,7 +195,7 @@ impl Lease {
                 Err(error) => tracing::debug!("no beat was written: {error:#}"),
             }
         };
-        let renewal = Some(timer.repeat(patience / BEATS, Box::new(renew))?);
+        let renewal = Some(claimant.timer.repeat(claimant.patience / BEATS, Box::new(renew))?);
         Ok(Self { is_superseded, renewal, blobs: store.blobs.clone(), epoch })
     }
 }

@@ -115,11 +115,8 @@ impl CheckpointStore {
         }
         let snapshot = dir.snapshot_path(&entry.manifest, shard);
         let nearby = dir.snapshots_of_shard(&entry.manifest, shard)?;
-        let outcome = files::restore(&*self.blobs, &entry.shards[shard], &snapshot, &nearby);
-        match outcome.as_ref().err().and_then(|error| error.downcast_ref::<Damaged>()) {
-            Some(damaged) => Err(self.explain(damaged)?),
-            None => outcome,
-        }
+        files::restore(&*self.blobs, &entry.shards[shard], &snapshot, &nearby)
+            .or_else(|error| Err(self.explain(&error.downcast::<Damaged>()?)?))
     }
 
     /// Entries share files, so the way back may lead past several, or there may be none.
@@ -228,12 +225,8 @@ impl Owner {
         let was_tidy = std::mem::take(&mut self.is_tidy);
         if self.unsure_of.is_none() {
             let (last, shards) = (self.last(), upload(self.last())?);
-            self.unsure_of = Some(Entry {
-                number: last.number + 1,
-                folder_id: last.folder_id.clone(),
-                manifest: manifest.clone(),
-                shards,
-            });
+            let (number, folder_id) = (last.number + 1, last.folder_id.clone());
+            self.unsure_of = Some(Entry { number, folder_id, manifest: manifest.clone(), shards });
         }
         self.store.add(self.unsure_of.as_ref().expect("it was just made"))?;
         self.kept.extend(self.unsure_of.take());

@@ -15,7 +15,7 @@ use dayroll_core::model::key::Key;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 
-use super::PeriodAggregates;
+use super::{PeriodAggregates, RowsByPeriod};
 use crate::shards::{Space, advance_to};
 use crate::sorted_write::SortedWrite;
 
@@ -26,9 +26,9 @@ const WRITE_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub(super) struct Sifted {
     /// What the new events add. A key in `corrected` is here too, if only with zeros.
-    pub rows: BTreeMap<Period, AccumulatorTable>,
+    pub rows: RowsByPeriod,
     /// The whole rows, the new events included, of the keys that had an event replaced.
-    pub corrected: BTreeMap<Period, AccumulatorTable>,
+    pub corrected: RowsByPeriod,
     pub duplicates: BTreeMap<Period, u64>,
 }
 

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use dayroll_core::model::cumulative::accumulators::AccumulatorTable;
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
 use dayroll_core::model::cumulative::lifetime::{Lifetime, Lifetimes};
 use dayroll_core::model::shard::Shard;
@@ -11,7 +10,7 @@ use dayroll_core::period::Period;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{ALL_BUCKETS, BlockWriter, PeriodAggregates};
+use super::{ALL_BUCKETS, PeriodAggregates};
 use crate::shards::Space;
 
 /// Summed at once, which bounds the memory for it.
@@ -54,17 +53,6 @@ impl PeriodAggregates<'_> {
                 writer.finish()
             })
         })
-    }
-
-    pub(super) fn add_to_running_sum(
-        &self,
-        writer: &mut BlockWriter<'_>,
-        period: Period,
-        rows: &AccumulatorTable,
-    ) -> Result<()> {
-        let mut lifetimes = Lifetimes::new(&self.model.shape);
-        rows.iter().for_each(|(key, row)| lifetimes.add(key, Lifetime::of_one(period, row)));
-        self.merge_buckets(writer, Space::Summed, &lifetimes.table)
     }
 
     /// Puts imported keys of one shard in the compacted base and the first-seen index.

@@ -22,6 +22,8 @@ use crate::shards::{Shards, Space};
 
 const ALL_BUCKETS: RangeInclusive<u8> = 0..=u8::MAX;
 
+type RowsByPeriod = BTreeMap<Period, AccumulatorTable>;
+
 /// One model's blocks in all shards.
 #[derive(Clone, Copy)]
 pub struct PeriodAggregates<'a> {

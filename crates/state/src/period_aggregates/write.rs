@@ -7,6 +7,7 @@ use anyhow::Result;
 use dayroll_core::aggregate::shape::AccumulatorRow;
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block};
 use dayroll_core::model::cumulative::fold::{Folded, new_first_seen_index};
+use dayroll_core::model::cumulative::lifetime::{Lifetime, Lifetimes};
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
@@ -14,7 +15,7 @@ use rayon::prelude::*;
 use rocksdb::WriteBatch;
 
 use super::event_ids::Sifted;
-use super::{ALL_BUCKETS, PeriodAggregates};
+use super::{ALL_BUCKETS, PeriodAggregates, RowsByPeriod};
 use crate::shards::Space;
 
 /// What came of writing one shard's fold.
@@ -58,12 +59,7 @@ impl PeriodAggregates<'_> {
     }
 
     /// Returns the closed periods among them, ascending.
-    fn add_rows(
-        &self,
-        shard: Shard,
-        all: BTreeMap<Period, AccumulatorTable>,
-        timeline: &Timeline,
-    ) -> Result<Vec<Touched>> {
+    fn add_rows(&self, shard: Shard, all: RowsByPeriod, timeline: &Timeline) -> Result<Vec<Touched>> {
         let mut first_seen = new_first_seen_index(all.values().map(AccumulatorTable::len).max().unwrap_or(0));
         let (mut late, mut writer) = (BTreeMap::new(), self.writer(shard));
         let counts_from = self.model.periods.first_from(timeline.counts_from());
@@ -75,7 +71,9 @@ impl PeriodAggregates<'_> {
             rows.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
             late.extend(Some((period, false)).filter(|_| Some(period) <= timeline.closed_period));
             if Some(period) < timeline.summed_until {
-                self.add_to_running_sum(&mut writer, period, &rows)?;
+                let mut lifetimes = Lifetimes::new(&self.model.shape);
+                rows.iter().for_each(|(key, row)| lifetimes.add(key, Lifetime::of_one(period, row)));
+                self.merge_buckets(&mut writer, Space::Summed, &lifetimes.table)?;
             }
         }
         if !late.is_empty() {
@@ -103,12 +101,9 @@ impl PeriodAggregates<'_> {
         Ok((0..arrivals.len()).filter(|slot| is_new[*slot]).map(arrival).collect())
     }
 
-    fn note_first_seen(
-        &self,
-        shard: Shard,
-        block: &Block<'_>,
-        first: impl Fn(AccumulatorRow<'_>) -> Period,
-    ) -> Result<()> {
+    /// A block without a `period` is of lifetime aggregates, which start with their own.
+    fn note_first_seen(&self, shard: Shard, block: &Block<'_>, period: Option<Period>) -> Result<()> {
+        let first = |row: AccumulatorRow<'_>| period.unwrap_or_else(|| first_of(row));
         let (mut first_seen, mut writer) = (new_first_seen_index(block.rows), self.writer(shard));
         block.for_each(|key, row| first_seen.add(key, AccumulatorRow::plain(&[first(row).to_word()])))?;
         self.merge_buckets(&mut writer, Space::FirstSeen, &first_seen)?;
@@ -120,10 +115,10 @@ impl PeriodAggregates<'_> {
         self.clear(Space::FirstSeen)?;
         self.shards.held().into_par_iter().try_for_each(|shard| {
             self.scan_buckets(Space::CompactedBase, shard, ALL_BUCKETS, |_, block| {
-                self.note_first_seen(shard, &block, first_of)
+                self.note_first_seen(shard, &block, None)
             })?;
             self.scan_periods(shard, begin..=Period::MAX, ALL_BUCKETS, |period, block| {
-                self.note_first_seen(shard, &block, |_| period)
+                self.note_first_seen(shard, &block, Some(period))
             })
         })
     }
