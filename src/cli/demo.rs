@@ -7,9 +7,11 @@ use arrow_array::cast::AsArray;
 use dayroll_core::calendar::Day;
 use dayroll_engine::command::backfill::{Options, backfill};
 use dayroll_engine::command::lookup;
+use dayroll_engine::model::AsOf;
 use dayroll_io::clock::Uptime;
 use dayroll_io::disk;
 use indicatif::HumanCount;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{Settings, print};
@@ -34,11 +36,8 @@ pub struct Arguments {
 pub fn execute(arguments: &Arguments, settings: &Settings) -> Result<()> {
     let dir = &arguments.dir;
     let is_empty = disk::missing_is_fine(fs_err::read_dir(dir))?.is_none_or(|mut entries| entries.next().is_none());
-    ensure!(
-        is_empty || dir.join(MARKER).exists(),
-        "{} holds other files; choose another folder with --dir",
-        dir.display()
-    );
+    let may_be_emptied = is_empty || dir.join(MARKER).exists();
+    ensure!(may_be_emptied, "{} holds other files; choose another folder with --dir", dir.display());
     ["events", "state", "warehouse"].iter().try_for_each(|part| disk::remove_folder(&dir.join(part)))?;
     fs_err::create_dir_all(dir)?;
     fs_err::write(dir.join(MARKER), "")?;
@@ -46,18 +45,10 @@ pub fn execute(arguments: &Arguments, settings: &Settings) -> Result<()> {
     fs_err::write(&config, &CONFIG[CONFIG.find("timezone").expect("the example sets it")..])?;
     let job = Settings { config: config.clone(), set: settings.set.clone(), ..*settings }.job(Vec::new())?;
 
-    let today = job.calendar.day_of(job.clock.now());
-    print(&format!(
-        "1. Generating {} events over {DAYS} days, in {}\n",
-        HumanCount(EVENTS),
-        dir.join("events").display()
-    ))?;
-    Generator::new(1, USERS).history(
-        EVENTS,
-        today - DAYS,
-        DAYS,
-        &mut JsonLines::create(&dir.join("events/generated.jsonl"), false)?,
-    )?;
+    let (today, events) = (job.calendar.day_of(job.clock.now()), dir.join("events"));
+    print(&format!("1. Generating {} events over {DAYS} days, in {}\n", HumanCount(EVENTS), events.display()))?;
+    let mut file = JsonLines::create(&events.join("generated.jsonl"), false)?;
+    Generator::new(1, USERS).history(EVENTS, today - DAYS, DAYS, &mut file)?;
 
     print(&format!("2. dayroll backfill -c {}\n", config.display()))?;
     let started = Uptime::now();
@@ -66,26 +57,16 @@ pub fn execute(arguments: &Arguments, settings: &Settings) -> Result<()> {
 
     let table = dir.join("warehouse").join(MODEL);
     let last = summary.status.models[MODEL].last_day.context("no day was published")?;
-    print(&format!(
-        "\n3. Active users, read back from the Parquet files\n\n  {:<12}{:>8}{:>8}{:>8}",
-        "day", "DAU", "WAU", "MAU"
-    ))?;
+    print("\n3. Active users, read back from the Parquet files\n")?;
+    print(&format!("  {:<12}{:>8}{:>8}{:>8}", "day", "DAU", "WAU", "MAU"))?;
     for day in (last - 6).through(last) {
         let [daily, weekly, monthly] = actives(&table, day)?.map(|count| HumanCount(count).to_string());
         print(&format!("  {day}  {daily:>8}{weekly:>8}{monthly:>8}"))?;
     }
 
     print(&format!("\n4. dayroll get {MODEL} {SHOWN_USER} -c {}   (arrays are newest first)\n", config.display()))?;
-    for (column, value) in lookup::rows(
-        &job,
-        &Default::default(),
-        MODEL,
-        &[SHOWN_USER.to_owned()],
-        dayroll_engine::model::AsOf::LastClosed,
-    )?
-    .into_iter()
-    .flatten()
-    {
+    let rows = lookup::rows(&job, &Default::default(), MODEL, &[SHOWN_USER.to_owned()], AsOf::LastClosed)?;
+    for (column, value) in rows.into_iter().flatten() {
         print(&format!("  {column:<19}{value}"))?;
     }
 
@@ -106,15 +87,12 @@ fn actives(table: &Path, day: Day) -> Result<[u64; 3]> {
             continue;
         }
         let reader = ParquetRecordBatchReaderBuilder::try_new(fs_err::File::open(path)?.into_parts().0)?;
-        let flags = parquet::arrow::ProjectionMask::columns(
-            reader.parquet_schema(),
-            ["is_daily_active", "is_weekly_active", "is_monthly_active"],
-        );
-        for batch in reader.with_projection(flags).build()? {
-            counts
-                .iter_mut()
-                .zip(batch?.columns())
-                .for_each(|(count, flags)| *count += flags.as_boolean().true_count() as u64);
+        let columns = ["is_daily_active", "is_weekly_active", "is_monthly_active"];
+        let projection = ProjectionMask::columns(reader.parquet_schema(), columns);
+        for batch in reader.with_projection(projection).build()? {
+            for (count, flags) in counts.iter_mut().zip(batch?.columns()) {
+                *count += flags.as_boolean().true_count() as u64;
+            }
         }
     }
     Ok(counts)

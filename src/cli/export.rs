@@ -58,11 +58,10 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
     sinks.sort_by_key(|sink| {
         matches!(sink.destination.access(), Access::Unreadable | Access::Database { .. }) && arguments.target != "dbt"
     });
-    let Some(outcome) =
-        sinks.into_iter().map(export_from).reduce(|first, next| first.or_else(|error| next.map_err(|_| error)))
-    else {
-        let (name, names) =
-            (arguments.sink.as_deref().unwrap_or_default(), job.sinks.iter().map(|sink| sink.name.as_str()));
+    let outcomes = sinks.into_iter().map(export_from);
+    let Some(outcome) = outcomes.reduce(|first, next| first.or_else(|error| next.map_err(|_| error))) else {
+        let name = arguments.sink.as_deref().unwrap_or_default();
+        let names = job.sinks.iter().map(|sink| sink.name.as_str());
         return Err(usage(format!("there is no sink \"{name}\"; {}", suggest(name, names))));
     };
     print(&outcome?)

@@ -64,11 +64,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     if !arguments.live {
         let start = arguments.start.unwrap_or(Calendar::UTC.day_of(clock.now()) - arguments.days);
         generator.history(arguments.events, start, arguments.days, &mut *outlet)?;
-        return print(&format!(
-            "wrote {} events, from {start} to {}",
-            HumanCount(arguments.events),
-            start + (arguments.days - 1)
-        ));
+        let last = start + (arguments.days - 1);
+        return print(&format!("wrote {} events, from {start} to {last}", HumanCount(arguments.events)));
     }
     let (stop, started, mut sent) = (Flag::default(), Uptime::now(), 0);
     signals::watch(&stop)?;

@@ -24,23 +24,20 @@ pub struct Config {
     pub token: Option<Secret>,
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok()
-}
-
 impl Config {
     pub fn load(file: &Path, overrides: &[String], accepted_gaps: Vec<String>) -> Result<Self> {
         let text = read_text(file)
             .map_err(|error| usage(format!("{error}\n  Name a configuration file with -c, or try `dayroll demo`.")))?;
         let folder = std::path::absolute(file)?.parent().expect("a file lies in a folder").to_owned();
-        Self::read(Item::parse(&file.display().to_string(), &text, variable)?, &folder, overrides, accepted_gaps)
+        Self::read(&file.display().to_string(), &text, &folder, overrides, accepted_gaps)
     }
 
     pub fn parse(file: &str, text: &str, folder: &Path, overrides: &[String]) -> Result<Self> {
-        Self::read(Item::parse(file, text, variable)?, folder, overrides, Vec::new())
+        Self::read(file, text, folder, overrides, Vec::new())
     }
 
-    fn read(mut root: Item, folder: &Path, overrides: &[String], accepted_gaps: Vec<String>) -> Result<Self> {
+    fn read(file: &str, text: &str, folder: &Path, overrides: &[String], accepted_gaps: Vec<String>) -> Result<Self> {
+        let mut root = Item::parse(file, text, |name| std::env::var(name).ok())?;
         overrides.iter().try_for_each(|assignment| root.set(assignment))?;
         root.allow(&["timezone", "max_reject_ratio", "state", "cluster", "http", "sources", "models", "sinks"])?;
         let job = Arc::new(dayroll_engine::config::read(&root, folder, Clock::from_environment(), accepted_gaps)?);

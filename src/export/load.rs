@@ -28,22 +28,21 @@ impl Load<'_> {
         self.table.partition_column.as_ref().map(|column| self.warehouse.name(column))
     }
 
+    /// Its name and type.
+    fn column(&self, field: &Field) -> String {
+        format!("{} {}", self.warehouse.name(&field.name), self.warehouse.type_of(field))
+    }
+
     fn declare(&self, fields: impl Iterator<Item = Field>) -> String {
-        let columns =
-            fields.map(|field| format!("\n  {} {}", self.warehouse.name(&field.name), self.warehouse.type_of(&field)));
-        format!("({}\n)", columns.collect::<Vec<_>>().join(","))
+        let columns: Vec<_> = fields.map(|field| format!("\n  {}", self.column(&field))).collect();
+        format!("({}\n)", columns.join(","))
     }
 
     /// `layout` goes before the partition column's name, and `after` after it.
     fn create(&self, layout: &str, after: &str) -> String {
-        let layout =
-            self.partition_column().filter(|_| !layout.is_empty()).map(|column| format!(" {layout}{column}{after}"));
-        format!(
-            "CREATE TABLE IF NOT EXISTS {} {}{}",
-            self.name(""),
-            self.declare(self.table.all_fields()),
-            layout.unwrap_or_default()
-        )
+        let column = self.partition_column().filter(|_| !layout.is_empty());
+        let layout = column.map_or(String::new(), |column| format!(" {layout}{column}{after}"));
+        format!("CREATE TABLE IF NOT EXISTS {} {}{layout}", self.name(""), self.declare(self.table.all_fields()))
     }
 
     /// Holds for the rows whose partition, given by `day`, is to be replaced.
@@ -74,9 +73,8 @@ impl Load<'_> {
 
     /// The partition's folder, or the table's.
     fn own_folder(&self) -> String {
-        self.partition
-            .and_then(|partition| hive::partition_path(self.table, partition))
-            .unwrap_or(escape(&self.table.name))
+        let of_partition = self.partition.and_then(|partition| hive::partition_path(self.table, partition));
+        of_partition.unwrap_or(escape(&self.table.name))
     }
 
     pub fn statements(&self) -> Vec<String> {
@@ -102,10 +100,8 @@ impl Load<'_> {
                     "SELECT error({why}) WHERE getvariable('dayroll_count') IS DISTINCT FROM (SELECT count(*) FROM {name} WHERE {})",
                     self.replaced_rows()
                 );
-                let count = format!(
-                    "SET VARIABLE dayroll_count = (SELECT count(*) FROM {from} WHERE {})",
-                    self.condition(&day)
-                );
+                let rows = self.condition(&day);
+                let count = format!("SET VARIABLE dayroll_count = (SELECT count(*) FROM {from} WHERE {rows})");
                 let forget = ["rows", "count"].map(|variable| format!("SET VARIABLE dayroll_{variable} = NULL"));
                 let setup = [self.create("", "")].into_iter().chain(forget).chain([choose, count]).collect();
                 (setup, self.replace([self.insert(&name, plain, &day, from), check]))
@@ -131,10 +127,8 @@ impl Load<'_> {
                 let uris = warehouse.text(&format!("{folder}/*.parquet"));
                 let options = format!("OPTIONS (format = 'PARQUET', uris = [{uris}], enable_list_inference = TRUE)");
                 let day = format!("SAFE_CAST(REGEXP_EXTRACT(_FILE_NAME, {day_in_path}) AS DATE)");
-                let setup = vec![
-                    self.create("PARTITION BY ", ""),
-                    format!("CREATE OR REPLACE EXTERNAL TABLE {outside} {columns} {options}"),
-                ];
+                let external = format!("CREATE OR REPLACE EXTERNAL TABLE {outside} {columns} {options}");
+                let setup = vec![self.create("PARTITION BY ", ""), external];
                 (setup, self.replace([self.insert(&name, plain, &day, &outside)]))
             }
             Warehouse::Redshift => (vec![self.create("SORTKEY (", ")")], self.replace(self.for_redshift())),
@@ -165,7 +159,7 @@ impl Load<'_> {
             name if field.name == "payload" => {
                 (format!("{name} SUPER"), format!("{name}::VARCHAR(MAX)::VARCHAR(65535)"))
             }
-            name => (format!("{name} {}", warehouse.type_of(&field)), name),
+            name => (self.column(&field), name),
         };
         let (columns, cells): (Vec<_>, Vec<_>) = self.table.all_fields().map(column).unzip();
         vec![
@@ -179,16 +173,11 @@ impl Load<'_> {
     /// It has no transactions, so the rows are loaded aside and swapped in.
     fn for_clickhouse(&self, files: &str, stamp: &str, day_in_path: &str) -> (Vec<String>, Vec<String>) {
         let (warehouse, name, aside) = (self.warehouse, self.name(""), self.name("_loading"));
-        let partitioning = self
-            .partition_column()
-            .map_or(String::new(), |day| format!(" PARTITION BY ifNull(toString({day}), 'null')"));
+        let by_day = |day| format!(" PARTITION BY ifNull(toString({day}), 'null')");
+        let partitioning = self.partition_column().map_or(String::new(), by_day);
         let create = format!("{} ENGINE = MergeTree{partitioning} ORDER BY tuple()", self.create("", ""));
         let reader = if self.root.contains("://") { "s3" } else { "file" };
-        let columns = self
-            .table
-            .fields
-            .iter()
-            .map(|field| format!("{} {}", warehouse.name(&field.name), warehouse.type_of(field)));
+        let columns = self.table.fields.iter().map(|field| self.column(field));
         let from = format!("{reader}({files}, 'Parquet', {})", warehouse.text(&list(columns)));
         // As text, so that the table's own column decides what becomes of it.
         let day = format!("nullIf(extract(_path, {day_in_path}), '')");

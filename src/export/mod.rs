@@ -32,24 +32,20 @@ pub fn dbt_sources(sink: &SinkConfig, tables: &[Table]) -> Result<String> {
     lines.push("    tables:".to_owned());
     for table in tables {
         lines.push(format!("      - name: {}", yaml(&table.name)));
-        let path =
-            |location: &Location, files| Warehouse::DuckDb.text(&format!("{location}/{}{files}", escape(&table.name)));
-        let reader = match (access, &table.partition_column) {
-            (Access::Parquet { location, .. }, None) => Some(format!("read_parquet({})", path(location, "/*.parquet"))),
-            (Access::Parquet { location, .. }, _) => {
-                Some(format!("read_parquet({}, hive_partitioning = true)", path(location, "/*/*.parquet")))
+        let path = |location: &Location, below: String| Warehouse::DuckDb.text(&format!("{location}/{below}"));
+        let files = |location, glob| path(location, format!("{}/{glob}.parquet", escape(&table.name)));
+        let reader = match access {
+            Access::Parquet { location, .. } if table.partition_column.is_some() => {
+                Some(format!("read_parquet({}, hive_partitioning = true)", files(location, "*/*")))
             }
-            (Access::Delta { location, folder_of }, _) => {
-                Some(format!("delta_scan({})", Warehouse::DuckDb.text(&format!("{location}/{}", folder_of(table)))))
-            }
+            Access::Parquet { location, .. } => Some(format!("read_parquet({})", files(location, "*"))),
+            Access::Delta { location, folder_of } => Some(format!("delta_scan({})", path(location, folder_of(table)))),
             _ => None,
         };
-        lines.extend(reader.map(|reader| {
-            format!(
-                "        config:\n          meta:\n            # For dbt-duckdb.\n            external_location: {}",
-                yaml(&reader)
-            )
-        }));
+        if let Some(reader) = reader {
+            lines.push("        config:\n          meta:\n            # For dbt-duckdb.".to_owned());
+            lines.push(format!("            external_location: {}", yaml(&reader)));
+        }
         lines.push("        columns:".to_owned());
         lines.extend(table.all_fields().map(|field| {
             let of = format!("{}{}", if field.is_list { "list of " } else { "" }, field.of);
@@ -83,10 +79,8 @@ fn delta_table(warehouse: Warehouse, table: &Table, root: &str, folder: &str) ->
 pub fn sql(warehouse: Warehouse, sink: &SinkConfig, tables: &[Table], partition: Option<Partition>) -> Result<String> {
     let access = sink.destination.access();
     let (Access::Parquet { location, .. } | Access::Delta { location, .. }) = access else {
-        return Err(usage(format!(
-            "sink {} has no files to load; choose a Parquet or Delta sink with --sink",
-            sink.name
-        )));
+        let name = &sink.name;
+        return Err(usage(format!("sink {name} has no files to load; choose a Parquet or Delta sink with --sink")));
     };
     let (root, cloud) =
         (location.to_string(), if let Location::Remote(remote) = location { Some(remote.cloud) } else { None });
@@ -107,15 +101,10 @@ pub fn sql(warehouse: Warehouse, sink: &SinkConfig, tables: &[Table], partition:
         parts.push(format!("-- The stage DAYROLL must hold the files at {root:?}."));
     }
     for table in tables {
+        let partition = partition.filter(|_| table.partition_column.is_some());
         let statements = match access {
             Access::Delta { folder_of, .. } => vec![delta_table(warehouse, table, &root, &folder_of(table))?],
-            _ => Load {
-                warehouse,
-                table,
-                root: &root,
-                partition: partition.filter(|_| table.partition_column.is_some()),
-            }
-            .statements(),
+            _ => Load { warehouse, table, root: &root, partition }.statements(),
         };
         parts.push(statements.join(";\n") + ";");
     }

@@ -32,9 +32,8 @@ impl Generator {
     pub fn emit(&mut self, time: Instant, outlet: &mut dyn Outlet) -> Result<()> {
         let user = (self.random.f64().powi(3) * self.users as f64) as u64;
         let (kind, id, page) = (KINDS[self.random.u32(..10) as usize], self.random.u64(..), self.random.u32(..5000));
-        let time = chrono::DateTime::from_timestamp_micros(time.0)
-            .unwrap_or_default()
-            .to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+        let time = chrono::DateTime::from_timestamp_micros(time.0).unwrap_or_default();
+        let time = time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
         self.json.clear();
         write!(
             self.json,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use dayroll_connectors::kafka::config::KafkaCluster;
 use dayroll_connectors::kafka::{self, Complaints};
 use rdkafka::admin::{NewTopic, TopicReplication};
@@ -30,11 +30,8 @@ impl Topic {
     }
 
     fn check(&self) -> Result<()> {
-        self.producer
-            .context()
-            .undelivered
-            .get()
-            .map_or(Ok(()), |error| Err(anyhow!("cannot send to topic \"{}\": {error}", self.name)))
+        let Some(error) = self.producer.context().undelivered.get() else { return Ok(()) };
+        bail!("cannot send to topic \"{}\": {error}", self.name)
     }
 }
 
