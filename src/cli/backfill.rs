@@ -1,6 +1,6 @@
 //! `dayroll backfill`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::usage;
 use dayroll_engine::command::backfill::{Options, Summary, backfill};
@@ -35,9 +35,7 @@ pub struct Arguments {
 pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     let Arguments { from, to, replay, force, accept_bad_input, gaps } = arguments;
     let range = from.or(to).map(|_| from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX));
-    if range.as_ref().is_some_and(|range| range.is_empty()) {
-        return Err(usage("--from is after --to"));
-    }
+    ensure!(range.as_ref().is_none_or(|range| !range.is_empty()), usage("--from is after --to"));
     let job = settings.job(gaps.accept_gap)?;
     if range.is_some()
         && !replay
@@ -55,15 +53,8 @@ pub fn describe(summary: &Summary, took: std::time::Duration) -> String {
     let mut lines = Vec::new();
     for (name, (read, written)) in &summary.models {
         lines.extend(status::describe_model(name, &summary.status.models[name]));
-        lines.push(status::line(
-            "this run",
-            format!(
-                "read {} record{}, and {}",
-                HumanCount(*read),
-                if *read == 1 { "" } else { "s" },
-                written.describe()
-            ),
-        ));
+        let records = format!("{} record{}", HumanCount(*read), if *read == 1 { "" } else { "s" });
+        lines.push(status::line("this run", format!("read {records}, and {}", written.describe())));
     }
     if summary.status.models.values().any(|model| model.counts.rejected > 0) {
         lines.push("`dayroll rejects` says why records were rejected".to_owned());

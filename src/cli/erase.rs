@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_core::error::usage;
 use dayroll_core::model::parse_key;
 use dayroll_engine::command::{erase, status};
@@ -39,21 +39,16 @@ fn read_keys(path: &Path, names: &[String]) -> Result<Vec<(String, Vec<String>)>
         while parts.pop_if(|last| last.trim().is_empty()).is_some() {}
         let is_header = index == 0 && parts.iter().map(|part| plain(part)).eq(names.iter().map(|name| plain(name)));
         let place = format!("{}, line {}: ", path.display(), record.position().map_or(0, csv::Position::line));
+        let refusal = |why: &str| usage(format!("{place}{why}"));
         // A quote that is never closed would take in the keys after it.
-        if record.iter().any(|part| part.contains(['\n', '\r'])) {
-            return Err(usage(format!("{place}a quote is not closed")));
-        }
+        ensure!(!record.iter().any(|part| part.contains(['\n', '\r'])), refusal("a quote is not closed"));
         if is_header || parts.is_empty() {
             continue;
         }
-        if parts.len() != names.len() {
-            return Err(usage(format!("{place}it has {} cells, and the key is: {}", parts.len(), names.join(" "))));
-        }
-        if parts.iter().any(|part| part.trim() != part) {
-            return Err(usage(format!(
-                "{place}a key has spaces around it; if they are part of it, give it as an argument"
-            )));
-        }
+        let cells = parts.len();
+        ensure!(cells == names.len(), refusal(&format!("it has {cells} cells, and the key is: {}", names.join(" "))));
+        let is_trimmed = parts.iter().all(|part| part.trim() == part);
+        ensure!(is_trimmed, refusal("a key has spaces around it; if they are part of it, give it as an argument"));
         keys.push((place, parts));
     }
     if keys.is_empty() { Err(usage(format!("{} has no keys", path.display()))) } else { Ok(keys) }
@@ -62,9 +57,7 @@ fn read_keys(path: &Path, names: &[String]) -> Result<Vec<(String, Vec<String>)>
 pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
     let model = job.model(&arguments.model)?;
     let fields = model.key_fields();
-    if fields.is_empty() {
-        return Err(usage(format!("the rows of {} have no key, so none can be erased", model.name())));
-    }
+    ensure!(!fields.is_empty(), usage(format!("the rows of {} have no key, so none can be erased", model.name())));
     let mut texts: Vec<_> = arguments.keys.chunks(fields.len()).map(|key| (String::new(), key.to_vec())).collect();
     if let Some(path) = &arguments.keys_from {
         texts.extend(read_keys(path, &model.key_names())?);

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use dayroll_core::calendar::Day;
 use dayroll_engine::command::backfill::Options;
-use dayroll_engine::command::import::{Origin, import};
+use dayroll_engine::command::import::import;
+use dayroll_engine::model::Origin;
 use dayroll_io::clock::Uptime;
 
 use super::{Gaps, Settings, backfill, print, signals};
@@ -34,8 +35,8 @@ pub struct Arguments {
 pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     let Arguments { model, snapshot, date, events, through, seed_only, gaps } = arguments;
     let origin = match events.zip(through) {
-        Some((path, through)) => Origin::Events { path, through },
-        None => Origin::Snapshot { path: snapshot.expect("one of the two is required"), date },
+        Some((path, through)) => Origin::Events(path, through),
+        None => Origin::Snapshot(snapshot.expect("one of the two is required"), date),
     };
     let (job, started) = (settings.job(gaps.accept_gap)?, Uptime::now());
     signals::watch(&job.stop)?;

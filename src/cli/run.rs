@@ -37,21 +37,14 @@ pub fn execute(config: &Arc<Config>) -> Result<()> {
     telemetry::owns_state(false);
     let outcome = match &config.cluster {
         Some(cluster) => dayroll_cluster::join(job, cluster, &mut lock, &ready, |lock, lead| {
-            // An owner that cannot reach its replicas or the store starts again from the last checkpoint.
-            own(job, lock, Some(&lead.claimant), anyhow::Error::is::<Outage>, |lock| {
-                lead.with_state(lock, |state| run(job, lock, state, address.to_string(), &Flag::default()))
+            own(job, lock, Some(&lead.claimant), true, |lock| {
+                run(job, &mut lead.open(lock)?, address.to_string(), &Flag::default())
             })
         }),
-        None => own(
-            job,
-            &mut lock,
-            maintenance::claimant(job, true, &ready)?.as_ref(),
-            |_| false,
-            |lock| {
-                let outcome = run(job, lock, &mut maintenance::open_local(job, lock)?, address.to_string(), &ready);
-                outcome.inspect_err(|_| ready.set(false))
-            },
-        ),
+        None => own(job, &mut lock, maintenance::claimant(job, true, &ready)?.as_ref(), false, |lock| {
+            let outcome = run(job, &mut maintenance::open_local(job, lock)?, address.to_string(), &ready);
+            outcome.inspect_err(|_| ready.set(false))
+        }),
     };
     outcome.or_else(|error| if error.is::<Stopped>() { Ok(()) } else { Err(error) })
 }
@@ -61,14 +54,15 @@ fn own(
     job: &Job,
     lock: &mut Lock,
     claimant: Option<&Claimant<'_>>,
-    is_passing: fn(&anyhow::Error) -> bool,
+    is_replica: bool,
     run: impl Fn(&Lock) -> Result<Status>,
 ) -> Result<()> {
     loop {
         claimant.map(|claimant| lock.take_over(claimant)).transpose()?;
         telemetry::owns_state(true);
         match run(lock) {
-            Err(error) if error.is::<Superseded>() || is_passing(&error) => {
+            // An owner that cannot reach its replicas or the store starts again from the last checkpoint.
+            Err(error) if error.is::<Superseded>() || (is_replica && error.is::<Outage>()) => {
                 tracing::warn!("{error:#}; what this one read since its last checkpoint is dropped")
             }
             outcome => return print(&status::describe_models(&outcome?).join("\n")),

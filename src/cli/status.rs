@@ -36,19 +36,12 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
         let Some(source) = status.sources.get(&settings.name) else { continue };
         let lag = source.lag.map(|lag| format!("{} {} behind", HumanCount(lag), source.lag_unit));
         let held = source.held.as_ref().map(|why| format!("publishing is held until `dayroll resume`: {why}"));
-        lines.extend(
-            [lag, source.trouble.clone(), held]
-                .into_iter()
-                .flatten()
-                .map(|text| format!("source {}: {text}", settings.name)),
-        );
+        let texts = [lag, source.trouble.clone(), held].into_iter().flatten();
+        lines.extend(texts.map(|text| format!("source {}: {text}", settings.name)));
     }
-    lines.extend(
-        status
-            .sinks
-            .iter()
-            .filter_map(|(name, sink)| Some(format!("sink {name} is failing: {}", sink.error.as_ref()?))),
-    );
+    for (name, sink) in &status.sinks {
+        lines.extend(sink.error.iter().map(|error| format!("sink {name} is failing: {error}")));
+    }
     print(&lines.join("\n"))
 }
 
@@ -62,14 +55,12 @@ pub fn describe_models(status: &Status) -> Vec<String> {
 
 pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
     let outcomes = model.counts.outcomes().map(|(outcome, count)| format!("{} {outcome}", HumanCount(count)));
-    let mut lines = vec![
-        name.to_owned(),
-        line("records", format!("{} read = {}", HumanCount(model.counts.read), outcomes.join(" + "))),
-    ];
+    let records = format!("{} read = {}", HumanCount(model.counts.read), outcomes.join(" + "));
+    let mut lines = vec![name.to_owned(), line("records", records)];
     lines.extend(model.last_day.map(|day| line("last day", day)));
-    lines.extend(
-        (model.pending_partitions > 0).then(|| line("pending", format!("{} partitions", model.pending_partitions))),
-    );
+    if model.pending_partitions > 0 {
+        lines.push(line("pending", format!("{} partitions", model.pending_partitions)));
+    }
     for (label, days, advice) in [
         ("stale", &model.stale_days, "`dayroll backfill` rewrites them"),
         ("missing", &model.missing_days, "not in every sink yet"),
@@ -77,14 +68,12 @@ pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
     ] {
         lines.extend((!days.is_empty()).then(|| line(label, format!("{} ({advice})", model.period.describe(days)))));
     }
-    let warming_up = model.first_day.zip(model.warming_up_through).filter(|_| model.last_day.is_some());
-    lines.extend(warming_up.map(|(first, last)| {
-        line("warming up", format!("{first} to {last} (their windows reach back before the first event)"))
-    }));
-    lines.extend(
-        (model.overflowed_sums > 0)
-            .then(|| line("overflowed", format!("{} sums, published as null", model.overflowed_sums))),
-    );
+    if let (Some(first), Some(last), Some(_)) = (model.first_day, model.warming_up_through, model.last_day) {
+        lines.push(line("warming up", format!("{first} to {last} (their windows reach back before the first event)")));
+    }
+    if model.overflowed_sums > 0 {
+        lines.push(line("overflowed", format!("{} sums, published as null", model.overflowed_sums)));
+    }
     lines.extend(model.waiting_for.iter().map(|what| line("next day", format!("waits for {what}"))));
     lines
 }

@@ -9,12 +9,11 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use dayroll_core::error::{NotFound, Usage, not_found, quoted, usage};
-use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::period::Grain;
+use dayroll_engine::command::analysis::Analyst;
 use dayroll_engine::command::{lookup, status};
 use dayroll_engine::job::Job;
-use dayroll_engine::model::{AsOf, Model};
-use dayroll_engine::models::cumulative::analysis::{Analyst, Count};
+use dayroll_engine::model::{AsOf, Figure, Model};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -28,12 +27,10 @@ struct Query(Vec<(String, String)>);
 impl Query {
     fn parse(text: Option<String>, known: &[&str]) -> Result<Self> {
         let pairs: Vec<_> = url::form_urlencoded::parse(text.unwrap_or_default().as_bytes()).into_owned().collect();
-        match pairs.iter().find(|(name, _)| !known.contains(&name.as_str())) {
-            Some((name, _)) => {
-                Err(usage(format!("there is no parameter {}; give {}", quoted(name), known.join(" or "))))
-            }
-            None => Ok(Self(pairs)),
+        if let Some((name, _)) = pairs.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            return Err(usage(format!("there is no parameter {}; give {}", quoted(name), known.join(" or "))));
         }
+        Ok(Self(pairs))
     }
 
     fn all(&self, name: &str) -> Vec<String> {
@@ -66,15 +63,14 @@ fn find<'a>(job: &'a Job, name: &str) -> Result<&'a dyn Model> {
     job.model(name).map_err(|error| not_found(error.to_string()))
 }
 
-fn describe(model: &dyn Model) -> Value {
-    let cumulative = (model as &dyn std::any::Any).downcast_ref::<Cumulative>();
-    let horizon = |horizon: dayroll_core::model::cumulative::Horizon| json!({ "name": horizon.name, "periods": horizon.periods, "actives": horizon.actives() });
+fn describe(job: &Job, model: &dyn Model) -> Value {
+    let periodic = job.periodic(model.name()).expect("it is the job's");
     json!({
         "name": model.name(),
         "kind": model.kind(),
         "key": model.key_names(),
-        "period": cumulative.map(|model| model.periods.grain),
-        "horizons": cumulative.map(|model| model.horizons().map(horizon)),
+        "period": periodic.as_ref().map(|model| model.grain()),
+        "horizons": periodic.map(|model| model.describe_horizons()),
     })
 }
 
@@ -89,53 +85,35 @@ async fn rows(State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, Raw
     .await
 }
 
-type Shape = fn(&Count, &Cumulative, i32) -> Value;
-
-fn summary(count: &Count, model: &Cumulative, last: i32) -> Value {
-    json!({ "rows": count.summary(model, last), "warming_up": count.warming_up(model, last) })
-}
-
-fn retention(count: &Count, model: &Cumulative, last: i32) -> Value {
-    // `json!` would copy them, and there can be 80,000.
-    Value::from_iter([("rows", count.retention(model, last))])
-}
-
-fn counted(
-    analyst: &Arc<Analyst>,
-    name: &str,
-    query: Option<String>,
-    (shape, needs_days): (Shape, bool),
-) -> Result<Option<Value>> {
-    let Some(model) = analyst.job.model_as::<Cumulative>(find(&analyst.job, name)?.name())? else {
-        return Err(not_found(format!("{name} is no cumulative model")));
-    };
-    ensure!(!needs_days || model.periods.grain != Grain::Hour, not_found("a model of hours has no cohorts"));
+fn counted(analyst: &Arc<Analyst>, name: &str, query: Option<String>, figure: Figure) -> Result<Option<Value>> {
+    let model = analyst.job.periodic(find(&analyst.job, name)?.name())?;
+    let model = model.ok_or_else(|| not_found(format!("{name} is no cumulative model")))?;
+    let is_hourly = model.grain() == Grain::Hour;
+    ensure!(!is_hourly || figure != Figure::Retention, not_found("a model of hours has no cohorts"));
     let last = Query::parse(query, &["last"])?.all("last").pop().map_or(Some(90), |text| text.parse().ok());
     let last = last.filter(|last| (1..=MOST_PERIODS).contains(last));
     let last = last.ok_or_else(|| usage(format!("last: expected a number from 1 to {MOST_PERIODS}")))?;
-    Ok(analyst.count(model, last)?.map(|count| shape(&count, model, last)))
+    Ok(analyst.count(&model, last)?.map(|count| (count.figures)(figure, last).into()))
 }
 
 pub fn routes(job: &Arc<Job>) -> Router {
-    let status = async |State(analyst): State<Arc<Analyst>>| {
-        let job = analyst.job.clone();
-        answer(move || Ok(Some(json!(status::read(&job)?)))).await
-    };
+    let status =
+        async |State(analyst): State<Arc<Analyst>>| answer(move || Ok(Some(json!(status::read(&analyst.job)?)))).await;
     let models = async |State(analyst): State<Arc<Analyst>>| {
         let job = &analyst.job;
-        let models = Vec::from_iter(job.models().map(describe));
+        let models = Vec::from_iter(job.models().map(|model| describe(job, model)));
         respond(StatusCode::OK, &json!({ "models": models, "timezone": job.calendar.name() }))
     };
-    let count = |how: (Shape, bool)| {
+    let count = |figure: Figure| {
         get(async move |State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, RawQuery(query): RawQuery| {
-            answer(move || counted(&analyst, &name, query, how)).await
+            answer(move || counted(&analyst, &name, query, figure)).await
         })
     };
     Router::new()
         .route("/status", get(status))
         .route("/models", get(models))
         .route("/models/{model}/rows", get(rows))
-        .route("/models/{model}/summary", count((summary, false)))
-        .route("/models/{model}/retention", count((retention, true)))
+        .route("/models/{model}/summary", count(Figure::Summary))
+        .route("/models/{model}/retention", count(Figure::Retention))
         .with_state(Arc::new(Analyst::new(job.clone())))
 }

@@ -30,19 +30,16 @@ const CONNECTION_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 async fn accept(listener: tokio::net::TcpListener, routes: Router) {
     let room = Arc::new(tokio::sync::Semaphore::new(MAX_CONNECTIONS));
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME_LIMIT).max_buf_size(MAX_HEAD_BYTES);
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let mut connection = Box::pin(
-            hyper::server::conn::http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIME_LIMIT)
-                .max_buf_size(MAX_HEAD_BYTES)
-                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone())),
-        );
+        let service = TowerToHyperService::new(routes.clone());
+        let mut connection = Box::pin(http.serve_connection(TokioIo::new(stream), service));
         tokio::spawn(async move {
             if timeout(CONNECTION_TIME_LIMIT, &mut connection).await.is_err() {
                 connection.as_mut().graceful_shutdown();

@@ -9,24 +9,24 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Generation, Partition, Segment, SegmentId, Table};
 use dayroll_engine::checkpoint::Checkpointer;
-use dayroll_engine::executor::{Backlog, Event, Executor, Maintenance, Render, Scan, Scanned};
+use dayroll_engine::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
+use dayroll_engine::feed::Sources;
 use dayroll_engine::job::Job;
 use dayroll_engine::maintenance;
-use dayroll_engine::operator::{Payload, Written};
+use dayroll_engine::operator::{Render, Written};
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::checkpoint_store::in_parallel;
 use dayroll_state::checkpoint_store::shuffle::ShuffleBlock;
-use dayroll_state::{Lock, Manifest};
+use dayroll_state::{Lock, Manifest, Slot};
 
 use crate::dispatch::Dispatcher;
 use crate::membership::Log;
-use crate::rounds::{OpenWatchers, Round, Rounds};
-use crate::task::{Block, Changed, DeferredWrite, Rendered, Task};
+use crate::rounds::{OpenWatchers, Rounds};
+use crate::task::{Block, Changed, DeferredWrite, RenderedFiles, Task};
 
 pub struct Coordinator<'a> {
-    job: &'a Job,
     dispatcher: Dispatcher<'a>,
-    open_watchers: OpenWatchers<'a>,
+    watch: OpenWatchers,
     rounds: Rounds,
     writes: Vec<DeferredWrite>,
     /// What the last round has left in the shuffle store, if there was one.
@@ -35,46 +35,37 @@ pub struct Coordinator<'a> {
 
 impl<'a> Coordinator<'a> {
     /// Goes on from the last checkpoint in the store, which `lock` has taken over.
-    pub fn lead(
-        job: &'a Job,
-        lock: &'a Lock,
-        log: &'a dyn Log,
-        open_watchers: OpenWatchers<'a>,
-    ) -> Result<Checkpointer<'a, Self>> {
-        let dispatcher = Dispatcher::new(log, lock, &job.stop);
-        maintenance::open(job, dispatcher.entry.manifest.clone(), |manifest| {
-            // Before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
-            let mut shards = dispatcher.all_shards();
-            shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
-            dispatcher.run::<()>(manifest, shards, |_| Task::Restore)?;
-            Ok(Self { job, dispatcher, open_watchers, rounds: Rounds::default(), writes: Vec::new(), buffers: None })
-        })
+    pub fn lead(job: &'a Job, lock: &'a Lock, log: &'a dyn Log, watch: OpenWatchers) -> Result<Checkpointer<'a>> {
+        let dispatcher = Dispatcher::new(job, log, lock);
+        let (manifest, mut shards) = (dispatcher.entry.manifest.clone(), dispatcher.all_shards());
+        maintenance::check(job, &manifest)?;
+        // Before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
+        shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
+        dispatcher.run::<()>(&manifest, shards, |_| Task::Restore)?;
+        let executor = Self { dispatcher, watch, rounds: Rounds::default(), writes: Vec::new(), buffers: None };
+        let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
+        maintenance::adopt(job, &mut state).map(|()| state)
     }
 
-    fn defer_append(
-        &mut self,
-        manifest: &mut Manifest,
-        (table, partition, count): (String, Partition, usize),
-        rows: Block,
-    ) {
-        let numbers = manifest.table_mut(&table).reserve(partition, count);
-        self.writes.push(DeferredWrite::Append { table, partition, numbers, rows });
+    fn defer_append(&mut self, manifest: &mut Manifest, table: &str, partition: Partition, count: usize, rows: Block) {
+        let numbers = manifest.table_mut(table).reserve(partition, count);
+        self.writes.push(DeferredWrite::Append { table: table.to_owned(), partition, numbers, rows });
     }
 }
 
+/// Only `run` leads replicas, so there is no backfill to end at, and no slot but the current one.
 impl Executor for Coordinator<'_> {
-    fn start_reading(&mut self, _: &Manifest) -> Result<()> {
-        (self.open_watchers)().map(|watchers| self.rounds.watchers = watchers)
+    fn start_reading(&mut self, _: &Manifest, _: Option<Sources>) -> Result<()> {
+        (self.watch)(self.dispatcher.job).map(|watchers| self.rounds.watchers = watchers)
     }
 
     fn read(&mut self, manifest: &mut Manifest, patience: Duration) -> Result<Vec<(usize, Event)>> {
-        let (Round { readings, events }, mut all) =
-            (self.rounds.next(self.job, &self.dispatcher, manifest, patience)?, Vec::new());
+        let ((readings, events), mut all) = (self.rounds.next(&self.dispatcher, manifest, patience)?, Vec::new());
         for reading in readings {
             let buffers = self.buffers.get_or_insert_default();
             reading.buffers.into_iter().for_each(|(shard, more)| buffers.entry(shard).or_default().push(more));
             for (table, partition, count, rows) in reading.appended {
-                self.defer_append(manifest, (table, partition, count), Block::Sent(rows));
+                self.defer_append(manifest, &table, partition, count, Block::Sent(rows));
             }
             all.extend(reading.summaries.into_iter().map(|(source, summary)| (source, Event::Records(summary))));
         }
@@ -83,14 +74,14 @@ impl Executor for Coordinator<'_> {
     }
 
     fn acknowledge(&self, checkpoint: &Manifest) {
-        for (watcher, source) in self.rounds.watchers.iter().zip(&self.job.sources) {
+        for (watcher, source) in self.rounds.watchers.iter().zip(&self.dispatcher.job.sources) {
             watcher.acknowledge(&checkpoint.sources[&source.name].position);
         }
     }
 
     fn append(&mut self, manifest: &mut Manifest, table: &str, partition: Partition, rows: &Rows) -> Result<()> {
         if rows.count > 0 {
-            self.defer_append(manifest, (table.to_owned(), partition, rows.count), Block::Here(rows.clone()));
+            self.defer_append(manifest, table, partition, rows.count, Block::Here(rows.clone()));
         }
         Ok(())
     }
@@ -132,7 +123,7 @@ impl Executor for Coordinator<'_> {
         Ok(all)
     }
 
-    fn checkpoint(&mut self, manifest: &mut Manifest) -> Result<()> {
+    fn checkpoint(&mut self, manifest: &mut Manifest, _: Option<Slot>) -> Result<()> {
         self.dispatcher.commit(manifest)
     }
 
@@ -140,15 +131,10 @@ impl Executor for Coordinator<'_> {
         self.dispatcher.entry.bytes()
     }
 
-    fn render(
-        &self,
-        manifest: &Manifest,
-        task: Render,
-        transaction: &dyn SinkTransaction,
-    ) -> Result<(Vec<Vec<Segment>>, Vec<Payload>)> {
-        let (tables, partitions) = (self.job.operators[task.operator].tables(), task.partitions.clone());
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
+        let (tables, partitions) = (self.dispatcher.job.operators[task.operator].tables(), task.partitions.clone());
         let task = Task::Render { task, with_partition_column: transaction.wants_partition_column() };
-        let replies: Vec<Rendered> = self.dispatcher.run(manifest, self.dispatcher.all_shards(), |_| task.clone())?;
+        let replies = self.dispatcher.run::<RenderedFiles>(manifest, self.dispatcher.all_shards(), |_| task.clone())?;
         let (shuffle, scratch) = (&self.dispatcher.shuffle, self.dispatcher.lock.dir.scratch_folder());
         let segments = in_parallel(&Vec::from_iter(partitions.iter().enumerate()), |(index, (name, partition))| {
             let table = tables.iter().find(|table| table.name == *name).expect("it is one of the model's");
@@ -163,8 +149,8 @@ impl Executor for Coordinator<'_> {
     }
 
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {
-        let (task, shuffle) =
-            (Task::Scan { table: table.name.clone(), scans: scans.to_vec() }, &self.dispatcher.shuffle);
+        let task = Task::Scan { table: table.name.clone(), scans: scans.to_vec() };
+        let shuffle = &self.dispatcher.shuffle;
         let shards = if scans.is_empty() { BTreeSet::new() } else { self.dispatcher.all_shards() };
         let replies: Vec<Vec<Vec<ShuffleBlock>>> = self.dispatcher.run(manifest, shards, |_| task.clone())?;
         Ok(Box::new(move |index, write| {

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_core::error::{Outage, outage_if};
 use dayroll_core::model::shard::Shard;
-use dayroll_io::flag::Flag;
+use dayroll_engine::job::Job;
 use dayroll_state::checkpoint_store::Entry;
 use dayroll_state::checkpoint_store::shuffle::Shuffle;
 use dayroll_state::{Lock, Manifest};
@@ -27,9 +27,9 @@ const MOST_FAILURES: u32 = 5;
 const WARN_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Dispatcher<'a> {
+    pub job: &'a Job,
     pub log: &'a dyn Log,
     pub lock: &'a Lock,
-    stop: &'a Flag,
     pub shuffle: Shuffle,
     /// The last entry, with the files that tasks have made since.
     pub entry: Entry,
@@ -38,6 +38,9 @@ pub struct Dispatcher<'a> {
     /// Whether one of the last tasks failed.
     is_failing: Cell<bool>,
 }
+
+/// A replica, and its task on these shards.
+type Call = (Replica, Vec<Shard>, Task);
 
 /// Why a task has no reply.
 pub enum Miss {
@@ -55,10 +58,10 @@ fn or_miss<T>(outcome: Result<T>) -> Result<Result<T, Miss>> {
 
 impl<'a> Dispatcher<'a> {
     /// `lock` has taken the checkpoints over.
-    pub fn new(log: &'a dyn Log, lock: &'a Lock, stop: &'a Flag) -> Self {
+    pub fn new(job: &'a Job, log: &'a dyn Log, lock: &'a Lock) -> Self {
         let (store, entry) = lock.last_stored();
         let shuffle = store.shuffle(entry.manifest.epoch);
-        Self { log, lock, stop, shuffle, entry, needs_sweep: true.into(), is_failing: false.into() }
+        Self { job, log, lock, shuffle, entry, needs_sweep: true.into(), is_failing: false.into() }
     }
 
     pub fn all_shards(&self) -> BTreeSet<Shard> {
@@ -92,25 +95,19 @@ impl<'a> Dispatcher<'a> {
 
     fn wait(&self) -> Result<()> {
         self.log.wait();
-        self.stop.interrupt()?;
+        self.job.stop.interrupt()?;
         self.lock.check_owner()
     }
 
     /// Gives each replica its task on its shards, and waits until each has been answered or never will be.
-    pub fn call<R: DeserializeOwned>(
-        &self,
-        manifest: &Manifest,
-        calls: &[(Replica, Vec<Shard>, Task)],
-    ) -> Result<Vec<Result<R, Miss>>> {
+    pub fn call<R: DeserializeOwned>(&self, manifest: &Manifest, calls: &[Call]) -> Result<Vec<Result<R, Miss>>> {
         let Self { log, shuffle, needs_sweep, is_failing, .. } = self;
         needs_sweep.set(true);
         let (mut outcomes, mut awaited) = (BTreeMap::new(), Vec::new());
         for (index, (replica, shards, task)) in calls.iter().enumerate() {
             let (mut base, name) = (self.base(manifest), shuffle.new_name());
-            self.all_shards()
-                .into_iter()
-                .filter(|shard| !shards.contains(shard))
-                .for_each(|shard| base.shards[shard].clear());
+            let others = self.all_shards().into_iter().filter(|shard| !shards.contains(shard));
+            others.for_each(|shard| base.shards[shard].clear());
             match or_miss(shuffle.put(&name, &Assignment { base, shards: shards.clone(), task: task.clone() }))? {
                 Ok(()) => {
                     log.post(&Notice::Call { replica: replica.clone(), assignment: name.clone() });
@@ -180,9 +177,7 @@ impl<'a> Dispatcher<'a> {
             }
             let Some(why) = failure else { continue };
             failures += 1;
-            if failures == MOST_FAILURES {
-                return Err(outage_if(true, why));
-            }
+            ensure!(failures < MOST_FAILURES, outage_if(true, why));
             tracing::warn!("{why}. Trying again");
             let retry_at = self.log.now() + RETRY_AFTER;
             while self.log.now() < retry_at {

@@ -1,22 +1,19 @@
 //! A worker's share of a round: it decodes and routes records as a single process does, and packs them by shard.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dayroll_connectors::source::{Message, Source};
+use dayroll_connectors::source::Message;
 use dayroll_core::model::shard::Shard;
-use dayroll_core::position::Ends;
 use dayroll_core::table::Partition;
 use dayroll_core::table::row::Rows;
 use dayroll_engine::feed::Feed;
 use dayroll_engine::operator::Dataflow;
-use dayroll_engine::route::{Buffers, route, route_round};
+use dayroll_engine::route::{Buffers, route_round};
 use dayroll_io::clock::Uptime;
 use dayroll_state::Manifest;
 use dayroll_state::checkpoint_store::shuffle::{Shuffle, ShuffleFile};
-use dayroll_state::manifest::BackfillPlan;
 use rayon::prelude::*;
 
 use crate::task::{EncodedBuffers, Reading};
@@ -27,51 +24,26 @@ const BLOCK_BYTES: usize = 4 << 20;
 /// Connecting takes a while, so a round that has begun goes on for at least this long.
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
 
-pub type OpenSources<'a> = &'a dyn Fn() -> Result<Vec<Box<dyn Source>>>;
-
-pub struct Reader<'a> {
-    flow: &'a Dataflow,
-    open_sources: OpenSources<'a>,
-    /// Kept between rounds, with the schemas that they have fetched.
-    sources: Option<Vec<Box<dyn Source>>>,
-}
-
-struct Packer<'a> {
+/// What has been read, on its way into a shuffle file.
+pub struct Packer<'a> {
     shuffle_file: ShuffleFile,
     buffers: Buffers<'a>,
     appended: BTreeMap<(String, Partition), Rows>,
     reading: Reading,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(flow: &'a Dataflow, open_sources: OpenSources<'a>) -> Self {
-        Self { flow, open_sources, sources: None }
-    }
-
-    /// Stops at the ends, or when a checkpoint is due.
-    pub fn read(
-        &mut self,
-        base: &Manifest,
-        ends: BTreeMap<String, Ends>,
-        shuffle: &Shuffle,
-        scratch: &Path,
-    ) -> Result<Reading> {
-        let (flow, plan) = (self.flow, BackfillPlan { started_at: self.flow.clock.now(), ends, replaces: None });
-        let manifest = Manifest { backfill: Some(plan), ..base.clone() };
-        let feed = Feed::resume(flow, self.sources.take().map_or_else(self.open_sources, Ok)?, &manifest)?;
+impl<'a> Packer<'a> {
+    /// Stops at the feed's ends, or when a checkpoint is due.
+    pub fn read(flow: &'a Dataflow, base: &Manifest, feed: &Feed, shuffle_file: ShuffleFile) -> Result<Self> {
         let positions = flow.sources.iter().map(|source| base.sources[&source.name].position.clone()).collect();
-        let mut packer = Packer {
-            shuffle_file: shuffle.shuffle_file(scratch)?,
-            buffers: Buffers::new(flow, base.snapshots.len()),
-            appended: BTreeMap::new(),
-            reading: Reading { positions, ..Reading::default() },
-        };
+        let (buffers, reading) =
+            (Buffers::new(flow, base.snapshots.len()), Reading { positions, ..Reading::default() });
+        let mut packer = Self { shuffle_file, buffers, appended: BTreeMap::new(), reading };
         let (mut unfinished, mut deadline) = (BTreeSet::from_iter(0..flow.sources.len()), None);
         while !unfinished.is_empty() && deadline.is_none_or(|deadline| Uptime::now() < deadline) {
             flow.stop.interrupt()?;
-            let (round, now) = (feed.next_round(Duration::from_millis(250)), flow.clock.now());
-            let mut batches =
-                route_round(&round, |at, chunk| route((at, &flow.sources[at]), flow.readers_of(at), base, chunk, now));
+            let round = feed.next_round(Duration::from_millis(250));
+            let mut batches = route_round(flow, base, &round);
             packer.buffers.add(&mut batches);
             let mut batches = batches.into_iter();
             for (source, message) in round {
@@ -98,13 +70,14 @@ impl<'a> Reader<'a> {
                 packer.pack()?;
             }
         }
-        self.sources = feed.finish();
-        packer.pack()?;
-        shuffle.send(packer.shuffle_file).map(|()| packer.reading)
+        Ok(packer)
     }
-}
 
-impl Packer<'_> {
+    pub fn send(mut self, shuffle: &Shuffle) -> Result<Reading> {
+        self.pack()?;
+        shuffle.send(self.shuffle_file).map(|()| self.reading)
+    }
+
     fn memory(&self) -> usize {
         self.buffers.memory() + self.appended.values().map(|rows| rows.bytes.capacity()).sum::<usize>()
     }

@@ -18,7 +18,7 @@ use crate::coordinator::Coordinator;
 use crate::membership::Stage;
 use crate::metrics;
 use crate::task::PROTOCOL_VERSION;
-use crate::topic::Topic;
+use crate::topic::{Member, Topic};
 use crate::worker::Worker;
 
 /// Replicas work together only if this is the same. Tasks name sources and models by their places.
@@ -38,10 +38,9 @@ pub struct Lead<'a> {
 }
 
 impl Lead<'_> {
-    /// Opens the state that `lock` has taken over, for `work`.
-    pub fn with_state<T>(&self, lock: &Lock, work: impl FnOnce(&mut Checkpointer<'_>) -> Result<T>) -> Result<T> {
-        let open_watchers = || feed::open_each(self.job, &self.job.accepted_gaps, source::watch);
-        work(&mut Coordinator::lead(self.job, lock, self.topic, &open_watchers)?)
+    /// Opens the state that `lock` has taken over.
+    pub fn open<'s>(&'s self, lock: &'s Lock) -> Result<Checkpointer<'s>> {
+        Coordinator::lead(self.job, lock, self.topic, |job| feed::open_each(job, &job.accepted_gaps, source::watch))
     }
 }
 
@@ -58,15 +57,15 @@ pub fn join(
     let claimant = maintenance::claimant(job, true, &unheeded)?.context("a cluster needs `state.checkpoints`")?;
     let (store, claimant) = (claimant.store.clone(), Claimant { needs_shards: false, ..claimant });
     lock.hand_in(&claimant)?;
-    let topic = Topic::join(job, cluster, &lock.folder_id()?, fingerprint(job))?;
+    let Member { topic, .. } = &Topic::join(job, cluster, &lock.folder_id()?, fingerprint(job))?;
     std::thread::scope(|scope| {
         let worker = scope.spawn(|| {
             let _stops_all = StopOnDrop(&job.stop);
-            serve(job, store, &topic, ready)
+            serve(job, store, topic, ready)
         });
         let led = {
             let _stops_all = StopOnDrop(&job.stop);
-            lead(lock, &Lead { job, topic: &topic, claimant })
+            lead(lock, &Lead { job, topic, claimant })
         };
         worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(led)
     })
@@ -83,8 +82,8 @@ impl Drop for StopOnDrop<'_> {
 
 fn serve(job: &Job, store: CheckpointStore, topic: &Topic, ready: &Flag) -> Result<()> {
     // Only the owner may pass over lost records.
-    let open_sources = || feed::open_each(job, &[], source::open);
-    let (mut worker, mut failing_since) = (Worker::new(job, store.clone(), &open_sources)?, None);
+    let open_sources = |job: &Job| feed::open_each(job, &[], source::open);
+    let (mut worker, mut failing_since) = (Worker::new(job, store.clone(), open_sources)?, None);
     let mut step = || {
         let held = topic.held()?;
         metrics::held_shards(held.len());

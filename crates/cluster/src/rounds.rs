@@ -13,7 +13,7 @@ use dayroll_state::Manifest;
 use crate::dispatch::{Dispatcher, Miss};
 use crate::task::{Reading, Task};
 
-pub type OpenWatchers<'a> = &'a dyn Fn() -> Result<Vec<Box<dyn OffsetWatcher>>>;
+pub type OpenWatchers = fn(&Job) -> Result<Vec<Box<dyn OffsetWatcher>>>;
 
 /// Its times are on the log's clock.
 #[derive(Default)]
@@ -25,21 +25,15 @@ pub struct Rounds {
 }
 
 /// What the workers have read, and what the sources have to say after that.
-#[derive(Default)]
-pub struct Round {
-    pub readings: Vec<Reading>,
-    pub events: Vec<(usize, Event)>,
-}
+type Round = (Vec<Reading>, Vec<(usize, Event)>);
+
+/// By source, why it gave no more.
+type Troubles = BTreeMap<usize, String>;
 
 /// Has each replica read a share of the partitions towards `ends`, and moves the positions. What one fails to read is
-/// left for the next round, with the cause in `troubles`.
-fn read(
-    job: &Job,
-    dispatcher: &Dispatcher<'_>,
-    manifest: &mut Manifest,
-    ends: &[Ends],
-    troubles: &mut BTreeMap<usize, String>,
-) -> Result<Vec<Reading>> {
+/// left for the next round.
+fn read(dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, ends: &[Ends]) -> Result<(Vec<Reading>, Troubles)> {
+    let (job, mut troubles) = (dispatcher.job, Troubles::new());
     let to_all = |why: String| (0..ends.len()).map(move |source| (source, why.clone()));
     let holders = dispatcher.holders(&dispatcher.all_shards());
     let replicas = Vec::from_iter(holders.map_err(|why| troubles.extend(to_all(why))).unwrap_or_default().into_keys());
@@ -66,41 +60,32 @@ fn read(
             Err(Miss::Failed(why)) => troubles.extend(to_all(why)),
         }
     }
-    Ok(readings)
+    Ok((readings, troubles))
 }
 
 impl Rounds {
     /// Waits up to `patience` for there to be something to do.
-    pub fn next(
-        &mut self,
-        job: &Job,
-        dispatcher: &Dispatcher<'_>,
-        manifest: &mut Manifest,
-        patience: Duration,
-    ) -> Result<Round> {
-        let (log, mut round) = (dispatcher.log, Round::default());
+    pub fn next(&mut self, dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, patience: Duration) -> Result<Round> {
+        let Dispatcher { job, log, .. } = dispatcher;
         log.sleep(self.survey_at.saturating_sub(log.now()).min(patience));
         if log.now() < self.survey_at {
-            return Ok(round);
+            return Ok(Round::default());
         }
         self.survey_at = log.now() + PROBE_EVERY;
-        let (as_of, mut ends, mut unanswered, mut troubles) =
-            (job.clock.now(), Vec::new(), BTreeMap::new(), BTreeMap::new());
+        let (as_of, mut ends, mut unanswered) = (job.clock.now(), Vec::new(), Troubles::new());
         for (index, (source, watcher)) in job.sources.iter().zip(&mut self.watchers).enumerate() {
             let surveyed = watcher.survey(&mut manifest.source_mut(&source.name).position);
             let surveyed = surveyed.with_context(|| format!("source {}", source.name))?;
             ends.push(surveyed.map_err(|why| unanswered.insert(index, why)).unwrap_or_default());
         }
         let lags = |manifest: &Manifest| -> Vec<u64> {
-            job.sources
-                .iter()
-                .zip(&ends)
-                .map(|(source, ends)| manifest.sources[&source.name].position.behind(ends))
-                .collect()
+            let positions = job.sources.iter().map(|source| &manifest.sources[&source.name].position);
+            positions.zip(&ends).map(|(position, ends)| position.behind(ends)).collect()
         };
+        let (mut readings, mut troubles, mut events) = (Vec::new(), Troubles::new(), Vec::new());
         let (before, started) = (lags(manifest), log.now());
         if before.iter().any(|lag| *lag > 0) && self.round_at <= started {
-            round.readings = read(job, dispatcher, manifest, &ends, &mut troubles)?;
+            (readings, troubles) = read(dispatcher, manifest, &ends)?;
             let left = lags(manifest);
             if left.iter().all(|lag| *lag == 0) {
                 // Each round ends in a checkpoint, so a trickle is left to gather.
@@ -114,20 +99,19 @@ impl Rounds {
             let _ = dispatcher.holders(&dispatcher.all_shards());
         }
         for (source, (before, left)) in before.into_iter().zip(lags(manifest)).enumerate() {
-            let mut tell = |message| round.events.push((source, Event::Other(message)));
+            let mut tell = |message| events.push((source, Event::Other(message)));
             if let Some(why) = unanswered.remove(&source) {
                 tell(Message::Waiting(why));
                 continue;
             }
             (before > 0).then(|| tell(Message::Active));
             tell(Message::Behind(left));
-            let last = if left == 0 {
-                Some(Message::CaughtUp { as_of })
-            } else {
-                troubles.remove(&source).map(Message::Waiting)
-            };
-            last.map(tell);
+            if left == 0 {
+                tell(Message::CaughtUp { as_of });
+            } else if let Some(why) = troubles.remove(&source) {
+                tell(Message::Waiting(why));
+            }
         }
-        Ok(round)
+        Ok((readings, events))
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use dayroll_core::model::shard::Shard;
-use dayroll_core::position::{Ends, Position};
+use dayroll_core::position::Position;
 use dayroll_core::table::Partition;
 use dayroll_core::table::row::Rows;
-use dayroll_engine::executor::{Maintenance, Render, Scan};
-use dayroll_engine::operator::{Payload, Written};
+use dayroll_engine::executor::{Maintenance, Scan};
+use dayroll_engine::feed::SourceEnds;
+use dayroll_engine::operator::{Payload, Render, Written};
 use dayroll_engine::route::Summary;
 use dayroll_state::checkpoint_store::shuffle::{Shipped, ShuffleBlock};
 use dayroll_state::checkpoint_store::{Entry, Files};
@@ -35,10 +36,10 @@ pub enum Task {
     /// Restore the shards, and do no more. The reply is empty.
     Restore,
     /// Read towards these ends, by source. The reply is a [`Reading`].
-    Read(BTreeMap<String, Ends>),
+    Read(SourceEnds),
     /// Do the writes, then fold each shard's buffers in order. The reply is a [`Changed`].
     Apply { writes: Vec<DeferredWrite>, buffers: BTreeMap<Shard, Vec<ShuffleBlock>> },
-    /// The reply is a [`Rendered`].
+    /// The reply is a [`RenderedFiles`].
     Render { task: Render, with_partition_column: bool },
     /// The reply has, for each segment, the sections with its rows.
     Scan { table: String, scans: Vec<Scan> },
@@ -90,7 +91,7 @@ pub struct Changed {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Rendered {
+pub struct RenderedFiles {
     /// By partition: Parquet files, each with its number of rows.
     pub files: Vec<Vec<(Shipped, u64)>>,
     pub summary: Payload,

@@ -28,21 +28,21 @@ const SESSION_TIMEOUTS: [Duration; 2] = [Duration::from_secs(6), Duration::from_
 
 /// Membership and notices through a Kafka topic.
 pub struct Topic {
-    shared: Arc<Shared>,
-    /// Ring for the owner and for the worker.
-    bells: [Receiver<()>; 2],
-    threads: Vec<std::thread::JoinHandle<()>>,
-}
-
-struct Shared {
     name: String,
     producer: BaseProducer<Complaints>,
     started: Uptime,
     known: Mutex<(Membership, WorkerStatus)>,
-    bells: [Sender<()>; 2],
+    /// Ring for the owner and for the worker.
+    bells: [(Sender<()>, Receiver<()>); 2],
     is_aside: Flag,
     has_left: Flag,
     failure: OnceLock<String>,
+}
+
+/// A replica's place in the topic, which it leaves when this is dropped.
+pub struct Member {
+    pub topic: Arc<Topic>,
+    threads: Vec<std::thread::JoinHandle<()>>,
 }
 
 /// Fails if the topic has not a partition per shard, or is not there and cannot be created. `only_ask` creates nothing.
@@ -50,11 +50,8 @@ pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()>
     let (name, prober) = (&cluster.topic, Prober::new(&cluster.kafka)?);
     if prober.survey(name)?.is_none() {
         let topic = NewTopic::new(name, shards.into(), TopicReplication::Fixed(-1));
-        kafka::create_topic(
-            &cluster.kafka,
-            &topic.set("retention.ms", "3600000").set("cleanup.policy", "delete"),
-            only_ask,
-        )?;
+        let topic = topic.set("retention.ms", "3600000").set("cleanup.policy", "delete");
+        kafka::create_topic(&cluster.kafka, &topic, only_ask)?;
         if only_ask {
             return Ok(());
         }
@@ -69,7 +66,7 @@ pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()>
 
 impl Topic {
     /// A replica that comes back with the same `folder_id` in time gets its shards back, with no rebalance.
-    pub fn join(job: &Job, cluster: &ClusterConfig, folder_id: &str, fingerprint: u64) -> Result<Self> {
+    pub fn join(job: &Job, cluster: &ClusterConfig, folder_id: &str, fingerprint: u64) -> Result<Member> {
         let (shards, patience) = (job.state.shards, job.state.takeover_after);
         loop {
             match check(cluster, shards, false) {
@@ -110,102 +107,56 @@ impl Topic {
         listener.assign(&first)?;
 
         let replica = uuid::Uuid::new_v4().simple().to_string();
-        let [(owner, for_owner), (worker, for_worker)] = [(); 2].map(|()| crossbeam_channel::bounded(1));
-        let shared = Arc::new(Shared {
+        let topic = Arc::new(Self {
             name: cluster.topic.clone(),
             producer: kafka::connect(&client(&[("linger.ms", "0"), ("message.timeout.ms", &millis(session))]))?,
             started: Uptime::now(),
             known: (Membership::new(fingerprint, patience), WorkerStatus::new(replica, fingerprint)).into(),
-            bells: [owner, worker],
+            bells: [(); 2].map(|()| crossbeam_channel::bounded(1)),
             is_aside: Flag::default(),
             has_left: Flag::default(),
             failure: OnceLock::new(),
         });
-        let (for_group, for_listener, cluster) = (shared.clone(), shared.clone(), cluster.clone());
+        let (for_group, for_listener, cluster) = (topic.clone(), topic.clone(), cluster.clone());
         let thread = |name: &str| std::thread::Builder::new().name(name.to_owned());
         let threads = vec![
             thread("group").spawn(move || for_group.stay_in(&group, &cluster, shards, patience / BEATS))?,
             thread("notices").spawn(move || for_listener.listen(&listener))?,
         ];
-        Ok(Self { shared, bells: [for_owner, for_worker], threads })
+        Ok(Member { topic, threads })
     }
 
     /// The shards that the group has given this replica.
     pub fn held(&self) -> Result<Vec<Shard>> {
-        if let Some(why) = self.shared.failure.get() {
-            bail!("the cluster's consumer group \"{}\": {why}", self.shared.name);
+        if let Some(why) = self.failure.get() {
+            bail!("the cluster's consumer group \"{}\": {why}", self.name);
         }
-        Ok(self.shared.known().1.beat.shards.clone())
+        Ok(self.known().1.beat.shards.clone())
     }
 
     /// While it stands aside, the group gives its shards to the others.
     pub fn stand_aside(&self, is_aside: bool) {
-        self.shared.is_aside.set(is_aside);
+        self.is_aside.set(is_aside);
     }
 
     pub fn hears_itself(&self) -> bool {
-        let (membership, status) = &*self.shared.known();
+        let (membership, status) = &*self.known();
         membership.alive(self.now()).any(|(beat, _)| beat.replica == status.beat.replica)
     }
 
     /// Waits a moment for one.
     pub fn next_assignment(&self) -> Option<String> {
-        let _ = self.bells[1].recv_timeout(MOMENT);
-        self.shared.known().1.take_assignment()
+        let _ = self.bells[1].1.recv_timeout(MOMENT);
+        self.known().1.take_assignment()
     }
 
     pub fn finish(&self, assignment: &str, stage: Stage) {
-        self.shared.known().1.finish(assignment, stage);
-        self.shared.beat();
-    }
-}
-
-impl Log for Topic {
-    fn post(&self, notice: &Notice) {
-        self.shared.post(notice);
+        self.known().1.finish(assignment, stage);
+        self.beat();
     }
 
-    fn membership(&self) -> Membership {
-        self.shared.known().0.clone()
-    }
-
-    fn now(&self) -> Duration {
-        self.shared.started.elapsed()
-    }
-
-    fn wait(&self) {
-        let _ = self.bells[0].recv_timeout(MOMENT);
-    }
-
-    fn sleep(&self, span: Duration) {
-        std::thread::sleep(span);
-    }
-}
-
-impl Drop for Topic {
-    /// Waits only briefly: closing a client whose broker is down can block for ever.
-    fn drop(&mut self) {
-        let (started, known) = (Uptime::now(), self.shared.known());
-        self.shared.has_left.set(true);
-        self.shared.post(&Notice::Leave { replica: known.1.beat.replica.clone() });
-        drop(known);
-        let _ = self.shared.producer.flush(Duration::from_secs(1));
-        while !self.threads.iter().all(|thread| thread.is_finished()) && started.elapsed() < Duration::from_secs(2) {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-    }
-}
-
-impl Shared {
     fn known(&self) -> MutexGuard<'_, (Membership, WorkerStatus)> {
         self.known.lock().expect("no holder panics")
-    }
-
-    fn post(&self, notice: &Notice) {
-        let text = serde_json::to_vec(notice).expect("a notice is plain data");
-        if let Err((error, _)) = self.producer.send(BaseRecord::<(), _>::to(&self.name).partition(0).payload(&text)) {
-            tracing::debug!("a notice was not sent: {error}");
-        }
     }
 
     /// Under the lock, so that beats leave in the order that they were true.
@@ -242,12 +193,9 @@ impl Shared {
             lacks_topic |= code == Some(RDKafkaErrorCode::UnknownTopicOrPartition);
             lacks_topic = lacks_topic && !self.create_again(cluster, shards);
             self.producer.poll(Duration::ZERO);
-            let refusals = complaint.iter().chain(self.producer.context().undelivered.get());
-            let refusal = refusals
-                .filter(|error| error.rdkafka_error_code().is_some_and(kafka::is_refusal))
-                .map(ToString::to_string)
-                .next();
-            if let Some(why) = group.client().fatal_error().map(|(_, why)| why).or(refusal) {
+            let mut errors = complaint.iter().chain(self.producer.context().undelivered.get());
+            let refusal = errors.find(|error| error.rdkafka_error_code().is_some_and(kafka::is_refusal));
+            if let Some(why) = group.client().fatal_error().map(|(_, why)| why).or(refusal.map(ToString::to_string)) {
                 self.failure.get_or_init(|| why);
             }
             let assigned = group.assignment().unwrap_or_default();
@@ -260,7 +208,7 @@ impl Shared {
             }
             if has_changed || beat_at <= Uptime::now() {
                 // Its own beat is the first thing that a replica waits to hear.
-                let is_heard = self.known().0.alive(self.started.elapsed()).next().is_some();
+                let is_heard = self.known().0.alive(self.now()).next().is_some();
                 beat_at = Uptime::now() + if is_heard { beat_every } else { MOMENT };
                 self.beat();
             }
@@ -274,14 +222,53 @@ impl Shared {
             let Ok(notice) = serde_json::from_slice::<Notice>(record.payload().unwrap_or_default()) else { continue };
             let (is_new, is_called) = {
                 let (membership, status) = &mut *self.known();
-                (membership.hear(&notice, self.started.elapsed()), status.hear(&notice))
+                (membership.hear(&notice, self.now()), status.hear(&notice))
             };
             if is_new || is_called {
                 self.beat();
             }
-            for (bell, rings) in self.bells.iter().zip([true, is_called]) {
+            for ((bell, _), rings) in self.bells.iter().zip([true, is_called]) {
                 rings.then(|| bell.try_send(()));
             }
+        }
+    }
+}
+
+impl Log for Topic {
+    fn post(&self, notice: &Notice) {
+        let text = serde_json::to_vec(notice).expect("a notice is plain data");
+        if let Err((error, _)) = self.producer.send(BaseRecord::<(), _>::to(&self.name).partition(0).payload(&text)) {
+            tracing::debug!("a notice was not sent: {error}");
+        }
+    }
+
+    fn membership(&self) -> Membership {
+        self.known().0.clone()
+    }
+
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn wait(&self) {
+        let _ = self.bells[0].1.recv_timeout(MOMENT);
+    }
+
+    fn sleep(&self, span: Duration) {
+        std::thread::sleep(span);
+    }
+}
+
+impl Drop for Member {
+    /// Waits only briefly: closing a client whose broker is down can block for ever.
+    fn drop(&mut self) {
+        let (started, known) = (Uptime::now(), self.topic.known());
+        self.topic.has_left.set(true);
+        self.topic.post(&Notice::Leave { replica: known.1.beat.replica.clone() });
+        drop(known);
+        let _ = self.topic.producer.flush(Duration::from_secs(1));
+        while !self.threads.iter().all(|thread| thread.is_finished()) && started.elapsed() < Duration::from_secs(2) {
+            std::thread::sleep(Duration::from_millis(10));
         }
     }
 }

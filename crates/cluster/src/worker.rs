@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use dayroll_connectors::sink::parquet::ParquetFile;
@@ -11,9 +11,9 @@ use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::{Epoch, Partition, Segment, SegmentId, Table};
 use dayroll_engine::definition;
-use dayroll_engine::executor::{Render, Scan};
+use dayroll_engine::feed::{Feed, Sources};
 use dayroll_engine::job::Job;
-use dayroll_engine::operator::{View, Written};
+use dayroll_engine::operator::{Render, View, Written};
 use dayroll_engine::route::Buffers;
 use dayroll_io::disk;
 use dayroll_state::checkpoint_store::shuffle::{Shuffle, ShuffleBlock};
@@ -22,25 +22,26 @@ use dayroll_state::{ShardCache, StateDir};
 use rayon::prelude::*;
 
 use crate::membership::Stage;
-use crate::reading::{OpenSources, Reader};
-use crate::task::{Assignment, Block, Changed, DeferredWrite, EncodedBuffers, Rendered, Task, reply_name};
+use crate::reading::Packer;
+use crate::task::{Assignment, Block, Changed, DeferredWrite, EncodedBuffers, RenderedFiles, Task, reply_name};
 
 pub struct Worker<'a> {
     job: &'a Job,
     store: CheckpointStore,
     scratch: PathBuf,
     cache: ShardCache,
-    reader: Reader<'a>,
+    open_sources: fn(&Job) -> Result<Sources>,
+    /// Kept between rounds, with the schemas that they have fetched.
+    sources: Option<Sources>,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(job: &'a Job, store: CheckpointStore, open_sources: OpenSources<'a>) -> Result<Self> {
+    pub fn new(job: &'a Job, store: CheckpointStore, open_sources: fn(&Job) -> Result<Sources>) -> Result<Self> {
         let dir = StateDir::new(&job.state.dir);
         let scratch = dir.scratch_folder();
         disk::remove_folder(&scratch)?;
         fs_err::create_dir_all(&scratch)?;
-        let (cache, reader) = (ShardCache::new(dir, job.budget.rocksdb()), Reader::new(job, open_sources));
-        Ok(Self { job, store, scratch, cache, reader })
+        Ok(Self { job, store, scratch, cache: ShardCache::new(dir, job.budget.rocksdb()), open_sources, sources: None })
     }
 
     /// Restores the shards that are new here, ahead of any task. Returns whether it has shards, and all of them.
@@ -68,14 +69,20 @@ impl<'a> Worker<'a> {
     }
 
     fn reply_to(&mut self, name: &str) -> Result<()> {
-        let Self { job, store, scratch, cache, reader } = self;
+        let Self { job, store, scratch, cache, open_sources, sources } = self;
         let Assignment { base, shards, task } = store.shuffle(Epoch::default()).get(name)?;
         let (job, manifest) = (*job, &base.manifest);
         definition::check(job, manifest)?;
         let (shuffle, reply) = (&store.shuffle(manifest.epoch), &reply_name(name));
         match task {
             Task::Restore => cache.load(store, &base, &shards).and_then(|_| shuffle.put(reply, &())),
-            Task::Read(ends) => shuffle.put(reply, &reader.read(manifest, ends, shuffle, scratch)?),
+            Task::Read(ends) => {
+                let opened = sources.take().map_or_else(|| open_sources(job), Ok)?;
+                let feed = Feed::resume(job, opened, manifest, Some(&ends))?;
+                let packer = Packer::read(job, manifest, &feed, shuffle.shuffle_file(scratch)?)?;
+                *sources = feed.finish();
+                shuffle.put(reply, &packer.send(shuffle)?)
+            }
             Task::Apply { writes, buffers } => {
                 let (written, shards) = cache.change(store, &base, &shards, |shards| {
                     apply(job, job.view(manifest, shards), shuffle, writes, &buffers)
@@ -91,7 +98,13 @@ impl<'a> Worker<'a> {
                 let view = job.view(manifest, cache.load(store, &base, &shards)?);
                 let table =
                     job.tables().into_iter().find(|own| own.name == table).context("the owner has another table")?;
-                shuffle.put(reply, &scan(view, shuffle, &table, &scans, scratch)?)
+                let file = shuffle.shuffle_file(scratch)?;
+                let sections = in_parallel(&scans, |scan| {
+                    let sections = RefCell::new(Vec::new());
+                    scan.run(view, &table, &|rows| file.add(&rows).map(|section| sections.borrow_mut().push(section)))?;
+                    Ok(sections.into_inner())
+                })?;
+                shuffle.send(file).and_then(|()| shuffle.put(reply, &sections))
             }
         }
     }
@@ -136,31 +149,14 @@ fn apply(
     Ok(written)
 }
 
-fn render(job: &Job, view: View<'_>, shuffle: &Shuffle, task: &Render, transaction: &ScratchFiles) -> Result<Rendered> {
-    let (segments, summary) = job.operators[task.operator].render(view, transaction, &task.partitions)?;
-    let files =
-        in_parallel(&Vec::from_iter(task.partitions.iter().zip(segments)), |((table, partition), segments)| {
-            let ship =
-                |segment: &Segment| Ok((shuffle.ship(&transaction.path(table, *partition, segment.id))?, segment.rows));
-            segments.iter().map(ship).collect()
-        })?;
-    Ok(Rendered { files, summary })
-}
-
-fn scan(
-    view: View<'_>,
-    shuffle: &Shuffle,
-    table: &Table,
-    scans: &[Scan],
-    scratch: &Path,
-) -> Result<Vec<Vec<ShuffleBlock>>> {
-    let shuffle_file = shuffle.shuffle_file(scratch)?;
-    let sections = in_parallel(scans, |scan| {
-        let sections = RefCell::new(Vec::new());
-        scan.run(view, table, &|rows| shuffle_file.add(&rows).map(|section| sections.borrow_mut().push(section)))?;
-        Ok(sections.into_inner())
+fn render(job: &Job, view: View<'_>, shuffle: &Shuffle, task: &Render, into: &ScratchFiles) -> Result<RenderedFiles> {
+    let (segments, summary) = job.operators[task.operator].render(view, task, into)?;
+    let partitions = Vec::from_iter(task.partitions.iter().zip(segments));
+    let files = in_parallel(&partitions, |((table, partition), segments)| {
+        let ship = |segment: &Segment| Ok((shuffle.ship(&into.path(table, *partition, segment.id))?, segment.rows));
+        segments.iter().map(ship).collect()
     })?;
-    shuffle.send(shuffle_file).map(|()| sections)
+    Ok(RenderedFiles { files, summary })
 }
 
 /// Segments as files in a folder that goes when they have been shipped.

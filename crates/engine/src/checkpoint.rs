@@ -8,7 +8,7 @@ use dayroll_core::table::Partition;
 use dayroll_core::table::builtin::REJECTS;
 use dayroll_core::table::row::Rows;
 use dayroll_io::clock::Uptime;
-use dayroll_state::Manifest;
+use dayroll_state::{Lock, Manifest, Slot};
 use serde::Serialize;
 
 use crate::executor::{Backlog, Executor, Maintenance};
@@ -16,8 +16,11 @@ use crate::operator::{Dataflow, Payload};
 use crate::telemetry;
 
 /// Keeps the manifest in step with the shards, and commits the two together.
-pub struct Checkpointer<'a, E: ?Sized = dyn Executor + 'a> {
+pub struct Checkpointer<'a> {
     pub flow: &'a Dataflow,
+    pub lock: &'a Lock,
+    /// Where checkpoints go. `None` for a copy that is never stored.
+    pub slot: Option<Slot>,
     /// Every change to a shard or buffer shows here too.
     pub manifest: Manifest,
     /// The sources that are in the middle of a dump, and whether it has had a row whose key could not be read.
@@ -25,18 +28,17 @@ pub struct Checkpointer<'a, E: ?Sized = dyn Executor + 'a> {
     committed: Manifest,
     has_failed: bool,
     checkpointed_at: Uptime,
-    pub executor: E,
+    pub executor: Box<dyn Executor + 'a>,
 }
 
-impl<'a, E> Checkpointer<'a, E> {
-    /// The executor has the manifest's shards.
-    pub fn new(flow: &'a Dataflow, manifest: Manifest, executor: E) -> Self {
+impl<'a> Checkpointer<'a> {
+    /// The executor has the manifest's shards, and checkpoints go to the current slot.
+    pub fn new(flow: &'a Dataflow, lock: &'a Lock, manifest: Manifest, executor: Box<dyn Executor + 'a>) -> Self {
+        let (slot, open_dumps) = (Some(Slot::Current), BTreeMap::new());
         let (committed, checkpointed_at) = (manifest.clone(), Uptime::now());
-        Self { flow, manifest, open_dumps: BTreeMap::new(), committed, has_failed: false, checkpointed_at, executor }
+        Self { flow, lock, slot, manifest, open_dumps, committed, has_failed: false, checkpointed_at, executor }
     }
-}
 
-impl<E: Executor + ?Sized> Checkpointer<'_, E> {
     /// The last checkpoint.
     pub fn committed(&self) -> &Manifest {
         &self.committed
@@ -48,9 +50,9 @@ impl<E: Executor + ?Sized> Checkpointer<'_, E> {
     }
 
     /// Every write to the state goes through here.
-    pub fn change<T>(&mut self, write: impl FnOnce(&mut E, &mut Manifest) -> Result<T>) -> Result<T> {
+    pub fn change<T>(&mut self, write: impl FnOnce(&mut dyn Executor, &mut Manifest) -> Result<T>) -> Result<T> {
         ensure!(!self.has_failed, "an earlier write to the state failed");
-        write(&mut self.executor, &mut self.manifest).inspect_err(|_| self.has_failed = true)
+        write(&mut *self.executor, &mut self.manifest).inspect_err(|_| self.has_failed = true)
     }
 
     /// Adds rows to a stored table.
@@ -76,11 +78,11 @@ impl<E: Executor + ?Sized> Checkpointer<'_, E> {
                     erased.extend(written.erased);
                 }
                 let today = Partition::Day(flow.today());
-                let reject =
-                    &mut |manifest: &mut Manifest, rows: &Rows| executor.append(manifest, REJECTS, today, rows);
-                results
-                    .into_iter()
-                    .try_for_each(|(at, results)| flow.operators[at].note_written(flow, manifest, results, reject))
+                let reject = &mut |manifest: &mut _, rows: &_| executor.append(manifest, REJECTS, today, rows);
+                for (operator, results) in results {
+                    flow.operators[operator].note_written(flow, manifest, results, reject)?;
+                }
+                Ok(())
             })?;
         }
         Ok(erased)
@@ -112,7 +114,7 @@ impl<E: Executor + ?Sized> Checkpointer<'_, E> {
     /// Makes a checkpoint, also of nothing new.
     pub fn commit(&mut self) -> Result<()> {
         assert!(self.open_dumps.is_empty(), "a dump is committed whole or not at all");
-        let started = Uptime::now();
+        let (started, slot) = (Uptime::now(), self.slot);
         self.flush()?;
         for (operator, one) in self.flow.operators.iter().enumerate() {
             let task = one.before_checkpoint(&self.committed, &self.manifest);
@@ -121,7 +123,7 @@ impl<E: Executor + ?Sized> Checkpointer<'_, E> {
         self.flush()?;
         assert!(self.manifest.models.values().all(|state| state.counts.adds_up()));
         self.manifest.written_at = self.flow.clock.now();
-        self.change(|executor, manifest| executor.checkpoint(manifest))?;
+        self.change(|executor, manifest| executor.checkpoint(manifest, slot))?;
         self.committed = self.manifest.clone();
         telemetry::checkpointed(started.elapsed());
         telemetry::checkpoint_size(self.executor.checkpoint_bytes(&self.committed));

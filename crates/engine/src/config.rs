@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_connectors::sink::{self, SinkConfig};
 use dayroll_connectors::source::{self, SourceConfig};
 use dayroll_core::calendar::Calendar;
@@ -37,9 +37,7 @@ pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>
     // Days that have closed are awaited, so they go out before the stored tables.
     models.sort_by_key(|model| model.tables().iter().any(Table::is_stored));
     for (index, (source, (_, item))) in sources.iter_mut().zip(named(root, "sources")?).enumerate() {
-        if !models.iter().any(|model| model.sources().contains(&index)) {
-            return Err(item.error("no model reads this source"));
-        }
+        ensure!(models.iter().any(|model| model.sources().contains(&index)), item.error("no model reads this source"));
         mark_columns(source, index, &models);
     }
 
@@ -64,9 +62,8 @@ fn mark_columns(source: &mut SourceConfig, index: usize, models: &[Arc<dyn Model
     for used in models.iter().map(|model| model.column_use(index, time)) {
         for (at, column) in source.columns.iter_mut().enumerate() {
             column.is_needed |= used.needed.contains(&at);
-            column
-                .words
-                .extend(used.non_keys.iter().filter(|(key, _)| *key == at).flat_map(|(_, words)| words.clone()));
+            let non_keys = used.non_keys.iter().filter(|(key, _)| *key == at);
+            column.words.extend(non_keys.flat_map(|(_, words)| words.clone()));
         }
     }
 }

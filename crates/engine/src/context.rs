@@ -1,5 +1,6 @@
 //! What every part of the engine may know: the settings that are no model's own, the clock and the stop signal.
 
+use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkConfig;
 use dayroll_connectors::source::SourceConfig;
 use dayroll_core::calendar::{Calendar, Day};
@@ -32,5 +33,11 @@ impl Context {
     /// Why bad input in one of the `sources` holds publishing.
     pub fn hold_on<'m>(&self, manifest: &'m Manifest, sources: impl IntoIterator<Item = usize>) -> Option<&'m String> {
         sources.into_iter().find_map(|source| manifest.sources[&self.sources[source].name].guard.hold.as_ref())
+    }
+
+    /// Fails where there is such a reason.
+    pub fn check_not_held(&self, manifest: &Manifest, sources: impl IntoIterator<Item = usize>) -> Result<()> {
+        let Some(why) = self.hold_on(manifest, sources) else { return Ok(()) };
+        bail!("publishing is held until `dayroll resume`, since {why}")
     }
 }

@@ -3,21 +3,26 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
-use dayroll_core::table::{Partition, Segment, SegmentId, Table, builtin};
-use dayroll_state::Manifest;
+use dayroll_core::table::{Partition, SegmentId, Table, builtin};
+use dayroll_state::{Manifest, Shards, Slot};
 use serde::{Deserialize, Serialize};
 
-use crate::operator::{Dataflow, Payload, View, Written};
-use crate::route::Summary;
+use crate::feed::Sources;
+use crate::operator::{Dataflow, Payload, Render, Segments, View, Written};
+use crate::route::{RoutedBatch, Summary};
 
 /// Runs tasks on shards. The manifest stays with the caller, and says what state each task starts from.
 pub trait Executor {
-    /// From the manifest's positions on, for ever.
-    fn start_reading(&mut self, manifest: &Manifest) -> Result<()>;
+    /// From the manifest's positions: up to its backfill's ends, or for ever if it has none. Sources that the caller
+    /// has `opened` already spare it opening its own.
+    fn start_reading(&mut self, manifest: &Manifest, opened: Option<Sources>) -> Result<()>;
+
+    /// Frees what the sources hold.
+    fn stop_reading(&mut self) {}
 
     /// Routes a round of records, after waiting up to `patience` for the first. It moves the manifest's positions and
     /// appends rows. The rest is the caller's to note, in order, and comes with each source's index.
@@ -38,26 +43,34 @@ pub trait Executor {
     /// Writes the backlog to the shards. Each result comes with its operator's index.
     fn flush(&mut self, manifest: &mut Manifest) -> Result<Vec<(usize, Written)>>;
 
-    /// Commits the manifest and the flushed shards as the next generation.
-    fn checkpoint(&mut self, manifest: &mut Manifest) -> Result<()>;
+    /// Commits the manifest and the flushed shards as the slot's next generation.
+    fn checkpoint(&mut self, manifest: &mut Manifest, slot: Option<Slot>) -> Result<()>;
 
     /// The size of the last checkpoint.
     fn checkpoint_bytes(&self, committed: &Manifest) -> u64;
 
-    /// Has all shards rendered into the transaction. Returns each partition's segments, and summaries that cover each shard once.
-    fn render(
-        &self,
-        manifest: &Manifest,
-        task: Render,
-        transaction: &dyn SinkTransaction,
-    ) -> Result<(Vec<Vec<Segment>>, Vec<Payload>)>;
+    /// Has all shards rendered into the transaction.
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered>;
 
     /// Gets segments of a stored table ready to be read.
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>>;
 
     /// Whether tasks still run once the process has been told to stop.
     fn works_after_stop(&self) -> bool;
+
+    /// Takes in what the caller has routed itself, as an import does, and hands the summaries back.
+    fn accept(&mut self, _manifest: &mut Manifest, _batches: Vec<RoutedBatch>) -> Result<Vec<Summary>> {
+        bail!("this executor takes records only from the sources")
+    }
+
+    /// All shards at once, which an import seeds and a replay copies old days into.
+    fn shards(&self) -> Result<&Shards> {
+        bail!("this executor has its shards in other processes")
+    }
 }
+
+/// With summaries that cover each shard once.
+pub type Rendered = (Segments, Vec<Payload>);
 
 /// What a source has given.
 pub enum Event {
@@ -90,13 +103,6 @@ impl Maintenance {
         let written = flow.operators[self.operator].maintain(view, self.task)?;
         Ok(written.into_iter().map(|written| (self.operator, written)).collect())
     }
-}
-
-/// Partitions of one operator's tables to write.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Render {
-    pub operator: usize,
-    pub partitions: Vec<(String, Partition)>,
 }
 
 /// A segment of a stored table to read.

@@ -14,6 +14,15 @@ use dayroll_state::Manifest;
 use crate::budget::Budget;
 use crate::operator::Dataflow;
 
+/// Open ones, in the configuration's order.
+pub type Sources = Vec<Box<dyn Source>>;
+
+/// Where each source ends, by its name.
+pub type SourceEnds = BTreeMap<String, Ends>;
+
+/// A source, where to start in it, and where to stop.
+type Span = (Box<dyn Source>, Position, Option<Ends>);
+
 fn options(flow: &Dataflow, source: usize, accepted_gaps: &[String]) -> source::Options {
     source::Options {
         chunk_bytes: flow.budget.chunk_bytes(flow.readers_of(source).map(|(_, reader)| reader.routed_bytes()).sum()),
@@ -32,9 +41,8 @@ pub fn open_each<T>(
 ) -> Result<Vec<T>> {
     for gap in gaps {
         let topic = gap.split(':').next().unwrap_or_default();
-        if !flow.sources.iter().any(|source| source.connection.topics().iter().any(|own| own == topic)) {
-            return Err(usage(format!("--accept-gap {gap}: no source reads that topic")));
-        }
+        let is_read = flow.sources.iter().any(|source| source.connection.topics().iter().any(|own| own == topic));
+        ensure!(is_read, usage(format!("--accept-gap {gap}: no source reads that topic")));
     }
     let open = |(index, source): (usize, &SourceConfig)| {
         open(source, options(flow, index, gaps)).with_context(|| format!("source {}", source.name))
@@ -42,12 +50,12 @@ pub fn open_each<T>(
     flow.sources.iter().enumerate().map(open).collect()
 }
 
-pub(crate) fn open_sources(flow: &Dataflow) -> Result<Vec<Box<dyn Source>>> {
+pub(crate) fn open_sources(flow: &Dataflow) -> Result<Sources> {
     open_each(flow, &flow.accepted_gaps, source::open)
 }
 
-/// Where each source ends now, by its name.
-pub(crate) fn ends(flow: &Dataflow, sources: &mut [Box<dyn Source>]) -> Result<BTreeMap<String, Ends>> {
+/// As they are now.
+pub(crate) fn ends(flow: &Dataflow, sources: &mut Sources) -> Result<SourceEnds> {
     let end = |(config, source): (&SourceConfig, &mut Box<dyn Source>)| {
         Ok((config.name.clone(), source.ends().with_context(|| format!("source {}", config.name))?))
     };
@@ -92,22 +100,15 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Reads from the manifest's positions: up to its backfill's ends, or for ever if it has none.
-    pub fn resume(flow: &Dataflow, sources: Vec<Box<dyn Source>>, manifest: &Manifest) -> Result<Self> {
+    /// Reads from the manifest's positions: up to the `ends`, or for ever.
+    pub fn resume(flow: &Dataflow, sources: Sources, manifest: &Manifest, ends: Option<&SourceEnds>) -> Result<Self> {
         let span = |(source, SourceConfig { name, .. }): (_, &SourceConfig)| {
-            (
-                source,
-                manifest.sources[name].position.clone(),
-                manifest.backfill.as_ref().map(|plan| plan.ends[name].clone()),
-            )
+            (source, manifest.sources[name].position.clone(), ends.map(|ends| ends[name].clone()))
         };
         Self::start(flow.budget, sources.into_iter().zip(&flow.sources).map(span))
     }
 
-    fn start(
-        budget: Budget,
-        spans: impl IntoIterator<Item = (Box<dyn Source>, Position, Option<Ends>)>,
-    ) -> Result<Self> {
+    fn start(budget: Budget, spans: impl IntoIterator<Item = Span>) -> Result<Self> {
         // A chunk travels with a note of the lag.
         let (sender, queue) = crossbeam_channel::bounded(2 * budget.round_chunks());
         let mut feed = Self { queue, outboxes: Vec::new(), threads: Vec::new(), round_chunks: budget.round_chunks() };
@@ -146,7 +147,7 @@ impl Feed {
     }
 
     /// Stops reading. Returns the sources if they all ended in time.
-    pub fn finish(mut self) -> Option<Vec<Box<dyn Source>>> {
+    pub fn finish(mut self) -> Option<Sources> {
         self.close();
         self.threads.drain(..).map(|thread| thread.is_finished().then(|| thread.join().ok())?).collect()
     }

@@ -8,6 +8,7 @@ use dayroll_connectors::source::Message;
 use dayroll_core::model::guard::{Expectations, Guard};
 
 use crate::checkpoint::Checkpointer;
+use crate::context::Context;
 use crate::executor::Event;
 use crate::job::Job;
 use crate::model::{EndedDump, Model};
@@ -22,13 +23,12 @@ pub struct Ingestor<'a> {
 }
 
 /// What the `models` need of a source's records.
-pub(crate) fn expectations<'m>(job: &Job, source: usize, models: impl Iterator<Item = &'m dyn Model>) -> Expectations {
-    let (mut essential, mut optional) = (BTreeSet::new(), BTreeSet::new());
-    for columns in models.map(|model| model.column_use(source, job.sources[source].columns.len())) {
+pub(crate) fn expectations(context: &Context, index: usize, models: &[&dyn Model]) -> Expectations {
+    let (source, mut essential, mut optional) = (&context.sources[index], BTreeSet::new(), BTreeSet::new());
+    for columns in models.iter().map(|model| model.column_use(index, source.columns.len())) {
         essential.extend(columns.essential);
         optional.extend(columns.optional);
     }
-    let source = &job.sources[source];
     // `_time` lies past the declared columns, and every record has it.
     let names = |columns: BTreeSet<usize>| {
         columns.into_iter().filter_map(|at| Some(source.columns.get(at)?.name.clone())).collect()
@@ -39,7 +39,8 @@ pub(crate) fn expectations<'m>(job: &Job, source: usize, models: impl Iterator<I
 impl<'a> Ingestor<'a> {
     /// With `accepts_bad_input`, no input is refused for looking wrong as a whole.
     pub fn new(job: &'a Job, accepts_bad_input: bool) -> Self {
-        let expected = (0..job.sources.len()).map(|source| expectations(job, source, job.models())).collect();
+        let models = Vec::from_iter(job.models());
+        let expected = (0..job.sources.len()).map(|source| expectations(job, source, &models)).collect();
         Self { job, expected, accepts_bad_input }
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use dayroll_core::error::{quoted, suggest, usage};
 
 use crate::context::Context;
-use crate::model::Model;
+use crate::model::{Model, Periodic};
 use crate::operator::Dataflow;
 
 /// A context with its models.
@@ -43,7 +43,12 @@ impl Job {
         found.ok_or_else(|| usage(format!("there is no model {}; {}", quoted(name), advice())))
     }
 
-    /// For a feature that only one kind has. `None` if the model is of another.
+    /// Likewise. `None` if the model has no periods.
+    pub fn periodic(&self, name: &str) -> Result<Option<Arc<dyn Periodic>>> {
+        self.model(name).map(|_| self.models[self.index_of(name)].clone().periodic())
+    }
+
+    /// For `init`, which knows the kind that it has written. `None` if the model is of another.
     pub fn model_as<T: Model>(&self, name: &str) -> Result<Option<&T>> {
         self.model(name).map(|model| (model as &dyn Any).downcast_ref())
     }

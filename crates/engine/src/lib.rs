@@ -1,6 +1,5 @@
 //! Ingests, closes, checkpoints and publishes, over two traits. An [`executor::Executor`] has the shards and runs
-//! tasks on them, and a [`model::Model`] says what one kind of table makes of its records. Only commands are
-//! particular: `backfill` and `import` work on threads, and `import` on a cumulative model.
+//! tasks on them, and a [`model::Model`] says what one kind of table makes of its records.
 //!
 //! One thread owns the manifest, and takes turns at ingesting, checkpointing and publishing. Publishing starts only
 //! from a committed checkpoint, so a sink never sees what a crash can undo.

@@ -12,10 +12,9 @@ use dayroll_state::{Claimant, Lock, Manifest, Slot, StateDir};
 
 use crate::checkpoint::Checkpointer;
 use crate::definition;
-use crate::executor::Executor;
 use crate::job::Job;
 use crate::publish::Publisher;
-use crate::threads::{Local, Threads};
+use crate::threads::Threads;
 
 /// How this process asks for `state.checkpoints`, if that is set. `is_warm` is set while it stands by.
 pub fn claimant<'a>(job: &'a Job, is_run: bool, is_warm: &'a Flag) -> Result<Option<Claimant<'a>>> {
@@ -33,19 +32,24 @@ pub(crate) fn lock(job: &Job) -> Result<Lock> {
 }
 
 /// The current state of this disk, or a new one.
-pub fn open_local<'a>(job: &'a Job, lock: &'a Lock) -> Result<Local<'a>> {
+pub fn open_local<'a>(job: &'a Job, lock: &'a Lock) -> Result<Checkpointer<'a>> {
     lock.sweep_lineages()?;
     let manifest = lock.dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(job));
-    open(job, manifest, |manifest| Threads::open(job, lock, Some(Slot::Current), manifest))
+    open(job, lock, Some(Slot::Current), manifest)
 }
 
-/// `executor` is called once the manifest is known to fit.
-pub fn open<'a, E: Executor + 'a>(
-    job: &'a Job,
-    manifest: Manifest,
-    executor: impl FnOnce(&Manifest) -> Result<E>,
-) -> Result<Checkpointer<'a, E>> {
-    definition::check(job, &manifest)?;
+/// Any state of this disk, on the threads of this process.
+pub fn open<'a>(job: &'a Job, lock: &'a Lock, slot: Option<Slot>, manifest: Manifest) -> Result<Checkpointer<'a>> {
+    check(job, &manifest)?;
+    let executor = Threads::open(job, lock, &manifest)?;
+    let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
+    state.slot = slot;
+    adopt(job, &mut state).map(|()| state)
+}
+
+/// Fails unless the state and the sinks fit the configuration. It comes before an executor opens any shard.
+pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
+    definition::check(job, manifest)?;
     for sink in &job.sinks {
         // A sink that is down is no reason not to start: it is checked when it is written.
         match Publisher::check(job, sink, &manifest.id) {
@@ -53,16 +57,15 @@ pub fn open<'a, E: Executor + 'a>(
             outcome => outcome?,
         }
     }
-    let executor = executor(&manifest)?;
-    let mut state = Checkpointer::new(job, manifest, executor);
+    Ok(())
+}
+
+/// Brings a state that has passed [`check`] to the configuration.
+pub fn adopt(job: &Job, state: &mut Checkpointer<'_>) -> Result<()> {
     if state.manifest.generation == Generation::NONE {
         // Before any shard exists, so that shards without a manifest can only mean that it was lost.
         state.commit()?;
     }
-    adopt(job, &mut state).map(|()| state)
-}
-
-fn adopt(job: &Job, state: &mut Checkpointer<'_>) -> Result<()> {
     for difference in definition::differences(job, &state.manifest) {
         tracing::info!("{}", difference.description);
     }

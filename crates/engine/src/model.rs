@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +13,8 @@ use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::definition::Definition;
 use dayroll_core::model::position::Dump;
-use dayroll_core::table::{Field, JsonRow};
+use dayroll_core::period::Grain;
+use dayroll_core::table::{Field, Generation, JsonRow};
 use dayroll_state::manifest::ModelState;
 use dayroll_state::{Manifest, Shards};
 
@@ -69,12 +71,7 @@ pub trait Model: Operator + Any {
     fn invalidate(&self, context: &Context, manifest: &mut Manifest, range: &RangeInclusive<Day>) -> Result<()>;
 
     /// Brings a sink up to date. A model whose days do not depend on each other writes only those that are `wanted`.
-    fn publish(
-        &self,
-        state: &mut Checkpointer<'_>,
-        publisher: &Publisher<'_>,
-        wanted: &dyn Fn(Day, Standing) -> bool,
-    ) -> Result<PublishStats>;
+    fn publish(&self, state: &mut Checkpointer<'_>, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats>;
 
     /// Drops what `state.keep_days` no longer keeps.
     fn expire(&self, _state: &mut Checkpointer<'_>) -> Result<()> {
@@ -93,13 +90,7 @@ pub trait Model: Operator + Any {
     fn status(&self, context: &Context, manifest: &Manifest) -> Option<ModelStatus>;
 
     /// Hands `take` one key's rows. The key is as a user gives it.
-    fn look_up(
-        &self,
-        view: View<'_>,
-        key: &[String],
-        as_of: AsOf,
-        take: &dyn Fn(Vec<JsonRow>) -> Result<()>,
-    ) -> Result<()>;
+    fn look_up(&self, view: View<'_>, key: &[String], as_of: AsOf, take: TakeRows<'_>) -> Result<()>;
 
     /// Submits the removal of the keys that the manifest has as erased.
     fn erase(&self, state: &mut Checkpointer<'_>);
@@ -110,15 +101,61 @@ pub trait Model: Operator + Any {
     /// The rows of its own that an erasure cannot reach.
     fn out_of_reach(&self, context: &Context, manifest: &Manifest) -> Vec<String>;
 
+    /// A replay starts: gives the `new` state what it keeps of the `old` one of this name, or fails if that would be
+    /// lost. `can_read_on` says that the old state could still follow its sources.
+    fn inherit(&self, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()>;
+
     /// A replay has read everything: takes over what only the old state has. Returns what is kept, replaced and lost.
-    fn take_over(
-        &self,
-        context: &Context,
-        new: &mut Manifest,
-        shards: &Shards,
-        old: &Replaced<'_>,
-    ) -> Result<Vec<String>>;
+    fn take_over(&self, state: &mut Checkpointer<'_>, old: &Replaced<'_>) -> Result<Vec<String>>;
+
+    /// Itself, if it counts by period.
+    fn periodic(self: Arc<Self>) -> Option<Arc<dyn Periodic>> {
+        None
+    }
 }
+
+/// What `import`, and the API's summary and retention, need of a model.
+pub trait Periodic: Model {
+    /// The length of a period.
+    fn grain(&self) -> Grain;
+
+    /// Starts a state that has read nothing from what another tool has, in one checkpoint. Returns a report.
+    fn import(&self, state: &mut Checkpointer<'_>, origin: &Origin) -> Result<Vec<String>>;
+
+    /// The spans that its summary counts active keys over, as the API shows them.
+    fn describe_horizons(&self) -> serde_json::Value;
+
+    /// A count holds for as long as this text stays the same, but for late events. With the generation of the last.
+    fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>);
+
+    /// Counts the last `span` closed periods.
+    fn count(self: Arc<Self>, view: View<'_>, span: i32) -> Result<Figures>;
+}
+
+/// Chooses days to publish, by where they stand.
+pub type Wanted<'a> = &'a dyn Fn(Day, Standing) -> bool;
+
+/// Is given a key's rows, some at a time.
+pub type TakeRows<'a> = &'a dyn Fn(Vec<JsonRow>) -> Result<()>;
+
+/// What to import, by a path or URL.
+pub enum Origin {
+    /// One day of the table. The files may say which.
+    Snapshot(String, Option<Day>),
+    /// The source's own records, up to the end of this day.
+    Events(String, Day),
+}
+
+/// What the API asks of a count.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Figure {
+    Summary,
+    /// Of the cohorts that began in the periods asked for.
+    Retention,
+}
+
+/// Gives the API's answer for so many of the last periods that were counted.
+pub type Figures = Box<dyn Fn(Figure, i32) -> JsonRow + Send + Sync>;
 
 /// By their indexes in a source's scope.
 #[derive(Default)]
@@ -180,18 +217,11 @@ pub struct Replaced<'a> {
 /// One model's timing in `run`. `facts` are by source.
 pub trait Schedule {
     /// At each tick, before any sink's turn. Returns what the next day waits for.
-    fn tick(&mut self, _state: &mut Checkpointer<'_>, _facts: &[SourceFacts], _now: Instant) -> Result<Option<String>> {
-        Ok(None)
-    }
+    fn tick(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<Option<String>>;
 
     /// A source has been read to its end for the first time.
     fn first_caught_up(&self, _state: &Checkpointer<'_>, _source: usize) {}
 
     /// Publishes what is due in one sink. Returns whether there was any.
-    fn publish(
-        &mut self,
-        state: &mut Checkpointer<'_>,
-        publisher: &Publisher<'_>,
-        facts: &[SourceFacts],
-    ) -> Result<bool>;
+    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool>;
 }

@@ -66,17 +66,21 @@ pub trait Operator: Send + Sync {
         reject: Reject<'_>,
     ) -> Result<()>;
 
-    /// Writes partitions, each named with its table, from the shards of the view. Returns the segments of each, and
-    /// a summary. Stored tables need none of this.
-    fn render(
-        &self,
-        _view: View<'_>,
-        _transaction: &dyn SinkTransaction,
-        _partitions: &[(String, Partition)],
-    ) -> Result<(Vec<Vec<Segment>>, Payload)> {
+    /// Writes partitions from the shards of the view, and sums them up. Stored tables need none of this.
+    fn render(&self, _view: View<'_>, _task: &Render, _: &dyn SinkTransaction) -> Result<(Segments, Payload)> {
         bail!("model {} renders nothing", self.name())
     }
 }
+
+/// Partitions of one operator's tables to write, each with its table's name.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Render {
+    pub operator: usize,
+    pub partitions: Vec<(String, Partition)>,
+}
+
+/// Those of each partition of a [`Render`].
+pub type Segments = Vec<Vec<Segment>>;
 
 /// Appends to `rejects`.
 pub type Reject<'a> = &'a mut dyn FnMut(&mut Manifest, &Rows) -> Result<()>;

@@ -40,25 +40,29 @@ impl RoutedBatch {
         self.summary.models.push((index, summary));
         self.parts.resize_with(parts.len(), Vec::new);
         self.parts.iter_mut().zip(parts).for_each(|(all, part)| all.push((index, part)));
-        self.appended
-            .extend(appended.into_iter().map(|(partition, rows)| (operator.name().to_owned(), partition, rows)));
+        let name = || operator.name().to_owned();
+        self.appended.extend(appended.into_iter().map(|(partition, rows)| (name(), partition, rows)));
     }
 }
 
-/// A batch for each message that has records, made on all cores. An idle round does not wake them.
-pub fn route_round(
-    round: &[(usize, Message)],
-    route: impl Fn(usize, &Chunk) -> RoutedBatch + Sync,
-) -> Vec<RoutedBatch> {
+/// Those of the messages that have records, with their sources.
+pub(crate) fn chunks(round: &[(usize, Message)]) -> Vec<(usize, &Chunk)> {
     let chunks = round.iter().filter_map(|(source, message)| match message {
         Message::Read(Some(chunk), _) => Some((*source, chunk)),
         _ => None,
     });
-    Vec::from_iter(chunks).par_iter().with_max_len(1).map(|(source, chunk)| route(*source, chunk)).collect()
+    chunks.collect()
+}
+
+/// A batch for each chunk, made on all cores. An idle round does not wake them.
+pub fn route_round(flow: &Dataflow, manifest: &Manifest, round: &[(usize, Message)]) -> Vec<RoutedBatch> {
+    let now = flow.clock.now();
+    let route = |(at, chunk)| route((at, &flow.sources[at]), flow.readers_of(at), manifest, chunk, now);
+    chunks(round).into_par_iter().with_max_len(1).map(route).collect()
 }
 
 /// `source` says how to read the chunk, and the `operators` know it by its index.
-pub fn route<'a>(
+pub(crate) fn route<'a>(
     (index, source): (usize, &SourceConfig),
     operators: impl Iterator<Item = (usize, &'a dyn Operator)>,
     manifest: &'a Manifest,
@@ -133,10 +137,8 @@ impl<'a> Buffers<'a> {
         for batch in batches {
             by_shard.iter_mut().zip(batch.parts.drain(..)).for_each(|((_, all), parts)| all.extend(parts));
         }
-        by_shard
-            .into_par_iter()
-            .with_max_len(1)
-            .for_each(|(buffers, parts)| parts.into_iter().for_each(|(operator, part)| buffers[operator].add(part)));
+        let shards = by_shard.into_par_iter().with_max_len(1);
+        shards.for_each(|(buffers, parts)| parts.into_iter().for_each(|(operator, part)| buffers[operator].add(part)));
     }
 
     /// Moves everything to the shards. Each result comes with its operator's index.

@@ -4,27 +4,21 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_connectors::sink::SinkTransaction;
-use dayroll_connectors::source::{Message, Source};
+use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
-use dayroll_core::table::{Partition, Segment, Table};
+use dayroll_core::table::{Partition, Table};
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 
-use crate::checkpoint::Checkpointer;
-use crate::executor::{Backlog, Event, Executor, Maintenance, Render, Scan, Scanned};
-use crate::feed::{self, Feed};
-use crate::operator::{Dataflow, Payload, Written};
-use crate::route::{Buffers, RoutedBatch, Summary, route, route_round};
-
-/// A state whose shards are all in this process, as `backfill` and `import` need it.
-pub type Local<'a> = Checkpointer<'a, Threads<'a>>;
+use crate::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
+use crate::feed::{self, Feed, Sources};
+use crate::operator::{Dataflow, Render, Written};
+use crate::route::{Buffers, RoutedBatch, Summary, route_round};
 
 /// See the module.
 pub struct Threads<'a> {
     flow: &'a Dataflow,
-    pub lock: &'a Lock,
-    /// `None` for a copy that is never stored.
-    pub slot: Option<Slot>,
-    pub shards: Shards,
+    lock: &'a Lock,
+    shards: Shards,
     buffers: Buffers<'a>,
     maintenance: Vec<Maintenance>,
     feed: Option<Feed>,
@@ -32,42 +26,27 @@ pub struct Threads<'a> {
 
 impl<'a> Threads<'a> {
     /// Opens the manifest's shards.
-    pub fn open(flow: &'a Dataflow, lock: &'a Lock, slot: Option<Slot>, manifest: &Manifest) -> Result<Self> {
+    pub fn open(flow: &'a Dataflow, lock: &'a Lock, manifest: &Manifest) -> Result<Self> {
         let shards = lock.open_shards(manifest, flow.budget.rocksdb())?;
         let buffers = Buffers::new(flow, shards.count());
-        Ok(Self { flow, lock, slot, shards, buffers, maintenance: Vec::new(), feed: None })
-    }
-
-    /// Reads sources that are open already, up to the ends of the manifest's backfill if it has one.
-    pub fn read_from(&mut self, manifest: &Manifest, sources: Vec<Box<dyn Source>>) -> Result<()> {
-        Feed::resume(self.flow, sources, manifest).map(|feed| self.feed = Some(feed))
-    }
-
-    /// Frees what the sources hold.
-    pub fn stop_reading(&mut self) {
-        self.feed = None;
-    }
-
-    /// Takes all of the batches but their summaries.
-    pub fn accept(&mut self, manifest: &mut Manifest, mut batches: Vec<RoutedBatch>) -> Result<Vec<Summary>> {
-        self.buffers.add(&mut batches);
-        for (table, partition, rows) in batches.iter().flat_map(|batch| &batch.appended) {
-            self.append(manifest, table, *partition, rows)?;
-        }
-        Ok(batches.into_iter().map(|batch| batch.summary).collect())
+        Ok(Self { flow, lock, shards, buffers, maintenance: Vec::new(), feed: None })
     }
 }
 
 impl Executor for Threads<'_> {
-    fn start_reading(&mut self, manifest: &Manifest) -> Result<()> {
-        self.read_from(manifest, feed::open_sources(self.flow)?)
+    fn start_reading(&mut self, manifest: &Manifest, opened: Option<Sources>) -> Result<()> {
+        let sources = opened.map_or_else(|| feed::open_sources(self.flow), Ok)?;
+        let ends = manifest.backfill.as_ref().map(|plan| &plan.ends);
+        Feed::resume(self.flow, sources, manifest, ends).map(|feed| self.feed = Some(feed))
+    }
+
+    fn stop_reading(&mut self) {
+        self.feed = None;
     }
 
     fn read(&mut self, manifest: &mut Manifest, patience: Duration) -> Result<Vec<(usize, Event)>> {
         let (flow, round) = (self.flow, self.feed.as_ref().expect("reading has started").next_round(patience));
-        let now = flow.clock.now();
-        let batches =
-            route_round(&round, |at, chunk| route((at, &flow.sources[at]), flow.readers_of(at), manifest, chunk, now));
+        let batches = route_round(flow, manifest, &round);
         let (mut summaries, mut events) = (self.accept(manifest, batches)?.into_iter(), Vec::new());
         for (source, message) in round {
             let Message::Read(chunk, advance) = message else {
@@ -113,23 +92,18 @@ impl Executor for Threads<'_> {
         Ok(written)
     }
 
-    fn checkpoint(&mut self, manifest: &mut Manifest) -> Result<()> {
+    fn checkpoint(&mut self, manifest: &mut Manifest, slot: Option<Slot>) -> Result<()> {
         self.shards.reopen_purged()?;
-        self.slot.map_or(Ok(()), |slot| self.lock.checkpoint(slot, manifest, &self.shards))
+        slot.map_or(Ok(()), |slot| self.lock.checkpoint(slot, manifest, &self.shards))
     }
 
     fn checkpoint_bytes(&self, committed: &Manifest) -> u64 {
         self.lock.dir.bytes(committed)
     }
 
-    fn render(
-        &self,
-        manifest: &Manifest,
-        task: Render,
-        transaction: &dyn SinkTransaction,
-    ) -> Result<(Vec<Vec<Segment>>, Vec<Payload>)> {
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
         let (operator, view) = (&self.flow.operators[task.operator], self.flow.view(manifest, &self.shards));
-        operator.render(view, transaction, &task.partitions).map(|(segments, summary)| (segments, vec![summary]))
+        operator.render(view, &task, transaction).map(|(segments, summary)| (segments, vec![summary]))
     }
 
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {
@@ -139,5 +113,17 @@ impl Executor for Threads<'_> {
 
     fn works_after_stop(&self) -> bool {
         true
+    }
+
+    fn accept(&mut self, manifest: &mut Manifest, mut batches: Vec<RoutedBatch>) -> Result<Vec<Summary>> {
+        self.buffers.add(&mut batches);
+        for (table, partition, rows) in batches.iter().flat_map(|batch| &batch.appended) {
+            self.append(manifest, table, *partition, rows)?;
+        }
+        Ok(batches.into_iter().map(|batch| batch.summary).collect())
+    }
+
+    fn shards(&self) -> Result<&Shards> {
+        Ok(&self.shards)
     }
 }

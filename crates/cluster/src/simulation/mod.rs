@@ -20,7 +20,6 @@ use dayroll_core::table::Epoch;
 use dayroll_engine::checkpoint::Checkpointer;
 use dayroll_engine::command::publishing::publish_all;
 use dayroll_engine::definition;
-use dayroll_engine::executor::Executor;
 use dayroll_engine::ingest::Ingestor;
 use dayroll_engine::models::cumulative::close_through;
 use dayroll_engine::publish::Publisher;
@@ -84,8 +83,8 @@ impl World {
         epoch.set(lock.last_stored().1.manifest.epoch);
         self.epoch.set(self.epoch.get().max(epoch.get()));
         self.trace(&format!("epoch {} begins", epoch.get()));
-        let state = &mut Coordinator::lead(job, &lock, self, &world::open_watchers)?;
-        state.executor.start_reading(&state.manifest)?;
+        let state = &mut Coordinator::lead(job, &lock, self, world::open_watchers)?;
+        state.executor.start_reading(&state.manifest, None)?;
         let shown = if self.fencing == Fencing::On { epoch.get() } else { Epoch::default() };
         let publisher = Publisher::open(job, &job.sinks[0], &state.manifest.id, Some(shown))?;
         let (ingestor, models, is_calm) = (Ingestor::new(job, false), Vec::from_iter(job.models()), self.is_calm.get());

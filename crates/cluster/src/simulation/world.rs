@@ -116,11 +116,11 @@ pub fn jobs(folder: &Path) -> &'static [Job] {
     Vec::from_iter((0..REPLICAS).map(job)).leak()
 }
 
-pub fn open_watchers() -> Result<Vec<Box<dyn OffsetWatcher>>> {
+pub fn open_watchers(_: &Job) -> Result<Vec<Box<dyn OffsetWatcher>>> {
     Ok(vec![Box::new(current().script())])
 }
 
-fn open_sources() -> Result<Vec<Box<dyn Source>>> {
+fn open_sources(_: &Job) -> Result<Vec<Box<dyn Source>>> {
     Ok(vec![Box::new(current().script())])
 }
 
@@ -230,7 +230,7 @@ impl World {
         if self.strikes("a disk is wiped", 0.3) {
             disk::remove_folder(&job.state.dir).unwrap();
         }
-        let worker = Worker::new(job, store.checkpoints(), &open_sources).unwrap();
+        let worker = Worker::new(job, store.checkpoints(), open_sources).unwrap();
         Replica {
             worker,
             store,

@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
-use dayroll_connectors::source::Source;
 use dayroll_core::calendar::Day;
-use dayroll_core::table::Generation;
 use dayroll_state::Manifest;
 use dayroll_state::manifest::BackfillPlan;
 
 use super::publishing::{catch_up_logs, in_each_sink, publish_all};
 use super::reading::{abandon_plan, read_to_ends};
 use super::{replay, status};
+use crate::feed::{self, Sources};
 use crate::job::Job;
+use crate::maintenance;
 use crate::publish::{PublishStats, Publisher};
 use crate::report::{Report, Status};
-use crate::{feed, maintenance};
 
 /// The command's flags.
 #[derive(Default)]
@@ -40,12 +39,11 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
     let (lock, range) = (maintenance::lock(job)?, options.range.clone().unwrap_or(Day::MIN..=Day::MAX));
     let mut sources = feed::open_sources(job)?;
     let replaying = if options.replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
-    let (state, old) = match replaying {
-        Some((state, old)) => (&mut { state }, Some(old)),
-        None => (&mut maintenance::open_local(job, &lock)?, None),
-    };
+    let (state, old) = replaying.unzip();
+    let state = &mut state.map_or_else(|| maintenance::open_local(job, &lock), Ok)?;
     let before = state.manifest.models.clone();
-    plan(job, &mut state.manifest, &mut sources, old.as_ref().map(|old| old.manifest.generation), options)?;
+    check_holds(&state.manifest, options)?;
+    plan(job, &mut state.manifest, &mut sources, old.as_ref())?;
     job.models().for_each(|model| model.announce(&state.manifest, &range));
     state.checkpoint()?;
     read_to_ends(job, state, sources, options.accept_bad_input)?;
@@ -79,33 +77,27 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
     Ok(Summary { status: status::of(job, &state.manifest, false, &Report::default()), models })
 }
 
+fn check_holds(manifest: &Manifest, options: &Options) -> Result<()> {
+    let held = manifest.sources.iter().find_map(|(name, state)| Some((name, state.guard.hold.as_ref()?)));
+    let Some((name, hold)) = held.filter(|_| !options.accept_bad_input) else { return Ok(()) };
+    bail!(
+        "source {name}: publishing is held: {hold}\n  To go on as it is: dayroll resume. To read it all again: dayroll backfill --replay"
+    )
+}
+
 /// Fixes the ends and the date, unless an interrupted backfill has done so.
-fn plan(
-    job: &Job,
-    manifest: &mut Manifest,
-    sources: &mut [Box<dyn Source>],
-    replaces: Option<Generation>,
-    options: &Options,
-) -> Result<()> {
-    for (name, state) in &manifest.sources {
-        if let Some(hold) = state.guard.hold.as_ref().filter(|_| !options.accept_bad_input) {
-            bail!(
-                "source {name}: publishing is held: {hold}\n  To go on as it is: dayroll resume. To read it all again: dayroll backfill --replay"
-            );
-        }
-    }
+fn plan(job: &Job, manifest: &mut Manifest, sources: &mut Sources, replaced: Option<&replay::Old>) -> Result<()> {
     if let Some(BackfillPlan { started_at, .. }) = &manifest.backfill {
         tracing::info!("resuming with the ends of {started_at}; what has arrived since is left to the next backfill");
         return Ok(());
     }
     let (started_at, ends) = (job.clock.now(), feed::ends(job, sources)?);
-    if ends.values().all(|ends| ends.parts() == 0)
-        && manifest.sources.values().all(|state| state.position == Default::default())
-    {
+    let has_read = manifest.sources.values().any(|state| state.position != Default::default());
+    if !has_read && ends.values().all(|ends| ends.parts() == 0) {
         let paths = job.sources.iter().map(|source| source.connection.describe());
         bail!("there is nothing to read: no file is at {}", paths.collect::<Vec<_>>().join(" or "));
     }
-    manifest.backfill = Some(BackfillPlan { started_at, ends, replaces });
+    manifest.backfill = Some(BackfillPlan { started_at, ends, replaces: replaced.map(|old| old.manifest.generation) });
     manifest.sources.values_mut().for_each(|state| state.guard.restart());
     Ok(())
 }

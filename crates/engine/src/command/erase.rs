@@ -3,21 +3,21 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use dayroll_core::model::erased::{Erased, KeyDigest};
 use dayroll_core::table::builtin::REJECTS;
 use dayroll_core::value::Value;
 use dayroll_io::failpoint::failpoint;
+use dayroll_state::Manifest;
 use dayroll_state::checkpoint_store::KEPT_ENTRIES;
 use dayroll_state::reader::{NO_STATE, Reader};
 use dayroll_state::requests::Request;
-use dayroll_state::{Lock, Manifest};
 
 use super::publishing::{catch_up_logs, publish_logs};
 use crate::checkpoint::Checkpointer;
 use crate::job::Job;
 use crate::model::Model;
-use crate::publish::{PublishStats, Publisher, Standing};
+use crate::publish::{Publisher, Standing};
 use crate::{definition, maintenance};
 
 /// Has a running process do it, if there is one. Returns the report.
@@ -33,7 +33,7 @@ pub fn erase(job: &Job, model: &dyn Model, keys: &[Vec<Value<'_>>]) -> Result<St
     let lock = maintenance::lock(job)?;
     let state = &mut maintenance::open_local(job, &lock)?;
     let publishers = Publisher::open_all(job, &state.manifest)?;
-    carry_out(job, &lock, state, &Vec::from_iter(&publishers), model, &keys)
+    carry_out(job, state, &Vec::from_iter(&publishers), model, &keys)
 }
 
 /// So many keys were found, had been given before, and are unknown.
@@ -42,12 +42,12 @@ fn describe_keys(model: &dyn Model, [found, repeated, unknown]: [usize; 3]) -> V
     let outcome = if found == 0 { "Nothing was taken out of it" } else { "Those are now out of it" };
     let mut lines = vec![format!("{name}: {found} of {all} keys were in the state. {outcome}")];
     lines.extend((repeated > 0).then(|| format!("  given to `erase` before: {repeated}")));
-    lines.extend((unknown > 0).then(|| {
-        format!(
-            "  not found: {unknown}. The key is {}; rows under another spelling or another column's value stay",
-            model.key_names().join(", ")
-        )
-    }));
+    if unknown > 0 {
+        let key = model.key_names().join(", ");
+        lines.push(format!(
+            "  not found: {unknown}. The key is {key}; rows under another spelling or another column's value stay"
+        ));
+    }
     lines.push("  records with any of these keys are filtered from now on".to_owned());
     lines
 }
@@ -79,25 +79,29 @@ fn advise_on(job: &Job, other: &dyn Model, erased: &dyn Model) -> String {
 
 pub(super) fn carry_out(
     job: &Job,
-    lock: &Lock,
     state: &mut Checkpointer<'_>,
     publishers: &[&Publisher<'_>],
     model: &dyn Model,
     keys: &[KeyDigest],
 ) -> Result<String> {
-    if lock.has_replay() {
+    if state.lock.has_replay() {
         tracing::warn!("an interrupted replay has the keys, so it is discarded");
-        lock.discard_replay()?;
+        state.lock.discard_replay()?;
     }
     let earlier = state.manifest.erased.get(model.name()).map(|erased| erased.digests.clone()).unwrap_or_default();
-    let in_state = erase_from_state(state, model, keys)?;
+    let in_state = take_out(state, model, keys)?;
     failpoint("erase.committed")?;
     let (found, others): (Vec<_>, Vec<_>) = keys.iter().partition(|key| in_state.contains(key));
     let repeated = others.iter().filter(|key| earlier.binary_search(key).is_ok()).count();
     let (mut lines, mut has_failed) = (describe_keys(model, [found.len(), repeated, others.len() - repeated]), false);
+    let mut republish = |publisher: &Publisher<'_>| {
+        job.check_not_held(&state.manifest, model.sources())?;
+        let written = model.publish(state, publisher, &|_, standing| standing != Standing::Stale)?;
+        publish_logs(job, state, publisher).map(|()| written)
+    };
     for publisher in publishers.iter().filter(|publisher| !publisher.config.select(model.tables()).is_empty()) {
         let sink = &publisher.config.name;
-        match republish(job, state, publisher, model) {
+        match republish(publisher) {
             Ok(written) => {
                 lines.push(format!("sink {sink}: {}", written.describe()));
                 lines.extend(publisher.config.leftovers().map(|what| format!("  awaits clean-up: {what}")));
@@ -115,18 +119,12 @@ pub(super) fn carry_out(
     }
     lines.push("not reached:".to_owned());
     lines.extend(out_of_reach(job, &state.manifest, model).iter().map(|what| format!("  {what}")));
-    if has_failed {
-        bail!("{}\nThe next `erase`, `backfill` or `run` finishes the sinks.", lines.join("\n"));
-    }
+    ensure!(!has_failed, "{}\nThe next `erase`, `backfill` or `run` finishes the sinks.", lines.join("\n"));
     Ok(lines.join("\n"))
 }
 
 /// Returns the erased keys that the state had.
-fn erase_from_state(
-    state: &mut Checkpointer<'_>,
-    model: &dyn Model,
-    keys: &[KeyDigest],
-) -> Result<BTreeSet<KeyDigest>> {
+fn take_out(state: &mut Checkpointer<'_>, model: &dyn Model, keys: &[KeyDigest]) -> Result<BTreeSet<KeyDigest>> {
     state.flush()?;
     let erased = state.manifest.erased.entry(model.name().to_owned()).or_default();
     erased.key = Erased::key_of(&model.key_fields());
@@ -137,19 +135,6 @@ fn erase_from_state(
     // The store keeps the last few checkpoints.
     let commits = if state.flow.state.checkpoints.is_some() { KEPT_ENTRIES + 1 } else { 1 };
     (0..commits).try_for_each(|_| state.commit()).map(|()| found)
-}
-
-fn republish(
-    job: &Job,
-    state: &mut Checkpointer<'_>,
-    publisher: &Publisher<'_>,
-    model: &dyn Model,
-) -> Result<PublishStats> {
-    if let Some(why) = job.hold_on(&state.manifest, model.sources()) {
-        bail!("publishing is held until `dayroll resume`, since {why}");
-    }
-    let written = model.publish(state, publisher, &|_, standing| standing != Standing::Stale)?;
-    publish_logs(job, state, publisher).map(|()| written)
 }
 
 fn out_of_reach(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {

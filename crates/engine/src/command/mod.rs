@@ -1,5 +1,6 @@
 //! The work behind each command, made of the engine's parts.
 
+pub mod analysis;
 pub mod backfill;
 pub mod check;
 pub mod erase;

@@ -47,11 +47,8 @@ pub(super) fn publish_logs(job: &Job, state: &mut Checkpointer<'_>, publisher: &
 
 /// Once every sink has had its turn: gives this one the rows of `publications` that tell of the later ones.
 pub(super) fn catch_up_logs(job: &Job, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<()> {
-    if stored::are_due(state, publisher.config, &builtin::tables()) {
-        publish_logs(job, state, publisher)
-    } else {
-        Ok(())
-    }
+    let is_behind = stored::are_due(state, publisher.config, &builtin::tables());
+    if is_behind { publish_logs(job, state, publisher) } else { Ok(()) }
 }
 
 /// A sink that fails does not keep the others from their turn. One that is down is waited for.

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use dayroll_connectors::source::{Message, Source, SourceConfig};
+use dayroll_connectors::source::{Message, SourceConfig};
 use dayroll_state::{Manifest, Slot};
 use indicatif::ProgressBar;
 
+use crate::checkpoint::Checkpointer;
+use crate::feed::Sources;
 use crate::ingest::Ingestor;
 use crate::job::Job;
 use crate::progress::{self, Unit};
-use crate::threads::{Local, Threads};
 
 /// The stretch of records that is judged at once. Fixed, so that the verdict does not depend on the machine's speed.
 const SAMPLE_RECORDS: u64 = 100_000;
@@ -29,13 +30,10 @@ fn new_bar(source: &SourceConfig) -> ProgressBar {
 }
 
 /// Lets the next backfill choose new ends, since mending what stopped this one may move them.
-pub fn abandon_plan(state: &Local<'_>) {
-    let Threads { lock, slot, .. } = &state.executor;
-    let abandoned = match slot {
-        Some(Slot::Replay) => lock.discard_replay(),
-        Some(Slot::Current) => {
-            lock.write_manifest(Slot::Current, &Manifest { backfill: None, ..state.committed().clone() })
-        }
+pub fn abandon_plan(state: &Checkpointer<'_>) {
+    let abandoned = match state.slot {
+        Some(Slot::Replay) => state.lock.discard_replay(),
+        Some(slot) => state.lock.write_manifest(slot, &Manifest { backfill: None, ..state.committed().clone() }),
         None => Ok(()),
     };
     if let Err(error) = abandoned {
@@ -43,45 +41,34 @@ pub fn abandon_plan(state: &Local<'_>) {
     }
 }
 
-struct Reading<'s, 'a> {
-    state: &'s mut Local<'a>,
-    ingestor: Ingestor<'s>,
+/// What the log and the bars have shown.
+#[derive(Default)]
+struct Progress {
     bars: Vec<ProgressBar>,
-    sources_left: usize,
+    ended_sources: usize,
     last_warning: String,
     /// Only the first is logged.
     has_rejected: bool,
 }
 
-pub fn read_to_ends(
-    job: &Job,
-    state: &mut Local<'_>,
-    sources: Vec<Box<dyn Source>>,
-    accepts_bad_input: bool,
-) -> Result<()> {
-    state.executor.read_from(&state.manifest, sources)?;
-    let mut reading = Reading {
-        state,
-        ingestor: Ingestor::new(job, accepts_bad_input),
-        bars: job.sources.iter().map(new_bar).collect(),
-        sources_left: job.sources.len(),
-        last_warning: String::new(),
-        has_rejected: false,
-    };
-    while reading.sources_left > 0 {
-        reading.take_round().inspect_err(|_| abandon_plan(reading.state))?;
-        if (job.stop.is_set() && reading.state.open_dumps.is_empty()) || reading.state.checkpoint_is_due() {
-            reading.checkpoint_unless_in_doubt()?;
+pub fn read_to_ends(job: &Job, state: &mut Checkpointer<'_>, sources: Sources, accepts_bad_input: bool) -> Result<()> {
+    state.executor.start_reading(&state.manifest, Some(sources))?;
+    let ingestor = &Ingestor::new(job, accepts_bad_input);
+    let mut progress = Progress { bars: job.sources.iter().map(new_bar).collect(), ..Progress::default() };
+    while progress.ended_sources < job.sources.len() {
+        progress.take_round(state, ingestor).inspect_err(|_| abandon_plan(state))?;
+        if (job.stop.is_set() && state.open_dumps.is_empty()) || state.checkpoint_is_due() {
+            progress.checkpoint_unless_in_doubt(state, ingestor)?;
         }
         job.stop.interrupt()?;
     }
-    reading.finish().map(|()| state.executor.stop_reading())
+    finish(state, ingestor).map(|()| state.executor.stop_reading())
 }
 
-impl Reading<'_, '_> {
-    fn take_round(&mut self) -> Result<()> {
-        let (sources, ingestor, mut fault) = (&self.state.flow.sources, &self.ingestor, None);
-        let notices = ingestor.next_round(self.state, Duration::from_millis(200), |source, guard| {
+impl Progress {
+    fn take_round(&mut self, state: &mut Checkpointer<'_>, ingestor: &Ingestor<'_>) -> Result<()> {
+        let (sources, mut fault) = (&state.flow.sources, None);
+        let notices = ingestor.next_round(state, Duration::from_millis(200), |source, guard| {
             if let Some(example) = guard.sample.example.as_ref().filter(|_| !self.has_rejected) {
                 tracing::warn!("source {}: rejected {example}", sources[source].name);
                 self.has_rejected = true;
@@ -106,7 +93,7 @@ impl Reading<'_, '_> {
                 }
                 Message::Ended(outcome) => {
                     outcome.map_err(|error| error.context(format!("source {}", sources[source].name)))?;
-                    self.sources_left -= 1;
+                    self.ended_sources += 1;
                 }
                 _ => {}
             }
@@ -114,56 +101,48 @@ impl Reading<'_, '_> {
         Ok(())
     }
 
-    fn doubt(&self) -> Option<anyhow::Error> {
-        let sources = self.state.flow.sources.iter().zip(&self.ingestor.expected);
-        sources.filter(|_| !self.ingestor.accepts_bad_input).find_map(|(source, expected)| {
-            let guard = &self.state.manifest.sources[&source.name].guard;
-            guard.fault(expected).or_else(|| guard.never_seen(expected)).map(|fault| bad_input(source, fault))
-        })
-    }
-
     /// A doubtful stretch may yet turn out well, but until then it is not committed.
-    fn checkpoint_unless_in_doubt(&mut self) -> Result<()> {
-        if self.doubt().is_none() {
+    fn checkpoint_unless_in_doubt(&self, state: &mut Checkpointer<'_>, ingestor: &Ingestor<'_>) -> Result<()> {
+        if doubt(state, ingestor).is_none() {
             // Applying changes can turn up more rejects.
-            self.state.flush()?;
+            state.flush()?;
         }
-        if self.doubt().is_some() {
+        if doubt(state, ingestor).is_some() {
             return Ok(());
         }
-        if self.bars[0].is_hidden() && self.state.flow.state.checkpoint_every >= Duration::from_secs(1) {
+        if self.bars[0].is_hidden() && state.flow.state.checkpoint_every >= Duration::from_secs(1) {
             let done: u64 = self.bars.iter().map(ProgressBar::position).sum();
-            tracing::info!(
-                "read {}%",
-                done * 100 / self.bars.iter().filter_map(ProgressBar::length).sum::<u64>().max(1)
-            );
-        }
-        self.state.checkpoint()
-    }
-
-    fn finish(self) -> Result<()> {
-        self.state.flush()?;
-        self.state.manifest.sources.values_mut().for_each(|state| state.guard.widen_small_sample());
-        if let Some(fault) = self.doubt() {
-            abandon_plan(self.state);
-            return Err(fault);
-        }
-        let Self { state, ingestor, .. } = self;
-        for (source, expected) in state.flow.sources.iter().zip(&ingestor.expected) {
-            let guard = &mut state.manifest.source_mut(&source.name).guard;
-            if ingestor.accepts_bad_input {
-                guard.accept(expected)
-            } else {
-                guard.restart()
-            }
-            for column in source.columns.iter().filter(|column| !guard.has_seen(&column.name)) {
-                tracing::warn!(
-                    "source {}: no record so far has the column {}, so it is null throughout",
-                    source.name,
-                    column.name
-                );
-            }
+            let total: u64 = self.bars.iter().filter_map(ProgressBar::length).sum();
+            tracing::info!("read {}%", done * 100 / total.max(1));
         }
         state.checkpoint()
     }
+}
+
+fn doubt(state: &Checkpointer<'_>, ingestor: &Ingestor<'_>) -> Option<anyhow::Error> {
+    let sources = state.flow.sources.iter().zip(&ingestor.expected);
+    sources.filter(|_| !ingestor.accepts_bad_input).find_map(|(source, expected)| {
+        let guard = &state.manifest.sources[&source.name].guard;
+        guard.fault(expected).or_else(|| guard.never_seen(expected)).map(|fault| bad_input(source, fault))
+    })
+}
+
+fn finish(state: &mut Checkpointer<'_>, ingestor: &Ingestor<'_>) -> Result<()> {
+    state.flush()?;
+    state.manifest.sources.values_mut().for_each(|state| state.guard.widen_small_sample());
+    if let Some(fault) = doubt(state, ingestor) {
+        abandon_plan(state);
+        return Err(fault);
+    }
+    for (SourceConfig { name, columns, .. }, expected) in state.flow.sources.iter().zip(&ingestor.expected) {
+        let guard = &mut state.manifest.source_mut(name).guard;
+        match ingestor.accepts_bad_input {
+            true => guard.accept(expected),
+            false => guard.restart(),
+        }
+        for column in columns.iter().map(|column| &column.name).filter(|column| !guard.has_seen(column)) {
+            tracing::warn!("source {name}: no record so far has the column {column}, so it is null throughout");
+        }
+    }
+    state.checkpoint()
 }

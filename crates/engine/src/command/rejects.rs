@@ -91,12 +91,8 @@ pub fn summary(config: &StateConfig, examples: usize) -> Result<Vec<Group>> {
             group.count += 1;
             if group.examples.len() < examples {
                 let payload = values.next().and_then(|payload| payload.to_text(Type::Text)).unwrap_or_default();
-                group.examples.push(Example {
-                    origin: origin.to_string(),
-                    position,
-                    reason: reason.to_string(),
-                    payload,
-                });
+                let (origin, reason) = (origin.to_string(), reason.to_string());
+                group.examples.push(Example { origin, position, reason, payload });
             }
             Ok(())
         };

@@ -1,11 +1,11 @@
 //! `backfill --replay`: builds a new state beside the old one, and switches over once it has read everything.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::shortfall::Shortfall;
-use dayroll_connectors::source::{Source, undated_file};
+use dayroll_connectors::source::undated_file;
 use dayroll_core::model::erased::Erased;
 use dayroll_core::position::{Loss, Position};
 use dayroll_core::table::builtin::{PUBLICATIONS, REJECTS};
@@ -15,10 +15,11 @@ use dayroll_state::damage::is_damage;
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 
 use super::reading::read_to_ends;
+use crate::checkpoint::Checkpointer;
+use crate::feed::{self, Sources};
 use crate::job::Job;
 use crate::model::{Model, Replaced};
-use crate::threads::{Local, Threads};
-use crate::{definition, feed, maintenance};
+use crate::{definition, maintenance};
 
 /// The state that is being replaced.
 pub struct Old {
@@ -66,29 +67,35 @@ fn check_erased(job: &Job, old: &Manifest) -> Result<()> {
     Ok(())
 }
 
-/// What a snapshot gave is in no sink, and of no use under another definition.
-fn check_imports(job: &Job, old: &Manifest, can_read_on: bool) -> Result<()> {
-    for model in job.models() {
-        let Some(state) = old.models.get(model.name()) else { continue };
-        ensure!(
-            !state.import.as_ref().is_some_and(|import| import.is_snapshot)
-                || state.definition.stores_like(&definition::of(job, model))
-                || can_read_on,
-            "{} was imported from a snapshot, which a replay with this change would lose. The state is as it was.\n  \
-             Import its last published day into a new state instead.",
-            model.name()
-        );
+/// A state that has read nothing, with what it keeps of the `old` one. Fails where a model would lose too much.
+fn successor(job: &Job, old: &Manifest, can_read_on: bool) -> Result<Manifest> {
+    let mut new = Manifest {
+        id: old.id.clone(),
+        lineage: old.lineage + 1,
+        epoch: old.epoch,
+        generation: old.generation,
+        erased: old.erased.clone(),
+        unpurged: old.unpurged.clone(),
+        ..definition::new_manifest(job)
+    };
+    // Under other columns the same value is someone else's.
+    new.erased.retain(|name, erased| {
+        let Ok(key) = job.model(name).map(|model| model.key_fields()) else { return true };
+        let stays = erased.goes_by(&key);
+        erased.key = Erased::key_of(&key);
+        stays
+    });
+    for (name, model) in job.models().map(|model| (model.name(), model)) {
+        old.models.get(name).map_or(Ok(()), |old| model.inherit(old, new.model_mut(name), can_read_on))?;
     }
-    Ok(())
+    Ok(new)
 }
 
-/// The new state, fresh or as an interrupted replay left it. `None` if a plain backfill does the same.
-pub fn start<'a>(
-    job: &'a Job,
-    lock: &'a Lock,
-    sources: &mut [Box<dyn Source>],
-    force: bool,
-) -> Result<Option<(Local<'a>, Old)>> {
+/// The new state, and the one that it is to replace.
+type Replay<'a> = (Checkpointer<'a>, Old);
+
+/// Afresh, or from where an interrupted replay stopped. `None` if a plain backfill does the same.
+pub fn start<'a>(job: &'a Job, lock: &'a Lock, sources: &mut Sources, force: bool) -> Result<Option<Replay<'a>>> {
     let Some(old) = lock.dir.manifest(Slot::Current)? else { return Ok(None) };
     let replaces = |manifest: &Manifest| {
         manifest.backfill.as_ref()?.replaces.filter(|_| definition::differences(job, manifest).is_empty())
@@ -96,8 +103,9 @@ pub fn start<'a>(
     if replaces(&old).is_some() {
         return Ok(None);
     }
-    let can_read_on = can_read_on(job, &old, sources);
-    check_imports(job, &old, can_read_on)?;
+    let mut positions = job.sources.iter().map(|source| &old.sources[&source.name].position).zip(&mut *sources);
+    let can_read_on = definition::check(job, &old).is_ok() && positions.all(|(at, source)| source.verify(at).is_ok());
+    let fresh = successor(job, &old, can_read_on)?;
     if !force {
         check_erased(job, &old)?;
     }
@@ -111,50 +119,19 @@ pub fn start<'a>(
         }
         surveyed.push((loss, followed, changed));
     }
-    let manifest = match lock.dir.manifest(Slot::Replay)? {
-        Some(interrupted) if replaces(&interrupted) == Some(old.generation) => {
-            Manifest { epoch: old.epoch, ..interrupted }
-        }
-        _ => {
-            lock.discard_replay()?;
-            let mut fresh = Manifest {
-                id: old.id.clone(),
-                lineage: old.lineage + 1,
-                epoch: old.epoch,
-                generation: old.generation,
-                erased: old.erased.clone(),
-                unpurged: old.unpurged.clone(),
-                ..definition::new_manifest(job)
-            };
-            // Under other columns the same value is someone else's.
-            fresh.erased.retain(|name, erased| {
-                let Ok(key) = job.model(name).map(|model| model.key_fields()) else { return true };
-                let stays = erased.goes_by(&key);
-                erased.key = Erased::key_of(&key);
-                stays
-            });
-            for (name, state) in &mut fresh.models {
-                state.timeline.begin = old.models.get(name).and_then(|old| old.timeline.begin);
-            }
-            fresh
-        }
+    let manifest = match lock.dir.manifest(Slot::Replay)?.filter(|begun| replaces(begun) == Some(old.generation)) {
+        Some(interrupted) => Manifest { epoch: old.epoch, ..interrupted },
+        None => lock.discard_replay().map(|()| fresh)?,
     };
-    let new = maintenance::open(job, manifest, |manifest| Threads::open(job, lock, Some(Slot::Replay), manifest))?;
+    let new = maintenance::open(job, lock, Some(Slot::Replay), manifest)?;
     Ok(Some((new, Old { manifest: old, sources: surveyed, can_read_on })))
-}
-
-fn can_read_on(job: &Job, old: &Manifest, sources: &mut [Box<dyn Source>]) -> bool {
-    let mut sources = job.sources.iter().zip(sources);
-    definition::check(job, old).is_ok()
-        && sources.all(|(settings, source)| source.verify(&old.sources[&settings.name].position).is_ok())
 }
 
 /// A copy of the old state, read on to the replay's ends. A day that the source lacks in part is taken from there
 /// whole, which must therefore have that day's unread records too.
-fn catch_up<'a>(job: &'a Job, replay: &Local<'a>, old: &Manifest) -> Result<Local<'a>> {
+fn catch_up<'a>(job: &'a Job, replay: &Checkpointer<'a>, old: &Manifest) -> Result<Checkpointer<'a>> {
     let manifest = Manifest { backfill: replay.manifest.backfill.clone(), ..old.clone() };
-    let mut copy =
-        maintenance::open(job, manifest, |manifest| Threads::open(job, replay.executor.lock, None, manifest))?;
+    let mut copy = maintenance::open(job, replay.lock, None, manifest)?;
     // The replay has judged the same records.
     read_to_ends(job, &mut copy, feed::open_sources(job)?, true).map(|()| copy)
 }
@@ -192,16 +169,16 @@ fn shortfalls(job: &Job, new: &mut Manifest, old: &Old) -> (Vec<Option<Shortfall
 }
 
 /// Takes over what only the old state has. Returns the lines that say what is kept, replaced and lost.
-fn take_over<'a>(job: &'a Job, state: &mut Local<'a>, old: &Old) -> Result<Vec<String>> {
+fn take_over(job: &Job, state: &mut Checkpointer<'_>, old: &Old) -> Result<Vec<String>> {
     let (shortfalls, mut lines) = shortfalls(job, &mut state.manifest, old);
     let is_caught_up = old.can_read_on && shortfalls.iter().flatten().any(Shortfall::has_lost);
     let copy = is_caught_up.then(|| catch_up(job, state, &old.manifest)).transpose()?;
-    let snapshots = state.executor.lock.dir.snapshots(&old.manifest);
-    let (latest, shards) =
-        copy.as_ref().map_or((&old.manifest, &snapshots), |copy| (&copy.manifest, &copy.executor.shards));
+    let snapshots = state.lock.dir.snapshots(&old.manifest);
+    let latest = copy.as_ref().map_or(&old.manifest, |copy| &copy.manifest);
+    let shards = copy.as_ref().map_or(Ok(&snapshots), |copy| copy.executor.shards())?;
     let old = Replaced { manifest: &old.manifest, latest, shards, is_caught_up, shortfalls: &shortfalls };
     for model in job.models() {
-        lines.extend(model.take_over(job, &mut state.manifest, &state.executor.shards, &old)?);
+        lines.extend(model.take_over(state, &old)?);
     }
     let logs = copy_log(state, (old.manifest, &snapshots), PUBLICATIONS, |_| true)
         .and_then(|()| keep_lost_rejects(state, &old));
@@ -217,7 +194,7 @@ fn take_over<'a>(job: &'a Job, state: &mut Local<'a>, old: &Old) -> Result<Vec<S
 
 /// Appends the old rows of one of the two logs for which `wanted` holds.
 fn copy_log(
-    state: &mut Local<'_>,
+    state: &mut Checkpointer<'_>,
     (old, old_shards): (&Manifest, &Shards),
     table: &str,
     wanted: impl Fn(&[u8]) -> bool,
@@ -226,11 +203,8 @@ fn copy_log(
         let mut rows = Rows::default();
         old.tables[table].read_appended(old_shards, *partition, 0..stored.appended, |row| {
             wanted(row).then(|| rows.push(row));
-            if rows.bytes.len() > 1 << 20 {
-                state.append(table, *partition, &std::mem::take(&mut rows))
-            } else {
-                Ok(())
-            }
+            let is_full = rows.bytes.len() > 1 << 20;
+            if is_full { state.append(table, *partition, &std::mem::take(&mut rows)) } else { Ok(()) }
         })?;
         state.append(table, *partition, &rows)?;
     }
@@ -238,21 +212,18 @@ fn copy_log(
 }
 
 /// A reject is the last copy of a record that its source has lost.
-fn keep_lost_rejects(state: &mut Local<'_>, old: &Replaced<'_>) -> Result<()> {
-    let mut sources = state.manifest.sources.clone();
-    for (source, _) in
-        state.flow.sources.iter().zip(old.shortfalls).filter(|(_, one)| !one.as_ref().is_some_and(Shortfall::has_lost))
-    {
-        sources.remove(&source.name);
-    }
-    if sources.is_empty() {
+fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>) -> Result<()> {
+    let sources = state.flow.sources.iter().map(|source| source.name.as_str()).zip(old.shortfalls);
+    let lossy = sources.filter(|(_, shortfall)| shortfall.as_ref().is_some_and(Shortfall::has_lost));
+    let read: HashMap<_, _> = lossy.map(|(name, _)| (name, state.manifest.sources[name].position.clone())).collect();
+    if read.is_empty() {
         return Ok(());
     }
     // Without origin and reason, which differ for a renamed file.
     let identity = |row: &[u8]| xxhash_rust::xxh3::xxh3_128(&row::cells(row).step_by(2).collect::<Vec<_>>().concat());
     let (stored, mut rejected_again) = (&state.manifest.tables[REJECTS], HashSet::new());
     for (partition, rows) in &stored.partitions {
-        stored.read_appended(&state.executor.shards, *partition, 0..rows.appended, |row| {
+        stored.read_appended(state.executor.shards()?, *partition, 0..rows.appended, |row| {
             rejected_again.insert(identity(row));
             Ok(())
         })?;
@@ -260,7 +231,7 @@ fn keep_lost_rejects(state: &mut Local<'_>, old: &Replaced<'_>) -> Result<()> {
     copy_log(state, (old.latest, old.shards), REJECTS, |row| {
         match &row::cells(row).map(row::value).collect::<Vec<_>>()[..] {
             [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
-                sources.get(source.as_ref()).is_some_and(|state| !state.position.covers(origin, *index))
+                read.get(source.as_ref()).is_some_and(|position| !position.covers(origin, *index))
                     && !rejected_again.contains(&identity(row))
             }
             _ => false,
@@ -281,12 +252,12 @@ fn explain_damage(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// Says what a switch would do to history, and switches. Every published day is stale from then until it is rewritten.
-pub fn finish<'a>(job: &'a Job, state: &mut Local<'a>, old: Old, force: bool) -> Result<()> {
+pub fn finish(job: &Job, state: &mut Checkpointer<'_>, old: Old, force: bool) -> Result<()> {
     // An earlier attempt may have been killed between its last checkpoint and the switch.
     if state.manifest.sinks.is_empty() {
         let report = take_over(job, state, &old).map_err(explain_damage)?.join("\n  ");
         if !report.is_empty() && !force {
-            state.executor.lock.discard_replay()?;
+            state.lock.discard_replay()?;
             bail!("{report}\n  The state is as it was. To do just that: dayroll backfill --replay --force");
         } else if !report.is_empty() {
             tracing::warn!("{report}");
@@ -297,7 +268,7 @@ pub fn finish<'a>(job: &'a Job, state: &mut Local<'a>, old: Old, force: bool) ->
         job.tables().iter().for_each(|table| state.manifest.invalidate(&table.name, |_| true));
     }
     state.commit()?;
-    state.executor.lock.switch_to_replay()?;
-    state.executor.slot = Some(Slot::Current);
+    state.lock.switch_to_replay()?;
+    state.slot = Some(Slot::Current);
     Ok(())
 }

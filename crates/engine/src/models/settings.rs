@@ -14,13 +14,17 @@ pub fn find_source(item: &Item, sources: &[SourceConfig]) -> Result<usize> {
     item.choice(&sources.iter().enumerate().map(|(index, source)| (source.name.as_str(), index)).collect::<Vec<_>>())
 }
 
+/// The items under `key`, if it is there.
+pub fn list<'a>(item: &'a Item, key: &str) -> std::slice::Iter<'a, Item> {
+    item.get(key).map_or(&[][..], Item::items).iter()
+}
+
 pub fn condition(item: &Item, key: &str, scope: &Scope) -> Result<Option<Expr>> {
     item.optional(key, |sql| sql.read(|sql| scope.condition(sql)))
 }
 
 pub fn non_keys(item: &Item, key_type: Type) -> Result<NonKeys> {
-    let entries = item.get("non_keys").map_or(&[][..], Item::items).iter().map(Item::text);
-    Ok(NonKeys::new(entries.collect::<Result<_>>()?, key_type))
+    Ok(NonKeys::new(list(item, "non_keys").map(Item::text).collect::<Result<_>>()?, key_type))
 }
 
 pub fn publish_every(item: &Item) -> Result<Duration> {

@@ -88,11 +88,8 @@ impl<'a> Publisher<'a> {
 
     /// Fails if the sink cannot be written.
     pub(crate) fn check(flow: &Dataflow, config: &SinkConfig, state_id: &str) -> Result<()> {
-        let tables = config.select(flow.tables());
-        Publisher::open(flow, config, state_id, None)?
-            .sink
-            .check(&tables)
-            .with_context(|| format!("sink {}", config.name))
+        let publisher = Publisher::open(flow, config, state_id, None)?;
+        publisher.sink.check(&config.select(flow.tables())).with_context(|| format!("sink {}", config.name))
     }
 
     /// Stamps the table, and forgets what was published there if the sink no longer has it.

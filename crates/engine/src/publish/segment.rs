@@ -19,15 +19,8 @@ pub struct LazySegment<'a> {
 
 impl<'a> LazySegment<'a> {
     pub fn new(transaction: &'a dyn SinkTransaction, table: &'a Table, partition: Partition, id: SegmentId) -> Self {
-        Self {
-            transaction,
-            table,
-            partition,
-            id,
-            creating: Mutex::new(()),
-            writer: OnceLock::new(),
-            rows: AtomicU64::new(0),
-        }
+        let (creating, writer, rows) = Default::default();
+        Self { transaction, table, partition, id, creating, writer, rows }
     }
 
     pub fn write(&self, batch: &Batch) -> Result<()> {

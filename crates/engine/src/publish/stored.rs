@@ -36,28 +36,28 @@ pub fn are_due(state: &Checkpointer<'_>, sink: &SinkConfig, tables: &[Table]) ->
 }
 
 pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &Table) -> Result<PublishStats> {
-    let sink = &publisher.config.name;
+    let (sink, name) = (&publisher.config.name, &table.name);
     // A model's table is there to be queried before it has rows. The logs appear with their first.
-    let is_untouched = state.manifest.tables[&table.name].partitions.is_empty()
-        && state.manifest.published(sink, &table.name).is_empty()
-        && builtin::tables().iter().any(|log| log.name == table.name);
-    if is_untouched || !publisher.config.takes(&table.name) {
+    let is_untouched = state.manifest.tables[name].partitions.is_empty()
+        && state.manifest.published(sink, name).is_empty()
+        && builtin::tables().iter().any(|log| log.name == *name);
+    if is_untouched || !publisher.config.takes(name) {
         return Ok(PublishStats::default());
     }
     publisher.claim(&mut state.manifest, table)?;
     state.checkpoint()?;
     let (manifest, generation) = (&state.manifest, state.manifest.generation);
-    let stored = &manifest.tables[&table.name];
+    let stored = &manifest.tables[name];
     let rows_in =
         |partition: &Partition| stored.partitions.get(partition).map_or(0, |stored| stored.appended + stored.keyed);
     // An unpartitioned table stays, even with no rows.
     let is_empty = |partition: &Partition| {
         rows_in(partition) == 0 && (*partition != Partition::Whole || table.partition_column.is_some())
     };
-    let mut due = due(manifest, sink, &table.name, state.flow.today());
+    let mut due = due(manifest, sink, name, state.flow.today());
     due.retain(|(partition, _)| !is_empty(partition));
     if table.partition_column.is_none() && due.is_empty() && !stored.partitions.contains_key(&Partition::Whole) {
-        let published = manifest.published(sink, &table.name).get(&Partition::Whole);
+        let published = manifest.published(sink, name).get(&Partition::Whole);
         let is_due = published.is_none_or(|published| published.generation == Generation::NONE);
         due.extend(is_due.then(|| (Partition::Whole, Layout::default())));
     }
@@ -78,7 +78,7 @@ pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &
         scans.extend(layout.write.iter().cloned().map(|(id, content)| Scan { partition: *partition, id, content }));
     }
     let rows = due.iter().map(|(partition, _)| rows_in(partition)).sum();
-    let bar = progress::bar(&format!("publishing {}", table.name), rows, progress::Unit::Rows);
+    let bar = progress::bar(&format!("publishing {name}"), rows, progress::Unit::Rows);
     let scanned = state.executor.scan(manifest, table, &scans)?;
     let write = |(index, scan): (usize, &Scan)| {
         let file = LazySegment::new(&*transaction, table, scan.partition, scan.id);
@@ -96,13 +96,8 @@ pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &
     for (partition, Layout { keep: mut live, write }) in due {
         live.extend(segments.by_ref().take(write.len()).flatten());
         live.sort_by_key(|segment| segment.id);
-        let rows: u64 = live.iter().map(|segment| segment.rows).sum();
-        ensure!(
-            rows == rows_in(&partition),
-            "the state has {rows} rows of {} in partition {partition}, and should have {}",
-            table.name,
-            rows_in(&partition)
-        );
+        let (has, noted): (u64, _) = (live.iter().map(|segment| segment.rows).sum(), rows_in(&partition));
+        ensure!(has == noted, "the state has {has} rows of {name} in partition {partition}, and should have {noted}");
         let published = Published { generation, segments: live.clone(), overflows: 0 };
         outcomes.push((Change { table, partition, segments: Some(live) }, published));
     }

@@ -11,7 +11,6 @@ use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
-use dayroll_state::Lock;
 
 use self::publishing::SinkTurns;
 use super::status;
@@ -28,7 +27,6 @@ const TICK: Duration = Duration::from_millis(500);
 
 struct Run<'s, 'a> {
     job: &'s Job,
-    lock: &'s Lock,
     state: &'s mut Checkpointer<'a>,
     ingestor: Ingestor<'s>,
     /// By source.
@@ -40,11 +38,10 @@ struct Run<'s, 'a> {
 }
 
 /// `ready` is set while every source answers.
-pub fn run(job: &Job, lock: &Lock, state: &mut Checkpointer<'_>, listen: String, ready: &Flag) -> Result<Status> {
+pub fn run(job: &Job, state: &mut Checkpointer<'_>, listen: String, ready: &Flag) -> Result<Status> {
     state.manifest.backfill = None;
     let mut run = Run {
         job,
-        lock,
         ingestor: Ingestor::new(job, false),
         facts: vec![SourceFacts::default(); job.sources.len()],
         sinks: Publisher::open_all(job, &state.manifest)?.into_iter().map(SinkTurns::new).collect(),
@@ -53,7 +50,7 @@ pub fn run(job: &Job, lock: &Lock, state: &mut Checkpointer<'_>, listen: String,
         state,
     };
     run.state.checkpoint()?;
-    run.state.executor.start_reading(&run.state.manifest)?;
+    run.state.executor.start_reading(&run.state.manifest, None)?;
     telemetry::checkpoint_size(run.state.executor.checkpoint_bytes(run.state.committed()));
     run.work(ready)?;
 
@@ -90,12 +87,11 @@ fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
     if guard.sample.read < SMALLEST_SAMPLE && guard.sample.alarm.is_none() {
         return;
     }
-    if guard.hold.is_none() {
-        guard.hold = guard.fault(expected).or_else(|| guard.never_seen(expected));
-        guard
-            .hold
-            .iter()
-            .for_each(|why| tracing::error!("source {source}: {why}. Publishing is held until `dayroll resume`"));
+    if guard.hold.is_none()
+        && let Some(why) = guard.fault(expected).or_else(|| guard.never_seen(expected))
+    {
+        tracing::error!("source {source}: {why}. Publishing is held until `dayroll resume`");
+        guard.hold = Some(why);
     }
     guard.restart();
 }
@@ -116,7 +112,7 @@ impl Run<'_, '_> {
                 telemetry::report(&status::of(job, committed, true, &self.report), &job.calendar, committed.written_at);
                 self.report.renew(job.clock.now());
                 if reported != self.report {
-                    self.report.write(&self.lock.dir.report_path())?;
+                    self.report.write(&self.state.lock.dir.report_path())?;
                     reported = self.report.clone();
                 }
             }
@@ -126,7 +122,7 @@ impl Run<'_, '_> {
     }
 
     fn tick(&mut self) -> Result<()> {
-        self.lock.check_owner()?;
+        self.state.lock.check_owner()?;
         for (model, schedule) in self.job.models().zip(&mut self.schedules) {
             let waiting_for = schedule.tick(self.state, &self.facts, self.job.clock.now())?;
             self.report.waiting_for.extend(waiting_for.map(|what| (model.name().to_owned(), what)));
@@ -154,10 +150,9 @@ impl Run<'_, '_> {
                         self.schedules.iter().for_each(|schedule| schedule.first_caught_up(self.state, source));
                     }
                     self.facts[source].caught_up(as_of, job.clock.now());
-                    self.report
-                        .source_troubles
-                        .remove(name)
-                        .inspect(|_| tracing::info!("source {name} has caught up again"));
+                    if self.report.source_troubles.remove(name).is_some() {
+                        tracing::info!("source {name} has caught up again");
+                    }
                 }
                 Message::Waiting(why) => {
                     if self.report.source_troubles.insert(name.clone(), why.clone()).is_none() {

@@ -30,9 +30,9 @@ impl<'a> SinkTurns<'a> {
 
 impl Run<'_, '_> {
     pub(super) fn publish(&mut self) -> Result<()> {
-        if !self.lock.dir.report_path().exists() {
+        if !self.state.lock.dir.report_path().exists() {
             // A sink that hangs in its first turn is to show in it.
-            self.report.write(&self.lock.dir.report_path())?;
+            self.report.write(&self.state.lock.dir.report_path())?;
         }
         let (mut sinks, mut has_written) = (std::mem::take(&mut self.sinks), false);
         for sink in sinks.iter_mut().filter(|sink| sink.retry_at <= Uptime::now()) {
@@ -65,11 +65,10 @@ impl Run<'_, '_> {
     fn take_turn(&mut self, SinkTurns { publisher, logs_at, .. }: &mut SinkTurns<'_>) -> Result<bool> {
         let mut has_written = false;
         for schedule in &mut self.schedules {
-            has_written |= schedule.publish(self.state, publisher, &self.facts)?;
+            has_written |= schedule.publish(self.state, publisher)?;
         }
-        if has_written
-            || (*logs_at <= Uptime::now() && stored::are_due(self.state, publisher.config, &builtin::tables()))
-        {
+        let is_time = *logs_at <= Uptime::now();
+        if has_written || (is_time && stored::are_due(self.state, publisher.config, &builtin::tables())) {
             publish_logs(self.job, self.state, publisher)?;
             *logs_at = Uptime::now() + LOGS_EVERY;
         }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_state::requests::Request;
 
@@ -12,16 +12,16 @@ use crate::command::publishing::{catch_up_logs, publish_all};
 
 impl Run<'_, '_> {
     pub(super) fn serve_requests(&mut self) -> Result<()> {
-        for pending in self.lock.pending_requests()? {
+        for pending in self.state.lock.pending_requests()? {
             pending.answer(|request| match request {
                 Request::Resume => release_holds(self.state, &self.ingestor),
                 Request::Rewrite { from, to } => self.rewrite(&(from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX))),
                 Request::Erase { model, keys } => {
                     let publishers = Vec::from_iter(self.sinks.iter().map(|sink| &sink.publisher));
-                    erase::carry_out(self.job, self.lock, self.state, &publishers, self.job.model(&model)?, &keys)
+                    erase::carry_out(self.job, self.state, &publishers, self.job.model(&model)?, &keys)
                 }
             })?;
-            self.job.stop.interrupt().and(self.lock.check_owner())?;
+            self.job.stop.interrupt().and(self.state.lock.check_owner())?;
             ensure!(!self.state.has_failed(), "the state could not be written while carrying out a request");
         }
         Ok(())
@@ -29,9 +29,7 @@ impl Run<'_, '_> {
 
     fn rewrite(&mut self, range: &RangeInclusive<Day>) -> Result<String> {
         let Self { job, state, sinks, .. } = self;
-        if let Some(why) = job.hold_on(&state.manifest, 0..job.sources.len()) {
-            bail!("publishing is held until `dayroll resume`, since {why}");
-        }
+        job.check_not_held(&state.manifest, 0..job.sources.len())?;
         job.models().try_for_each(|model| model.invalidate(job, &mut state.manifest, range))?;
         let (mut lines, mut has_failed) = (Vec::new(), false);
         for publisher in sinks.iter().map(|sink| &sink.publisher) {

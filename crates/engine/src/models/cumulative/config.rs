@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_connectors::source::SourceConfig;
 use dayroll_core::aggregate::{Accumulator, FUNCTIONS};
 use dayroll_core::calendar::{Calendar, Day};
@@ -16,7 +16,7 @@ use dayroll_core::table::Field;
 use dayroll_core::value::Type;
 
 use crate::model::Model;
-use crate::models::settings::{condition, find_source, non_keys};
+use crate::models::settings::{condition, find_source, list, non_keys};
 
 const MAX_PERIODS: i32 = 4000;
 const MAX_METRICS: usize = 200;
@@ -49,33 +49,30 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     let key = read_key(item, scope)?;
     let grain = item.optional("period", |name| name.choice(&Grain::NAMES))?.unwrap_or_default();
     let periods = Periods::new(grain, calendar);
-    let time = column(item.require("event_time")?, scope, &[Type::Timestamp, Type::Date])?;
-    if grain == Grain::Hour && scope.columns[time].1 == Type::Date {
-        return Err(item.require("event_time")?.error("a date has no hour; expected a timestamp column"));
-    }
+    let event_time = item.require("event_time")?;
+    let time = column(event_time, scope, &[Type::Timestamp, Type::Date])?;
+    let lacks_hours = grain == Grain::Hour && scope.columns[time].1 == Type::Date;
+    ensure!(!lacks_hours, event_time.error("a date has no hour; expected a timestamp column"));
     if let Some(table) = item.get("retention_table").filter(|_| grain == Grain::Hour) {
         return Err(table.error("cohorts are days, weeks or months; make this table in a model with such a `period`"));
     }
     let [_, middle, longest] = Horizon::all_of(grain).map(|horizon| horizon.periods);
-    let dedupe = item.optional("dedupe", |name| match column(name, scope, &[Type::Int, Type::Text])? {
-        id if key.columns().any(|part| part == id) => {
-            Err(name.error("expected the column with each event's id, which is not the key"))
-        }
-        id => Ok(id),
+    let dedupe = item.optional("dedupe", |name| {
+        let id = column(name, scope, &[Type::Int, Type::Text])?;
+        let is_key = key.columns().any(|part| part == id);
+        ensure!(!is_key, name.error("expected the column with each event's id, which is not the key"));
+        Ok(id)
     })?;
-    let length = item.optional("length", |length| length.number(1..=MAX_PERIODS))?.unwrap_or(longest);
-    let windows =
-        item.optional("windows", |list| list.items().iter().map(|days| days.number(1..=MAX_PERIODS)).collect())?;
-    let metrics = item.get("metrics").map_or(&[][..], Item::items);
-    if metrics.len() > MAX_METRICS {
-        return Err(item.error(format!("a model may have at most {MAX_METRICS} metrics")));
-    }
-    let mut metrics: Vec<Metric> = metrics.iter().map(|metric| read_metric(metric, scope)).collect::<Result<_>>()?;
+    let periods_in = |item: &Item| item.number(1..=MAX_PERIODS);
+    let length = item.optional("length", periods_in)?.unwrap_or(longest);
+    let windows = item.optional("windows", |list| list.items().iter().map(periods_in).collect())?;
+    let metrics = list(item, "metrics");
+    ensure!(metrics.len() <= MAX_METRICS, item.error(format!("a model may have at most {MAX_METRICS} metrics")));
+    let mut metrics: Vec<Metric> = metrics.map(|metric| read_metric(metric, scope)).collect::<Result<_>>()?;
     let is_repeated = |at: &usize| metrics[..*at].iter().any(|other| other.name == metrics[*at].name);
     if let Some(at) = (0..metrics.len()).find(is_repeated) {
         return Err(item.error(format!("there are two metrics named \"{}\"", metrics[at].name)));
     }
-    let extras = item.get("extra_columns").map_or(&[][..], Item::items).iter().map(|name| name.choice(&Extra::NAMES));
     let close = item.section("close", &["grace", "quiet_after", "max_wait"])?;
     let late = item.section("late", &["restate_days", "restate_every"])?;
     let minutes = |section: &Item, key, default: u64| {
@@ -94,11 +91,11 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         retention_table: item.optional("retention_table", Item::text)?,
         length,
         windows: windows.unwrap_or(vec![middle, longest]),
-        extras: extras.collect::<Result<_>>()?,
+        extras: list(item, "extra_columns").map(|name| name.choice(&Extra::NAMES)).collect::<Result<_>>()?,
         shape: lay_out(&mut metrics),
         metrics,
         begin: item.optional("begin", |day| read_begin(day, &periods))?,
-        forget_after: item.optional("forget_after", |days| days.number(1..=MAX_PERIODS))?,
+        forget_after: item.optional("forget_after", periods_in)?,
         close: ClosePolicy {
             grace: minutes(&close, "grace", 15)?,
             quiet_after: minutes(&close, "quiet_after", 60)?,
@@ -147,15 +144,12 @@ fn read_metric(item: &Item, scope: &Scope) -> Result<Metric> {
     let of = of.map(|sql| sql.read(|sql| scope.compile(sql))).transpose()?;
     let array = item.optional("array", Item::text)?.unwrap_or(format!("{name}_array"));
     if let Some(array) = item.get("array").filter(|_| function.is_attribute) {
-        return Err(array.error(format!(
-            "`{}` gives one value that is carried forward, and no array",
-            function.metric.unwrap_or_default()
-        )));
+        let agg = function.metric.unwrap_or_default();
+        return Err(array.error(format!("`{agg}` gives one value that is carried forward, and no array")));
     }
     if item.get("agg").is_none() && of.is_some() {
-        return Err(
-            item.error(format!("a metric with `of` needs `agg`: {others}, or count for values that are not null"))
-        );
+        let advice = format!("a metric with `of` needs `agg`: {others}, or count for values that are not null");
+        return Err(item.error(advice));
     }
     Metric::new(name, array, function, of, condition(item, "where", scope)?).map_err(|why| item.error(why))
 }

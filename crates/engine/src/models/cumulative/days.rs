@@ -92,34 +92,26 @@ pub fn close_through(state: &mut Checkpointer<'_>, model: &Cumulative, last: Per
     if let Some(closed) = timeline(&state.manifest, model).closed_period.filter(|closed| *closed < last) {
         // A day of hours is published before it is whole.
         let growing = model.periods.day_of(closed + 1);
-        invalidate_days(&mut state.manifest, model, |_| true, |day| day == growing);
+        invalidate_days(&mut state.manifest, model, |_, day| day == growing);
     }
     state.manifest.model_mut(&model.name).timeline.close(&model.periods, last);
     Ok(())
 }
 
 /// Has the chosen partitions written again, if the state can still render them.
-pub fn invalidate_days(
-    manifest: &mut Manifest,
-    model: &Cumulative,
-    tables: impl Fn(TableKind) -> bool,
-    days: impl Fn(Day) -> bool,
-) {
-    let days: Vec<Day> = timeline(manifest, model).publishable().filter(|day| days(*day)).collect();
-    for table in model.tables().iter().filter(|table| tables(model.kind_of(&table.name))) {
-        manifest
-            .invalidate(&table.name, |partition| partition.day().is_some_and(|day| days.binary_search(&day).is_ok()));
+pub fn invalidate_days(manifest: &mut Manifest, model: &Cumulative, chosen: impl Fn(TableKind, Day) -> bool) {
+    let days: Vec<Day> = timeline(manifest, model).publishable().collect();
+    for table in model.tables() {
+        let is_chosen = |day| days.binary_search(&day).is_ok() && chosen(model.kind_of(&table.name), day);
+        manifest.invalidate(&table.name, |partition| partition.day().is_some_and(is_chosen));
     }
 }
 
 /// Applies `state.keep_days`. Days that a sink still needs stay in the state until it has them.
 pub fn drop_old_days(state: &mut Checkpointer<'_>, model: &Cumulative) -> Result<()> {
     let (timeline, periods) = (timeline(&state.manifest, model), &model.periods);
-    let (Some(keep), Some(closed), Some(first)) =
-        (state.flow.state.keep_days, timeline.closed_through, timeline.first_day())
-    else {
-        return Ok(());
-    };
+    let Some(keep) = state.flow.state.keep_days else { return Ok(()) };
+    let Some((first, closed)) = timeline.first_day().zip(timeline.closed_through) else { return Ok(()) };
     let oldest_kept = periods.day_of(periods.last_through(first.max(closed - (keep - 1))));
     if oldest_kept <= first {
         return Ok(());
@@ -152,9 +144,8 @@ pub fn sum_up_before(state: &mut Checkpointer<'_>, model: &Cumulative, start: Pe
     const STEP: i32 = 32;
     let (timeline, periods) = (timeline(&state.manifest, model), &model.periods);
     let is_of_use = model.shows_lifetimes() && state.flow.state.keep_days.is_none();
-    let (true, Some(first), Some(closed)) = (is_of_use, timeline.first_day(), timeline.closed_through) else {
-        return Ok(());
-    };
+    let days = timeline.first_day().zip(timeline.closed_through);
+    let Some((first, closed)) = days.filter(|_| is_of_use) else { return Ok(()) };
     // It stays clear of the days that `run` restates.
     let restated_from = periods.first_from(first.max(closed + 1 - model.late.restate_days)) - (model.reach() - 1);
     let end = Period(start.min(restated_from).0.div_euclid(STEP) * STEP);
@@ -178,7 +169,7 @@ pub fn set_begin(state: &mut Checkpointer<'_>, model: &Cumulative, begin: Day) -
     if !stored.timeline.move_begin(&model.periods, begin, generation, &mut stored.counts) {
         return Ok(());
     }
-    invalidate_days(&mut state.manifest, model, |kind| kind != TableKind::Daily, |_| true);
+    invalidate_days(&mut state.manifest, model, |kind, _| kind != TableKind::Daily);
     let stored = state.manifest.model_mut(&model.name);
     // Where there is a compacted base, `begin` can move only to days that lie after it.
     if stored.timeline.coverage.aggregates_from.take().is_some() {

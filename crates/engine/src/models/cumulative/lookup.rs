@@ -1,6 +1,6 @@
 //! One key's row of a snapshot.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::{not_found, usage};
 use dayroll_core::model::cumulative::keys::KeyScratch;
@@ -32,9 +32,7 @@ fn period(View { context, manifest, .. }: View<'_>, model: &Cumulative, as_of: A
         let why = why_not_before(oldest, context, manifest, model);
         return Err(not_found(format!("{day} is not in the state: {why}")));
     }
-    if timeline.kept.contains(&day) {
-        return Err(not_found(format!("a forced replay left {day} in the sinks only")));
-    }
+    ensure!(!timeline.kept.contains(&day), not_found(format!("a forced replay left {day} in the sinks only")));
     Ok(period)
 }
 

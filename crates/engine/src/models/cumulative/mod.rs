@@ -1,36 +1,41 @@
 //! `kind = "cumulative"`: a row per key and period, rendered from the stored aggregates of each period.
 
-pub mod analysis;
+mod analysis;
 pub(super) mod config;
 mod days;
+mod import;
 mod lookup;
 mod operator;
 mod publish;
 mod render;
-mod replay;
+pub(super) mod replay;
 mod schedule;
 mod shares;
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkConfig;
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
-use dayroll_core::model::cumulative::{Cumulative, TableKind};
+use dayroll_core::model::cumulative::timeline::Timeline;
+use dayroll_core::model::cumulative::{Cumulative, Horizon, TableKind};
 use dayroll_core::model::definition::{Definition, REMEDY};
-use dayroll_core::period::Period;
-use dayroll_core::table::{Field, JsonRow};
+use dayroll_core::period::{Grain, Period};
+use dayroll_core::table::{Field, Generation};
+use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
-use dayroll_state::{Manifest, Shards};
+use serde_json::json;
 
 pub use self::days::close_through;
-use self::days::{Task, days_that_are, invalidate_days, standing, timeline, warming_up_through, why_not_before};
-pub(crate) use self::render::aggregates;
+use self::days::{Task, days_that_are, invalidate_days, timeline, warming_up_through, why_not_before};
 use crate::checkpoint::Checkpointer;
 use crate::context::Context;
-use crate::model::{AsOf, ColumnUse, CostOfChange, Model, Replaced, Schedule};
+use crate::model::{
+    AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Replaced, Schedule, TakeRows, Wanted,
+};
 use crate::operator::View;
 use crate::publish::{PublishStats, Publisher, Standing};
 use crate::report::ModelStatus;
@@ -109,15 +114,12 @@ impl Model for Cumulative {
             let is_reshaped = old.state_order != stored.definition.state_order;
             if let Some(first) = first_unread(state.flow, self, stored) {
                 let added = self.metrics.iter().filter(|metric| !old.state_order.contains(&metric.name));
-                stored
-                    .timeline
-                    .coverage
-                    .metrics
-                    .extend(added.map(|metric| (metric.name.clone(), MetricCoverage::from(first))));
+                let known = added.map(|metric| (metric.name.clone(), MetricCoverage::from(first)));
+                stored.timeline.coverage.metrics.extend(known);
             }
             stored.timeline.summed_until.take_if(|_| is_reshaped);
-            let has_changed = |kind| kind == TableKind::Snapshot || (is_reshaped && kind != TableKind::Retention);
-            invalidate_days(&mut state.manifest, self, has_changed, |_| true);
+            let has_changed = |kind, _| kind == TableKind::Snapshot || (is_reshaped && kind != TableKind::Retention);
+            invalidate_days(&mut state.manifest, self, has_changed);
             is_reshaped.then(|| state.submit(&self.name, Task::Reshape(old)));
         }
         // The state keeps a `begin` that `run` fixed, or that has since been taken out of the configuration.
@@ -172,17 +174,12 @@ impl Model for Cumulative {
             let why = why_not_before(oldest, context, manifest, self);
             bail!("model {}: {why}, so earlier ones cannot be rewritten from state", self.name);
         }
-        invalidate_days(manifest, self, |_| true, |day| range.contains(&day));
+        invalidate_days(manifest, self, |_, day| range.contains(&day));
         Ok(())
     }
 
-    fn publish(
-        &self,
-        state: &mut Checkpointer<'_>,
-        publisher: &Publisher<'_>,
-        wanted: &dyn Fn(Day, Standing) -> bool,
-    ) -> Result<PublishStats> {
-        publish::publish_days(state, publisher, self, wanted)
+    fn publish(&self, state: &mut Checkpointer<'_>, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats> {
+        publish::publish_days(state, sink, self, wanted)
     }
 
     fn expire(&self, state: &mut Checkpointer<'_>) -> Result<()> {
@@ -195,24 +192,19 @@ impl Model for Cumulative {
 
     fn status(&self, context: &Context, manifest: &Manifest) -> Option<ModelStatus> {
         let state = manifest.models.get(&self.name).filter(|state| state.timeline.grain == self.periods.grain)?;
-        let (timeline, places) =
-            (&state.timeline, context.sinks.iter().map(|sink| (&sink.name, sink.select(self.tables()))));
-        let places: Vec<_> = places.collect();
-        let is_everywhere = |day: &Day| {
-            places.iter().all(|(sink, tables)| {
-                tables.iter().all(|table| standing(manifest, self, sink, &table.name, *day) != Standing::Missing)
-            })
-        };
-        let overflows = places.iter().map(|(sink, tables)| {
-            let published = tables.iter().flat_map(|table| manifest.published(sink, &table.name).values());
+        let (timeline, sinks) = (&state.timeline, &context.sinks);
+        let overflows = sinks.iter().map(|sink| {
+            let tables = sink.select(self.tables());
+            let published = tables.iter().flat_map(|table| manifest.published(&sink.name, &table.name).values());
             published.map(|published| published.overflows).sum()
         });
         let [stale_days, missing_days] = [&[Standing::Stale, Standing::Void][..], &[Standing::Missing]]
-            .map(|standings| days_that_are(standings, &context.sinks, manifest, self));
+            .map(|standings| days_that_are(standings, sinks, manifest, self));
+        let last_everywhere = timeline.publishable().rev().find(|day| missing_days.binary_search(day).is_err());
         Some(ModelStatus {
             period: timeline.grain,
             first_day: timeline.first_day(),
-            last_day: timeline.publishable().rev().find(is_everywhere).max(timeline.kept.last().copied()),
+            last_day: last_everywhere.max(timeline.kept.last().copied()),
             pending_partitions: BTreeSet::from_iter(stale_days.iter().chain(&missing_days)).len(),
             stale_days,
             missing_days,
@@ -223,13 +215,7 @@ impl Model for Cumulative {
         })
     }
 
-    fn look_up(
-        &self,
-        view: View<'_>,
-        key: &[String],
-        as_of: AsOf,
-        take: &dyn Fn(Vec<JsonRow>) -> Result<()>,
-    ) -> Result<()> {
+    fn look_up(&self, view: View<'_>, key: &[String], as_of: AsOf, take: TakeRows<'_>) -> Result<()> {
         take(lookup::snapshot_row(view, self, key, as_of)?)
     }
 
@@ -249,13 +235,40 @@ impl Model for Cumulative {
         why.map(|why| format!("earlier partitions, since {why}")).into_iter().chain(kept).collect()
     }
 
-    fn take_over(
-        &self,
-        context: &Context,
-        new: &mut Manifest,
-        shards: &Shards,
-        old: &Replaced<'_>,
-    ) -> Result<Vec<String>> {
-        replay::take_over(context, self, new, shards, old)
+    fn inherit(&self, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()> {
+        replay::inherit(&self.name, old, new, can_read_on)
+    }
+
+    fn take_over(&self, state: &mut Checkpointer<'_>, old: &Replaced<'_>) -> Result<Vec<String>> {
+        replay::take_over(state, self, old)
+    }
+
+    fn periodic(self: Arc<Self>) -> Option<Arc<dyn Periodic>> {
+        Some(self)
+    }
+}
+
+impl Periodic for Cumulative {
+    fn grain(&self) -> Grain {
+        self.periods.grain
+    }
+
+    fn import(&self, state: &mut Checkpointer<'_>, origin: &Origin) -> Result<Vec<String>> {
+        import::import(state, self, origin)
+    }
+
+    fn describe_horizons(&self) -> serde_json::Value {
+        let describe = |one: Horizon| json!({ "name": one.name, "periods": one.periods, "actives": one.actives() });
+        self.horizons().map(describe).into()
+    }
+
+    fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>) {
+        let Timeline { closed_period, coverage, begin, restated, .. } = timeline(manifest, self);
+        let erased = manifest.erased.get(&self.name).map_or(0, |erased| erased.digests.len());
+        (format!("{:?}", (manifest.lineage, closed_period, erased, coverage, begin)), restated.values().max().copied())
+    }
+
+    fn count(self: Arc<Self>, view: View<'_>, span: i32) -> Result<Figures> {
+        analysis::count(self, view, span)
     }
 }

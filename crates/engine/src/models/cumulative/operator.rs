@@ -16,7 +16,7 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use dayroll_core::position::Offset;
 use dayroll_core::record::{Meaning, Record};
-use dayroll_core::table::{Partition, Segment, Table};
+use dayroll_core::table::Table;
 use dayroll_state::Manifest;
 use dayroll_state::erasure::Found;
 use dayroll_state::manifest::Import;
@@ -25,9 +25,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::days::{Task, invalidate_days, timeline};
-use super::render::{self, aggregates};
+use super::render::{ModelView, aggregates};
 use crate::context::Context;
-use crate::operator::{Buffer, Operator, Part, Payload, Reject, Routed, Router, View, Written};
+use crate::operator::{Buffer, Operator, Part, Payload, Reject, Render, Routed, Router, Segments, View, Written};
 
 #[derive(Serialize, Deserialize)]
 enum Outcome {
@@ -108,11 +108,8 @@ impl Buffer for (&Cumulative, Fold) {
 
     fn write(&mut self, view: View<'_>, shard: Shard) -> Result<Written> {
         let (model, fold) = self;
-        Ok(Written::of(Outcome::Added(aggregates(view, model).add(
-            shard,
-            fold.take(),
-            timeline(view.manifest, model),
-        )?)))
+        let added = aggregates(view, model).add(shard, fold.take(), timeline(view.manifest, model))?;
+        Ok(Written::of(Outcome::Added(added)))
     }
 }
 
@@ -198,17 +195,12 @@ impl Operator for Cumulative {
         let reach = if self.shows_lifetimes() { Period::MAX.0 } else { self.reach() };
         state.timeline.restate(&self.periods, &late, reach, generation);
         if let Some(first) = erased_from.into_iter().min().map(|first| self.periods.day_of(first)) {
-            invalidate_days(manifest, self, |_| true, |day| day >= first);
+            invalidate_days(manifest, self, |_, day| day >= first);
         }
         Ok(())
     }
 
-    fn render(
-        &self,
-        view: View<'_>,
-        transaction: &dyn SinkTransaction,
-        partitions: &[(String, Partition)],
-    ) -> Result<(Vec<Vec<Segment>>, Payload)> {
-        render::render(view, self, transaction, partitions).map(|(segments, totals)| (segments, Payload::new(totals)))
+    fn render(&self, view: View<'_>, task: &Render, transaction: &dyn SinkTransaction) -> Result<(Segments, Payload)> {
+        ModelView::new(view, self).render(task, transaction).map(|(segments, totals)| (segments, Payload::new(totals)))
     }
 }

@@ -9,9 +9,10 @@ use dayroll_state::manifest::Published;
 use rayon::prelude::*;
 
 use super::days::{standing, sum_up_before, timeline, warming_up_through};
-use super::render::{Totals, pass_periods, periods_to_read, write_tallies};
+use super::render::{Totals, first_to_read, pass_periods, write_tallies};
 use crate::checkpoint::Checkpointer;
-use crate::executor::Render;
+use crate::model::Wanted;
+use crate::operator::Render;
 use crate::publish::{PublishStats, Publisher, Standing};
 
 /// Publishes the closed days that are not current in the sink, and that are `wanted` as they stand.
@@ -19,7 +20,7 @@ pub fn publish_days(
     state: &mut Checkpointer<'_>,
     publisher: &Publisher<'_>,
     model: &Cumulative,
-    wanted: &dyn Fn(Day, Standing) -> bool,
+    wanted: Wanted<'_>,
 ) -> Result<PublishStats> {
     let (sink, tables) = (&publisher.config.name, publisher.config.select(model.tables()));
     let mut written = PublishStats { grain: model.periods.grain, ..PublishStats::default() };
@@ -47,26 +48,23 @@ pub fn publish_days(
         }
     }
     let mut due = Vec::new();
-    for (day, table) in
-        timeline(&state.manifest, model).publishable().flat_map(|day| tables.iter().map(move |table| (day, table)))
-    {
-        let standing = standing(&state.manifest, model, sink, &table.name, day);
-        if standing != Standing::Current && wanted(day, standing) {
-            due.push((day, table));
-            written.restated |= standing == Standing::Stale;
+    for day in timeline(&state.manifest, model).publishable() {
+        for table in &tables {
+            let standing = standing(&state.manifest, model, sink, &table.name, day);
+            if standing != Standing::Current && wanted(day, standing) {
+                due.push((day, table));
+                written.restated |= standing == Standing::Stale;
+            }
         }
     }
 
     let mut rest = &due[..];
     while let Some(&(first, _)) = rest.first() {
         // A day's hours are never split.
-        let end = model
-            .periods
-            .day_of(model.periods.first_from(first) + pass_periods(state.flow.budget, &tables))
-            .max(first + 1);
+        let end = model.periods.first_from(first) + pass_periods(state.flow.budget, &tables);
+        let end = model.periods.day_of(end).max(first + 1);
         let pass = rest.split_off(..rest.partition_point(|(day, _)| *day < end)).expect("it is in range");
-        let start = *periods_to_read(&state.manifest, model, first, first).start();
-        sum_up_before(state, model, start)?;
+        sum_up_before(state, model, first_to_read(model, first))?;
         let (manifest, generation) = (&state.manifest, state.manifest.generation);
         let (transaction, mut totals) = (publisher.sink.begin(generation)?, Totals::new(pass.len()));
         let partitions = pass.iter().map(|(day, table)| (table.name.clone(), Partition::Day(*day))).collect();

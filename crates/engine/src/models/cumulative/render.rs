@@ -8,18 +8,20 @@ use dayroll_connectors::sink::SinkTransaction;
 use dayroll_core::aggregate::Accumulator;
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::tally::Tallies;
+use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, KeySeries, Metric, Renderer, TableKind};
 use dayroll_core::period::Period;
 use dayroll_core::table::{Partition, Segment, SegmentId, Table};
 use dayroll_state::Manifest;
 use dayroll_state::period_aggregates::PeriodAggregates;
+use indicatif::ProgressBar;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::days::timeline;
 use super::shares::{self, Share};
 use crate::budget::Budget;
-use crate::operator::View;
+use crate::operator::{Render, Segments, View};
 use crate::progress;
 use crate::publish::LazySegment;
 
@@ -62,10 +64,9 @@ pub fn aggregates<'a>(view: View<'a>, model: &'a Cumulative) -> PeriodAggregates
     PeriodAggregates { shards: view.shards, model, id: view.manifest.models[&model.name].id }
 }
 
-/// The stored periods that rendering the days from `first` to `last` needs.
-pub fn periods_to_read(manifest: &Manifest, model: &Cumulative, first: Day, last: Day) -> RangeInclusive<Period> {
-    let closed = timeline(manifest, model).closed_period.unwrap_or(Period::MIN);
-    model.periods.first_from(first) - (model.reach() - 1)..=model.periods.last_through(last).min(closed)
+/// The first stored period that rendering the days from `first` on needs.
+pub fn first_to_read(model: &Cumulative, first: Day) -> Period {
+    model.periods.first_from(first) - (model.reach() - 1)
 }
 
 /// The periods of a pass: fewer where the footers of so many columns would leave each file only a few row groups.
@@ -74,140 +75,128 @@ pub fn pass_periods(budget: Budget, tables: &[Table]) -> i32 {
     (budget.column_chunks() / (8 * columns).max(1)).clamp(8, PASS_PERIODS as usize) as i32
 }
 
-/// What a key takes in a worker's memory, erring on the high side.
-fn bytes_per_key(
-    view: View<'_>,
-    model: &Cumulative,
-    periods: &RangeInclusive<Period>,
-    keys: usize,
-    key_bytes: usize,
-    carried_bytes: usize,
-) -> usize {
-    let days = model.periods.day_of(*periods.start())..=model.periods.day_of(*periods.end());
-    let most_cells = |day: Day| keys * timeline(view.manifest, model).closed_under(&model.periods, day).count();
-    let cells: usize = timeline(view.manifest, model)
-        .days
-        .range(days)
-        .map(|(day, log)| most_cells(*day).min(log.records as usize))
-        .sum();
-    // The buffer of the variable states grows by doubling.
-    let cell_bytes = 4 + 8 * model.shape.width + 2 * carried_bytes;
-    // Arrays that reach back before what is known have nulls, and cannot be packed.
-    let known = &timeline(view.manifest, model).coverage;
-    let is_packed = |metric: &&Metric| {
-        metric.accumulator == Accumulator::Count && known.of(&metric.name).aggregates_from <= *periods.start()
-    };
-    let counts = 1 + model.measures().filter(is_packed).count();
-    let (others, length) = (model.measures().count() + 1 - counts, model.length as usize);
-    let packed = counts * (2 * length + PASS_PERIODS as usize);
-    let general = if others > 0 { length * (17 * others + 32) } else { 0 };
-    let scalars = 16 * (model.metrics.len() * model.windows.len() + 2 * model.extras.len());
-    let lifetimes = if model.shows_lifetimes() { 3 * cell_bytes } else { 0 };
-    // A key is in two rosters, its column and three stages of its pages, and those buffers grow by doubling.
-    128 + 8 * key_bytes / keys + cells * cell_bytes / keys + packed + general + scalars + lifetimes
+/// One model's part of a view.
+#[derive(Clone, Copy)]
+pub struct ModelView<'a> {
+    view: View<'a>,
+    model: &'a Cumulative,
+    pub timeline: &'a Timeline,
 }
 
-/// The keys in the shards that are here, in shares whose `periods` fit a worker's memory.
-pub fn shares(view: View<'_>, model: &Cumulative, periods: &RangeInclusive<Period>) -> Result<Vec<Share>> {
-    let census = aggregates(view, model).census()?;
-    let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
-    let (keys, key_bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
-    let sample = buckets.iter().step_by(buckets.len() / SAMPLED_BUCKETS + 1).map(|(place, _)| *place);
-    let carried_bytes = match model.shape.variable.first() {
-        Some(_) => aggregates(view, model).mean_row_bytes(sample, periods)?.saturating_sub(key_bytes / keys.max(1)),
-        None => 0,
-    };
-    let most_keys = view.budget.render() / bytes_per_key(view, model, periods, keys.max(1), key_bytes, carried_bytes);
-    Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), view.budget.workers))
-}
-
-/// Reads one share's periods into memory.
-pub fn key_series(
-    view: View<'_>,
-    model: &Cumulative,
-    share: &Share,
-    periods: RangeInclusive<Period>,
-) -> Result<KeySeries> {
-    aggregates(view, model).key_series(timeline(view.manifest, model), &share.places, |key| share.has(key), periods)
-}
-
-/// Writes the segments that have a row per key, from the shards that are here, and counts those keys for the others.
-pub fn render(
-    view: View<'_>,
-    model: &Cumulative,
-    transaction: &dyn SinkTransaction,
-    partitions: &[(String, Partition)],
-) -> Result<(Vec<Vec<Segment>>, Totals)> {
-    let tables = model.tables();
-    let due = |(name, partition): &(String, Partition)| {
-        Some(Due {
-            day: partition.day()?,
-            table: tables.iter().find(|table| table.name == *name)?,
-            overflows: 0.into(),
-        })
-    };
-    let pass: Vec<Due<'_>> =
-        partitions.iter().map(due).collect::<Option<_>>().context("the owner has another table")?;
-    let shares = shares(view, model, &periods_to_read(view.manifest, model, pass[0].day, pass[pass.len() - 1].day))?;
-    let (days, keys) = (pass.chunk_by(|a, b| a.day == b.day).count(), shares.iter().map(|share| share.keys));
-    let title = format!("publishing {} from {}", model.name, pass[0].day);
-    let bar = &progress::bar(&title, (days * keys.clone().sum::<usize>()) as u64, progress::Unit::Rows);
-    // With too few keys to occupy the workers, the days are shared out instead.
-    let stretch = days.div_ceil(view.budget.workers.div_ceil(shares.len().max(1)));
-    let (mut segments, mut tallies) = (vec![Vec::new(); pass.len()], Tallies::default());
-    // Footers grow with their row groups, and stay in memory until the file ends.
-    let periods_of = |due: &Due<'_>| timeline(view.manifest, model).closed_under(&model.periods, due.day).count();
-    let chunks_per_share: usize = pass.iter().map(|due| due.table.fields.len() * periods_of(due)).sum();
-    let affordable = (view.budget.column_chunks() / chunks_per_share.max(1)).max(1);
-    let shares_per_file =
-        (SEGMENT_ROWS / keys.fold(1, usize::max)).min(affordable.next_multiple_of(view.budget.workers));
-    for (number, shares) in (0..).zip(shares.chunks(shares_per_file.clamp(1, 64))) {
-        let file = |table, day| LazySegment::new(transaction, table, Partition::Day(day), SegmentId::Keys(number));
-        let files: Vec<_> = pass.iter().map(|due| (due, file(due.table, due.day))).collect();
-        let by_day: Vec<DayFiles<'_, '_>> = files.chunk_by(|(a, _), (b, _)| a.day == b.day).collect();
-        let tasks: Vec<_> =
-            shares.iter().flat_map(|share| by_day.chunks(stretch).map(move |days| (share, days))).collect();
-        let render = |(share, days)| render_share(view, model, share, days, bar);
-        let counted: Vec<Tallies> = tasks.into_par_iter().with_max_len(1).map(render).collect::<Result<_>>()?;
-        counted.into_iter().for_each(|more| tallies.add_all(model, more));
-        let finished = files.into_par_iter().map(|(_, file)| file.finish(view.manifest.generation));
-        let finished: Vec<_> = finished.collect::<Result<_>>()?;
-        segments.iter_mut().zip(finished).for_each(|(segments, segment)| segments.extend(segment));
+impl<'a> ModelView<'a> {
+    pub fn new(view: View<'a>, model: &'a Cumulative) -> Self {
+        Self { view, model, timeline: timeline(view.manifest, model) }
     }
-    Ok((segments, Totals { tallies, overflows: pass.into_iter().map(|due| due.overflows.into_inner()).collect() }))
-}
 
-fn render_share(
-    view: View<'_>,
-    model: &Cumulative,
-    share: &Share,
-    days: &[DayFiles<'_, '_>],
-    bar: &indicatif::ProgressBar,
-) -> Result<Tallies> {
-    let (first, last) = (days[0][0].0.day, days[days.len() - 1][0].0.day);
-    let key_series = key_series(view, model, share, periods_to_read(view.manifest, model, first, last))?;
-    let (mut renderer, mut tallies) =
-        (Renderer::new(model, &key_series, model.periods.first_from(first)), Tallies::default());
-    for files in days {
-        for period in timeline(view.manifest, model).closed_under(&model.periods, files[0].0.day) {
-            view.context.stop.interrupt()?;
-            let mut cohorts_from = None;
-            for (due, file) in *files {
-                match model.kind_of(&due.table.name) {
-                    TableKind::Daily => file.write(&renderer.daily(period))?,
-                    TableKind::Snapshot => file.write(&renderer.snapshot(period))?,
-                    TableKind::Summary => cohorts_from = cohorts_from.or(Some(Period::MAX)),
-                    TableKind::Retention => cohorts_from = Some(Period::MIN),
-                }
-                due.overflows.fetch_add(renderer.take_overflows(), Ordering::Relaxed);
-            }
-            if let Some(cohorts_from) = cohorts_from {
-                tallies.add(model, period, renderer.tally(period, cohorts_from));
-            }
+    fn periods_to_read(self, first: Day, last: Day) -> RangeInclusive<Period> {
+        let closed = self.timeline.closed_period.unwrap_or(Period::MIN);
+        first_to_read(self.model, first)..=self.model.periods.last_through(last).min(closed)
+    }
+
+    /// What a key takes in a worker's memory, erring on the high side.
+    fn bytes_per_key(self, periods: &RangeInclusive<Period>, keys: usize, key_bytes: usize, carried: usize) -> usize {
+        let Self { model, timeline, .. } = self;
+        let days = model.periods.day_of(*periods.start())..=model.periods.day_of(*periods.end());
+        let most_cells = |day: Day| keys * timeline.closed_under(&model.periods, day).count();
+        let cells: usize = timeline.days.range(days).map(|(day, log)| most_cells(*day).min(log.records as usize)).sum();
+        // The buffer of the variable states grows by doubling.
+        let cell_bytes = 4 + 8 * model.shape.width + 2 * carried;
+        // Arrays that reach back before what is known have nulls, and cannot be packed.
+        let is_known = |metric: &Metric| timeline.coverage.of(&metric.name).aggregates_from <= *periods.start();
+        let is_packed = |metric: &&Metric| metric.accumulator == Accumulator::Count && is_known(metric);
+        let counts = 1 + model.measures().filter(is_packed).count();
+        let (others, length) = (model.measures().count() + 1 - counts, model.length as usize);
+        let packed = counts * (2 * length + PASS_PERIODS as usize);
+        let general = if others > 0 { length * (17 * others + 32) } else { 0 };
+        let scalars = 16 * (model.metrics.len() * model.windows.len() + 2 * model.extras.len());
+        let lifetimes = if model.shows_lifetimes() { 3 * cell_bytes } else { 0 };
+        // A key is in two rosters, its column and three stages of its pages, and those buffers grow by doubling.
+        128 + 8 * key_bytes / keys + cells * cell_bytes / keys + packed + general + scalars + lifetimes
+    }
+
+    /// The keys in the shards that are here, in shares whose `periods` fit a worker's memory.
+    pub fn shares(self, periods: &RangeInclusive<Period>) -> Result<Vec<Share>> {
+        let (aggregates, budget) = (aggregates(self.view, self.model), self.view.budget);
+        let census = aggregates.census()?;
+        let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
+        let (keys, bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
+        let sample = buckets.iter().step_by(buckets.len() / SAMPLED_BUCKETS + 1).map(|(place, _)| *place);
+        let carried = match self.model.shape.variable.first() {
+            Some(_) => aggregates.mean_row_bytes(sample, periods)?.saturating_sub(bytes / keys.max(1)),
+            None => 0,
+        };
+        let most_keys = budget.render() / self.bytes_per_key(periods, keys.max(1), bytes, carried);
+        Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
+    }
+
+    /// Reads one share's periods into memory.
+    pub fn key_series(self, share: &Share, periods: RangeInclusive<Period>) -> Result<KeySeries> {
+        aggregates(self.view, self.model).key_series(self.timeline, &share.places, |key| share.has(key), periods)
+    }
+
+    /// Writes the segments that have a row per key, from the shards that are here, and counts those keys for the others.
+    pub fn render(self, task: &Render, transaction: &dyn SinkTransaction) -> Result<(Segments, Totals)> {
+        let (Self { view: View { budget, manifest, .. }, model, timeline }, tables) = (self, self.model.tables());
+        let due = |(name, partition): &(String, Partition)| {
+            let table = tables.iter().find(|table| table.name == *name)?;
+            Some(Due { day: partition.day()?, table, overflows: 0.into() })
+        };
+        let pass =
+            task.partitions.iter().map(due).collect::<Option<Vec<_>>>().context("the owner has another table")?;
+        let shares = self.shares(&self.periods_to_read(pass[0].day, pass[pass.len() - 1].day))?;
+        let (days, keys) = (pass.chunk_by(|a, b| a.day == b.day).count(), shares.iter().map(|share| share.keys));
+        let title = format!("publishing {} from {}", model.name, pass[0].day);
+        let bar = &progress::bar(&title, (days * keys.clone().sum::<usize>()) as u64, progress::Unit::Rows);
+        // With too few keys to occupy the workers, the days are shared out instead.
+        let stretch = days.div_ceil(budget.workers.div_ceil(shares.len().max(1)));
+        let (mut segments, mut tallies) = (vec![Vec::new(); pass.len()], Tallies::default());
+        // Footers grow with their row groups, and stay in memory until the file ends.
+        let periods_of = |due: &Due<'_>| timeline.closed_under(&model.periods, due.day).count();
+        let chunks_per_share: usize = pass.iter().map(|due| due.table.fields.len() * periods_of(due)).sum();
+        let affordable = (budget.column_chunks() / chunks_per_share.max(1)).max(1);
+        let per_file = (SEGMENT_ROWS / keys.fold(1, usize::max)).min(affordable.next_multiple_of(budget.workers));
+        for (number, shares) in (0..).zip(shares.chunks(per_file.clamp(1, 64))) {
+            let file = |table, day| LazySegment::new(transaction, table, Partition::Day(day), SegmentId::Keys(number));
+            let files: Vec<_> = pass.iter().map(|due| (due, file(due.table, due.day))).collect();
+            let by_day: Vec<DayFiles<'_, '_>> = files.chunk_by(|(a, _), (b, _)| a.day == b.day).collect();
+            let tasks: Vec<_> =
+                shares.iter().flat_map(|share| by_day.chunks(stretch).map(move |days| (share, days))).collect();
+            let render = |(share, days)| self.render_share(share, days, bar);
+            let counted: Vec<Tallies> = tasks.into_par_iter().with_max_len(1).map(render).collect::<Result<_>>()?;
+            counted.into_iter().for_each(|more| tallies.add_all(model, more));
+            let finished = files.into_par_iter().map(|(_, file)| file.finish(manifest.generation));
+            let finished: Vec<_> = finished.collect::<Result<_>>()?;
+            segments.iter_mut().zip(finished).for_each(|(segments, segment)| segments.extend(segment));
         }
-        bar.inc(share.keys as u64);
+        Ok((segments, Totals { tallies, overflows: pass.into_iter().map(|due| due.overflows.into_inner()).collect() }))
     }
-    Ok(tallies)
+
+    fn render_share(self, share: &Share, days: &[DayFiles<'_, '_>], bar: &ProgressBar) -> Result<Tallies> {
+        let (model, first, last) = (self.model, days[0][0].0.day, days[days.len() - 1][0].0.day);
+        let (key_series, mut tallies) =
+            (self.key_series(share, self.periods_to_read(first, last))?, Tallies::default());
+        let mut renderer = Renderer::new(model, &key_series, model.periods.first_from(first));
+        for files in days {
+            for period in self.timeline.closed_under(&model.periods, files[0].0.day) {
+                self.view.context.stop.interrupt()?;
+                let mut cohorts_from = None;
+                for (due, file) in *files {
+                    match model.kind_of(&due.table.name) {
+                        TableKind::Daily => file.write(&renderer.daily(period))?,
+                        TableKind::Snapshot => file.write(&renderer.snapshot(period))?,
+                        TableKind::Summary => cohorts_from = cohorts_from.or(Some(Period::MAX)),
+                        TableKind::Retention => cohorts_from = Some(Period::MIN),
+                    }
+                    due.overflows.fetch_add(renderer.take_overflows(), Ordering::Relaxed);
+                }
+                if let Some(cohorts_from) = cohorts_from {
+                    tallies.add(model, period, renderer.tally(period, cohorts_from));
+                }
+            }
+            bar.inc(share.keys as u64);
+        }
+        Ok(tallies)
+    }
 }
 
 /// Writes a partition of the summary or retention table, from the tallies of all keys. Returns it with its overflows.

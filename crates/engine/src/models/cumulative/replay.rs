@@ -1,7 +1,7 @@
 //! What a replay takes over from the state that it replaces, since the source cannot give it again.
 
-use anyhow::Result;
-use dayroll_connectors::source::shortfall::{PerDay, Shortfall};
+use anyhow::{Result, ensure};
+use dayroll_connectors::source::shortfall::PerDay;
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
 use dayroll_core::model::cumulative::{Cumulative, Extra};
@@ -9,62 +9,54 @@ use dayroll_core::model::definition::Definition;
 use dayroll_core::period::{Period, Periods};
 use dayroll_state::manifest::ModelState;
 use dayroll_state::period_aggregates::PeriodAggregates;
-use dayroll_state::{Manifest, Shards};
 
-use crate::context::Context;
+use crate::checkpoint::Checkpointer;
 use crate::model::Replaced;
 use crate::models::kept_days::Days;
 
-pub fn take_over(
-    context: &Context,
-    model: &Cumulative,
-    new: &mut Manifest,
-    shards: &Shards,
-    old: &Replaced<'_>,
-) -> Result<Vec<String>> {
-    let (Some(before), new) = (old.manifest.models.get(&model.name), new.model_mut(&model.name)) else {
-        return Ok(Vec::new());
-    };
-    let is_files = context.sources[model.source].connection.is_files();
-    let keep = |shortfall| keep_lacking_days(model, new, shards, old, shortfall, is_files);
-    let days = old.shortfalls[model.source].as_ref().map(keep).transpose()?;
+/// `begin` stays. What a snapshot gave is in no sink, and of no use under another definition.
+pub fn inherit(name: &str, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()> {
+    let is_from_snapshot = old.import.as_ref().is_some_and(|import| import.is_snapshot);
+    ensure!(
+        !is_from_snapshot || old.definition.stores_like(&new.definition) || can_read_on,
+        "{name} was imported from a snapshot, which a replay with this change would lose. The state is as it was.\n  \
+         Import its last published day into a new state instead."
+    );
+    new.timeline.begin = old.timeline.begin;
+    Ok(())
+}
+
+pub fn take_over(state: &mut Checkpointer<'_>, model: &Cumulative, old: &Replaced<'_>) -> Result<Vec<String>> {
+    let Some(before) = old.manifest.models.get(&model.name) else { return Ok(Vec::new()) };
+    let lines = keep_lacking_days(state, model, old)?;
     if let Some(closed) = before.timeline.closed_period {
-        let end = Periods::new(before.timeline.grain, context.calendar).end_of(closed);
-        new.timeline.close(&model.periods, model.periods.of(end) - 1);
+        let end = Periods::new(before.timeline.grain, state.flow.calendar).end_of(closed);
+        state.manifest.model_mut(&model.name).timeline.close(&model.periods, model.periods.of(end) - 1);
     }
-    Ok(days.map_or(Vec::new(), |days| describe(model, &days, old.is_caught_up)))
+    Ok(lines)
 }
 
 /// Whether a record counts for the same day under both.
 fn counts_alike(old: &Definition, new: &Definition) -> bool {
-    old.fixed
-        .keys()
-        .chain(new.fixed.keys())
-        .all(|key| key == "forget_after" || old.fixed.get(key) == new.fixed.get(key))
+    let mut keys = old.fixed.keys().chain(new.fixed.keys());
+    keys.all(|key| key == "forget_after" || old.fixed.get(key) == new.fixed.get(key))
 }
 
 /// Where the definition is the same, the old rows of a lacking day take the place of the new. Otherwise they cannot
-/// be used, and the day's published partitions are left as they are. Also returns the days to which unread files add.
-fn keep_lacking_days(
-    model: &Cumulative,
-    new: &mut ModelState,
-    shards: &Shards,
-    replaced: &Replaced<'_>,
-    shortfall: &Shortfall,
-    is_files: bool,
-) -> Result<(Days, Vec<Day>)> {
-    let ([stored, old], mut grown) =
-        ([replaced.manifest, replaced.latest].map(|old| &old.models[&model.name]), Vec::new());
+/// be used, and the day's published partitions are left as they are. Returns the lines that say so.
+fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced: &Replaced<'_>) -> Result<Vec<String>> {
+    let Some(shortfall) = &replaced.shortfalls[model.source] else { return Ok(Vec::new()) };
+    let (is_files, mut grown) = (state.flow.sources[model.source].connection.is_files(), Vec::new());
+    let [stored, old] = [replaced.manifest, replaced.latest].map(|old| &old.models[&model.name]);
+    let new = state.manifest.model_mut(&model.name);
     let [published, before, now] = [stored, old, &*new]
         .map(|state| state.timeline.days.iter().map(|(day, log)| (*day, log.records)).collect::<PerDay>());
     if !shortfall.has_lost() {
-        return Ok((Days { before, now, ..Days::default() }, grown));
+        return Ok(describe(model, &Days { before, now, ..Days::default() }, &grown, replaced.is_caught_up));
     }
     let mut lacking = shortfall.lacking_days(&before, &now, counts_alike(&old.definition, &new.definition));
-    let (aggregates, old_aggregates) = (
-        PeriodAggregates { shards, model, id: new.id },
-        PeriodAggregates { shards: replaced.shards, model, id: old.id },
-    );
+    let aggregates = PeriodAggregates { shards: state.executor.shards()?, model, id: new.id };
+    let old_aggregates = PeriodAggregates { shards: replaced.shards, model, id: old.id };
     let mut days = Days { kept: old.timeline.kept.clone(), before, now, ..Days::default() };
     if old.definition.stores_like(&new.definition) {
         // Unread files with just as many records, of just the same keys, are the lost ones under other names.
@@ -95,7 +87,7 @@ fn keep_lacking_days(
         }
     }
     new.timeline.kept = days.kept.clone();
-    Ok((days, grown))
+    Ok(describe(model, &days, &grown, replaced.is_caught_up))
 }
 
 /// Puts the old state's `days` in the place of the new, with all that it has up to `settled`.
@@ -135,8 +127,8 @@ fn lifetime_columns(model: &Cumulative) -> Vec<String> {
     all
 }
 
-/// `is_caught_up` says that the old state was read on to the replay's ends.
-fn describe(model: &Cumulative, (days, grown): &(Days, Vec<Day>), is_caught_up: bool) -> Vec<String> {
+/// Unread files add to the `grown` days. `is_caught_up` says that the old state was read on to the replay's ends.
+fn describe(model: &Cumulative, days: &Days, grown: &[Day], is_caught_up: bool) -> Vec<String> {
     let (name, periods) = (&model.name, &model.periods);
     let mut lines = days.lines(name, periods.grain, "records");
     if !grown.is_empty() {

@@ -31,12 +31,8 @@ impl<'a> Closing<'a> {
         if timeline(&state.manifest, model).closed_through.is_some() {
             fix_begin(state, model)?;
         }
-        Ok(Self {
-            model,
-            closer: Closer::new(model.close, model.periods),
-            restates_from: None,
-            visited: HashSet::new(),
-        })
+        let closer = Closer::new(model.close, model.periods);
+        Ok(Self { model, closer, restates_from: None, visited: HashSet::new() })
     }
 
     fn close(&mut self, state: &mut Checkpointer<'_>, facts: &SourceFacts, now: Instant) -> Result<String> {
@@ -105,7 +101,7 @@ impl Schedule for Closing<'_> {
         }
     }
 
-    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, _: &[SourceFacts]) -> Result<bool> {
+    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
         let (model, sink, checkpoint) = (self.model, &publisher.config.name, state.committed());
         let wanted = |day, standing| match standing {
             Standing::Missing | Standing::Void => true,

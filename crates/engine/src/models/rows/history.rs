@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::SourceConfig;
 use dayroll_core::calendar::Calendar;
@@ -17,6 +17,9 @@ use crate::models::settings::{condition, find_source, non_keys, publish_every};
 
 const DELETES: [(&str, Deletes); 3] =
     [("close", Deletes::Close), ("ignore", Deletes::Ignore), ("new_record", Deletes::NewRecord)];
+
+/// With whether they are dbt's.
+const COLUMN_NAMES: [(&str, bool); 2] = [("dayroll", false), ("dbt", true)];
 
 pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Arc<dyn Model>> {
     item.allow(&[
@@ -38,25 +41,20 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     let index = find_source(item.require("source")?, sources)?;
     let (source, scope) = (&sources[index], &sources[index].scope);
     let declared = |list: &Item| -> Result<Vec<usize>> {
-        let find = |name: &str| {
-            scope.find(name).and_then(|at| {
-                Some(at).filter(|at| *at < source.columns.len()).ok_or("expected a declared column".to_owned())
-            })
+        let find = |name: &str| match scope.find(name)? {
+            at if at < source.columns.len() => Ok(at),
+            _ => Err("expected a declared column".to_owned()),
         };
         let columns: Vec<usize> = list.items().iter().map(|name| name.read(find)).collect::<Result<_>>()?;
         let is_distinct = columns.iter().enumerate().all(|(at, column)| !columns[..at].contains(column));
-        Some(columns)
-            .filter(|columns| is_distinct && !columns.is_empty())
-            .ok_or_else(|| list.error("expected one or more columns, each once"))
+        ensure!(is_distinct && !columns.is_empty(), list.error("expected one or more columns, each once"));
+        Ok(columns)
     };
     let key = declared(item.require("key")?)?;
     let updated_at = item.optional("updated_at", |name| {
         let column = name.read(|name| scope.find(name))?;
-        if scope.columns[column].1.is_time() {
-            Ok(column)
-        } else {
-            Err(name.error("the column must be a timestamp or a date"))
-        }
+        ensure!(scope.columns[column].1.is_time(), name.error("the column must be a timestamp or a date"));
+        Ok(column)
     })?;
     let others = || (0..source.columns.len()).filter(|at| !key.contains(at) && Some(*at) != updated_at).collect();
     let mut tracked = item.optional("track", declared)?.unwrap_or_else(others);
@@ -75,9 +73,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
             _ => HistoryOrder::Time,
         },
         horizon: item.optional("horizon", Item::duration)?.unwrap_or(Duration::from_secs(30 * 86_400)),
-        has_dbt_names: item
-            .optional("column_names", |names| names.choice(&[("dayroll", false), ("dbt", true)]))?
-            .unwrap_or(false),
+        has_dbt_names: item.optional("column_names", |names| names.choice(&COLUMN_NAMES))?.unwrap_or(false),
         changes_table: item.optional("changes_table", Item::text)?,
         max_delete_ratio: item.optional("max_delete_ratio", |ratio| ratio.number(0.0..=1.0))?.unwrap_or(0.5),
         calendar,
@@ -96,14 +92,11 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         cells: (0..source.columns.len()).map(|at| Some(scope.column(at))).collect(),
         strategy: Strategy::History(history),
     };
+    let settings = own.into_iter().chain(input.describe(scope)).map(|(setting, value)| (setting.to_owned(), value));
     Ok(Arc::new(RowModel {
         name: name.to_owned(),
         tables,
-        settings: own
-            .into_iter()
-            .chain(input.describe(scope))
-            .map(|(setting, value)| (setting.to_owned(), value))
-            .collect(),
+        settings: settings.collect(),
         inputs: vec![input],
         partitioner: Partitioner { cell: None, calendar },
         publish_every: publish_every(item)?,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::SourceConfig;
 use dayroll_core::aggregate::shape::Shape;
@@ -17,7 +17,7 @@ use dayroll_core::table::{Field, Identity, Table};
 use dayroll_core::value::Type;
 
 use crate::model::Model;
-use crate::models::settings::{condition, find_source, non_keys, publish_every};
+use crate::models::settings::{self, condition, find_source, non_keys, publish_every};
 
 const MAX_INPUTS: usize = 64;
 
@@ -52,9 +52,7 @@ fn position_of<'a>(name: &str, mut names: impl Iterator<Item = &'a String>) -> O
 /// Checks a model's table in the configuration, and gives the model.
 pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Arc<dyn Model>> {
     let list = item.allow(&["kind", "inputs", "partition_by", "publish_every"])?.require("inputs")?;
-    if !(1..=MAX_INPUTS).contains(&list.items().len()) {
-        return Err(list.error(format!("expected 1 to {MAX_INPUTS} inputs")));
-    }
+    ensure!((1..=MAX_INPUTS).contains(&list.items().len()), list.error(format!("expected 1 to {MAX_INPUTS} inputs")));
     let parsed_inputs: Vec<ParsedInput<'_>> =
         list.items().iter().map(|input| ParsedInput::read(input, sources)).collect::<Result<_>>()?;
     let mut columns = unite(&parsed_inputs)?;
@@ -80,9 +78,8 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         let settings = parsed.describe().into_iter().chain(input.describe(&parsed.source.scope));
         definition.extend(settings.map(|(setting, value)| (format!("inputs.{at}.{setting}"), value)));
         if let Strategy::Merge(Merge { keep, .. }) = &input.strategy {
-            definition.extend(
-                keep.iter().map(|cell| (format!("inputs.{at}.keep {}", columns[*cell].name), "yes".to_owned())),
-            );
+            let kept = keep.iter().map(|cell| &columns[*cell].name);
+            definition.extend(kept.map(|column| (format!("inputs.{at}.keep {column}"), "yes".to_owned())));
         }
         inputs.push(input);
     }
@@ -113,10 +110,9 @@ fn unite(parsed_inputs: &[ParsedInput<'_>]) -> Result<Vec<Field>> {
             match find(name, &columns).map(|at| columns[at].of) {
                 Ok(earlier) if earlier == *of => {}
                 Ok(earlier) => {
-                    let at = parsed.item.get("select").unwrap_or(parsed.item);
-                    return Err(at.error(format!(
-                        "{name} is of type {of} here and {earlier} in an earlier input; CAST one of them"
-                    )));
+                    let why =
+                        format!("{name} is of type {of} here and {earlier} in an earlier input; CAST one of them");
+                    return Err(parsed.item.get("select").unwrap_or(parsed.item).error(why));
                 }
                 Err(_) => columns.push(Field::scalar(name, *of)),
             }
@@ -143,29 +139,23 @@ impl<'a> ParsedInput<'a> {
         let list = if strategy == Name::Aggregate { Some(item.require("select")?) } else { item.get("select") };
         for sql in list.map_or(&[][..], Item::items) {
             for selected in sql.read(|sql| source.scope.select(sql))? {
-                if position_of(&selected.name, select.iter().map(|earlier| &earlier.name)).is_some() {
-                    return Err(sql.error(format!("{} is selected twice", selected.name)));
-                }
-                if selected.aggregate.is_some() && strategy != Name::Aggregate {
-                    return Err(sql.error("an aggregate needs strategy = \"aggregate\""));
-                }
+                let is_new = position_of(&selected.name, select.iter().map(|earlier| &earlier.name)).is_none();
+                ensure!(is_new, sql.error(format!("{} is selected twice", selected.name)));
+                let fits = selected.aggregate.is_none() || strategy == Name::Aggregate;
+                ensure!(fits, sql.error("an aggregate needs strategy = \"aggregate\""));
                 select.push(selected);
             }
         }
         let select = if list.is_some() { select } else { source.scope.select_all() };
-        if select.is_empty() {
-            return Err(list.unwrap_or(item).error("no column is selected"));
-        }
+        ensure!(!select.is_empty(), list.unwrap_or(item).error("no column is selected"));
         Ok(Self { item, strategy, index, source, select })
     }
 
     fn describe(&self) -> [(&'static str, String); 2] {
         let strategy = STRATEGIES.iter().find(|(_, name)| *name == self.strategy).expect("all are listed").0;
-        let functions = self
-            .select
-            .iter()
-            .filter_map(|selected| Some(format!(", {} as {}", selected.aggregate?.0.sql?, selected.name)));
-        [("source", self.source.describe()), ("strategy", functions.fold(strategy.to_owned(), |all, more| all + &more))]
+        let function = |selected: &Selected| Some(format!(", {} as {}", selected.aggregate?.0.sql?, selected.name));
+        let functions: String = self.select.iter().filter_map(function).collect();
+        [("source", self.source.describe()), ("strategy", format!("{strategy}{functions}"))]
     }
 
     fn selected(&self, name: &str) -> Option<&Selected> {
@@ -184,6 +174,7 @@ impl<'a> ParsedInput<'a> {
     fn finish(&self, columns: &[Field]) -> Result<Input> {
         let (item, scope) = (self.item, &self.source.scope);
         let version = item.optional("version", |name| self.named(name))?.map(|(_, expr)| expr);
+        let cell = |column: &Field| self.selected(&column.name).map(|selected| selected.arguments[0].clone());
         let mut input = Input {
             source: self.index,
             filter: condition(item, "where", scope)?,
@@ -191,10 +182,7 @@ impl<'a> ParsedInput<'a> {
             key: Vec::new(),
             non_keys: Vec::new(),
             version: version.filter(|version| version.sql != dayroll_connectors::decode::RECORD_TIME),
-            cells: columns
-                .iter()
-                .map(|column| self.selected(&column.name).map(|selected| selected.arguments[0].clone()))
-                .collect(),
+            cells: columns.iter().map(cell).collect(),
             strategy: Strategy::Append,
         };
         match self.strategy {
@@ -204,26 +192,18 @@ impl<'a> ParsedInput<'a> {
         }
         let key = item.require("key")?;
         input.key = key.items().iter().map(|name| self.named(name)).collect::<Result<_>>()?;
-        if input.key.is_empty() {
-            return Err(key.error("expected one or more columns"));
-        }
+        ensure!(!input.key.is_empty(), key.error("expected one or more columns"));
         let ordering = match (self.source.format, &input.version) {
             (Some(Format::Debezium), None) => MergeOrder::Log,
             (Some(Format::Debezium), Some(_)) => MergeOrder::VersionInLog,
             _ => MergeOrder::Version,
         };
-        let keep = item
-            .get("keep")
-            .map_or(&[][..], Item::items)
-            .iter()
-            .map(|name| name.read(|name| find(name, columns)))
-            .collect::<Result<_>>()?;
+        let keep = settings::list(item, "keep").map(|name| name.read(|name| find(name, columns)));
+        let keep = keep.collect::<Result<_>>()?;
         // In position order no two changes share a version, so `delete+insert` comes to `merge`.
         let is_merge = self.strategy == Name::Merge || ordering == MergeOrder::Log;
-        Ok(Input {
-            strategy: if is_merge { Strategy::Merge(Merge { keep, ordering }) } else { Strategy::DeleteInsert },
-            ..input
-        })
+        input.strategy = if is_merge { Strategy::Merge(Merge { keep, ordering }) } else { Strategy::DeleteInsert };
+        Ok(input)
     }
 
     fn aggregate(&self, columns: &[Field], mut input: Input) -> Input {

@@ -1,29 +1,24 @@
 //! One key's stored rows.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::error::usage;
 use dayroll_core::model::key::{hash_of_cells, shard_of};
 use dayroll_core::model::parse_key;
 use dayroll_core::model::rows::{RowModel, Strategy};
 use dayroll_core::table::row::{self, Rows};
-use dayroll_core::table::{Batch, Field, JsonRow, Partition};
+use dayroll_core::table::{Batch, Field, Partition};
 
+use crate::model::{AsOf, TakeRows};
 use crate::operator::View;
 
 /// Rows are turned into JSON in batches of about this size.
 const BATCH_BYTES: usize = 64 << 10;
 
-pub fn stored_rows(
-    view: View<'_>,
-    model: &RowModel,
-    key: &[String],
-    date: Option<Day>,
-    take: &dyn Fn(Vec<JsonRow>) -> Result<()>,
-) -> Result<()> {
-    if date.is_some() && model.history().is_none() {
-        return Err(usage("an incremental table has only its current rows, so --date does not apply"));
-    }
+pub fn stored_rows(view: View<'_>, model: &RowModel, key: &[String], as_of: AsOf, take: TakeRows<'_>) -> Result<()> {
+    let date = if let AsOf::EndOf(day) = as_of { Some(day) } else { None };
+    let fits = date.is_none() || model.history().is_some();
+    ensure!(fits, usage("an incremental table has only its current rows, so --date does not apply"));
     let (calendar, shards) = (&view.context.calendar, view.shards);
     let keyed = (0..).zip(&model.inputs).filter(|(_, input)| !matches!(input.strategy, Strategy::Append));
     let keys = keyed.map(|(index, input)| {

@@ -12,21 +12,22 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_connectors::sink::SinkConfig;
-use dayroll_core::calendar::Day;
+use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::definition::Definition;
 use dayroll_core::model::rows::{Input, RowModel};
-use dayroll_core::table::{Field, JsonRow, Partition};
+use dayroll_core::table::{Field, Partition};
 use dayroll_io::clock::Uptime;
+use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
-use dayroll_state::{Manifest, Shards};
 
 use self::operator::Task;
 use crate::checkpoint::Checkpointer;
 use crate::context::Context;
-use crate::model::{AsOf, ColumnUse, CostOfChange, EndedDump, Model, Replaced, Schedule};
+use crate::model::{AsOf, ColumnUse, CostOfChange, EndedDump, Model, Replaced, Schedule, TakeRows, Wanted};
+use crate::models::cumulative;
 use crate::operator::{Operator, View};
-use crate::publish::{PublishStats, Publisher, Standing, stored};
+use crate::publish::{PublishStats, Publisher, stored};
 use crate::report::ModelStatus;
 
 impl Model for RowModel {
@@ -40,16 +41,11 @@ impl Model for RowModel {
 
     fn column_use(&self, source: usize, time: usize) -> ColumnUse {
         let inputs = || self.inputs.iter().filter(|input| input.source == source);
-        let (key_parts, goes_by_time) = (
-            inputs().flat_map(|input| input.key.iter().zip(&input.non_keys)),
-            inputs().any(|input| input.goes_by_time(time)),
-        );
+        let key_parts = inputs().flat_map(|input| input.key.iter().zip(&input.non_keys));
+        let goes_by_time = inputs().any(|input| input.goes_by_time(time));
         ColumnUse {
             essential: inputs().flat_map(Input::essential_columns).collect(),
-            optional: inputs()
-                .flat_map(|input| &input.filter)
-                .flat_map(|filter| filter.columns.iter().copied())
-                .collect(),
+            optional: inputs().flat_map(|input| &input.filter).flat_map(|filter| filter.columns.clone()).collect(),
             needed: inputs().flat_map(Input::needed_columns).collect(),
             non_keys: key_parts.filter_map(|((_, part), list)| Some((part.as_column()?, list.texts.clone()))).collect(),
             goes_by_time,
@@ -77,23 +73,17 @@ impl Model for RowModel {
         Ok(())
     }
 
-    fn end_dump(
-        &self,
-        state: &mut Checkpointer<'_>,
-        EndedDump { name, dump, has_unknown_keys, is_accepted }: EndedDump<'_>,
-    ) -> Result<()> {
+    fn end_dump(&self, state: &mut Checkpointer<'_>, ended: EndedDump<'_>) -> Result<()> {
+        let (EndedDump { name, dump, has_unknown_keys, is_accepted }, model) = (ended, &self.name);
         if !self.history().is_some_and(|history| history.reads_dumps()) {
             return Ok(());
         }
         if has_unknown_keys {
-            tracing::warn!(
-                "{}: dump {name} deletes no key, since it has a rejected row whose key cannot be read",
-                self.name
-            );
+            tracing::warn!("{model}: dump {name} deletes no key, since it has a rejected row whose key cannot be read");
         } else {
-            state.manifest.model_mut(&self.name).dumps.push(dump);
+            state.manifest.model_mut(model).dumps.push(dump);
         }
-        state.submit(&self.name, Task::EndDump(dump, (!is_accepted).then(|| name.to_owned())));
+        state.submit(model, Task::EndDump(dump, (!is_accepted).then(|| name.to_owned())));
         state.flush().map(drop)
     }
 
@@ -106,12 +96,7 @@ impl Model for RowModel {
     }
 
     /// A row can move between partitions, so all of them are brought up to date.
-    fn publish(
-        &self,
-        state: &mut Checkpointer<'_>,
-        publisher: &Publisher<'_>,
-        _: &dyn Fn(Day, Standing) -> bool,
-    ) -> Result<PublishStats> {
+    fn publish(&self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, _: Wanted<'_>) -> Result<PublishStats> {
         state.checkpoint()?;
         self.tables.iter().try_fold(PublishStats::default(), |all, table| {
             let more = stored::publish(state, publisher, table)?;
@@ -124,7 +109,7 @@ impl Model for RowModel {
     }
 
     fn schedule(&self, _: &mut Checkpointer<'_>) -> Result<Box<dyn Schedule + '_>> {
-        Ok(Box::new(Interval { model: self, started_at: Uptime::now(), next: HashMap::new() }))
+        Ok(Box::new(Interval { model: self, started_at: Uptime::now(), is_caught_up: false, next: HashMap::new() }))
     }
 
     fn status(&self, context: &Context, manifest: &Manifest) -> Option<ModelStatus> {
@@ -140,9 +125,7 @@ impl Model for RowModel {
                 }
             }
         }
-        let days = |partitions: &BTreeSet<Partition>| {
-            Vec::from_iter(partitions.iter().filter_map(|partition| partition.day()))
-        };
+        let days = |partitions: &BTreeSet<Partition>| Vec::from_iter(partitions.iter().filter_map(|one| one.day()));
         let mut published = days(&(&manifest.published_anywhere(&self.name) - &missing));
         // A history's current rows lie there, and it is no day that has been reached.
         published.pop_if(|day| *day == Day::MAX);
@@ -158,14 +141,8 @@ impl Model for RowModel {
         })
     }
 
-    fn look_up(
-        &self,
-        view: View<'_>,
-        key: &[String],
-        as_of: AsOf,
-        take: &dyn Fn(Vec<JsonRow>) -> Result<()>,
-    ) -> Result<()> {
-        lookup::stored_rows(view, self, key, if let AsOf::EndOf(day) = as_of { Some(day) } else { None }, take)
+    fn look_up(&self, view: View<'_>, key: &[String], as_of: AsOf, take: TakeRows<'_>) -> Result<()> {
+        lookup::stored_rows(view, self, key, as_of, take)
     }
 
     fn erase(&self, state: &mut Checkpointer<'_>) {
@@ -177,20 +154,22 @@ impl Model for RowModel {
     }
 
     fn out_of_reach(&self, context: &Context, manifest: &Manifest) -> Vec<String> {
-        let others = self
-            .inputs
-            .iter()
-            .filter(|input| !self.can_erase_from(input))
-            .map(|input| &context.sources[input.source].name);
+        let others = self.inputs.iter().filter(|input| !self.can_erase_from(input));
+        let others = others.map(|input| &context.sources[input.source].name);
         let has_kept = self.tables.iter().any(|table| !manifest.tables[&table.name].kept.is_empty());
         let kept = has_kept.then(|| "the partitions that a forced replay left in the sinks".to_owned());
         others.map(|source| format!("the rows from source {source}, which have no such key")).chain(kept).collect()
     }
 
-    fn take_over(&self, _: &Context, new: &mut Manifest, _: &Shards, old: &Replaced<'_>) -> Result<Vec<String>> {
+    /// The name may have been a cumulative model's.
+    fn inherit(&self, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()> {
+        cumulative::replay::inherit(&self.name, old, new, can_read_on)
+    }
+
+    fn take_over(&self, state: &mut Checkpointer<'_>, old: &Replaced<'_>) -> Result<Vec<String>> {
         let tables =
             self.tables.iter().filter(|_| self.inputs.iter().any(|input| old.shortfalls[input.source].is_some()));
-        Ok(tables.flat_map(|table| replay::keep_lacking_partitions(self, table, new, old)).collect())
+        Ok(tables.flat_map(|table| replay::keep_lacking(self, table, &mut state.manifest, old)).collect())
     }
 }
 
@@ -198,26 +177,27 @@ impl Model for RowModel {
 struct Interval<'a> {
     model: &'a RowModel,
     started_at: Uptime,
+    /// Whether all its sources have been read to their ends.
+    is_caught_up: bool,
     /// For each sink that has had a first turn, when it may have the next.
     next: HashMap<String, Uptime>,
 }
 
 impl Schedule for Interval<'_> {
-    fn publish(
-        &mut self,
-        state: &mut Checkpointer<'_>,
-        publisher: &Publisher<'_>,
-        facts: &[SourceFacts],
-    ) -> Result<bool> {
+    fn tick(&mut self, _: &mut Checkpointer<'_>, facts: &[SourceFacts], _: Instant) -> Result<Option<String>> {
+        self.is_caught_up = self.model.inputs.iter().all(|input| facts[input.source].caught_up_as_of.is_some());
+        Ok(None)
+    }
+
+    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
         let (model, sink) = (self.model, &publisher.config.name);
         let applied = |manifest: &Manifest| manifest.models[&model.name].counts.applied;
         let has_news = || {
             applied(&state.manifest) != applied(state.committed())
                 || stored::are_due(state, publisher.config, &model.tables)
         };
-        let is_caught_up = || model.inputs.iter().all(|input| facts[input.source].caught_up_as_of.is_some());
         let is_time = match self.next.get(sink) {
-            None => self.started_at.elapsed() >= model.publish_every || is_caught_up(),
+            None => self.started_at.elapsed() >= model.publish_every || self.is_caught_up,
             Some(next) => *next <= Uptime::now() && has_news(),
         };
         if !is_time || state.flow.hold_on(&state.manifest, model.sources()).is_some() {

@@ -1,6 +1,6 @@
 //! Routes changes by key, applies them to the shards in sorted batches, and notes which segments they touched.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dayroll_connectors::source::Chunk;
 use dayroll_core::calendar::Instant;
 use dayroll_core::codec;
@@ -149,9 +149,8 @@ impl Operator for RowModel {
             Task::Reshape(old) => {
                 let Some(history) = self.history() else { bail!("model {} cannot gain columns", self.name) };
                 let tables: Vec<_> = self.tables.iter().map(|table| (table, &manifest.tables[&table.name])).collect();
-                view.shards
-                    .reshape_history((history, manifest.models[&self.name].id), &tables, &old)
-                    .map(|()| Vec::new())
+                view.shards.reshape_history((history, manifest.models[&self.name].id), &tables, &old)?;
+                Ok(Vec::new())
             }
             Task::Erase => with_keyed(view, self, None, |keyed| {
                 let erase = |shard| {
@@ -177,7 +176,35 @@ impl Operator for RowModel {
             results.into_iter().map(Payload::open::<Applied>).collect::<Result<_>>()?;
         note_edits(manifest, self, &outcomes);
         dumps.into_iter().flatten().take(1).try_for_each(|name| judge_dump(self, &name, &outcomes))?;
-        note_rejects(context, manifest, self, &outcomes, reject)
+
+        let count: usize = outcomes.iter().map(|outcome| outcome.changes).sum();
+        let mut rejects = outcomes.iter().flat_map(|outcome| outcome.rejects.iter()).peekable();
+        let Some(Refusal { input, reason: example, .. }) = rejects.peek().cloned() else { return Ok(()) };
+
+        // Only a history rejects this late, and it has one input.
+        let (source, mut rejected) = (&context.sources[self.inputs[input].source], 0);
+        while rejects.peek().is_some() {
+            let (names, mut rows) = (manifest.sources[&source.name].position.origin_names(), Rows::default());
+            while let Some(Refusal { position, reason, payload, .. }) =
+                rejects.next_if(|_| rows.bytes.len() < BLOCK_BYTES)
+            {
+                let (origin, reason) = (names(position.origin), format!("model {}: {reason}", self.name));
+                rows.push(&builtin::reject(&source.name, origin, position.index, &reason, payload.as_bytes()));
+            }
+            drop(names);
+            rejected += rows.count as u64;
+            reject(manifest, &rows)?;
+        }
+        let counts = &mut manifest.model_mut(&self.name).counts;
+        (counts.applied, counts.rejected) = (counts.applied - rejected, counts.rejected + rejected);
+        if count as u64 >= SMALLEST_SAMPLE && rejected as f64 > source.max_reject_ratio * count as f64 {
+            let alarm = format!(
+                "model {} rejected {rejected} of {count} changes, which is over max_reject_ratio. The first: {example}",
+                self.name
+            );
+            manifest.source_mut(&source.name).guard.sample.alarm = Some(alarm);
+        }
+        Ok(())
     }
 }
 
@@ -202,49 +229,12 @@ fn judge_dump(model: &RowModel, name: &str, outcomes: &[Outcome]) -> Result<()> 
     let missing: u64 = outcomes.iter().map(|outcome| outcome.not_in_dump).sum();
     let live = missing + outcomes.iter().map(|outcome| outcome.in_dump).sum::<u64>();
     let most = model.history().map_or(1.0, |history| history.max_delete_ratio);
-    if missing as f64 > most * live as f64 {
-        bail!(
-            "model {}: dump {name} lacks {missing} of the {live} live keys, which is over max_delete_ratio ({most})\n  \
-             It may be empty or cut short, and nothing of it was applied. Replace or remove it.\n  \
-             If the keys are really gone: dayroll backfill --accept-bad-input",
-            model.name
-        );
-    }
-    Ok(())
-}
-
-fn note_rejects(
-    context: &Context,
-    manifest: &mut Manifest,
-    model: &RowModel,
-    outcomes: &[Outcome],
-    reject: Reject<'_>,
-) -> Result<()> {
-    let count: usize = outcomes.iter().map(|outcome| outcome.changes).sum();
-    let mut rejects = outcomes.iter().flat_map(|outcome| outcome.rejects.iter()).peekable();
-    let Some(Refusal { input, reason: example, .. }) = rejects.peek().cloned() else { return Ok(()) };
-
-    // Only a history rejects this late, and it has one input.
-    let (source, mut rejected) = (&context.sources[model.inputs[input].source], 0);
-    while rejects.peek().is_some() {
-        let (names, mut rows) = (manifest.sources[&source.name].position.origin_names(), Rows::default());
-        while let Some(Refusal { position, reason, payload, .. }) = rejects.next_if(|_| rows.bytes.len() < BLOCK_BYTES)
-        {
-            let (origin, reason) = (names(position.origin), format!("model {}: {reason}", model.name));
-            rows.push(&builtin::reject(&source.name, origin, position.index, &reason, payload.as_bytes()));
-        }
-        drop(names);
-        rejected += rows.count as u64;
-        reject(manifest, &rows)?;
-    }
-    let counts = &mut manifest.model_mut(&model.name).counts;
-    (counts.applied, counts.rejected) = (counts.applied - rejected, counts.rejected + rejected);
-    if count as u64 >= SMALLEST_SAMPLE && rejected as f64 > source.max_reject_ratio * count as f64 {
-        let alarm = format!(
-            "model {} rejected {rejected} of {count} changes, which is over max_reject_ratio. The first: {example}",
-            model.name
-        );
-        manifest.source_mut(&source.name).guard.sample.alarm = Some(alarm);
-    }
+    ensure!(
+        missing as f64 <= most * live as f64,
+        "model {}: dump {name} lacks {missing} of the {live} live keys, which is over max_delete_ratio ({most})\n  \
+         It may be empty or cut short, and nothing of it was applied. Replace or remove it.\n  \
+         If the keys are really gone: dayroll backfill --accept-bad-input",
+        model.name
+    );
     Ok(())
 }

@@ -13,12 +13,7 @@ use crate::model::Replaced;
 use crate::models::kept_days::Days;
 
 /// Leaves in the sinks the day partitions that lack the rows of lost records.
-pub fn keep_lacking_partitions(
-    model: &RowModel,
-    table: &Table,
-    new: &mut Manifest,
-    replaced: &Replaced<'_>,
-) -> Vec<String> {
+pub fn keep_lacking(model: &RowModel, table: &Table, new: &mut Manifest, replaced: &Replaced<'_>) -> Vec<String> {
     let (old, shortfalls) = (replaced.manifest, replaced.shortfalls);
     // What is no day holds a history's current rows, or the whole table, so it cannot stand still.
     let day_of = |partition: &Partition| partition.day().filter(|day| *day < Day::MAX);

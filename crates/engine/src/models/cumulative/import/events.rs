@@ -6,35 +6,35 @@ use dayroll_core::calendar::Day;
 use dayroll_core::model::guard::Guard;
 use dayroll_core::period::Period;
 use dayroll_state::manifest::Import;
+use rayon::prelude::*;
 
 use super::Importer;
 use crate::feed::read_whole;
 use crate::ingest::expectations;
-use crate::route::{route, route_round};
+use crate::route::{chunks, route};
 
 impl Importer<'_, '_> {
     /// Returns the last imported period, and a report.
     pub(super) fn events(&mut self, files: &SourceConfig, last: Day) -> Result<(Period, Vec<String>)> {
-        let (job, model, operator, grain) = (self.job, self.model, self.operator(), self.model.periods.grain);
+        let (flow, model, operator, grain) = (self.state.flow, self.model, self.operator(), self.model.periods.grain);
         ensure!(grain.starts_on(last + 1), "--through must be the last day of a {}, the model's period", grain.name());
         let (through, mut guard) = (self.period_of(last)?, Guard::default());
         self.state.manifest.model_mut(&model.name).import = Some(Import { through, is_snapshot: false, ends: None });
-        read_whole(job, (model.source, files), |round| {
-            let (manifest, now) = (&self.state.manifest, job.clock.now());
-            let mut batches = route_round(&round, |_, chunk| {
-                route((model.source, files), [operator].into_iter(), manifest, chunk, now)
-            });
+        read_whole(flow, (model.source, files), |round| {
+            let (manifest, now) = (&self.state.manifest, flow.clock.now());
+            let route = |(_, chunk)| route((model.source, files), [operator].into_iter(), manifest, chunk, now);
+            let mut batches: Vec<_> = chunks(&round).into_par_iter().with_max_len(1).map(route).collect();
             batches.iter_mut().for_each(|batch| guard.sample.add(std::mem::take(&mut batch.summary.sample)));
             self.accept(batches).map(|()| true)
         })?;
-        let expected = expectations(job, model.source, [model as _].into_iter());
+        let expected = expectations(flow, model.source, &[model]);
         if let Some(fault) = guard.fault(&expected).or_else(|| guard.never_seen(&expected)) {
             bail!("{fault}\n  Nothing was imported.");
         }
         self.state.flush()?;
 
         let (state, periods) = (&self.state.manifest.models[&model.name], &model.periods);
-        let newest = state.timeline.evidence.reached(job.clock.now()).map(|time| periods.calendar.day_of(time));
+        let newest = state.timeline.evidence.reached(flow.clock.now()).map(|time| periods.calendar.day_of(time));
         let newest = newest.filter(|_| state.counts.applied > 0);
         let Some((first, newest)) = state.timeline.first_day().zip(newest) else {
             bail!("the files have no event up to {last}. Nothing was imported")
@@ -46,13 +46,10 @@ impl Importer<'_, '_> {
         );
         let mut report =
             vec![format!("{}: imported {} events, from {first} to {last}", model.name, state.counts.applied)];
-        let is_silent = |day: &Day| periods.grain.starts_on(*day) && !state.timeline.days.contains_key(day);
+        let is_silent = |day: &Day| grain.starts_on(*day) && !state.timeline.days.contains_key(day);
         let silent: Vec<Day> = first.through(last).filter(is_silent).collect();
         if !silent.is_empty() {
-            report.push(format!(
-                "  the files have no event for {}, which count as idle",
-                periods.grain.describe(&silent)
-            ));
+            report.push(format!("  the files have no event for {}, which count as idle", grain.describe(&silent)));
         }
         report.push(format!("  unknown: the days before {first}, so every key counts as new at its first event since"));
         Ok((through, report))

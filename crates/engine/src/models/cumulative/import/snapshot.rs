@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dayroll_connectors::decode::{Column, Decoder};
-use dayroll_connectors::source::{Chunk, Message, SourceConfig};
+use dayroll_connectors::source::{Chunk, SourceConfig};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::usage;
-use dayroll_core::model::cumulative::coverage::Coverage;
+use dayroll_core::model::cumulative::coverage::{Coverage, MetricCoverage};
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::cumulative::route::Routed;
 use dayroll_core::model::cumulative::seed::{self, Seeder};
@@ -14,12 +14,12 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::Field;
 use dayroll_core::value::{Type, Value};
+use dayroll_state::period_aggregates::PeriodAggregates;
 
 use super::Importer;
 use super::columns::Mismatch;
 use crate::feed;
-use crate::models::cumulative::aggregates;
-use crate::route::RoutedBatch;
+use crate::route::{RoutedBatch, chunks};
 
 /// The seeder's columns, and then the date.
 fn columns(model: &Cumulative) -> Vec<Column> {
@@ -69,15 +69,11 @@ impl Reading<'_> {
                 Some(seeder) => seeder,
                 none => none.insert((day, Seeder::new(model, importer.period_of(day)?))),
             };
-            if *first_day != day {
-                return Err(usage(format!(
-                    "the files have rows of both {first_day} and {day}; choose one with --date"
-                )));
-            }
+            let mixed = || usage(format!("the files have rows of both {first_day} and {day}; choose one with --date"));
+            ensure!(*first_day == day, mixed());
             seeder.add(&values, &mut routed, &mut lifetimes).map_err(at_row)?;
         }
-        let aggregates =
-            aggregates(importer.job.view(&importer.state.manifest, &importer.state.executor.shards), model);
+        let aggregates = importer.aggregates()?;
         Shard::all(shards).zip(&lifetimes).try_for_each(|(shard, lifetimes)| aggregates.seed(shard, lifetimes))?;
         let mut batch = RoutedBatch::default();
         batch.add(importer.operator(), routed.into());
@@ -86,14 +82,17 @@ impl Reading<'_> {
 }
 
 impl Importer<'_, '_> {
+    fn aggregates(&self) -> Result<PeriodAggregates<'_>> {
+        let (model, id) = (self.model, self.state.manifest.models[&self.model.name].id);
+        Ok(PeriodAggregates { shards: self.state.executor.shards()?, model, id })
+    }
+
     /// Returns the snapshot's period, and a report.
     pub(super) fn snapshot(&mut self, files: SourceConfig, date: Option<Day>) -> Result<(Period, Vec<String>)> {
-        let (job, model) = (self.job, self.model);
-        if model.periods.grain == Grain::Hour {
-            return Err(usage("a model of hours cannot start from a snapshot; give --events"));
-        }
+        let (flow, model, is_hourly) = (self.state.flow, self.model, self.model.periods.grain == Grain::Hour);
+        ensure!(!is_hourly, usage("a model of hours cannot start from a snapshot; give --events"));
         let files = SourceConfig { columns: columns(model), format: None, ..files };
-        let found = feed::open_instead(job, model.source, &files)?.field_names()?;
+        let found = feed::open_instead(flow, model.source, &files)?.field_names()?;
         let mismatch = Mismatch::new(model, &found);
         if let Some((lacking, unused)) = mismatch.misnamed_array(model) {
             bail!(
@@ -102,30 +101,15 @@ impl Importer<'_, '_> {
             );
         }
         let mut reading = Reading { model, source: &files, asked_for: date, seeder: None };
-        feed::read_whole(job, (model.source, &files), |round| {
-            for (_, message) in &round {
-                if let Message::Read(Some(chunk), _) = message {
-                    reading.take(self, chunk)?;
-                }
-            }
-            Ok(true)
+        feed::read_whole(flow, (model.source, &files), |round| {
+            chunks(&round).into_iter().try_for_each(|(_, chunk)| reading.take(self, chunk)).map(|()| true)
         })?;
         let when = date.map_or(String::new(), |day| format!(" of {day}"));
-        let (day, seeder) = reading
-            .seeder
-            .filter(|(_, seeder)| seeder.keys > 0)
-            .with_context(|| format!("the files have no row{when}"))?;
+        let seeded = reading.seeder.filter(|(_, seeder)| seeder.keys > 0);
+        let (day, seeder) = seeded.with_context(|| format!("the files have no row{when}"))?;
         self.state.flush()?;
-        let distinct: usize = aggregates(job.view(&self.state.manifest, &self.state.executor.shards), model)
-            .census()?
-            .iter()
-            .map(|(_, keys, _)| keys)
-            .sum();
-        ensure!(
-            distinct == seeder.keys,
-            "the snapshot has {} rows for {distinct} keys, and must have one for each",
-            seeder.keys
-        );
+        let (rows, keys) = (seeder.keys, self.aggregates()?.census()?.iter().map(|(_, keys, _)| keys).sum::<usize>());
+        ensure!(rows == keys, "the snapshot has {rows} rows for {keys} keys, and must have one for each");
 
         let (periods, coverage) = (&model.periods, seeder.coverage());
         let (now, first) = (periods.last_through(day), periods.day_of(seeder.first));
@@ -133,7 +117,7 @@ impl Importer<'_, '_> {
             model.begin.is_none_or(|begin| begin <= first),
             "the snapshot reaches back to {first}, which is before the model's `begin`; move that, or take it out"
         );
-        let mut report = vec![format!("{}: imported {} keys as of {day}", model.name, seeder.keys)];
+        let mut report = vec![format!("{}: imported {keys} keys as of {day}", model.name)];
         report.extend(mismatch.describe());
         report.extend(unknowns(model, &coverage, now, &seeder).iter().map(|what| format!("  unknown: {what}")));
         let timeline = &mut self.state.manifest.model_mut(&model.name).timeline;
@@ -149,12 +133,9 @@ impl Importer<'_, '_> {
 fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'_>) -> Vec<String> {
     let without_last = seeder.without_last;
     let (day, start) = (|period| model.periods.day_of(period), known.activity_from());
+    let (last, next) = (day(now), day(now + 1));
     let mut all = vec![
-        format!(
-            "the partitions up to {}; they stay in the old table, and this one starts on {}",
-            day(now),
-            day(now + 1)
-        ),
+        format!("the partitions up to {last}; they stay in the old table, and this one starts on {next}"),
         format!("activity before {}; an array element or window that reaches it is null", day(start)),
     ];
     if known.unsure_first.is_some() {
@@ -172,18 +153,15 @@ fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'
         all.push(format!("how long {without_last} keys have been idle; `forget_after` leaves them out at once"));
     }
     for metric in &model.metrics {
-        let own = known.of(&metric.name);
+        let MetricCoverage { aggregates_from, total_from } = known.of(&metric.name);
         if metric.is_attribute() {
-            all.extend((own.aggregates_from > now).then(|| format!("{}, until a key's next event", metric.name)));
+            all.extend((aggregates_from > now).then(|| format!("{}, until a key's next event", metric.name)));
             continue;
         }
-        all.extend(
-            (own.aggregates_from > start).then(|| format!("{} before {}", metric.name, day(own.aggregates_from))),
-        );
-        if model.has(Extra::Totals)
-            && (own.total_from > seeder.first || (own.total_from == start && known.unsure_first.is_some()))
-        {
-            all.push(format!("{} of keys that may have begun before {}", metric.total_name(), day(own.total_from)));
+        all.extend((aggregates_from > start).then(|| format!("{} before {}", metric.name, day(aggregates_from))));
+        let may_lack_events = total_from > seeder.first || (total_from == start && known.unsure_first.is_some());
+        if model.has(Extra::Totals) && may_lack_events {
+            all.push(format!("{} of keys that may have begun before {}", metric.total_name(), day(total_from)));
         }
     }
     all
