@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 use dayroll_core::calendar::Day;
-use dayroll_engine::command::lookup;
-use dayroll_engine::job::Job;
-use dayroll_engine::model::AsOf;
+use dayroll_engine::{command::lookup, job::Job, model::AsOf};
 use dayroll_state::follower::Follower;
 
 use super::print;

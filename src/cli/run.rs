@@ -6,16 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dayroll_core::error::{Outage, Stopped, Superseded};
 use dayroll_engine::command::run::run;
-use dayroll_engine::job::Job;
-use dayroll_engine::report::Status;
+use dayroll_engine::{job::Job, report::Status};
 use dayroll_engine::{maintenance, telemetry};
 use dayroll_io::flag::Flag;
 use dayroll_state::reader::{NO_STATE, Reader};
 use dayroll_state::{Claimant, Lock, StateDir};
 
 use super::{print, signals, status};
-use crate::config::Config;
-use crate::http;
+use crate::{config::Config, http};
 
 pub fn serve(config: &Arc<Config>) -> Result<()> {
     let job = &config.job;

@@ -3,9 +3,8 @@
 use std::fmt::Display;
 
 use anyhow::Result;
-use dayroll_engine::command::status;
-use dayroll_engine::job::Job;
 use dayroll_engine::report::{ModelStatus, Status};
+use dayroll_engine::{command::status, job::Job};
 use indicatif::HumanCount;
 
 use super::print;

@@ -8,21 +8,17 @@ use dayroll_connectors::sink::SinkTransaction;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Generation, Partition, Segment, SegmentId, Table};
-use dayroll_engine::checkpoint::Checkpointer;
 use dayroll_engine::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
-use dayroll_engine::feed::Sources;
-use dayroll_engine::job::Job;
-use dayroll_engine::maintenance;
 use dayroll_engine::operator::{Render, Written};
+use dayroll_engine::{checkpoint::Checkpointer, feed::Sources, job::Job, maintenance};
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::checkpoint_store::in_parallel;
 use dayroll_state::checkpoint_store::shuffle::ShuffleBlock;
 use dayroll_state::{Lock, Manifest, Slot};
 
-use crate::dispatch::Dispatcher;
-use crate::membership::Log;
 use crate::rounds::{OpenWatchers, Rounds};
 use crate::task::{Block, Changed, DeferredWrite, RenderedFiles, Task};
+use crate::{dispatch::Dispatcher, membership::Log};
 
 pub struct Coordinator<'a> {
     dispatcher: Dispatcher<'a>,

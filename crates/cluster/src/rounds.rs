@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dayroll_connectors::source::{Message, OffsetWatcher, PROBE_EVERY};
 use dayroll_core::position::Ends;
-use dayroll_engine::executor::Event;
-use dayroll_engine::job::Job;
+use dayroll_engine::{executor::Event, job::Job};
 use dayroll_state::Manifest;
 
 use crate::dispatch::{Dispatcher, Miss};

@@ -10,20 +10,17 @@ use dayroll_connectors::sink::{Change, SegmentWriter, SinkTransaction, hive};
 use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::{Epoch, Partition, Segment, SegmentId, Table};
-use dayroll_engine::definition;
 use dayroll_engine::feed::{Feed, Sources};
-use dayroll_engine::job::Job;
 use dayroll_engine::operator::{Render, View, Written};
-use dayroll_engine::route::Buffers;
+use dayroll_engine::{definition, job::Job, route::Buffers};
 use dayroll_io::disk;
 use dayroll_state::checkpoint_store::shuffle::{Shuffle, ShuffleBlock};
 use dayroll_state::checkpoint_store::{CheckpointStore, in_parallel};
 use dayroll_state::{ShardCache, StateDir};
 use rayon::prelude::*;
 
-use crate::membership::Stage;
-use crate::reading::Packer;
 use crate::task::{Assignment, Block, Changed, DeferredWrite, EncodedBuffers, RenderedFiles, Task, reply_name};
+use crate::{membership::Stage, reading::Packer};
 
 pub struct Worker<'a> {
     job: &'a Job,

@@ -12,11 +12,7 @@ use dayroll_core::table::{MAX_NAME_BYTES, Table, builtin};
 use dayroll_io::clock::Clock;
 use dayroll_state::config::StateConfig;
 
-use crate::budget::Budget;
-use crate::context::Context;
-use crate::job::Job;
-use crate::model::Model;
-use crate::models::KINDS;
+use crate::{budget::Budget, context::Context, job::Job, model::Model, models::KINDS};
 
 /// Paths are relative to `folder`.
 pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>) -> Result<Job> {

@@ -9,8 +9,7 @@ use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
 use dayroll_state::tables::StoredTable;
 
-use crate::job::Job;
-use crate::model::Model;
+use crate::{job::Job, model::Model};
 
 /// As it is configured.
 pub fn of(job: &Job, model: &dyn Model) -> Definition {

@@ -11,8 +11,7 @@ use dayroll_core::position::{Ends, Position};
 use dayroll_io::clock::Uptime;
 use dayroll_state::Manifest;
 
-use crate::budget::Budget;
-use crate::operator::Dataflow;
+use crate::{budget::Budget, operator::Dataflow};
 
 /// Open ones, in the configuration's order.
 pub type Sources = Vec<Box<dyn Source>>;

@@ -7,12 +7,8 @@ use anyhow::Result;
 use dayroll_connectors::source::Message;
 use dayroll_core::model::guard::{Expectations, Guard};
 
-use crate::checkpoint::Checkpointer;
-use crate::context::Context;
-use crate::executor::Event;
-use crate::job::Job;
 use crate::model::{EndedDump, Model};
-use crate::route::Summary;
+use crate::{checkpoint::Checkpointer, context::Context, executor::Event, job::Job, route::Summary};
 
 /// Takes in one round after another.
 pub struct Ingestor<'a> {

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use dayroll_core::error::{quoted, suggest, usage};
 
-use crate::context::Context;
 use crate::model::{Model, Periodic};
-use crate::operator::Dataflow;
+use crate::{context::Context, operator::Dataflow};
 
 /// A context with its models.
 pub struct Job {

@@ -10,11 +10,7 @@ use dayroll_io::timer::SystemTimer;
 use dayroll_state::checkpoint_store::CheckpointStore;
 use dayroll_state::{Claimant, Lock, Manifest, Slot, StateDir};
 
-use crate::checkpoint::Checkpointer;
-use crate::definition;
-use crate::job::Job;
-use crate::publish::Publisher;
-use crate::threads::Threads;
+use crate::{checkpoint::Checkpointer, definition, job::Job, publish::Publisher, threads::Threads};
 
 /// How this process asks for `state.checkpoints`, if that is set. `is_warm` is set while it stands by.
 pub fn claimant<'a>(job: &'a Job, is_run: bool, is_warm: &'a Flag) -> Result<Option<Claimant<'a>>> {

@@ -18,11 +18,9 @@ use dayroll_core::table::{Field, Generation, JsonRow};
 use dayroll_state::manifest::ModelState;
 use dayroll_state::{Manifest, Shards};
 
-use crate::checkpoint::Checkpointer;
-use crate::context::Context;
 use crate::operator::{Operator, View};
 use crate::publish::{PublishStats, Publisher, Standing};
-use crate::report::ModelStatus;
+use crate::{checkpoint::Checkpointer, context::Context, report::ModelStatus};
 
 /// The half of a model that decides, on the owner. It reaches the shards through its [`Operator`].
 pub trait Model: Operator + Any {

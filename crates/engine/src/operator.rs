@@ -19,8 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::budget::Budget;
-use crate::context::Context;
+use crate::{budget::Budget, context::Context};
 
 /// Routes records, folds them into shards, and renders what is there. Where its methods take the manifest to change
 /// it they run on the owner, and all others where the records or shards are.

@@ -8,8 +8,7 @@ use dayroll_core::calendar::{Calendar, Instant};
 use dayroll_core::period::Periods;
 use metrics::{counter, gauge};
 
-use crate::budget::Budget;
-use crate::report::Status;
+use crate::{budget::Budget, report::Status};
 
 /// By model, when its last published day ended. The age is worked out at each scrape, so it grows in a stall too.
 static LAST_DAY_ENDS: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());

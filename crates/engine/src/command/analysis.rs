@@ -9,11 +9,8 @@ use dayroll_core::table::Generation;
 use dayroll_io::clock::Uptime;
 use dayroll_state::follower::{Checkpoint, Follower};
 
-use crate::budget::Budget;
-use crate::definition;
-use crate::job::Job;
 use crate::model::{Figures, Periodic};
-use crate::operator::View;
+use crate::{budget::Budget, definition, job::Job, operator::View};
 
 /// How long a request waits for a count before it is told to come back.
 const PATIENCE: Duration = Duration::from_secs(2);

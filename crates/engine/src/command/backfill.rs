@@ -12,10 +12,9 @@ use super::publishing::{catch_up_logs, in_each_sink, publish_all};
 use super::reading::{abandon_plan, read_to_ends};
 use super::{replay, status};
 use crate::feed::{self, Sources};
-use crate::job::Job;
-use crate::maintenance;
 use crate::publish::{PublishStats, Publisher};
 use crate::report::{Report, Status};
+use crate::{job::Job, maintenance};
 
 /// The command's flags.
 #[derive(Default)]

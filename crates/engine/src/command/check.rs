@@ -8,10 +8,9 @@ use dayroll_io::location::Location;
 use dayroll_state::Manifest;
 use dayroll_state::reader::Reader;
 
-use crate::job::Job;
 use crate::model::{CostOfChange, Model};
-use crate::publish::Publisher;
 use crate::{definition, feed};
+use crate::{job::Job, publish::Publisher};
 
 /// A line for each thing that is in order, or the first thing that is not. `more` is checked before the sinks.
 pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<Vec<String>> {

@@ -14,10 +14,8 @@ use dayroll_state::reader::{NO_STATE, Reader};
 use dayroll_state::requests::Request;
 
 use super::publishing::{catch_up_logs, publish_logs};
-use crate::checkpoint::Checkpointer;
-use crate::job::Job;
-use crate::model::Model;
 use crate::publish::{Publisher, Standing};
+use crate::{checkpoint::Checkpointer, job::Job, model::Model};
 use crate::{definition, maintenance};
 
 /// Has a running process do it, if there is one. Returns the report.

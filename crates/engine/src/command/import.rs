@@ -3,9 +3,7 @@
 use anyhow::Result;
 use dayroll_core::error::usage;
 
-use crate::job::Job;
-use crate::maintenance;
-use crate::model::Origin;
+use crate::{job::Job, maintenance, model::Origin};
 
 /// Returns a report.
 pub fn import(job: &Job, name: &str, origin: &Origin) -> Result<Vec<String>> {

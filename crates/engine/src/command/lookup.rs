@@ -7,9 +7,7 @@ use dayroll_core::error::{not_found, usage};
 use dayroll_core::table::JsonRow;
 use dayroll_state::follower::{Checkpoint, Follower};
 
-use crate::definition;
-use crate::job::Job;
-use crate::model::AsOf;
+use crate::{definition, job::Job, model::AsOf};
 
 /// How many rows are answered at once. Only `delete+insert` gives a key more than a few.
 const MOST_ROWS: usize = 100_000;

@@ -8,9 +8,8 @@ use dayroll_core::calendar::Day;
 use dayroll_core::error::Outage;
 use dayroll_core::table::builtin;
 
-use crate::checkpoint::Checkpointer;
-use crate::job::Job;
 use crate::publish::{PublishStats, Publisher, stored};
+use crate::{checkpoint::Checkpointer, job::Job};
 
 /// How long to leave a sink alone after it has failed so many times in a row.
 pub(super) fn back_off(failures: u32) -> Duration {

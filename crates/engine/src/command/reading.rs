@@ -7,11 +7,8 @@ use dayroll_connectors::source::{Message, SourceConfig};
 use dayroll_state::{Manifest, Slot};
 use indicatif::ProgressBar;
 
-use crate::checkpoint::Checkpointer;
-use crate::feed::Sources;
-use crate::ingest::Ingestor;
-use crate::job::Job;
 use crate::progress::{self, Unit};
+use crate::{checkpoint::Checkpointer, feed::Sources, ingest::Ingestor, job::Job};
 
 /// The stretch of records that is judged at once. Fixed, so that the verdict does not depend on the machine's speed.
 const SAMPLE_RECORDS: u64 = 100_000;

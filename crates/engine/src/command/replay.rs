@@ -15,10 +15,9 @@ use dayroll_state::damage::is_damage;
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 
 use super::reading::read_to_ends;
-use crate::checkpoint::Checkpointer;
 use crate::feed::{self, Sources};
-use crate::job::Job;
 use crate::model::{Model, Replaced};
+use crate::{checkpoint::Checkpointer, job::Job};
 use crate::{definition, maintenance};
 
 /// The state that is being replaced.

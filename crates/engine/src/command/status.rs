@@ -7,9 +7,8 @@ use dayroll_io::disk;
 use dayroll_state::Manifest;
 use dayroll_state::reader::Reader;
 
-use crate::definition;
-use crate::job::Job;
 use crate::report::{ModelStatus, REPORT_VERSION, Report, SinkStatus, SourceStatus, Status};
+use crate::{definition, job::Job};
 
 /// A process that has not reported for this long is frozen, or held up in one step.
 const SILENT_AFTER: Duration = Duration::from_secs(30);

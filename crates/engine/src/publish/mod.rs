@@ -19,8 +19,7 @@ use dayroll_state::manifest::{Published, TableProgress};
 use dayroll_state::{Manifest, StateDir};
 
 pub(crate) use self::segment::LazySegment;
-use crate::checkpoint::Checkpointer;
-use crate::operator::Dataflow;
+use crate::{checkpoint::Checkpointer, operator::Dataflow};
 
 /// Where a partition stands in a sink.
 #[derive(Clone, Copy, PartialEq)]

@@ -10,9 +10,7 @@ use rayon::prelude::*;
 
 use super::layout::{self, Layout};
 use super::{LazySegment, PublishStats, Publisher};
-use crate::checkpoint::Checkpointer;
-use crate::executor::Scan;
-use crate::progress;
+use crate::{checkpoint::Checkpointer, executor::Scan, progress};
 
 /// The partitions that a sink lacks or has in an older state, with what to do about each.
 pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Partition, Layout)> {

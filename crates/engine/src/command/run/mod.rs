@@ -14,12 +14,8 @@ use dayroll_io::flag::Flag;
 
 use self::publishing::SinkTurns;
 use super::status;
-use crate::checkpoint::Checkpointer;
-use crate::ingest::Ingestor;
-use crate::job::Job;
-use crate::model::Schedule;
-use crate::publish::Publisher;
 use crate::report::{REPORT_VERSION, Report, Status};
+use crate::{checkpoint::Checkpointer, ingest::Ingestor, job::Job, model::Schedule, publish::Publisher};
 use crate::{maintenance, telemetry};
 
 /// How often days, sinks and requests are looked at.

@@ -14,9 +14,7 @@ use dayroll_state::Manifest;
 use dayroll_state::period_aggregates::Sum;
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::Checkpointer;
-use crate::context::Context;
-use crate::publish::Standing;
+use crate::{checkpoint::Checkpointer, context::Context, publish::Standing};
 
 /// What a change to the manifest asks of every shard.
 #[derive(Serialize, Deserialize)]

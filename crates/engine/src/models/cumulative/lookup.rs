@@ -11,8 +11,7 @@ use dayroll_core::table::{JsonRow, Partition};
 
 use super::days::{timeline, why_not_before};
 use super::render::aggregates;
-use crate::model::AsOf;
-use crate::operator::View;
+use crate::{model::AsOf, operator::View};
 
 fn period(View { context, manifest, .. }: View<'_>, model: &Cumulative, as_of: AsOf) -> Result<Period> {
     let (timeline, periods, now, today) =

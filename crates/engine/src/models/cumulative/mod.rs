@@ -31,14 +31,11 @@ use serde_json::json;
 
 pub use self::days::close_through;
 use self::days::{Task, days_that_are, invalidate_days, timeline, warming_up_through, why_not_before};
-use crate::checkpoint::Checkpointer;
-use crate::context::Context;
 use crate::model::{
     AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Replaced, Schedule, TakeRows, Wanted,
 };
-use crate::operator::View;
 use crate::publish::{PublishStats, Publisher, Standing};
-use crate::report::ModelStatus;
+use crate::{checkpoint::Checkpointer, context::Context, operator::View, report::ModelStatus};
 
 /// The first period of which nothing has been read, so that a metric added now has all its events.
 fn first_unread(context: &Context, model: &Cumulative, state: &ModelState) -> Option<Period> {

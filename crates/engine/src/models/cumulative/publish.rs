@@ -10,10 +10,8 @@ use rayon::prelude::*;
 
 use super::days::{standing, sum_up_before, timeline, warming_up_through};
 use super::render::{Totals, first_to_read, pass_periods, write_tallies};
-use crate::checkpoint::Checkpointer;
-use crate::model::Wanted;
-use crate::operator::Render;
 use crate::publish::{PublishStats, Publisher, Standing};
+use crate::{checkpoint::Checkpointer, model::Wanted, operator::Render};
 
 /// Publishes the closed days that are not current in the sink, and that are `wanted` as they stand.
 pub fn publish_days(

@@ -20,10 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use super::days::timeline;
 use super::shares::{self, Share};
-use crate::budget::Budget;
 use crate::operator::{Render, Segments, View};
-use crate::progress;
-use crate::publish::LazySegment;
+use crate::{budget::Budget, progress, publish::LazySegment};
 
 /// The most periods that are rendered from one read of the aggregates, and committed together.
 pub const PASS_PERIODS: i32 = 64;

@@ -10,9 +10,8 @@ use dayroll_core::period::{Period, Periods};
 use dayroll_state::manifest::ModelState;
 use dayroll_state::period_aggregates::PeriodAggregates;
 
-use crate::checkpoint::Checkpointer;
-use crate::model::Replaced;
 use crate::models::kept_days::Days;
+use crate::{checkpoint::Checkpointer, model::Replaced};
 
 /// `begin` stays. What a snapshot gave is in no sink, and of no use under another definition.
 pub fn inherit(name: &str, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()> {

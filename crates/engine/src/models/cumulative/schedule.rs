@@ -11,9 +11,8 @@ use dayroll_core::table::Partition;
 
 use super::days::{close_through, drop_old_days, set_begin, standing, timeline};
 use super::publish::publish_days;
-use crate::checkpoint::Checkpointer;
-use crate::model::Schedule;
 use crate::publish::{Publisher, Standing};
+use crate::{checkpoint::Checkpointer, model::Schedule};
 
 const OLD_AFTER_DAYS: i32 = 14;
 

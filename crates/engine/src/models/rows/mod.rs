@@ -22,13 +22,10 @@ use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
 
 use self::operator::Task;
-use crate::checkpoint::Checkpointer;
-use crate::context::Context;
 use crate::model::{AsOf, ColumnUse, CostOfChange, EndedDump, Model, Replaced, Schedule, TakeRows, Wanted};
-use crate::models::cumulative;
 use crate::operator::{Operator, View};
 use crate::publish::{PublishStats, Publisher, stored};
-use crate::report::ModelStatus;
+use crate::{checkpoint::Checkpointer, context::Context, models::cumulative, report::ModelStatus};
 
 impl Model for RowModel {
     fn kind(&self) -> &'static str {

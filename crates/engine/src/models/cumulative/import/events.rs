@@ -9,9 +9,8 @@ use dayroll_state::manifest::Import;
 use rayon::prelude::*;
 
 use super::Importer;
-use crate::feed::read_whole;
-use crate::ingest::expectations;
 use crate::route::{chunks, route};
+use crate::{feed::read_whole, ingest::expectations};
 
 impl Importer<'_, '_> {
     /// Returns the last imported period, and a report.

@@ -15,11 +15,7 @@ use dayroll_core::position::Loss;
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::manifest::Import;
 
-use crate::checkpoint::Checkpointer;
-use crate::feed;
-use crate::model::Origin;
-use crate::operator::Operator;
-use crate::route::RoutedBatch;
+use crate::{checkpoint::Checkpointer, feed, model::Origin, operator::Operator, route::RoutedBatch};
 
 struct Importer<'s, 'a> {
     state: &'s mut Checkpointer<'a>,

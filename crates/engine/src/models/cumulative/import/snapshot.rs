@@ -16,8 +16,7 @@ use dayroll_core::table::Field;
 use dayroll_core::value::{Type, Value};
 use dayroll_state::period_aggregates::PeriodAggregates;
 
-use super::Importer;
-use super::columns::Mismatch;
+use super::{Importer, columns::Mismatch};
 use crate::feed;
 use crate::route::{RoutedBatch, chunks};
 
