@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_core::error::usage;
-use dayroll_core::model::cumulative::Cumulative;
 
 use super::{Settings, print};
 use crate::config::Config;
@@ -88,16 +87,9 @@ pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     let has = |start: &str| fields.iter().any(|field| field.path.trim_start_matches("payload.").starts_with(start));
     ensure!(!(has("op") && (has("after.") || has("before.")) && (has("source.") || has("ts_ms"))), NO_CHANGE_EVENTS);
     let Arguments { key, time, time_format, .. } = arguments;
-    let text = format!("{opening}\n{}", infer::columns_and_model(&fields, &Choices { key, time, time_format })?);
-    let job = Config::parse("the new configuration", &text, &folder, &[])?.job;
+    let (rest, choices) = infer::columns_and_model(&fields, &Choices { key, time, time_format })?;
+    let text = format!("{opening}\n{rest}");
+    Config::parse("the new configuration", &text, &folder, &[])?;
     fs_err::File::create_new(file)?.write_all(text.as_bytes())?;
-    let model = job.model_as::<Cumulative>(job.operators[0].name())?.expect("it was written as one");
-    let metrics: Vec<&str> = model.metrics.iter().map(|metric| metric.name.as_str()).collect();
-    print(&format!(
-        "wrote {0}\n  key         {1}\n  time        {2}\n  metrics     {3}\nNext: dayroll backfill -c {0}",
-        file.display(),
-        model.key.0[0].field.name,
-        job.sources[0].scope.columns[model.time].0,
-        metrics.join(", ")
-    ))
+    print(&format!("wrote {0}\n{choices}\nNext: dayroll backfill -c {0}", file.display()))
 }

@@ -13,8 +13,7 @@ use dayroll_core::error::usage;
 use dayroll_core::secret::Secret;
 use dayroll_core::setting::Item;
 use dayroll_engine::job::Job;
-use dayroll_io::clock::Clock;
-use dayroll_io::disk::read_text;
+use dayroll_io::{clock::Clock, disk::read_text};
 
 pub struct Config {
     pub job: Arc<Job>,

@@ -8,8 +8,7 @@ use dayroll_connectors::sink::hive::escape;
 use dayroll_connectors::sink::{Access, SinkConfig};
 use dayroll_core::error::usage;
 use dayroll_core::table::{Partition, Table};
-use dayroll_io::location::Location;
-use dayroll_io::store::Cloud;
+use dayroll_io::{location::Location, store::Cloud};
 
 pub use self::dialect::Warehouse;
 use self::load::Load;

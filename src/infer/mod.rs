@@ -165,8 +165,8 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
     Ok((key, time, kind))
 }
 
-/// All of the file from the source's columns on.
-pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<String> {
+/// All of the file from the source's columns on, and its key, time and metrics for the terminal.
+pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<(String, String)> {
     let mut names = Names(MODEL_COLUMNS.split(' ').map(str::to_owned).collect());
     let column = |field| {
         let guess = types::guess(field);
@@ -201,16 +201,19 @@ pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<String
     }
     lines.push("daily_table = \"active_users_daily\"\n# The days in each array, and the totals beside it.\nlength = 30\nwindows = [7, 30]".to_owned());
     lines.push("\n[[models.active_users_cumulated.metrics]]\nname = \"num_events\"".to_owned());
+    let mut metrics = "num_events".to_owned();
     if let Some(Column { field, name, .. }) = kind.map(|at| &columns[at]) {
         for (value, count) in field.tally().into_iter().take(MOST_METRICS) {
             let (metric, condition) =
                 (names.add("num_", value), literal(&format!("{name} = '{}'", value.replace('\'', "''"))));
             lines.push(format!("\n# {count} of the sample's {} events.", field.values.len()));
             lines.push(format!("[[models.active_users_cumulated.metrics]]\nname = \"{metric}\"\nwhere = {condition}"));
+            metrics += &format!(", {metric}");
         }
     }
     lines.push("\n[sinks.warehouse]\ntype = \"parquet\"\npath = \"warehouse\"\n".to_owned());
-    Ok(lines.join("\n"))
+    let (key, time) = (&columns[key].name, time.map_or("_time", |at| &columns[at].name));
+    Ok((lines.join("\n"), format!("  key         {key}\n  time        {time}\n  metrics     {metrics}")))
 }
 
 #[cfg(test)]
@@ -225,7 +228,7 @@ mod tests {
             values: values.split(' ').map(str::to_owned).collect(),
         };
         let choices = Choices { key: None, time: None, time_format: None };
-        let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), &choices).unwrap();
+        let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), &choices).unwrap().0;
         let value =
             |line: &str| Some(line.strip_prefix("key = ").or(line.strip_prefix("event_time = "))?.replace('"', ""));
         text.lines().filter_map(value).collect()

@@ -1,6 +1,5 @@
 //! A whole pipeline, as a command has it.
 
-use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -45,10 +44,5 @@ impl Job {
     /// Likewise. `None` if the model has no periods.
     pub fn periodic(&self, name: &str) -> Result<Option<Arc<dyn Periodic>>> {
         self.model(name).map(|_| self.models[self.index_of(name)].clone().periodic())
-    }
-
-    /// For `init`, which knows the kind that it has written. `None` if the model is of another.
-    pub fn model_as<T: Model>(&self, name: &str) -> Result<Option<&T>> {
-        self.model(name).map(|model| (model as &dyn Any).downcast_ref())
     }
 }

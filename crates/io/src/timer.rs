@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::clock::Uptime;
-use crate::flag::Flag;
+use crate::{clock::Uptime, flag::Flag};
 
 /// The time that leases go by.
 pub trait Timer {

@@ -11,10 +11,9 @@ use dayroll_core::table::{Partition, row};
 use serde::{Deserialize, Serialize};
 
 use super::keyed::{Keyed, Outcome};
-use super::period_aggregates::PeriodAggregates;
-use super::period_aggregates::event_ids::owner_of_event;
 use super::shards::{Rewritten, Space};
 use super::tables::StoredPartition;
+use super::{period_aggregates::PeriodAggregates, period_aggregates::event_ids::owner_of_event};
 
 /// What one shard had of the erased keys.
 #[derive(Default, Serialize, Deserialize)]

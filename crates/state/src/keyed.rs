@@ -5,9 +5,9 @@ pub mod refusals;
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
+use dayroll_core::model::keyed::change::{Change, Changes, Context, Effects};
+use dayroll_core::model::keyed::pages::Store;
 use dayroll_core::model::rows::RowModel;
-use dayroll_core::model::rows::change::{Change, Changes, Context, Effects};
-use dayroll_core::model::rows::pages::Store;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::{Partition, row};
 use rocksdb::DBRawIterator;

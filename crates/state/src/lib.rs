@@ -34,8 +34,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use dayroll_core::model::shard::Shard;
-use dayroll_io::disk;
-use dayroll_io::failpoint::failpoint;
+use dayroll_io::{disk, failpoint::failpoint};
 
 pub use self::checkpoint_store::lease::Claimant;
 pub use self::manifest::Manifest;

@@ -8,9 +8,9 @@ use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::definition::Definition;
 use dayroll_core::model::erased::{Erased, ErasureFilter};
 use dayroll_core::model::guard::Guard;
-use dayroll_core::model::position::Dump;
 use dayroll_core::period::Period;
 use dayroll_core::position::{Ends, Loss, Position};
+use dayroll_core::record::position::Dump;
 use dayroll_core::table::{Epoch, Generation, Partition, Segment};
 use serde::{Deserialize, Serialize};
 

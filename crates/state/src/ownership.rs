@@ -5,8 +5,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, bail, ensure};
 use dayroll_core::error::Superseded;
 use dayroll_core::table::Generation;
-use dayroll_io::disk;
-use dayroll_io::flag::Flag;
+use dayroll_io::{disk, flag::Flag};
 
 use super::checkpoint_store::lease::{BEATS, Claimant, Lease, Liveness, Watch};
 use super::checkpoint_store::{CheckpointStore, Entry, Files, Owner};

@@ -4,9 +4,8 @@ use anyhow::{Context, Result};
 use dayroll_core::calendar::Instant;
 use dayroll_io::disk;
 
-use super::checkpoint_store::CheckpointStore;
-use super::requests::Request;
 use super::{Manifest, Slot, StateDir};
+use super::{checkpoint_store::CheckpointStore, requests::Request};
 use crate::config::StateConfig;
 
 /// The error of a command that needs a checkpoint, and finds none.

@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 use dayroll_core::model::cumulative::accumulators::merge_blocks;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
-use dayroll_io::disk;
-use dayroll_io::failpoint::failpoint;
+use dayroll_io::{disk, failpoint::failpoint};
 use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{

@@ -93,7 +93,7 @@ impl World {
             self.steps.set(self.steps.get() + 1);
             while self.read(&ingestor, state)? > 0 && is_calm {}
             let last = recount::FIRST_DAY + if is_calm { recount::DAYS - 1 } else { self.roll(0..2) as i32 };
-            let users = job.model_as::<Cumulative>("users")?.expect("it is cumulative");
+            let users = (models[0] as &dyn std::any::Any).downcast_ref::<Cumulative>().expect("it is cumulative");
             close_through(state, users, users.periods.first_from(last))?;
             let published = match self.roll(0..4) {
                 _ if is_calm => publish_all(job, state, &publisher, &(Day::MIN..=Day::MAX)).map(drop),

@@ -6,8 +6,8 @@ use anyhow::Result;
 use dayroll_connectors::decode::Layout;
 use dayroll_connectors::source::{Chunk, Message, OffsetWatcher, Outbox, Record, Source};
 use dayroll_core::calendar::Instant;
-use dayroll_core::model::position::{Origin, RecordPosition};
 use dayroll_core::position::{Advance, Ends, Loss, Offset, Position, Survey};
+use dayroll_core::record::position::{Origin, RecordPosition};
 
 const TOPIC: &str = "events";
 

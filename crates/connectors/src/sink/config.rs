@@ -39,11 +39,6 @@ impl SinkConfig {
         tables
     }
 
-    /// What it keeps of a row that was rewritten, and until when.
-    pub fn leftovers(&self) -> Option<String> {
-        self.destination.leftovers()
-    }
-
     /// Whether a table that both take would be one and the same.
     pub fn shares_a_place_with(&self, other: &Self) -> bool {
         self.destination.place() == other.destination.place()

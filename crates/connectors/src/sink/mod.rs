@@ -20,10 +20,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use dayroll_core::setting::Item;
 use dayroll_core::table::{Batch, Epoch, Generation, Partition, Segment, SegmentId, Table};
-use dayroll_io::clock::Clock;
-use dayroll_io::disk::check_version;
-use dayroll_io::location::Location;
-use dayroll_io::store::Deadline;
+use dayroll_io::{clock::Clock, disk::check_version, location::Location, store::Deadline};
 
 pub use self::config::{SinkConfig, read};
 

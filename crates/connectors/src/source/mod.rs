@@ -17,8 +17,8 @@ use anyhow::{Result, ensure};
 use dayroll_core::calendar::Instant;
 use dayroll_core::error::Outage;
 use dayroll_core::expr::Scope;
-use dayroll_core::model::position::{Dump, RecordPosition};
 use dayroll_core::position::{Advance, Ends, Loss, Position, TopicRead, origin_name};
+use dayroll_core::record::position::{Dump, RecordPosition};
 use dayroll_core::setting::Item;
 use dayroll_io::clock::Clock;
 

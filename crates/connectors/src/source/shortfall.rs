@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::position::Mark;
 
-use super::Position;
-use super::files::date_in;
+use super::{Position, files::date_in};
 
 /// How many records or rows each day has.
 pub type PerDay = BTreeMap<Day, u64>;

@@ -14,9 +14,8 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 pub use self::select::Selected;
-use crate::calendar::Calendar;
-use crate::short::are_same;
 use crate::value::{Type, Value};
+use crate::{calendar::Calendar, short::are_same};
 
 /// The columns that an expression may name, in the order of a record's values.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ pub mod guard;
 pub mod history;
 pub mod incremental;
 pub mod key;
-mod keyed;
+pub mod keyed;
 pub mod non_keys;
 pub mod rows;
 pub mod shard;
@@ -17,10 +17,8 @@ use std::ops::AddAssign;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Calendar;
-pub use crate::record::position;
-use crate::table::Field;
 use crate::value::{TimeFormat, Value};
+use crate::{calendar::Calendar, table::Field};
 
 /// A key as a user gives it: a text for each part, with `\N` for null.
 pub fn parse_key<'t>(fields: &[Field], texts: &'t [String], calendar: &Calendar) -> Result<Vec<Value<'t>>, String> {

@@ -3,9 +3,8 @@
 use std::fmt::Write;
 
 use super::{Field, Generation, Identity, Partition, Table, row};
-use crate::calendar::Instant;
-use crate::record::MAX_RECORD_BYTES;
 use crate::value::{Type, Value};
+use crate::{calendar::Instant, record::MAX_RECORD_BYTES};
 
 /// The table with a row for each record that could not be used.
 pub const REJECTS: &str = "rejects";

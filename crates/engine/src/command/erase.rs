@@ -102,7 +102,7 @@ pub(super) fn carry_out(
         match republish(publisher) {
             Ok(written) => {
                 lines.push(format!("sink {sink}: {}", written.describe()));
-                lines.extend(publisher.config.leftovers().map(|what| format!("  awaits clean-up: {what}")));
+                lines.extend(publisher.config.destination.leftovers().map(|what| format!("  awaits clean-up: {what}")));
             }
             Err(error) => {
                 lines.push(format!("sink {sink} still has the keys: {error:#}"));

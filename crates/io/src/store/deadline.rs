@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dayroll_core::error::outage_if;
 
-use crate::clock::Uptime;
-use crate::flag::Flag;
+use crate::{clock::Uptime, flag::Flag};
 
 /// How long a server may be silent.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

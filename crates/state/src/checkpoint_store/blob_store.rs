@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_core::error::Outage;
-use dayroll_io::disk;
-use dayroll_io::flag::Flag;
-use dayroll_io::location::Location;
 use dayroll_io::store::{DurableDisk, download, missing_is_fine, remove, request, upload, url_of};
+use dayroll_io::{disk, flag::Flag, location::Location};
 use futures::TryStreamExt;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode};

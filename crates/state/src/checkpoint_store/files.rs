@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use dayroll_core::table::Epoch;
-use dayroll_io::disk;
-use dayroll_io::failpoint::failpoint;
+use dayroll_io::{disk, failpoint::failpoint};
 
 use super::blob_store::BlobStore;
 use crate::manifest::{Files, StoredFile};

@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use dayroll_core::table::Epoch;
-use dayroll_io::clock::Clock;
-use dayroll_io::disk;
-use dayroll_io::flag::Flag;
 use dayroll_io::timer::{SystemTimer, Timer};
+use dayroll_io::{clock::Clock, disk, flag::Flag};
 
 use super::blob_store::BlobStore;
 use super::{CheckpointStore, leading_number};

@@ -24,10 +24,7 @@ use anyhow::{Context, Result, anyhow};
 use dayroll_core::error::{Outage, Superseded, outage_if};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::{Epoch, Generation};
-use dayroll_io::disk;
-use dayroll_io::failpoint::failpoint;
-use dayroll_io::flag::Flag;
-use dayroll_io::location::Location;
+use dayroll_io::{disk, failpoint::failpoint, flag::Flag, location::Location};
 use rayon::prelude::*;
 
 pub use self::blob_store::BlobStore;

@@ -14,9 +14,8 @@ use dayroll_io::failpoint::failpoint;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::blob_store::BlobStore;
-use super::files::hash_of;
 use super::{CheckpointStore, in_parallel, leading_number};
+use super::{blob_store::BlobStore, files::hash_of};
 use crate::stored::{seal, unseal};
 
 const WORK: &str = "work";

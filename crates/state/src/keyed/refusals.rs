@@ -2,7 +2,7 @@
 //! change, so they wait compressed.
 
 use dayroll_core::codec;
-use dayroll_core::model::position::RecordPosition;
+use dayroll_core::record::position::RecordPosition;
 use serde::{Deserialize, Serialize, Serializer};
 
 const BLOCK_BYTES: usize = 256 << 10;

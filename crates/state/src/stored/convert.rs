@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::erased::KeyDigest;
-use dayroll_core::model::position::Origin;
 use dayroll_core::period::Period;
 use dayroll_core::position::{Ends, Offset};
+use dayroll_core::record::position::Origin;
 use dayroll_core::table::{Epoch, Generation, Partition};
 
 /// The stored form of `Live`.

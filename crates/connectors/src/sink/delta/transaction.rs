@@ -6,10 +6,8 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use dayroll_core::table::{Batch, Generation, Partition, SegmentId, Table};
-use dayroll_io::disk;
-use dayroll_io::failpoint::failpoint;
-use dayroll_io::location::Location;
 use dayroll_io::store::{request, upload};
+use dayroll_io::{disk, failpoint::failpoint, location::Location};
 use deltalake_core::DeltaTable;
 use deltalake_core::kernel::{Action, Add};
 use deltalake_core::protocol::{DeltaOperation, SaveMode};

@@ -6,8 +6,7 @@ use anyhow::Result;
 use dayroll_core::setting::Item;
 use dayroll_io::location::{self, Location};
 
-use super::bucket::ParquetBucket;
-use super::folder::ParquetFolder;
+use super::{bucket::ParquetBucket, folder::ParquetFolder};
 use crate::sink::{Access, Destination, Sink, SinkContext, SinkType};
 
 pub(in crate::sink) const TYPE: SinkType = SinkType { keys: &["path", "options", "partition_column_in_files"], read };

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use dayroll_core::table::{Epoch, Generation, Partition, Segment, SegmentId, Table};
-use dayroll_io::disk;
-use dayroll_io::failpoint::failpoint;
+use dayroll_io::{disk, failpoint::failpoint};
 
 use super::draft::{Draft, Target, partition_folder};
 use crate::sink::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape, partition_named};

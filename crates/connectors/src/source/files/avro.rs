@@ -7,9 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dayroll_core::position::Mark;
 
-use super::content::Content;
-use super::marks::note_stored;
 use super::{FileReader, Stretch};
+use super::{content::Content, marks::note_stored};
 use crate::decode::avro::AvroSchema;
 use crate::decode::{Layout, take_long};
 

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::Result;
 use bytes::{Buf, Bytes};
 use dayroll_core::position::Stamp;
-use dayroll_io::disk::missing_is_fine;
-use dayroll_io::store::request;
+use dayroll_io::{disk::missing_is_fine, store::request};
 use encoding_rs::Encoding;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 

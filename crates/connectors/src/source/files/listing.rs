@@ -5,8 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use dayroll_core::position::Stamp;
-use dayroll_io::disk::missing_is_fine;
-use dayroll_io::store::Remote;
+use dayroll_io::{disk::missing_is_fine, store::Remote};
 use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
 

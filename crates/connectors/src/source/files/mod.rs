@@ -19,12 +19,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use dayroll_core::calendar::{Calendar, Instant};
-use dayroll_core::model::position::{Dump, Origin, RecordPosition};
 use dayroll_core::position::{Advance, Ends, FilesRead, Loss, Mark, Position, Stamp};
+use dayroll_core::record::position::{Dump, Origin, RecordPosition};
 use dayroll_core::value::time_in_path;
-use dayroll_io::clock::Uptime;
-use dayroll_io::disk::missing_is_fine;
-use dayroll_io::location::Location;
+use dayroll_io::{clock::Uptime, disk::missing_is_fine, location::Location};
 
 use self::avro::AvroFile;
 pub(super) use self::config::TYPE;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use dayroll_core::model::position::MAX_TOPICS;
+use dayroll_core::record::position::MAX_TOPICS;
 use dayroll_core::secret::Secret;
 use dayroll_core::setting::Item;
 use url::Url;

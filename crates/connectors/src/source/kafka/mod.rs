@@ -10,8 +10,8 @@ use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use dayroll_core::calendar::Instant;
-use dayroll_core::model::position::MAX_TOPICS;
 use dayroll_core::position::{Ends, Loss, Position, TopicRead};
+use dayroll_core::record::position::MAX_TOPICS;
 use dayroll_io::flag::Flag;
 use rdkafka::ClientConfig;
 

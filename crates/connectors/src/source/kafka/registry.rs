@@ -12,9 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::config::RegistryConfig;
-use crate::decode::avro::AvroSchema;
-use crate::decode::framed::Registered;
-use crate::decode::protobuf;
+use crate::{decode::avro::AvroSchema, decode::framed::Registered, decode::protobuf};
 
 /// The codes for a subject, a version and a schema that do not exist.
 const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];

@@ -6,8 +6,7 @@ use anyhow::{Result, bail};
 use dayroll_core::position::{Ends, Position};
 use rdkafka::consumer::BaseConsumer;
 
-use super::Topics;
-use super::reader::commit_hint;
+use super::{Topics, reader::commit_hint};
 use crate::kafka::{self, Complaints};
 use crate::source::{Connection, OffsetWatcher, Options, SourceConfig};
 

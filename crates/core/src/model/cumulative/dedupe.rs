@@ -9,14 +9,11 @@ use std::cmp::Ordering;
 
 use anyhow::{Context, Result};
 
-use super::Cumulative;
-use super::accumulators::DAMAGED;
 pub use super::route::EventId;
 use super::route::RoutedRows;
+use super::{Cumulative, accumulators::DAMAGED};
 use crate::aggregate::shape::{AccumulatorRow, Shape, put_word, take_word};
-use crate::calendar::Instant;
-use crate::model::key::Key;
-use crate::period::Period;
+use crate::{calendar::Instant, model::key::Key, period::Period};
 
 const EVENT_VERSION: u8 = 1;
 

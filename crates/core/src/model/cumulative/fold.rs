@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::accumulators::AccumulatorTable;
-use super::route::RoutedRows;
-use crate::aggregate::Accumulator;
-use crate::aggregate::shape::Shape;
-use crate::period::Period;
+use super::{accumulators::AccumulatorTable, route::RoutedRows};
+use crate::{aggregate::Accumulator, aggregate::shape::Shape, period::Period};
 
 /// What one shard has taken in for one model since it was last written.
 pub struct Fold {

@@ -10,14 +10,11 @@ use arrow_array::{ArrayRef, Int64Array, StringArray};
 
 use super::Cumulative;
 use super::accumulators::{AccumulatorTable, Block};
-use super::coverage::Coverage;
-use super::fold::new_first_seen_index;
-use super::lifetime::Lifetime;
+use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
 use crate::aggregate::shape::{AccumulatorRow, States, push_words};
-use crate::model::key::Key;
-use crate::period::Period;
 use crate::table::packed::{PAGE_ROWS, SharedPages};
 use crate::table::{Column, arrow};
+use crate::{model::key::Key, period::Period};
 
 /// A row is a key's rank by its first period, so that each period's rows start with those of the one before.
 pub struct KeySeries {

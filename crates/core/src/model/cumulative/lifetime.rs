@@ -3,8 +3,7 @@
 use super::accumulators::AccumulatorTable;
 use crate::aggregate::Accumulator;
 use crate::aggregate::shape::{AccumulatorRow, Shape};
-use crate::model::key::Key;
-use crate::period::Period;
+use crate::{model::key::Key, period::Period};
 
 /// The accumulators, and the words, that come before the metrics.
 pub const LEADING: usize = 2;

@@ -33,10 +33,9 @@ pub use self::metric::Metric;
 pub use self::render::Renderer;
 pub use self::tables::{Extra, Horizon, SNAPSHOT_DATE, TableKind};
 use super::definition::Definition;
-use crate::aggregate::shape::Shape;
-use crate::calendar::Day;
 use crate::expr::{Expr, Scope, columns_of};
 use crate::period::Periods;
+use crate::{aggregate::shape::Shape, calendar::Day};
 
 /// A checked `[models.NAME]` with `kind = "cumulative"`.
 pub struct Cumulative {

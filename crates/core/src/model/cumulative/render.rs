@@ -8,9 +8,8 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use super::key_series::are_leading;
 use super::roll::{DATELIST_BITS, Growth, Roll};
-use super::series::CountSeries;
-use super::tally::Tally;
 use super::{Cumulative, Extra, KeySeries, Metric};
+use super::{series::CountSeries, tally::Tally};
 use crate::aggregate::Accumulator;
 use crate::aggregate::shape::{AccumulatorRow, Shape, States};
 use crate::period::{Grain, Period};

@@ -2,8 +2,7 @@
 
 use super::key_series::RowLifetimes;
 use super::{Cumulative, Extra, KeySeries, Metric};
-use crate::aggregate::Accumulator;
-use crate::period::Period;
+use crate::{aggregate::Accumulator, period::Period};
 
 /// Those of an int64 but its sign.
 pub const DATELIST_BITS: i32 = 63;

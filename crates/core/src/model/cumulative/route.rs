@@ -6,19 +6,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Cumulative;
-use super::close::Evidence;
-use super::keys::KeyScratch;
-use super::timeline::Timeline;
+use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::calendar::{Day, Instant};
-use crate::expr::passes;
-use crate::model::Counts;
-use crate::model::erased::ErasureFilter;
 use crate::model::key::{Key, KeyList};
-use crate::period::Period;
-use crate::record::NEEDS_UNAVAILABLE;
-use crate::value::Value;
+use crate::{expr::passes, model::Counts, model::erased::ErasureFilter};
+use crate::{period::Period, record::NEEDS_UNAVAILABLE, value::Value};
 
 /// 1990-01-01. Earlier times are nearly always a zero or a wrong unit.
 const EARLIEST_PLAUSIBLE: Day = Day(7305);

@@ -8,12 +8,10 @@ use super::lifetime::{Lifetime, Lifetimes};
 use super::route::{EventId, Routed};
 use super::tables::ACTIVITY_ARRAY;
 use super::{Cumulative, Extra, Metric};
-use crate::aggregate::Accumulator;
-use crate::aggregate::shape::AccumulatorRow;
-use crate::calendar::Instant;
-use crate::period::Period;
-use crate::table::Field;
 use crate::value::{Type, Value};
+use crate::{
+    aggregate::Accumulator, aggregate::shape::AccumulatorRow, calendar::Instant, period::Period, table::Field,
+};
 
 /// The columns that a snapshot is read with: the key, these, and then an array and a total for each metric.
 const ACTIVITY: usize = 0;

@@ -1,7 +1,6 @@
 //! A cumulative model's tables and their columns.
 
-use super::Cumulative;
-use super::roll::Growth;
+use super::{Cumulative, roll::Growth};
 use crate::period::{Grain, Period};
 use crate::table::{Field, Identity, Table};
 use crate::value::{Type, Value};

@@ -13,14 +13,12 @@ use super::lifetime::{Lifetime, Lifetimes};
 use super::route::{Routed, RoutedRows, Router};
 use super::tally::Tallies;
 use super::*;
-use crate::aggregate::FUNCTIONS;
-use crate::aggregate::shape::AccumulatorRow;
 use crate::calendar::{Calendar, Instant};
-use crate::codec;
-use crate::model::erased::ErasureFilter;
 use crate::period::{Grain, Period};
 use crate::table::Field;
 use crate::value::{Type, Value};
+use crate::{aggregate::FUNCTIONS, aggregate::shape::AccumulatorRow};
+use crate::{codec, model::erased::ErasureFilter};
 
 const FIRST: Period = Period(20_000);
 

@@ -6,8 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::close::Evidence;
-use super::coverage::Coverage;
+use super::{close::Evidence, coverage::Coverage};
 use crate::calendar::{Day, Instant};
 use crate::model::Counts;
 use crate::period::{Grain, Period, Periods};

@@ -9,13 +9,11 @@ use anyhow::Result;
 use super::entry::{Entry, Place, SortKey};
 use super::log::{Log, Page};
 use super::{History, HistoryOrder};
-use crate::calendar::Instant;
-use crate::codec;
 use crate::model::keyed::change::{Change, Kind};
 use crate::model::keyed::pages::{self, Store};
 use crate::record::position::{Order, RecordPosition};
-use crate::table::row;
-use crate::value::Value;
+use crate::{calendar::Instant, codec};
+use crate::{table::row, value::Value};
 
 /// The records of one source log just before and after a position.
 type Neighbours = [Option<Place>; 2];

@@ -5,14 +5,12 @@
 
 use anyhow::Result;
 
-use super::History;
-use super::entry::Entry;
 use super::log::{self, Log, Page};
 use super::versions::Sweep;
-use crate::calendar::Instant;
-use crate::codec;
+use super::{History, entry::Entry};
 use crate::model::keyed::change::{Context, Effects};
 use crate::model::keyed::pages::{self, Store};
+use crate::{calendar::Instant, codec};
 
 const END: Instant = Instant(i64::MAX);
 

@@ -6,9 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::{Deletes, History};
-use crate::calendar::Instant;
-use crate::model::keyed::change::Kind;
-use crate::table::row;
+use crate::{calendar::Instant, model::keyed::change::Kind, table::row};
 
 /// It lasts until the next one starts, which is always later.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

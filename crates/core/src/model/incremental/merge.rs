@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec;
 use crate::model::keyed::change::{Change, Context, Effects, KeyBatch, Kind};
-use crate::record::position::RecordPosition;
-use crate::table::row;
+use crate::{record::position::RecordPosition, table::row};
 
 /// The settings of an input with `strategy = "merge"`.
 pub struct Merge {

@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Instant;
-use crate::record::Record;
 use crate::record::position::{Dump, Order, RecordPosition};
 use crate::table::{Partition, Partitioner, row};
+use crate::{calendar::Instant, record::Record};
 
 /// Stored: add variants at the end only.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

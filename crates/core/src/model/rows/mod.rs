@@ -13,15 +13,14 @@ use itertools::Itertools;
 
 use self::change::{Change, Context, Effects, KeyBatch};
 use self::pages::Store;
-use super::definition::Definition;
-use super::history::History;
-use super::incremental::aggregate::Aggregation;
-use super::incremental::delete_insert;
 use super::incremental::merge::Merge;
-pub use super::keyed::{change, pages};
+use super::keyed::{change, pages};
 use super::non_keys::NonKeys;
+use super::{
+    definition::Definition, history::History, incremental::aggregate::Aggregation, incremental::delete_insert,
+};
 use crate::expr::{Expr, Scope, columns_of};
-pub use crate::table::Partitioner;
+use crate::table::Partitioner;
 use crate::table::{Field, Table};
 
 /// A checked model of the kind `history` or `incremental`.

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use super::{Input, RowModel, Strategy};
 use crate::expr::{Expr, passes};
-use crate::model::Counts;
-use crate::model::erased::ErasureFilter;
 use crate::model::key::{check_length, hash_of_cells, shard_of};
 use crate::model::keyed::change::{Changes, Kind};
 use crate::record::{Meaning, NEEDS_UNAVAILABLE, Record, is_blank};
 use crate::table::Partition;
 use crate::table::row::{self, Rows};
 use crate::value::Value;
+use crate::{model::Counts, model::erased::ErasureFilter};
 
 /// What came of one chunk for one model.
 #[derive(serde::Serialize, serde::Deserialize)]

@@ -8,9 +8,10 @@ use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::SourceConfig;
 use dayroll_core::calendar::Calendar;
 use dayroll_core::model::history::{Deletes, History, HistoryOrder};
-use dayroll_core::model::rows::{Input, Partitioner, RowModel, Strategy};
+use dayroll_core::model::rows::{Input, RowModel, Strategy};
 use dayroll_core::setting::Item;
 use dayroll_core::table::Field;
+use dayroll_core::table::Partitioner;
 
 use crate::model::Model;
 use crate::models::settings::{condition, find_source, non_keys, publish_every};

@@ -11,8 +11,9 @@ use dayroll_core::error::suggest;
 use dayroll_core::expr::{Expr, Selected};
 use dayroll_core::model::incremental::aggregate::{Aggregation, Slot};
 use dayroll_core::model::incremental::merge::{Merge, MergeOrder};
-use dayroll_core::model::rows::{Input, Partitioner, RowModel, Strategy};
+use dayroll_core::model::rows::{Input, RowModel, Strategy};
 use dayroll_core::setting::Item;
+use dayroll_core::table::Partitioner;
 use dayroll_core::table::{Field, Identity, Table};
 use dayroll_core::value::Type;
 

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::{close, coverage, timeline};
 use dayroll_core::model::erased::KeyDigest;
-use dayroll_core::model::position::Origin;
 use dayroll_core::period::Period;
 use dayroll_core::position::Offset;
+use dayroll_core::record::position::Origin;
 use dayroll_core::table::{Epoch, Generation, Partition};
-use dayroll_core::{model, period, position, table};
+use dayroll_core::{model, period, position, record, table};
 
 use super::convert::{Stores, stored};
 use crate::{manifest, tables};
@@ -145,7 +145,7 @@ stored! {
     }
     struct MetricCoverage for coverage::MetricCoverage { cells_from as aggregates_from: Period, total_from: Period }
     struct Import for manifest::Import { through: Period, is_snapshot: bool, ends: Option<ByName<u64>> }
-    struct Dump for model::position::Dump { time: Instant, origin: Origin }
+    struct Dump for record::position::Dump { time: Instant, origin: Origin }
 
     struct StoredTable for tables::StoredTable {
         id: u16,
