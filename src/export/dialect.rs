@@ -1,6 +1,5 @@
 //! How each warehouse spells names, text and types.
 
-use dayroll_core::table::Field;
 use dayroll_core::value::Type;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -33,7 +32,7 @@ impl Warehouse {
         }
     }
 
-    fn scalar_type(self, of: Type) -> String {
+    pub fn type_of(self, of: Type) -> String {
         // For bool, int64, float64, string and timestamp.
         let names = match self {
             Self::Snowflake => ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMP_TZ"],
@@ -44,9 +43,11 @@ impl Warehouse {
             Self::DuckDb => ["BOOLEAN", "BIGINT", "DOUBLE", "VARCHAR", "TIMESTAMPTZ"],
         };
         let name = match (of, self) {
+            (Type::List(of), _) => return self.list_type(*of),
+            (Type::Map(of), _) => return self.map_type(*of),
             (Type::Decimal { precision, scale }, Self::BigQuery) if scale <= 9 && precision - scale <= 29 => "NUMERIC",
             (Type::Decimal { .. }, Self::BigQuery) => "BIGNUMERIC",
-            (Type::Decimal { precision, scale }, _) => return format!("Decimal({precision}, {scale})"),
+            (Type::Decimal { precision, scale }, _) => &format!("Decimal({precision}, {scale})"),
             (Type::Date, Self::ClickHouse) => "Date32",
             (Type::Date, _) => "DATE",
             (Type::Bool, _) => names[0],
@@ -55,19 +56,34 @@ impl Warehouse {
             (Type::Text, _) => names[3],
             (Type::Timestamp, _) => names[4],
         };
-        name.to_owned()
+        if self == Self::ClickHouse { format!("Nullable({name})") } else { name.to_owned() }
     }
 
-    pub fn type_of(self, field: &Field) -> String {
-        let of = self.scalar_type(field.of);
-        match (self, field.is_list) {
-            (Self::ClickHouse, false) => format!("Nullable({of})"),
-            (_, false) => of,
-            (Self::ClickHouse, true) => format!("Array(Nullable({of}))"),
-            (Self::Snowflake, true) => "ARRAY".to_owned(),
-            (Self::Redshift, true) => "SUPER".to_owned(),
-            (Self::BigQuery | Self::Databricks, true) => format!("ARRAY<{of}>"),
-            (Self::DuckDb, true) => format!("{of}[]"),
+    fn list_type(self, element: Type) -> String {
+        let of = self.type_of(element);
+        match (self, element) {
+            (Self::ClickHouse, _) => format!("Array({of})"),
+            (Self::Snowflake, _) => "ARRAY".to_owned(),
+            (Self::Redshift, _) => "SUPER".to_owned(),
+            // It has no arrays of arrays, so the inner list keeps the groups that Parquet has for it.
+            (Self::BigQuery, Type::List(inner)) => {
+                format!("ARRAY<STRUCT<list ARRAY<STRUCT<element {}>>>>", self.type_of(*inner))
+            }
+            (Self::BigQuery | Self::Databricks, _) => format!("ARRAY<{of}>"),
+            (Self::DuckDb, _) => format!("{of}[]"),
+        }
+    }
+
+    fn map_type(self, value: Type) -> String {
+        let of = self.type_of(value);
+        match self {
+            Self::ClickHouse => format!("Map(String, {of})"),
+            Self::Snowflake => "OBJECT".to_owned(),
+            Self::Redshift => "SUPER".to_owned(),
+            // It has no maps, and reads Parquet's as their groups.
+            Self::BigQuery => format!("STRUCT<key_value ARRAY<STRUCT<key STRING, value {of}>>>"),
+            Self::Databricks => format!("MAP<STRING, {of}>"),
+            Self::DuckDb => format!("MAP(VARCHAR, {of})"),
         }
     }
 }

@@ -30,7 +30,7 @@ impl Load<'_> {
 
     /// Its name and type.
     fn column(&self, field: &Field) -> String {
-        format!("{} {}", self.warehouse.name(&field.name), self.warehouse.type_of(field))
+        format!("{} {}", self.warehouse.name(&field.name), self.warehouse.type_of(field.of))
     }
 
     fn declare(&self, fields: impl Iterator<Item = Field>) -> String {
@@ -111,8 +111,9 @@ impl Load<'_> {
                     "CREATE FILE FORMAT IF NOT EXISTS dayroll_parquet TYPE = PARQUET USE_VECTORIZED_SCANNER = TRUE";
                 let stage = warehouse.text(&format!("@dayroll/{}/", self.own_folder()));
                 let from = format!("{stage} (FILE_FORMAT => 'dayroll_parquet', PATTERN => '.*[.]parquet')");
-                let cell =
-                    |field: &Field| format!("GET($1, {})::{}", warehouse.text(&field.name), warehouse.type_of(field));
+                let cell = |field: &Field| {
+                    format!("GET($1, {})::{}", warehouse.text(&field.name), warehouse.type_of(field.of))
+                };
                 let day = format!("TRY_TO_DATE(REGEXP_SUBSTR(METADATA$FILENAME, {day_in_path}, 1, 1, 'e'))");
                 // A failed statement is undone alone, and leaves the transaction open for whatever commits next.
                 let block = format!(
@@ -153,7 +154,7 @@ impl Load<'_> {
             format!("COPY {into} FROM {from} IAM_ROLE default FORMAT AS PARQUET{option}")
         };
         if self.table.name != builtin::REJECTS {
-            return vec![copy(&name, self.table.fields.iter().any(|field| field.is_list))];
+            return vec![copy(&name, self.table.fields.iter().any(|field| field.of.is_nested()))];
         }
         let column = |field: Field| match warehouse.name(&field.name) {
             name if field.name == "payload" => {
@@ -200,7 +201,7 @@ impl Load<'_> {
             let rows = as_text(self.condition(&day));
             format!("SELECT {check}\nFROM {from}\nWHERE {rows}\nSETTINGS use_hive_partitioning = 0 FORMAT Null")
         }));
-        let times = self.table.fields.iter().filter(|field| field.of == Type::Timestamp && !field.is_list);
+        let times = self.table.fields.iter().filter(|field| field.of == Type::Timestamp);
         let checks = list(times.map(|Field { name, .. }| {
             let micros = format!("toUnixTimestamp64Micro({})", warehouse.name(name));
             refuse(name, format!("{micros} NOT BETWEEN -2208988800000000 AND 10413791999999999"), "upgrade it")

@@ -47,7 +47,7 @@ pub fn dbt_sources(sink: &SinkConfig, tables: &[Table]) -> Result<String> {
         }
         lines.push("        columns:".to_owned());
         lines.extend(table.all_fields().map(|field| {
-            let of = format!("{}{}", if field.is_list { "list of " } else { "" }, field.of);
+            let of = field.of.to_string();
             format!("          - name: {}\n            description: {}", yaml(&field.name), yaml(&of))
         }));
     }

@@ -108,7 +108,7 @@ impl Accumulator {
             (_, Value::Int(number) | Value::Time(Instant(number))) => (*number).into(),
             (_, Value::Date(day)) => day.0.into(),
             (_, Value::Decimal(number)) => *number,
-            (_, Value::Bool(_) | Value::Text(_)) => unreachable!("refused in `bind`"),
+            (_, Value::Bool(_) | Value::Text(_) | Value::List(_) | Value::Map(_)) => unreachable!("refused in `bind`"),
         };
         words.extend(self.start(number));
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
-use arrow_array::{Array, ArrayRef, BooleanArray, ListArray, PrimitiveArray, StringArray};
-use arrow_buffer::OffsetBuffer;
-use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use arrow_array::{Array, ArrayRef, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray, StructArray};
+use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 
 use super::Field;
 use crate::calendar::{Day, Instant};
@@ -22,6 +22,8 @@ pub fn data_type(of: Type) -> DataType {
         Type::Text => DataType::Utf8,
         Type::Date => DataType::Date32,
         Type::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        Type::List(of) => DataType::List(element(data_type(*of))),
+        Type::Map(of) => DataType::Map(entry(data_type(*of)), false),
     }
 }
 
@@ -30,10 +32,18 @@ fn element(of: DataType) -> Arc<ArrowField> {
     Arc::new(ArrowField::new("element", of, true))
 }
 
-/// Always nullable, as are a list's elements.
+fn key_and_value(of: DataType) -> Fields {
+    vec![ArrowField::new("key", DataType::Utf8, false), ArrowField::new("value", of, true)].into()
+}
+
+/// The names in it are those that the Parquet format asks for.
+fn entry(of: DataType) -> Arc<ArrowField> {
+    Arc::new(ArrowField::new("key_value", DataType::Struct(key_and_value(of)), false))
+}
+
+/// Always nullable, as are a list's elements and a map's values.
 pub fn field(field: &Field) -> ArrowField {
-    let of = data_type(field.of);
-    ArrowField::new(&field.name, if field.is_list { DataType::List(element(of)) } else { of }, true)
+    ArrowField::new(&field.name, data_type(field.of), true)
 }
 
 /// A value of another type becomes null.
@@ -56,7 +66,35 @@ pub fn array<'a>(of: Type, values: impl Iterator<Item = Value<'a>>) -> ArrayRef 
             collect!(PrimitiveArray<TimestampMicrosecondType>, Value::Time(time) => time.0)
                 .with_data_type(data_type(of)),
         ),
+        Type::List(of) => list_array(*of, &Vec::from_iter(values)),
+        Type::Map(of) => map_array(*of, &Vec::from_iter(values)),
     }
+}
+
+/// Where each row's items end, and which rows are null.
+fn shape<T>(rows: &[Option<&[T]>]) -> (OffsetBuffer<i32>, Option<NullBuffer>) {
+    let nulls = NullBuffer::from_iter(rows.iter().map(Option::is_some));
+    let ends = OffsetBuffer::from_lengths(rows.iter().map(|row| row.map_or(0, <[T]>::len)));
+    (ends, Some(nulls).filter(|nulls| nulls.null_count() > 0))
+}
+
+fn list_array(of: Type, values: &[Value<'_>]) -> ArrayRef {
+    let rows = values.iter().map(|value| if let Value::List(elements) = value { Some(&elements[..]) } else { None });
+    let rows = Vec::from_iter(rows);
+    let (ends, nulls) = shape(&rows);
+    let elements = array(of, rows.iter().flatten().copied().flatten().map(Value::borrowed));
+    Arc::new(ListArray::new(element(data_type(of)), ends, elements, nulls))
+}
+
+fn map_array(of: Type, values: &[Value<'_>]) -> ArrayRef {
+    let rows = values.iter().map(|value| if let Value::Map(entries) = value { Some(&entries[..]) } else { None });
+    let rows = Vec::from_iter(rows);
+    let (ends, nulls) = shape(&rows);
+    let entries = || rows.iter().flatten().copied().flatten();
+    let keys = array(Type::Text, entries().map(|(key, _)| Value::Text(key.into())));
+    let values = array(of, entries().map(|(_, value)| value.borrowed()));
+    let entries = StructArray::new(key_and_value(data_type(of)), vec![keys, values], None);
+    Arc::new(MapArray::new(entry(data_type(of)), ends, entries, nulls, false))
 }
 
 /// Cuts `elements` into lists of these lengths.
@@ -76,5 +114,36 @@ pub fn value_at(of: Type, array: &dyn Array, row: usize) -> Value<'_> {
         Type::Date => Value::Date(Day(array.as_primitive::<Date32Type>().value(row))),
         Type::Decimal { .. } => Value::Decimal(array.as_primitive::<Decimal128Type>().value(row)),
         Type::Timestamp => Value::Time(Instant(array.as_primitive::<TimestampMicrosecondType>().value(row))),
+        Type::List(of) => Value::list(elements_at(*of, array, row).map(|element| element.to_static())),
+        Type::Map(of) => map_at(*of, array.as_map(), row),
+    }
+}
+
+/// The elements, which are `of`, in one row of an array of lists.
+pub(super) fn elements_at(of: Type, lists: &dyn Array, row: usize) -> impl Iterator<Item = Value<'_>> {
+    let lists = lists.as_list::<i32>();
+    let ends = lists.value_offsets();
+    (ends[row]..ends[row + 1]).map(move |at| value_at(of, lists.values().as_ref(), at as usize))
+}
+
+fn map_at(of: Type, maps: &MapArray, row: usize) -> Value<'static> {
+    let (ends, keys) = (maps.value_offsets(), maps.keys().as_string::<i32>());
+    let entry = |at| (keys.value(at).to_owned(), value_at(of, maps.values().as_ref(), at).to_static());
+    Value::map((ends[row] as usize..ends[row + 1] as usize).map(entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_values_come_back() {
+        let of = Type::list(Type::map(Type::list(Type::Text)));
+        let texts = Value::list([Value::text("é"), Value::Null]);
+        let map = Value::map([("a".to_owned(), texts), ("b".to_owned(), Value::Null)]);
+        let values = [Value::Null, Value::list([map.clone(), Value::Null, Value::map([]), map]), Value::list([])];
+        let column = array(of, values.iter().cloned());
+        assert_eq!(*column.data_type(), data_type(of));
+        assert_eq!([0, 1, 2].map(|row| value_at(of, &column, row)), values);
     }
 }

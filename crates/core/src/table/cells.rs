@@ -1,16 +1,17 @@
 //! A batch cell by cell, for sinks that take rows. Packed lists are unpacked a row at a time, never whole.
 
 use arrow_array::Array;
-use arrow_array::cast::AsArray;
 use serde::{Serialize, Serializer};
 
-use super::arrow::value_at;
+use super::arrow::{elements_at, value_at};
 use super::{Batch, Column, Field};
 use crate::value::{Type, Value};
 
-/// One row's value in one column: a scalar or a list.
+/// One row's value in one column.
 pub enum Cell<'a> {
+    /// Anything but a list.
     One(Type, Value<'a>),
+    /// With its elements' type.
     List(Type, &'a [Value<'a>]),
     Counts(&'a [i64]),
 }
@@ -40,24 +41,21 @@ impl ColumnReader<'_> {
         let (row, of) = (self.row, self.field.of);
         self.row += 1;
         match self.column {
-            Column::Keys(array, _) => Cell::One(of, value_at(of, array.as_ref(), row)),
-            Column::Array(array) if !self.field.is_list => Cell::One(of, value_at(of, array.as_ref(), row)),
-            Column::Array(array) => {
-                let lists = array.as_list::<i32>();
-                let (elements, ends): (&dyn Array, _) = (lists.values().as_ref(), lists.value_offsets());
+            Column::Array(array) if matches!(of, Type::List(_)) && array.is_valid(row) => {
                 self.values.clear();
-                self.values.extend((ends[row]..ends[row + 1]).map(|at| value_at(of, elements, at as usize)));
-                Cell::List(of, &self.values)
+                self.values.extend(elements_at(of.element(), array.as_ref(), row));
+                Cell::List(of.element(), &self.values)
             }
+            Column::Array(array) | Column::Keys(array, _) => Cell::One(of, value_at(of, array.as_ref(), row)),
             Column::Labels { names, codes } => Cell::One(of, Value::Text(names[usize::from(codes[row])].into())),
             Column::CountLists(lists) => {
                 let (page, at) = self.next_count;
                 let end = at + usize::from(lists.lengths[row]);
                 self.next_count = if end == lists.pages[page].values { (page + 1, 0) } else { (page, end) };
-                if of != Type::Int {
+                if lists.of != Type::Int {
                     self.values.clear();
                     self.values.extend((at..end).map(|at| lists.value_at(page, at)));
-                    return Cell::List(of, &self.values);
+                    return Cell::List(lists.of, &self.values);
                 }
                 self.counts.clear();
                 self.counts.extend((at..end).map(|at| lists.count_at(page, at)));

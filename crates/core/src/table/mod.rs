@@ -61,23 +61,22 @@ impl Table {
     }
 }
 
-/// A column's name and type. For a list, `of` is the elements' type.
+/// A column's name and type.
 #[derive(Clone, Debug)]
 pub struct Field {
     pub name: String,
     pub of: Type,
-    pub is_list: bool,
 }
 
 impl Field {
     /// A column with one value in each row.
     pub fn scalar(name: impl Into<String>, of: Type) -> Self {
-        Self { name: name.into(), of, is_list: false }
+        Self { name: name.into(), of }
     }
 
     /// A column with an array of `of` in each row.
     pub fn list(name: impl Into<String>, of: Type) -> Self {
-        Self { name: name.into(), of, is_list: true }
+        Self { name: name.into(), of: Type::list(of) }
     }
 }
 
@@ -224,13 +223,14 @@ impl Batch {
         let mut rests: Vec<_> = rows.iter().map(row::cells).collect();
         let column = |field: &Field| {
             let values = rests.iter_mut().map(|rest| rest.next().map_or(Value::Null, row::value));
-            if !field.is_list {
+            if !field.of.is_nested() {
                 return Column::Array(arrow::array(field.of, values));
             }
-            let texts: Vec<String> = values.map(|value| value.to_text(field.of).unwrap_or_default()).collect();
-            let lists = texts.iter().map(|text| text.split(LIST_SEPARATOR));
-            let elements = arrow::array(field.of, lists.clone().flatten().map(|name| Value::Text(name.into())));
-            Column::Array(arrow::lists(lists.map(Iterator::count), elements))
+            let split = |value| match value {
+                Value::Text(names) => Value::list(names.split(LIST_SEPARATOR).map(Value::text)),
+                other => other,
+            };
+            Column::Array(arrow::array(field.of, values.map(split)))
         };
         Self::new(rows.count, fields.iter().map(column).collect())
     }

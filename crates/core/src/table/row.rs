@@ -1,13 +1,16 @@
 //! Rows as bytes, in memory and in the state. Most rows are only compared, patched and moved, which needs no decoding.
 //!
 //! A row is its cells one after another. A cell is a LEB128 header (the payload's length times 16, plus a tag), then
-//! the payload: text, a float's bits, or a zigzagged integer without its high zero bytes. Equal values have equal cells.
+//! the payload: text, a float's bits, or a zigzagged integer without its high zero bytes. A list's payload is its
+//! elements' cells, and a map's is a key's cell and a value's in turn. Equal values have equal cells.
 
 use std::cmp::Ordering;
 
+use itertools::Itertools;
+
 use crate::calendar::{Day, Instant};
 use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
-use crate::value::Value;
+use crate::value::{Type, Value};
 
 pub(crate) const NULL: &[u8] = &[0];
 
@@ -16,6 +19,9 @@ pub(crate) const UNAVAILABLE: &[u8] = &[15];
 
 /// The tag of a cell that holds another, from before its column was tracked. It reads as that one.
 const UNTRACKED: u8 = 14;
+
+const LIST: u64 = 8;
+const MAP: u64 = 9;
 
 pub(crate) fn put_untracked(row: &mut Vec<u8>, cell: &[u8]) {
     if is_untracked(cell) { row.extend_from_slice(cell) } else { put_cell(row, UNTRACKED.into(), cell) }
@@ -38,6 +44,8 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
         Value::Text(text) => return put_cell(row, 5, text.as_bytes()),
         Value::Date(day) => (6, day.0.into()),
         Value::Time(time) => (7, time.0.into()),
+        Value::List(elements) => return put_list(row, elements),
+        Value::Map(entries) => return put_map(row, entries),
     };
     let zigzag = (number << 1 ^ number >> 127) as u128;
     let length = 16 - zigzag.leading_zeros() as usize / 8;
@@ -45,6 +53,21 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
     // A fixed-size copy and a cut cost less than a copy of varying size.
     row.extend_from_slice(&zigzag.to_le_bytes());
     row.truncate(row.len() - (16 - length));
+}
+
+#[cold]
+fn put_list(row: &mut Vec<u8>, elements: &[Value<'_>]) {
+    put_cell(row, LIST, &encode(elements));
+}
+
+#[cold]
+fn put_map(row: &mut Vec<u8>, entries: &[(String, Value<'_>)]) {
+    let mut payload = Vec::new();
+    for (key, value) in entries {
+        put(&mut payload, &Value::Text(key.into()));
+        put(&mut payload, value);
+    }
+    put_cell(row, MAP, &payload);
 }
 
 #[inline]
@@ -85,9 +108,19 @@ pub fn value(mut cell: &[u8]) -> Value<'_> {
         5 => str::from_utf8(payload).map_or(Value::Null, |text| Value::Text(text.into())),
         6 => Value::Date(Day(number() as i32)),
         7 => Value::Time(Instant(number() as i64)),
+        tag @ (LIST | MAP) => nested_value(tag, payload),
         tag if tag == u64::from(UNTRACKED) => untracked_value(payload),
         _ => Value::Null,
     }
+}
+
+#[cold]
+fn nested_value(tag: u64, payload: &[u8]) -> Value<'static> {
+    let values = cells(payload).map(value);
+    if tag == LIST {
+        return Value::list(values.map(|element| element.to_static()));
+    }
+    Value::map(values.tuples().filter_map(|(key, value)| Some((key.to_text(Type::Text)?, value.to_static()))))
 }
 
 #[cold]
@@ -169,6 +202,15 @@ mod tests {
             Value::Time(Instant(4)),
         ];
         let stored = [0, 17, 2, 34, 87, 2, 131, 1, 0, 0, 0, 0, 0, 0, 240, 63, 4, 37, 195, 169, 22, 6, 23, 8];
+        assert_eq!(encode(&values), stored);
+        assert_eq!(cells(&stored).map(value).collect::<Vec<_>>(), values);
+    }
+
+    #[test]
+    fn the_stored_form_of_lists_and_maps_never_changes() {
+        let list = Value::list([Value::Int(1), Value::Null]);
+        let values = [Value::list([]), list.clone(), Value::map([("a".to_owned(), list)]), Value::map([])];
+        let stored = [8, 56, 18, 2, 0, 105, 21, 97, 56, 18, 2, 0, 9];
         assert_eq!(encode(&values), stored);
         assert_eq!(cells(&stored).map(value).collect::<Vec<_>>(), values);
     }

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Arc, Mutex};
 
 pub(crate) use self::number::{MAX_PRECISION, fits_precision, parse_scaled};
 pub use self::number::{format_decimal, ungroup};
@@ -29,9 +30,43 @@ pub enum Type {
     Text,
     Date,
     Timestamp,
+    /// Made by [`Type::list`].
+    List(&'static Type),
+    /// From text to this type. Made by [`Type::map`].
+    Map(&'static Type),
 }
 
 impl Type {
+    /// A list whose elements are `of`, or null.
+    pub fn list(of: Self) -> Self {
+        Self::List(of.interned())
+    }
+
+    /// A map from text to values that are `of`, or null.
+    pub fn map(of: Self) -> Self {
+        Self::Map(of.interned())
+    }
+
+    /// Keeps `Type` a `Copy`. A config names few types, and each is kept once.
+    fn interned(self) -> &'static Self {
+        static KNOWN: Mutex<Vec<&'static Type>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock().expect("no holder panics");
+        known.iter().copied().find(|other| **other == self).unwrap_or_else(|| {
+            known.push(Box::leak(Box::new(self)));
+            known[known.len() - 1]
+        })
+    }
+
+    /// Whether it is a list or a map.
+    pub fn is_nested(self) -> bool {
+        matches!(self, Self::List(_) | Self::Map(_))
+    }
+
+    /// The type of a list's elements or a map's values. Any other type gives itself.
+    pub fn element(self) -> Self {
+        if let Self::List(of) | Self::Map(of) = self { *of } else { self }
+    }
+
     /// A decimal of the greatest precision.
     pub fn wide_decimal(scale: u8) -> Self {
         Self::Decimal { precision: MAX_PRECISION, scale }
@@ -96,6 +131,7 @@ impl Type {
             },
             Self::Date => format.day(text.trim_ascii(), calendar).map(Value::Date).map_err(|why| wrong(&why)),
             Self::Timestamp => format.instant(text.trim_ascii(), calendar).map(Value::Time).map_err(|why| wrong(&why)),
+            Self::List(_) | Self::Map(_) => Err(wrong(&format!("cannot be read as a {self}"))),
         }
     }
 }
@@ -111,10 +147,12 @@ const PLAIN_TYPES: [(&str, Type); 6] = [
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Self::Decimal { precision, scale } = self {
-            return write!(f, "decimal({precision},{scale})");
+        match self {
+            Self::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
+            Self::List(of) => write!(f, "list of {of}"),
+            Self::Map(of) => write!(f, "map of {of}"),
+            _ => f.write_str(PLAIN_TYPES.iter().find(|(_, plain)| plain == self).expect("the others are listed").0),
         }
-        f.write_str(PLAIN_TYPES.iter().find(|(_, plain)| plain == self).expect("every other type is listed").0)
     }
 }
 
@@ -151,9 +189,27 @@ pub enum Value<'a> {
     Text(Cow<'a, str>),
     Date(Day),
     Time(Instant),
+    List(Arc<Vec<Value<'static>>>),
+    /// Sorted by key, and no key is there twice.
+    Map(Arc<Vec<(String, Value<'static>)>>),
 }
 
+// One is assigned for each column of each record.
+const _: () = assert!(size_of::<Value<'_>>() <= 32);
+
 impl Value<'_> {
+    /// A list of these elements.
+    pub fn list(elements: impl IntoIterator<Item = Value<'static>>) -> Value<'static> {
+        Value::List(Arc::new(elements.into_iter().collect()))
+    }
+
+    /// A map of these entries, which may come in any order but must differ in their keys.
+    pub fn map(entries: impl IntoIterator<Item = (String, Value<'static>)>) -> Value<'static> {
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        Value::Map(Arc::new(entries))
+    }
+
     /// Text that owns its bytes.
     pub fn text(text: impl Into<String>) -> Value<'static> {
         Value::Text(Cow::Owned(text.into()))
@@ -183,6 +239,8 @@ impl Value<'_> {
             Self::Text(ref text) => Value::text(text.as_ref()),
             Self::Date(day) => Value::Date(day),
             Self::Time(time) => Value::Time(time),
+            Self::List(ref elements) => Value::List(elements.clone()),
+            Self::Map(ref entries) => Value::Map(entries.clone()),
         }
     }
 
@@ -197,11 +255,29 @@ impl Value<'_> {
             (Self::Text(a), Value::Text(b)) => Some(a.as_ref().cmp(b.as_ref())),
             (Self::Date(a), Value::Date(b)) => Some(a.cmp(b)),
             (Self::Time(a), Value::Time(b)) => Some(a.cmp(b)),
+            (Self::List(_) | Self::Map(_), _) => self.compare_nested(other),
             _ => None,
         }
     }
 
-    /// `None` for null. `of` gives a decimal its scale.
+    /// Element by element, and then by length. As in SQL, a null element is the greatest.
+    #[cold]
+    fn compare_nested(&self, other: &Value<'_>) -> Option<Ordering> {
+        let order = |a: &Value<'_>, b: &Value<'_>| a.compare(b).unwrap_or(a.is_null().cmp(&b.is_null()));
+        let (difference, lengths) = match (self, other) {
+            (Self::List(a), Value::List(b)) => {
+                (a.iter().zip(b.iter()).map(|(a, b)| order(a, b)).find(|order| order.is_ne()), a.len().cmp(&b.len()))
+            }
+            (Self::Map(a), Value::Map(b)) => {
+                let mut orders = a.iter().zip(b.iter()).map(|(a, b)| a.0.cmp(&b.0).then_with(|| order(&a.1, &b.1)));
+                (orders.find(|order| order.is_ne()), a.len().cmp(&b.len()))
+            }
+            _ => return None,
+        };
+        Some(difference.unwrap_or(lengths))
+    }
+
+    /// `None` for null. `of` gives a decimal its scale. A list or a map is spelled as JSON.
     pub fn to_text(&self, of: Type) -> Option<String> {
         Some(match self {
             Self::Null => return None,
@@ -212,6 +288,7 @@ impl Value<'_> {
             Self::Text(text) => text.to_string(),
             Self::Date(day) => day.to_string(),
             Self::Time(time) => time.to_string(),
+            Self::List(_) | Self::Map(_) => self.to_json(of).to_string(),
         })
     }
 
@@ -221,6 +298,8 @@ impl Value<'_> {
             Self::Bool(value) => (*value).into(),
             Self::Int(value) => (*value).into(),
             Self::Float(value) => (*value).into(),
+            Self::List(elements) => elements.iter().map(|element| element.to_json(of.element())).collect(),
+            Self::Map(entries) => entries.iter().map(|(key, value)| (key, value.to_json(of.element()))).collect(),
             other => other.to_text(of).into(),
         }
     }
@@ -252,6 +331,20 @@ mod tests {
         assert!(parse("decimal(5,2)", "12.345").unwrap_err().contains("too many decimal places"));
         assert!(parse("decimal(5,2)", "1000").unwrap_err().contains("too large"));
         assert_eq!(format_decimal(-5, 2), "-0.05");
+    }
+
+    #[test]
+    fn lists_and_maps_are_ordered_and_spelled() {
+        let list =
+            |numbers: &[Option<i128>]| Value::list(numbers.iter().map(|n| n.map_or(Value::Null, Value::Decimal)));
+        let ascending = [list(&[]), list(&[Some(1)]), list(&[Some(1), Some(9)]), list(&[Some(1), None])];
+        assert!(ascending.windows(2).all(|pair| pair[0].compare(&pair[1]) == Some(Ordering::Less)));
+        assert_eq!(ascending[0].compare(&Value::Null), None);
+
+        let of = Type::map(Type::list(Type::wide_decimal(1)));
+        let map = Value::map([("b".to_owned(), ascending[3].clone()), ("a".to_owned(), Value::Null)]);
+        assert_eq!(of.to_string(), "map of list of decimal(38,1)");
+        assert_eq!(map.to_text(of).unwrap(), r#"{"a":null,"b":["0.1",null]}"#);
     }
 
     #[test]

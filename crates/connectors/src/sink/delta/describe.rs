@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::table::{Field, Table};
 use dayroll_core::value::{Type, Value};
-use deltalake_core::kernel::{ArrayType, DataType, StructField, StructType};
+use deltalake_core::kernel::{ArrayType, DataType, MapType, StructField, StructType};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use serde_json::{Map, json};
@@ -12,8 +12,8 @@ use serde_json::{Map, json};
 /// Delta's default for `delta.dataSkippingNumIndexedCols`.
 const COLUMNS_WITH_STATISTICS: usize = 32;
 
-fn data_type(field: &Field) -> Result<DataType> {
-    let of = match field.of {
+fn data_type(of: Type) -> Result<DataType> {
+    Ok(match of {
         Type::Bool => DataType::BOOLEAN,
         Type::Int => DataType::LONG,
         Type::Float => DataType::DOUBLE,
@@ -21,15 +21,16 @@ fn data_type(field: &Field) -> Result<DataType> {
         Type::Text => DataType::STRING,
         Type::Date => DataType::DATE,
         Type::Timestamp => DataType::TIMESTAMP,
-    };
-    Ok(if field.is_list { ArrayType::new(of, true).into() } else { of })
+        Type::List(of) => ArrayType::new(data_type(*of)?, true).into(),
+        Type::Map(of) => MapType::new(DataType::STRING, data_type(*of)?, true).into(),
+    })
 }
 
 /// The columns that `schema` lacks. It may have more than the table, but none of another type.
 pub fn missing_columns(table: &Table, schema: Option<&StructType>) -> Result<Vec<StructField>> {
     let mut missing = Vec::new();
     for field in table.all_fields() {
-        let wanted = data_type(&field)?;
+        let wanted = data_type(field.of)?;
         match schema.and_then(|schema| schema.field(&field.name)).map(StructField::data_type) {
             Some(found) if *found == wanted => {}
             Some(found) => bail!("its column {} is of type {found}, and the model's is {wanted}", field.name),
@@ -60,8 +61,12 @@ fn bounds(of: Type, statistics: &Statistics) -> Option<[Value<'static>; 2]> {
 
 pub fn statistics(table: &Table, footer: &ParquetMetaData) -> String {
     let [mut least, mut greatest, mut nulls] = [(); 3].map(|()| Map::new());
-    let columns = table.fields.iter().enumerate().take(COLUMNS_WITH_STATISTICS);
-    for (index, Field { name, of, .. }) in columns.filter(|(_, field)| !field.is_list) {
+    let schema = footer.file_metadata().schema_descr();
+    // A map has several of Parquet's columns, so a field's place is not its column's.
+    for index in 0..schema.num_columns() {
+        let fields = &table.fields[..table.fields.len().min(COLUMNS_WITH_STATISTICS)];
+        let field = fields.get(schema.get_column_root_idx(index)).filter(|field| !field.of.is_nested());
+        let Some(Field { name, of }) = field else { continue };
         let groups = footer.row_groups().iter().map(|group| {
             let statistics = group.column(index).statistics()?;
             Some((statistics, statistics.null_count_opt()?, group.num_rows() as u64))

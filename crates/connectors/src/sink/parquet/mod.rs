@@ -76,25 +76,28 @@ impl ParquetFile {
         let partition = self.partition.map(|partition| partition.day().map_or(Value::Null, Value::Date));
         let partition =
             partition.map(|date| Column::Array(arrow::array(Type::Date, std::iter::repeat_n(date, batch.rows))));
-        let encode = |(index, column): (usize, &Column)| {
-            if let Some(chunk) = pages::encode(column, self.descriptor.column(index))? {
-                return Ok(Encoded::Ready(chunk));
+        let mut encoded = Vec::new();
+        for (index, column) in batch.columns.iter().chain(&partition).enumerate() {
+            if let Some(chunk) = pages::encode(column, self.descriptor.column(encoded.len()))? {
+                encoded.push(Encoded::Ready(chunk));
+                continue;
             }
-            let mut writer = self.general_writer(index)?;
+            // A map has a leaf for its keys, beside those of its values.
             let leaves = compute_leaves(self.schema.field(index), &column.to_array())?;
-            leaves.iter().try_for_each(|leaf| writer.write(leaf))?;
-            Ok(Encoded::General(writer.close()?))
-        };
-        batch.columns.iter().chain(&partition).enumerate().map(encode).collect()
+            for (mut writer, leaf) in self.general_writers(index)?.into_iter().zip(&leaves) {
+                writer.write(leaf)?;
+                encoded.push(Encoded::General(writer.close()?));
+            }
+        }
+        Ok(encoded)
     }
 
     /// The library makes writers only for a whole schema, each with large buffers. So it is shown one column.
-    fn general_writer(&self, index: usize) -> Result<ArrowColumnWriter> {
+    fn general_writers(&self, index: usize) -> Result<Vec<ArrowColumnWriter>> {
         let schema = Arc::new(self.schema.project(&[index])?);
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let file = SerializedFileWriter::new(io::sink(), root, self.properties.clone())?;
-        let writer = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?.pop();
-        Ok(writer.expect("each column has one leaf"))
+        Ok(ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?)
     }
 
     fn append(&self, columns: Vec<Encoded>) -> Result<()> {

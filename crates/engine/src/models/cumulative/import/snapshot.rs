@@ -24,8 +24,8 @@ use crate::route::{RoutedBatch, chunks};
 fn columns(model: &Cumulative) -> Vec<Column> {
     let column = |(at, field): (usize, Field)| Column {
         is_needed: at <= model.key.0.len(),
-        takes_lists: field.is_list,
-        ..Column::new(&field.name, field.of)
+        takes_lists: field.of.is_nested(),
+        ..Column::new(&field.name, field.of.element())
     };
     seed::fields(model).into_iter().chain([Field::scalar(SNAPSHOT_DATE, Type::Date)]).enumerate().map(column).collect()
 }
