@@ -21,6 +21,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use dayroll_core::calendar::Calendar;
+pub use dayroll_core::expr::RECORD_TIME;
 use dayroll_core::leb128::take_number;
 use dayroll_core::record::{MAX_RECORD_BYTES, Meaning};
 use dayroll_core::value::{TimeFormat, Type, Value};
@@ -39,9 +40,6 @@ pub(crate) use self::left_out::avro;
 pub(crate) use self::left_out::protobuf;
 use self::native::Native;
 use self::paths::{Field, MOST_LEVELS, Paths, Target};
-
-/// The column that every record has after the declared ones.
-pub const RECORD_TIME: &str = "_time";
 
 const MAX_DEPTH: usize = 200;
 

@@ -17,6 +17,9 @@ pub use self::select::Selected;
 use crate::value::{Type, Value};
 use crate::{calendar::Calendar, short::are_same};
 
+/// The column that a source adds to those declared, with the time of the record itself.
+pub const RECORD_TIME: &str = "_time";
+
 /// The columns that an expression may name, in the order of a record's values.
 #[derive(Clone, Debug)]
 pub struct Scope {
@@ -115,6 +118,15 @@ impl Expr {
         self.node.eval(record).map_err(|why| format!("{}: {why}", self.sql))
     }
 
+    /// Where there is no record to reject: a value that fails, overflows or is not finite is null, and is counted.
+    #[inline]
+    pub fn eval_or_null<'a>(&'a self, record: &'a [Value<'_>], failures: &mut u64) -> Value<'a> {
+        self.node.eval(record).unwrap_or_else(|_| {
+            *failures += 1;
+            Value::Null
+        })
+    }
+
     /// Whether a condition is true, and not false or null.
     #[inline(always)]
     pub fn holds(&self, record: &[Value<'_>]) -> Result<bool, String> {
@@ -128,6 +140,11 @@ impl Expr {
     #[inline]
     pub fn as_column(&self) -> Option<usize> {
         if let Node::Column(index) = self.node { Some(index) } else { None }
+    }
+
+    /// The value, if the expression is a constant such as `3` or `0.9`. The latter is a decimal, with the scale of `of`.
+    pub fn as_literal(&self) -> Option<&Value<'static>> {
+        if let Node::Literal(value) = &self.node { Some(value) } else { None }
     }
 }
 

@@ -3,7 +3,7 @@
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Expr as Sql, SelectItem};
 
-use super::{Expr, Scope, bind};
+use super::{Expr, RECORD_TIME, Scope, bind};
 use crate::aggregate::{Accumulator, Function};
 use crate::value::Type;
 
@@ -31,7 +31,22 @@ impl Scope {
 
     /// Every declared column, which leaves out `_time`.
     pub fn select_all(&self) -> Vec<Selected> {
-        (0..self.columns.len() - 1).map(|at| Selected::plain(self.columns[at].0.clone(), self.column(at))).collect()
+        let declared = self.columns.iter().enumerate().filter(|(_, (name, _))| name != RECORD_TIME);
+        declared.map(|(at, (name, _))| Selected::plain(name.clone(), self.column(at))).collect()
+    }
+
+    /// Compiles the next item of a list in which each sees those before it.
+    ///
+    /// `*` is the first `given` columns, and adds none. Any other item becomes the scope's last column, so its value
+    /// must follow the others in the record. As in DuckDB, a given column wins over an item of the same name.
+    pub fn select_in_turn(&mut self, sql: &str, given: usize) -> Result<Vec<Selected>, String> {
+        let mut selected = self.select(sql)?;
+        if matches!(self.parse_whole(sql, |parser| parser.parse_select_item())?, SelectItem::Wildcard(_)) {
+            selected.truncate(given);
+        } else {
+            self.columns.extend(selected.iter().map(|item| (item.name.clone(), item.of)));
+        }
+        Ok(selected)
     }
 
     /// Compiles one item, which is one column unless it is `*`.
@@ -50,7 +65,8 @@ impl Scope {
         let Some((function, call)) = call.and_then(|call| Function::in_sql(&call.name.to_string())).zip(call) else {
             return Ok(vec![Selected::plain(name, self.bind(&tree)?)]);
         };
-        let arguments = self.aggregate_arguments(function, call)?;
+        let (function, call) = without_distinct(function, call)?;
+        let arguments = self.aggregate_arguments(function, &call)?;
         let of = arguments[0].of;
         let (accumulator, of) = function.accumulator.bind(of).map_err(|need| format!("{need}, not {of}"))?;
         Ok(vec![Selected { name, of, aggregate: Some((function, accumulator)), arguments }])
@@ -77,4 +93,19 @@ impl Scope {
         }
         arguments.iter().map(|argument| self.bind(argument)).collect()
     }
+}
+
+/// `count(distinct x)` is an aggregate of its own.
+fn without_distinct(
+    function: &'static Function,
+    call: &ast::Function,
+) -> Result<(&'static Function, ast::Function), String> {
+    let mut bare = call.clone();
+    let ast::FunctionArguments::List(list) = &mut bare.args else { return Ok((function, bare)) };
+    if list.duplicate_treatment.take() != Some(ast::DuplicateTreatment::Distinct) {
+        return Ok((function, bare));
+    }
+    let is_count = function.sql == Some("count") && list.to_string() != "*";
+    let counting = Function::in_sql("count_distinct").filter(|_| is_count);
+    Ok((counting.ok_or_else(|| format!("`{call}` is not supported; DISTINCT goes only in count(distinct x)"))?, bare))
 }
