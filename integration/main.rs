@@ -16,6 +16,7 @@ mod commands;
 mod crashes;
 mod deploy;
 mod files;
+mod functions;
 mod inputs;
 mod properties;
 mod released;

@@ -87,6 +87,31 @@ def run_duckdb(database, script, query):
         return connection.sql(query).to_arrow_table().to_pylist()
 
 
+def evaluate_in_duckdb(zone: str, columns: dict[str, str], rows: list[dict], expressions: list[str]) -> list[dict]:
+    """Each expression's type and values. One that fails is null, and a time without a zone is read in `zone`."""
+    with duckdb.connect() as connection:
+        connection.execute(f"set timezone = '{zone}'; set threads = 1")
+        connection.execute(
+            "create table t as select unnest(from_json_strict(?, ?), max_depth := 2)",
+            [json.dumps(rows), json.dumps([columns])],
+        )
+        answers = []
+        for sql in expressions:
+            of = str(connection.sql(f"select {sql} from t").types[0])
+            value = f"try({sql})"
+            if of.endswith(("INT", "INTEGER")):
+                value, of = f"try_cast({value} as bigint)", "BIGINT"
+            elif of == "DOUBLE":
+                value = f"if(isfinite({value}), {value}, null)"
+            elif of == "TIMESTAMP":
+                value, of = f"{value}::timestamptz", "TIMESTAMP WITH TIME ZONE"
+            values = connection.sql(f"select {value} from t").to_arrow_table().column(0)
+            if pyarrow.types.is_timestamp(values.type):
+                values = values.cast(pyarrow.timestamp("us", "UTC"))
+            answers.append({"type": of, "values": values.to_pylist()})
+        return answers
+
+
 def errors_in(warehouse, database, script):
     """DuckDB's shell goes on after an error, and ClickHouse's client does not."""
     errors = []

@@ -25,7 +25,7 @@ impl Instant {
     pub const STORABLE: RangeInclusive<Self> =
         Self(Day::MIN.0 as i64 * MICROS_PER_DAY)..=Self((Day::MAX.0 as i64 + 1) * MICROS_PER_DAY - 1);
 
-    fn utc(self) -> NaiveDateTime {
+    pub(crate) fn utc(self) -> NaiveDateTime {
         DateTime::from_timestamp_micros(self.0).unwrap_or_default().naive_utc()
     }
 }
@@ -178,8 +178,13 @@ impl Calendar {
     /// The date that the zone's clocks show then.
     #[inline]
     pub fn day_of(&self, instant: Instant) -> Day {
-        let offset = if self.zone == Tz::UTC { 0 } else { self.offset_at(instant.utc()) };
-        Day((instant.0 + offset).div_euclid(MICROS_PER_DAY) as i32)
+        Day(self.local_of(instant).div_euclid(MICROS_PER_DAY) as i32)
+    }
+
+    /// What the zone's clocks show then, in microseconds since they showed 1970.
+    #[inline]
+    pub(crate) fn local_of(&self, instant: Instant) -> i64 {
+        instant.0 + if self.zone == Tz::UTC { 0 } else { self.offset_at(instant.utc()) }
     }
 
     /// Midnight, or the end of the skip where the clocks leave it out.
@@ -204,6 +209,14 @@ impl Calendar {
             None => self.offset_at(local.checked_sub_signed(TimeDelta::days(1)).unwrap_or(local)),
         };
         Instant(micros - offset)
+    }
+
+    /// As [`Self::instant_of_local`], but a time that occurs twice is the later one.
+    pub(crate) fn last_instant_of_local(&self, micros: i64) -> Instant {
+        match self.zone.offset_from_local_datetime(&Instant(micros).utc()).latest() {
+            Some(offset) => Instant(micros - i64::from(offset.fix().local_minus_utc()) * 1_000_000),
+            None => self.instant_of_local(micros),
+        }
     }
 
     fn offset_at(&self, utc: NaiveDateTime) -> i64 {

@@ -6,39 +6,17 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use sqlparser::ast::{self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr as Sql, UnaryOperator};
+use sqlparser::ast::{AccessExpr, CeilFloorKind, DateTimeField, Subscript};
 
-use super::cast::{Cast, common_type};
-use super::{Expr, Function, Node, Operator, Scope};
-use crate::error::suggest;
+use super::cast::common_type;
+use super::typed::{Bound, Typed, typed, unify};
+use super::{Expr, Node, Operator, Scope, functions, interval};
 use crate::value::{MAX_PRECISION, TimeFormat, Type, Value};
 
 const MAX_DEPTH: usize = 100;
 
 /// BETWEEN and CASE repeat their operand, so nesting them multiplies an expression's size.
 const MAX_NODES: usize = 100_000;
-
-const FUNCTIONS: [(&str, Function); 8] = [
-    ("coalesce", Function::Coalesce),
-    ("nullif", Function::NullIf),
-    ("least", Function::Least),
-    ("greatest", Function::Greatest),
-    ("abs", Function::Abs),
-    ("lower", Function::Lower),
-    ("upper", Function::Upper),
-    ("length", Function::Length),
-];
-
-struct Typed {
-    node: Node,
-    /// `None` for NULL, which fits every type.
-    of: Option<Type>,
-}
-
-type Bound = Result<Typed, String>;
-
-fn typed(node: Node, of: Type) -> Bound {
-    Ok(Typed { node, of: Some(of) })
-}
 
 fn boolean(node: Node, negated: bool) -> Bound {
     typed(if negated { Node::Not(Box::new(node)) } else { node }, Type::Bool)
@@ -57,15 +35,15 @@ impl Scope {
     }
 }
 
-struct Binder<'a> {
-    scope: &'a Scope,
+pub(super) struct Binder<'a> {
+    pub scope: &'a Scope,
     depth: usize,
     nodes: usize,
     columns: BTreeSet<usize>,
 }
 
 impl Binder<'_> {
-    fn bind(&mut self, sql: &Sql) -> Bound {
+    pub fn bind(&mut self, sql: &Sql) -> Bound {
         (self.depth, self.nodes) = (self.depth + 1, self.nodes + 1);
         if self.nodes > MAX_NODES {
             return Err(format!("the expression has more than {MAX_NODES} parts"));
@@ -97,10 +75,17 @@ impl Binder<'_> {
                 let inner = self.bind(expr)?;
                 self.cast(inner, sql_type(data_type)?)
             }
+            Sql::Cast { kind: CastKind::TryCast, expr, data_type, format: None, .. } => {
+                self.bind(expr)?.try_cast(sql_type(data_type)?, self.scope.calendar)
+            }
             Sql::UnaryOp { op: UnaryOperator::Not, expr } => boolean(self.expect(expr, Type::Bool)?, true),
             Sql::UnaryOp { op: UnaryOperator::Minus, expr } => {
-                self.arithmetic(Operator::Subtract, &constant(ast::Value::Number("0".to_owned(), false)), expr)
+                let operand = self.bind(expr)?;
+                let is_constant = matches!(operand.node, Node::Literal(_));
+                let Typed { node, of } = self.calculate(Operator::Subtract, Typed::integer(0), operand)?;
+                Ok(Typed { node: if is_constant { Node::Literal(node.eval(&[])?.to_static()) } else { node }, of })
             }
+            Sql::BinaryOp { op, .. } if is_bitwise(op) => self.bitwise(sql),
             Sql::BinaryOp { left, op, right } => self.binary(left, op, right),
             Sql::IsNull(inner) => self.same(inner, &constant(ast::Value::Null), false),
             Sql::IsNotNull(inner) => self.same(inner, &constant(ast::Value::Null), true),
@@ -122,8 +107,8 @@ impl Binder<'_> {
             | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let ignores_case = matches!(sql, Sql::ILike { .. });
                 let regex = like_regex(pattern, escape_char.as_ref(), ignores_case)?;
-                let text = self.expect(expr, Type::Text)?;
-                let text = if ignores_case { Node::Call(Function::Lower, vec![text]) } else { text };
+                let text = Typed { node: self.expect(expr, Type::Text)?, of: Some(Type::Text) };
+                let text = if ignores_case { self.apply("lower", vec![text])?.node } else { text.node };
                 boolean(Node::Like(Box::new(text), regex), *negated)
             }
             Sql::Case { operand, conditions, else_result, .. } => {
@@ -143,17 +128,32 @@ impl Binder<'_> {
                 Ok(Typed { node: Node::Case(branches, Box::new(otherwise)), of })
             }
             Sql::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => {
-                self.call(Function::Trim, &[expr])
+                self.call("trim", [&**expr])
             }
+            Sql::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                self.call("floor", [&**expr])
+            }
+            Sql::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                self.call("ceil", [&**expr])
+            }
+            Sql::Substring { expr, substring_from: Some(from), substring_for, .. } => {
+                self.call("substr", [&**expr, from].into_iter().chain(substring_for.as_deref()))
+            }
+            Sql::Extract { field, expr, .. } => {
+                let arguments = vec![Typed::text(field.to_string().trim_matches('\'')), self.bind(expr)?];
+                self.apply("extract", arguments)
+            }
+            Sql::CompoundFieldAccess { root, access_chain } => self.deeper(access_chain.len(), |binder| {
+                access_chain.iter().try_fold(binder.bind(root)?, |whole, access| binder.subscript(whole, access, sql))
+            }),
+            Sql::Interval(_) => Err(format!("`{sql}` can only be added to, or taken from, a date or a timestamp")),
             Sql::Function(call) => {
                 if crate::aggregate::Function::in_sql(&call.name.to_string()).is_some() {
                     return Err(format!("`{call}` must be a whole item of an aggregate input's `select`"));
                 }
                 let (name, arguments) = plain_call(call)?;
-                let unknown =
-                    || format!("unknown function {name}; {}", suggest(&name, FUNCTIONS.map(|(name, _)| name)));
-                let (_, function) = FUNCTIONS.iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
-                self.call(*function, &arguments).map_err(|why| format!("{name}: {why}"))
+                functions::require(&name)?;
+                self.call(&name, arguments)
             }
             _ => Err(format!("`{sql}` is not supported")),
         }
@@ -176,12 +176,7 @@ impl Binder<'_> {
     }
 
     fn cast(&self, inner: Typed, to: Type) -> Bound {
-        let Some(from) = inner.of.filter(|from| *from != to) else { return typed(inner.node, to) };
-        let cast = Cast::new(from, to, self.scope.calendar)?;
-        match inner.node {
-            Node::Literal(value) => typed(Node::Literal(cast.apply(value)?), to),
-            node => typed(Node::Cast(Box::new(node), cast), to),
-        }
+        inner.cast(to, self.scope.calendar)
     }
 
     fn expect(&mut self, sql: &Sql, wanted: Type) -> Result<Node, String> {
@@ -194,28 +189,7 @@ impl Binder<'_> {
     /// Binds operands that must have one type.
     fn alike<'s>(&mut self, operands: impl IntoIterator<Item = &'s Sql>) -> Result<(Vec<Node>, Option<Type>), String> {
         let bound = operands.into_iter().map(|sql| self.bind(sql)).collect::<Result<_, _>>()?;
-        self.unify(bound)
-    }
-
-    /// Quoted text takes the type of a date or time beside it.
-    fn unify(&self, bound: Vec<Typed>) -> Result<(Vec<Node>, Option<Type>), String> {
-        let has_time = bound.iter().any(|operand| operand.of.is_some_and(Type::is_time));
-        let mut common: Option<Type> = None;
-        for operand in &bound {
-            let of = match (&operand.node, operand.of) {
-                (Node::Literal(Value::Text(text)), _) if has_time && text.len() > 10 => Type::Timestamp,
-                (Node::Literal(Value::Text(_)), _) if has_time => Type::Date,
-                (_, Some(of)) => of,
-                (_, None) => continue,
-            };
-            let so_far = common.unwrap_or(of);
-            common = Some(common_type(so_far, of).ok_or_else(|| format!("{so_far} and {of} do not go together"))?);
-        }
-        let convert = |operand: Typed| match common {
-            Some(to) => self.cast(operand, to).map(|cast| cast.node),
-            None => Ok(operand.node),
-        };
-        Ok((bound.into_iter().map(convert).collect::<Result<_, _>>()?, common))
+        unify(bound, self.scope.calendar)
     }
 
     fn same(&mut self, left: &Sql, right: &Sql, negated: bool) -> Bound {
@@ -228,7 +202,7 @@ impl Binder<'_> {
 
     fn compare(&mut self, left: &Sql, right: &Sql, wanted: &'static [Ordering]) -> Result<Node, String> {
         let bound = vec![self.bind(left)?, self.bind(right)?];
-        let (nodes, _) = self.unify(bound).map_err(|why| format!("`{left}` and `{right}`: {why}"))?;
+        let (nodes, _) = unify(bound, self.scope.calendar).map_err(|why| format!("`{left}` and `{right}`: {why}"))?;
         Ok(match (&nodes[..], wanted) {
             ([Node::Column(column), Node::Literal(Value::Text(text))], [Equal]) => {
                 Node::TextIs(*column, text.to_string())
@@ -249,7 +223,7 @@ impl Binder<'_> {
                 let both = Box::new([self.expect(left, Type::Bool)?, self.expect(right, Type::Bool)?]);
                 return boolean(if *operator == BinaryOperator::And { Node::And(both) } else { Node::Or(both) }, false);
             }
-            BinaryOperator::StringConcat => return self.call(Function::Concat, &[left, right]),
+            BinaryOperator::StringConcat => return self.call("||", [left, right]),
             BinaryOperator::Plus => return self.arithmetic(Operator::Add, left, right),
             BinaryOperator::Minus => return self.arithmetic(Operator::Subtract, left, right),
             BinaryOperator::Multiply => return self.arithmetic(Operator::Multiply, left, right),
@@ -261,7 +235,26 @@ impl Binder<'_> {
     }
 
     fn arithmetic(&mut self, operator: Operator, left: &Sql, right: &Sql) -> Bound {
+        let sign = match operator {
+            Operator::Add => Some("+"),
+            Operator::Subtract => Some("-"),
+            _ => None,
+        };
+        match (sign, interval::is_one(left), interval::is_one(right)) {
+            (Some(sign), false, true) => return self.shift(left, sign, right),
+            (Some("+"), true, false) => return self.shift(right, "+", left),
+            _ => {}
+        }
         let (left, right) = (self.bind(left)?, self.bind(right)?);
+        match sign.filter(|_| [left.of, right.of].iter().flatten().any(|of| of.is_time())) {
+            Some(sign) => self.apply(sign, vec![left, right]).map_err(|_| {
+                "a date takes + or - a number of days, or - a date; for a timestamp, use INTERVAL or date_diff".into()
+            }),
+            None => self.calculate(operator, left, right),
+        }
+    }
+
+    pub fn calculate(&self, operator: Operator, left: Typed, right: Typed) -> Bound {
         let (a, b) = (left.of.unwrap_or(Type::Int), right.of.unwrap_or(Type::Int));
         let common = common_type(a, b).filter(|of| of.is_number());
         let common = common.ok_or_else(|| format!("arithmetic needs numbers, not {a} and {b}"))?;
@@ -280,27 +273,59 @@ impl Binder<'_> {
         typed(Node::Arithmetic(operator, Box::new(operands)), result)
     }
 
-    fn call(&mut self, function: Function, arguments: &[&Sql]) -> Bound {
-        let (nodes, of) = match (function, arguments) {
-            (Function::Coalesce | Function::Least | Function::Greatest, [_, ..]) | (Function::NullIf, [_, _]) => {
-                self.alike(arguments.iter().copied())?
+    /// From left to right, since DuckDB ranks `&`, `|`, `<<` and `>>` alike and the parser does not.
+    fn bitwise(&mut self, chain: &Sql) -> Bound {
+        let (mut waiting, mut operands) = (vec![(None, chain)], Vec::new());
+        while let Some((before, sql)) = waiting.pop() {
+            match sql {
+                Sql::BinaryOp { left, op, right } if is_bitwise(op) => {
+                    waiting.extend([(Some(op), &**right), (before, &**left)]);
+                }
+                operand => operands.push((before, operand)),
             }
-            (Function::Abs, [number]) => match self.alike([*number])? {
-                (_, Some(of)) if !of.is_number() => return Err(format!("expected a number, not {of}")),
-                bound => bound,
-            },
-            (Function::Lower | Function::Upper | Function::Trim, [text]) => {
-                (vec![self.expect(text, Type::Text)?], Some(Type::Text))
-            }
-            (Function::Length, [text]) => (vec![self.expect(text, Type::Text)?], Some(Type::Int)),
-            (Function::Concat, _) => {
-                let as_text = |sql: &&Sql| self.bind(sql).and_then(|part| Ok(self.cast(part, Type::Text)?.node));
-                (arguments.iter().map(as_text).collect::<Result<_, _>>()?, Some(Type::Text))
-            }
-            _ => return Err("wrong number of arguments".to_owned()),
-        };
-        Ok(Typed { node: Node::Call(function, nodes), of })
+        }
+        self.deeper(operands.len() - 1, |binder| {
+            let mut others = operands.iter().filter_map(|(before, operand)| Some(((*before)?, operand)));
+            others.try_fold(binder.bind(operands[0].1)?, |left, (operator, right)| {
+                let right = binder.bind(right)?;
+                binder.apply(&operator.to_string(), vec![left, right])
+            })
+        })
     }
+
+    /// For a chain that is bound in a loop, and evaluated by recursion.
+    fn deeper(&mut self, links: usize, bind: impl FnOnce(&mut Self) -> Bound) -> Bound {
+        self.depth += links;
+        let bound = bind(self);
+        self.depth -= links;
+        bound
+    }
+
+    fn subscript(&mut self, whole: Typed, access: &AccessExpr, sql: &Sql) -> Bound {
+        let mut bound = |end: &Option<Sql>, open| end.as_ref().map_or(Ok(Typed::integer(open)), |end| self.bind(end));
+        let (name, arguments) = match access {
+            AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
+                ("[:]", vec![whole, bound(lower_bound, 1)?, bound(upper_bound, -1)?])
+            }
+            AccessExpr::Subscript(Subscript::Index { index }) => ("[]", vec![whole, self.bind(index)?]),
+            _ => return Err(format!("`{sql}` is not supported")),
+        };
+        self.apply(name, arguments)
+    }
+
+    fn call<'s>(&mut self, name: &str, arguments: impl IntoIterator<Item = &'s Sql>) -> Bound {
+        let arguments = arguments.into_iter().map(|sql| self.bind(sql)).collect::<Result<_, _>>()?;
+        self.apply(name, arguments)
+    }
+
+    pub fn apply(&self, name: &str, arguments: Vec<Typed>) -> Bound {
+        functions::bind(name, arguments, self.scope.calendar)
+    }
+}
+
+fn is_bitwise(operator: &BinaryOperator) -> bool {
+    use BinaryOperator::{BitwiseAnd, BitwiseOr, PGBitwiseShiftLeft, PGBitwiseShiftRight};
+    matches!(operator, BitwiseAnd | BitwiseOr | PGBitwiseShiftLeft | PGBitwiseShiftRight)
 }
 
 /// The lower-case name and the arguments of a call with no DISTINCT, FILTER, OVER or the like.
@@ -328,6 +353,7 @@ fn sql_type(name: &DataType) -> Result<Type, String> {
         "boolean" => Ok(Type::Bool),
         "int" | "integer" | "bigint" => Ok(Type::Int),
         "float" | "double" | "double precision" => Ok(Type::Float),
+        "timestamptz" | "timestamp with time zone" => Ok(Type::Timestamp),
         "text" | "varchar" => Ok(Type::Text),
         other => other.parse(),
     }

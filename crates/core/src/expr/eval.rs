@@ -2,10 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{Function, Node, Operator};
+use super::functions::Kernel;
+use super::{Choice, Node, OVERFLOW, Operator};
 use crate::value::{MAX_PRECISION, Value, fits_precision};
-
-const OVERFLOW: &str = "the result does not fit its type";
 
 fn truth(known: Option<bool>) -> Value<'static> {
     known.map_or(Value::Null, Value::Bool)
@@ -58,7 +57,14 @@ impl Node {
                 otherwise.eval(record)?
             }
             Self::Cast(inner, cast) => cast.apply(inner.eval(record)?)?,
-            Self::Call(function, arguments) => call(*function, arguments, record)?,
+            Self::TryCast(inner, cast) => cast.attempt(inner.eval(record)?).unwrap_or_default(),
+            Self::Choose(choice, arguments) => choose(*choice, arguments, record)?,
+            Self::Call(kernel, arguments) => match arguments.len() {
+                1 => call(kernel, arguments, &mut [Value::Null], record)?,
+                2 => call(kernel, arguments, &mut [Value::Null, Value::Null], record)?,
+                3 => call(kernel, arguments, &mut [Value::Null, Value::Null, Value::Null], record)?,
+                count => call(kernel, arguments, &mut vec![Value::Null; count], record)?,
+            },
         })
     }
 }
@@ -103,34 +109,38 @@ fn calculate(operator: Operator, left: &Value<'_>, right: &Value<'_>) -> Option<
     }
 }
 
-fn call<'a>(function: Function, arguments: &'a [Node], record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
-    let others = &arguments[1..];
-    Ok(match (function, arguments[0].eval(record)?) {
-        (Function::Coalesce, first) => others
-            .iter()
-            .try_fold(first, |found, other| if found.is_null() { other.eval(record) } else { Ok(found) })?,
-        (Function::Least | Function::Greatest, mut best) => {
-            let better = if function == Function::Least { Ordering::Less } else { Ordering::Greater };
-            for other in others {
+#[inline]
+fn call<'a>(
+    kernel: &Kernel,
+    arguments: &'a [Node],
+    values: &mut [Value<'a>],
+    record: &'a [Value<'_>],
+) -> Result<Value<'static>, String> {
+    for (argument, value) in arguments.iter().zip(&mut *values) {
+        *value = argument.eval(record)?;
+        if value.is_null() && !kernel.takes_nulls {
+            return Ok(Value::Null);
+        }
+    }
+    kernel.apply(values)
+}
+
+fn choose<'a>(choice: Choice, arguments: &'a [Node], record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
+    let (mut chosen, others) = (arguments[0].eval(record)?, &arguments[1..]);
+    for other in others {
+        match choice {
+            Choice::Coalesce if chosen.is_null() => chosen = other.eval(record)?,
+            Choice::Coalesce => break,
+            Choice::NullIf if chosen == other.eval(record)? => chosen = Value::Null,
+            Choice::NullIf => {}
+            Choice::Least | Choice::Greatest => {
+                let better = if choice == Choice::Least { Ordering::Less } else { Ordering::Greater };
                 let other = other.eval(record)?;
-                if best.is_null() || other.compare(&best) == Some(better) {
-                    best = other;
+                if chosen.is_null() || other.compare(&chosen) == Some(better) {
+                    chosen = other;
                 }
             }
-            best
         }
-        (Function::NullIf, first) if first != others[0].eval(record)? => first,
-        (Function::Abs, Value::Int(number)) => Value::Int(number.checked_abs().ok_or(OVERFLOW)?),
-        (Function::Abs, Value::Decimal(number)) => Value::Decimal(number.abs()),
-        (Function::Abs, Value::Float(number)) => Value::Float(number.abs()),
-        (Function::Lower, Value::Text(text)) => Value::text(text.to_lowercase()),
-        (Function::Upper, Value::Text(text)) => Value::text(text.to_uppercase()),
-        (Function::Trim, Value::Text(text)) => Value::text(text.trim_matches(' ')),
-        (Function::Length, Value::Text(text)) => Value::Int(text.chars().count() as i64),
-        (Function::Concat, Value::Text(text)) => match others[0].eval(record)? {
-            Value::Text(more) => Value::text(text.into_owned() + &more),
-            _ => Value::Null,
-        },
-        _ => Value::Null,
-    })
+    }
+    Ok(chosen)
 }

@@ -3,10 +3,13 @@
 mod bind;
 mod cast;
 mod eval;
+mod functions;
+mod interval;
 mod parse;
 mod select;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -55,7 +58,10 @@ enum Node {
     Arithmetic(Operator, Box<[Node; 2]>),
     Case(Vec<[Node; 2]>, Box<Node>),
     Cast(Box<Node>, cast::Cast),
-    Call(Function, Vec<Node>),
+    /// Gives null for a value that does not fit.
+    TryCast(Box<Node>, cast::Cast),
+    Choose(Choice, Vec<Node>),
+    Call(functions::Kernel, Vec<Node>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,19 +73,16 @@ enum Operator {
     Remainder,
 }
 
+/// The functions that give one of their arguments.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Function {
+enum Choice {
     Coalesce,
     NullIf,
     Least,
     Greatest,
-    Abs,
-    Lower,
-    Upper,
-    Trim,
-    Length,
-    Concat,
 }
+
+const OVERFLOW: &str = "the result does not fit its type";
 
 impl Scope {
     /// Parses one SQL expression, and checks its names and types.

@@ -6,6 +6,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::Scope;
+use super::functions::Unit;
 
 const MAX_SQL_BYTES: usize = 64 << 10;
 
@@ -50,12 +51,16 @@ impl Scope {
         let mut names_a_type = false;
         for at in 0..tokens.len() {
             let next = tokens.get(at + 1).map(|next| &next.token);
-            let starts_call_or_literal = matches!(next, Some(Token::LParen | Token::SingleQuotedString(_)));
+            let starts_call_or_literal =
+                matches!(next, Some(Token::LParen | Token::SingleQuotedString(_) | Token::Number(..)));
+            let follows_amount = at > 0
+                && matches!(tokens[at - 1].token, Token::RParen | Token::SingleQuotedString(_) | Token::Number(..));
             let Token::Word(word) = &mut tokens[at].token else {
                 names_a_type = tokens[at].token == Token::DoubleColon;
                 continue;
             };
-            let is_grammar = names_a_type || starts_call_or_literal || RESERVED.contains(&word.keyword);
+            let is_unit = follows_amount && word.value.parse::<Unit>().is_ok();
+            let is_grammar = names_a_type || is_unit || starts_call_or_literal || RESERVED.contains(&word.keyword);
             names_a_type = word.keyword == Keyword::AS;
             if !is_grammar && self.columns.iter().any(|(name, _)| name.eq_ignore_ascii_case(&word.value)) {
                 word.keyword = Keyword::NoKeyword;

@@ -53,6 +53,10 @@ fn expressions_give_sql_results() {
         ("coalesce(nothing, lower(kind)) || '-' || n", "like-7"),
         ("greatest(n, null, 3) + least(n, 3) + abs(-1) + length(trim(' é '))", "12"),
         ("nullif(n, 7)", "null"),
+        ("cast(2.5e0 as bigint) || ' ' || 1e0", "3 1"),
+        ("epoch_ms(1772379000000) = at and epoch_ms(1772379000000)::date = '2026-03-02'", "true"),
+        ("date '2026-03-01' + n - 1", "2026-03-07"),
+        ("try_cast('soon' as date)", "null"),
     ] {
         assert_eq!(run(sql).as_deref(), Ok(expected), "{sql}");
     }
@@ -93,7 +97,31 @@ fn mistakes_are_named() {
         ("n in (select 1)", "not supported"),
         ("lower(distinct kind)", "not supported"),
         ("true is distinct from false and false", "in parentheses"),
-        ("now()", "unknown function"),
+        ("now()", "unknown function now; the functions are abs, bit_count, cast, ceil,"),
+        ("left(n, 1)", "left takes (string, int64), not (int64, int64)"),
+        ("substr(kind)", "not supported"),
+        ("round()", "round takes (number[, int64]), not ()"),
+        ("round(price, n)", "must be a constant"),
+        ("regexp_matches(kind, kind)", "'quoted text'"),
+        ("regexp_matches(kind, '(a')", "the pattern \"(a\" is not valid: unclosed group"),
+        (r"regexp_matches(kind, '(a)\1')", "is not valid"),
+        ("regexp_matches(kind, '(a{1000}){1000}')", "exceeds size limit"),
+        ("regexp_matches(kind, 'a', 'g')", "unknown option g"),
+        (r"regexp_replace(kind, 'a', '\1')", "the number of a group"),
+        ("strftime(at, '%F')", "unknown specifier %F"),
+        ("date_trunc('fortnight', at)", "none of year, quarter"),
+        ("at - at", "date_diff"),
+        ("at + 1", "INTERVAL"),
+        ("interval 1 day", "can only be added to"),
+        ("n + interval 1 day", "not int64"),
+        ("at + interval '1.5 days'", "whole numbers"),
+        ("at + interval (price) day", "whole numbers"),
+        ("at + interval 8000 years", "outside the years"),
+        ("kind[1]", "takes (list, int64) or (map, string)"),
+        ("ln(n - 7)", "not a finite number"),
+        ("try_cast(n << 61 as text)", "does not fit"),
+        (&format!("{}n", "n&".repeat(1900)), "nests deeper"),
+        (&format!("n{}", "[1]".repeat(1000)), "nests deeper"),
         ("at > 'soon'", "ISO 8601"),
         ("n and true", "not bool"),
         ("n * 9223372036854775807", "does not fit"),
@@ -106,4 +134,44 @@ fn mistakes_are_named() {
         let error = run(sql).unwrap_err();
         assert!(error.contains(cause), "{sql}: {error}");
     }
+}
+
+#[test]
+fn an_unknown_function_gets_no_suggestion() {
+    for name in ["log", "log10", "regexp_like", "list_avg", "date_sub", "sha1", "ltrim"] {
+        let error = run(&format!("{name}(n)")).unwrap_err();
+        assert!(error.contains("the functions are") && !error.contains("did you mean"), "{error}");
+    }
+}
+
+#[test]
+fn a_day_without_midnight_is_a_whole_day() {
+    let scope = Scope { columns: Vec::new(), calendar: Calendar::new(chrono_tz::America::Santiago) };
+    let days = scope.compile("date_diff('day', '2026-09-06 12:00:00', '2026-09-07 12:00:00')").unwrap();
+    assert_eq!(days.eval(&[]), Ok(Value::Int(1)));
+}
+
+#[test]
+fn a_column_may_be_named_like_a_unit() {
+    let columns = vec![("day".to_owned(), Type::Date), ("interval".to_owned(), Type::Int)];
+    let scope = Scope { columns, calendar: Calendar::UTC };
+    let sql = "day + interval 2 day = day + interval and extract(day from day + interval (interval) day) = 3";
+    let record = [Value::Date(crate::calendar::Day(0)), Value::Int(2)];
+    assert_eq!(scope.condition(sql).and_then(|expr| expr.holds(&record)), Ok(true));
+}
+
+#[test]
+fn one_record_takes_bounded_time_and_memory() {
+    let scope = Scope { columns: vec![("s".to_owned(), Type::Text)], calendar: Calendar::UTC };
+    let record = [Value::text("A".repeat(1 << 20))];
+    for (sql, cause) in [
+        ("replace(s, 'A', s)", "longer than 16 MiB"),
+        (&["s"; 17].join(" || "), "longer than 16 MiB"),
+        (r"regexp_replace(s, '.*', replace(left(s, 20), 'A', '\0'))", "longer than 16 MiB"),
+        ("regexp_replace(s, '.*[^A]|A', '', 'g')", "too many matches"),
+    ] {
+        let error = scope.compile(sql).unwrap().eval(&record).unwrap_err();
+        assert!(error.contains(cause), "{sql}: {error}");
+    }
+    assert_eq!(scope.condition("regexp_matches(s, '(A+)+B')").unwrap().holds(&record), Ok(false));
 }
