@@ -1,12 +1,14 @@
 //! Brings what a model has stored to a definition with more metrics or columns, or with another order of them.
 
 use anyhow::{Context, Result};
+use dayroll_core::aggregate::Accumulator;
 use dayroll_core::aggregate::shape::{AccumulatorRow, Shape};
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block, DAMAGED};
 use dayroll_core::model::cumulative::dedupe::Event;
-use dayroll_core::model::cumulative::lifetime::{self, Lifetimes};
+use dayroll_core::model::cumulative::{is_hidden, lifetime::Lifetimes};
 use dayroll_core::model::definition::{Definition, origins};
 use dayroll_core::model::history::History;
+use dayroll_core::period::Period;
 use dayroll_core::table::{Table, row};
 use rayon::prelude::*;
 
@@ -25,23 +27,28 @@ fn reshape_block(bytes: &[u8], shape: &Shape, origins: &[Option<usize>]) -> Resu
 }
 
 impl PeriodAggregates<'_> {
-    /// The running sum is not kept.
-    pub fn reshape(&self, old: &Definition) -> Result<()> {
+    /// The running sum is not kept. The compacted base ends before `base_end`.
+    pub fn reshape(&self, old: &Definition, base_end: Period) -> Result<()> {
         let Self { shards, model, id } = *self;
-        let origins =
-            origins(&old.state_order, &Vec::from_iter(model.metrics.iter().map(|metric| metric.name.clone())));
-        let accumulator = |name: &String| Some(model.metrics.iter().find(|metric| metric.name == *name)?.accumulator);
+        let order = Vec::from_iter(model.stored().map(|metric| metric.name.clone()));
+        let origins = origins(&old.state_order, &order);
+        let accumulator = |name: &String| {
+            let kept = model.stored().find(|metric| metric.name == *name).map(|metric| metric.call.accumulator);
+            kept.or(is_hidden(name).then_some(Accumulator::Count))
+        };
         let old_shape =
             Shape::new(old.state_order.iter().map(accumulator).collect::<Option<Vec<_>>>().context(DAMAGED)?);
-        let shifted = origins.iter().map(|origin| origin.map(|at| at + lifetime::LEADING));
-        let base_origins: Vec<_> = (0..lifetime::LEADING).map(Some).chain(shifted).collect();
-        let base_shape = Lifetimes::shape(&model.shape);
         self.clear(Space::Summed)?;
         shards.held().into_par_iter().try_for_each(|shard| {
-            shards.rewrite(shard, (Space::Periods, id), |_, block| reshape_block(block, &model.shape, &origins))?;
             shards.rewrite(shard, (Space::CompactedBase, id), |_, block| {
-                reshape_block(block, &base_shape, &base_origins)
+                let mut base = Lifetimes::for_base(model);
+                base.add_block(&Block::open(block)?, &old_shape, &origins, base_end)?;
+                Ok(Rewritten::To(base.table.to_block()))
             })?;
+            if old.state_order == order {
+                return Ok(());
+            }
+            shards.rewrite(shard, (Space::Periods, id), |_, block| reshape_block(block, &model.shape, &origins))?;
             let (mut old_words, mut words) = (vec![0; old_shape.width], Vec::new());
             shards.rewrite(shard, (Space::Ids, id), |_, stored| {
                 let (Event { time, row }, mut bytes) = (Event::decode(&old_shape, stored, &mut old_words)?, Vec::new());

@@ -1,18 +1,31 @@
 //! The aggregates of cumulative metrics and of the `aggregate` strategy: states that merge in any order and grouping.
 //!
-//! Counts, sums and numeric extremes are packed into a few words. Any other is an [`Aggregate`], with a state of any size.
+//! Counts, sums, means and numeric extremes are packed into a few words. Any other is an [`Aggregate`], with a state of
+//! any size.
 
 mod accumulator;
+mod approx_distinct;
+pub(crate) mod by;
+mod call;
+mod distinct;
+mod entries;
 pub mod extreme;
+mod last_k;
+mod mode;
+pub(crate) mod occurrences;
+mod percentile;
 pub mod shape;
 #[cfg(test)]
-pub mod tests;
+mod tests;
+pub(crate) mod window;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-pub use self::accumulator::Accumulator;
-use self::accumulator::Accumulator::{Count, Max, Min, Sum, Variable};
+use self::accumulator::Accumulator::{Avg, Count, Max, Min, Sum, Variable};
+pub use self::accumulator::{Accumulator, Single};
+pub use self::call::{Call, Parameter};
+use self::window::Window;
 use crate::calendar::Instant;
 use crate::value::{Type, Value};
 
@@ -22,55 +35,90 @@ pub static FUNCTIONS: &[Function] = &[
     Function::new(Some("sum"), Some("sum"), Sum),
     Function::new(Some("min"), None, Min),
     Function::new(Some("max"), None, Max),
-    Function { is_attribute: true, ..Function::new(Some("last"), None, Variable(&extreme::GREATEST)) },
+    Function::new(Some("avg"), Some("avg"), Avg),
+    Function::attribute("first", None, &extreme::LEAST),
+    Function::attribute("last", None, &extreme::GREATEST),
+    Function::attribute("mode", Some("mode"), &mode::Mode),
+    Function { parameter: Some(&last_k::K), ..Function::attribute("last_k", None, &last_k::LastK) },
+    Function::new(Some("count_distinct"), Some("count_distinct"), Variable(&distinct::Distinct)),
+    Function::new(Some("approx_distinct"), Some("approx_count_distinct"), Variable(&approx_distinct::ApproxDistinct)),
+    Function {
+        parameter: Some(&percentile::QUANTILE),
+        ..Function::new(Some("percentile"), Some("approx_quantile"), Variable(&percentile::Percentile))
+    },
     Function::new(None, Some("min"), Variable(&extreme::LEAST)),
     Function::new(None, Some("max"), Variable(&extreme::GREATEST)),
     Function { arity: 2, ..Function::new(None, Some("min_by"), Variable(&extreme::LEAST)) },
     Function { arity: 2, ..Function::new(None, Some("max_by"), Variable(&extreme::GREATEST)) },
-    #[cfg(test)]
-    Function::new(Some("test_set"), Some("test_set"), Variable(&tests::Set)),
+    Function::new(None, None, Variable(&occurrences::Stored)),
 ];
+
+/// The most values that one state may hold. Past it the result is null.
+pub const MAX_VALUES: usize = 1_000_000;
 
 /// What one record gives an aggregate.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub value: &'a Value<'a>,
-    /// The second argument of a function that has two, and else the value.
-    pub by: &'a Value<'a>,
-    /// The event's time, in a metric.
+    /// The text of a metric's `by`.
+    pub by: &'a str,
+    /// The event's time, in a metric that is an attribute.
     pub time: Instant,
+    pub call: &'a Call,
 }
 
 /// The state of an [`Aggregate`]: a number for its own use, and bytes, which are empty only before the first value.
 pub type State<'a> = (i64, &'a [u8]);
 
-/// An aggregate with a state of any size. It is given no null, and but for `finish` no empty state.
+/// An aggregate with a state of any size. But for `finish`, it is given no empty state.
 ///
 /// RocksDB merges stored states knowing only their code. So a state holds what `merge` needs, and damage must not panic.
 pub trait Aggregate: std::fmt::Debug + Sync {
-    /// Names it in stored blocks. Those below 7 are taken by the packed accumulators.
+    /// Names it in stored blocks. It is below 128, and no packed accumulator's.
     fn code(&self) -> u8;
 
     /// The type of its result over values of a type, or what it needs instead, as in "sum needs a number".
-    fn result_type(&self, of: Type) -> Result<Type, &'static str>;
+    fn result_type(&self, of: Type) -> Result<Type, &'static str> {
+        Ok(of)
+    }
 
     /// Appends the bytes of the state of one input, and returns its number.
     fn add(&self, input: Input<'_>, bytes: &mut Vec<u8>) -> i64;
 
-    /// Merges another state, encoded or not, into this one in place.
+    /// Merges another state, settled or not, into this one in place.
     fn merge(&self, number: &mut i64, bytes: &mut Vec<u8>, other: State<'_>);
 
-    /// Its result, or `None` if that does not fit the type.
-    fn finish<'a>(&self, state: State<'a>, of: Type) -> Option<Value<'a>>;
+    /// Its result, or `None` if that does not fit the type or is past the limit.
+    fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>>;
 
     /// The side that it keeps, if it keeps the least or greatest input. The `aggregate` strategy then does that itself.
     fn extreme(&self) -> Option<Ordering> {
         None
     }
 
-    /// The bytes to store, for a state that is kept looser while it grows.
-    fn encode<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        bytes.into()
+    /// The form to store, for a state that is kept looser while it grows.
+    fn settle<'a>(&self, (number, bytes): State<'a>) -> (i64, Cow<'a, [u8]>) {
+        (number, bytes.into())
+    }
+
+    /// Whether its state grows with the data, up to [`MAX_VALUES`].
+    fn grows(&self) -> bool {
+        false
+    }
+
+    /// What a settled state counts towards [`MAX_VALUES`]. A merge never lowers it, so order does not matter.
+    fn weight(&self, _: State<'_>) -> usize {
+        1
+    }
+
+    /// The time before which no event can change its result, if there is one.
+    fn depends_from(&self, _: State<'_>) -> Option<Instant> {
+        None
+    }
+
+    /// A window that takes states out again, for an aggregate whose states are too large to merge each day.
+    fn window<'a>(&self) -> Option<Box<dyn Window<'a> + 'a>> {
+        None
     }
 }
 
@@ -86,19 +134,33 @@ pub struct Function {
     pub metric: Option<&'static str>,
     /// Its name in a `select`.
     pub sql: Option<&'static str>,
+    /// Its arguments, less the parameter.
     pub arity: usize,
-    /// A metric shows only its lifetime value. The state's number is then the time of that value.
+    pub parameter: Option<&'static Parameter>,
+    /// In a metric it goes by the events' times, and by default gives one column that is carried forward.
     pub is_attribute: bool,
     pub accumulator: Accumulator,
 }
 
 impl Function {
     const fn new(metric: Option<&'static str>, sql: Option<&'static str>, accumulator: Accumulator) -> Self {
-        Self { metric, sql, arity: 1, is_attribute: false, accumulator }
+        Self { metric, sql, arity: 1, parameter: None, is_attribute: false, accumulator }
+    }
+
+    const fn attribute(metric: &'static str, sql: Option<&'static str>, aggregate: &'static dyn Aggregate) -> Self {
+        Self { is_attribute: true, ..Self::new(Some(metric), sql, Variable(aggregate)) }
     }
 
     /// The function that SQL calls so, in any case.
     pub(crate) fn in_sql(name: &str) -> Option<&'static Self> {
         FUNCTIONS.iter().find(|function| function.sql.is_some_and(|sql| sql.eq_ignore_ascii_case(name)))
+    }
+
+    /// The function that a metric's `agg` names. No other is suggested, since a like name has another meaning.
+    pub fn in_metric(name: &str) -> Result<&'static Self, String> {
+        FUNCTIONS.iter().find(|function| function.metric == Some(name)).ok_or_else(|| {
+            let names = Vec::from_iter(FUNCTIONS.iter().filter_map(|function| function.metric));
+            format!("unknown value \"{name}\"; the choices are {}", names.join(", "))
+        })
     }
 }

@@ -58,7 +58,7 @@ impl<'a> AccumulatorRow<'a> {
 }
 
 /// The word that points to the bytes from `start` on.
-pub(super) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
+pub(crate) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
     let length = carried.len() - start;
     if length >= LONG {
         put_number(carried, length as u64);
@@ -150,9 +150,10 @@ impl Shape {
     pub(crate) fn put(&self, bytes: &mut Vec<u8>, row: AccumulatorRow<'_>) {
         let mut done = 0;
         for (at, aggregate) in &self.variable {
-            row.words[done..=*at].iter().for_each(|word| put_word(bytes, *word));
-            let state = row.state_at(*at).1;
-            let state = if state.is_empty() { state.into() } else { aggregate.encode(state) };
+            row.words[done..*at].iter().for_each(|word| put_word(bytes, *word));
+            let state = row.state_at(*at);
+            let (number, state) = if state.1.is_empty() { (state.0, state.1.into()) } else { aggregate.settle(state) };
+            put_word(bytes, number as u64);
             put_bytes(bytes, &state);
             done = at + 2;
         }

@@ -4,14 +4,14 @@ use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, Expr as Sql, SelectItem};
 
 use super::{Expr, RECORD_TIME, Scope, bind};
-use crate::aggregate::{Accumulator, Function};
+use crate::aggregate::{Call, Function};
 use crate::value::Type;
 
 /// A column of a `select`.
 pub struct Selected {
     pub name: String,
     pub of: Type,
-    pub aggregate: Option<(&'static Function, Accumulator)>,
+    pub aggregate: Option<Call>,
     /// The expression, or the aggregate's arguments. Every aggregate skips a null first argument.
     pub arguments: Vec<Expr>,
 }
@@ -66,10 +66,14 @@ impl Scope {
             return Ok(vec![Selected::plain(name, self.bind(&tree)?)]);
         };
         let (function, call) = without_distinct(function, call)?;
-        let arguments = self.aggregate_arguments(function, &call)?;
-        let of = arguments[0].of;
-        let (accumulator, of) = function.accumulator.bind(of).map_err(|need| format!("{need}, not {of}"))?;
-        Ok(vec![Selected { name, of, aggregate: Some((function, accumulator)), arguments }])
+        let mut arguments = self.aggregate_arguments(function, &call)?;
+        let parameter = function.parameter.map_or(Ok(0.0), |parameter| {
+            let given = arguments.pop().and_then(|last| last.as_literal()?.to_text(last.of)).unwrap_or_default();
+            parameter.parse(&given).map_err(|why| format!("{why} as the last argument of {}", call.name))
+        })?;
+        let takes = arguments[0].of;
+        let call = Call::new(function, takes, parameter).map_err(|need| format!("{need}, not {takes}"))?;
+        Ok(vec![Selected { name, of: call.of, aggregate: Some(call), arguments }])
     }
 
     fn aggregate_arguments(&self, function: &Function, call: &ast::Function) -> Result<Vec<Expr>, String> {
@@ -78,8 +82,9 @@ impl Scope {
             true => vec![Sql::value(ast::Value::Boolean(true))],
             false => bind::plain_call(&bare)?.1.into_iter().cloned().collect(),
         };
-        if arguments.len() != function.arity {
-            let wanted = if function.arity == 1 { "one argument" } else { "two arguments" };
+        let arity = function.arity + usize::from(function.parameter.is_some());
+        if arguments.len() != arity {
+            let wanted = if arity == 1 { "one argument" } else { "two arguments" };
             return Err(format!("{} takes {wanted}", function.sql.unwrap_or_default()));
         }
         if let Some(condition) = &call.filter {

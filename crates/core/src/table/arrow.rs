@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, ListArray, MapArray, PrimitiveA
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 
-use super::Field;
+use super::{Field, row};
 use crate::calendar::{Day, Instant};
 use crate::value::{Type, Value};
 
@@ -95,6 +95,39 @@ fn map_array(of: Type, values: &[Value<'_>]) -> ArrayRef {
     let values = array(of, entries().map(|(_, value)| value.borrowed()));
     let entries = StructArray::new(key_and_value(data_type(of)), vec![keys, values], None);
     Arc::new(MapArray::new(entry(data_type(of)), ends, entries, nulls, false))
+}
+
+/// As [`array`], of values as a row has them. No list or map is made on the way.
+pub(crate) fn from_cells<'a>(of: Type, cells: impl Iterator<Item = &'a [u8]>) -> ArrayRef {
+    if !of.is_nested() {
+        return array(of, cells.map(row::value));
+    }
+    let mut inner = Vec::new();
+    let take_apart = |cell| {
+        let before = inner.len();
+        inner.extend(row::nested_cells(cell)?);
+        Some(inner.len() - before)
+    };
+    let lengths = Vec::from_iter(cells.map(take_apart));
+    if let Type::List(of) = of {
+        let (ends, nulls) = ends_and_nulls(&lengths);
+        return Arc::new(ListArray::new(element(data_type(*of)), ends, from_cells(*of, inner.into_iter()), nulls));
+    }
+    let (keys, values): (Vec<_>, Vec<_>) = inner.as_chunks().0.iter().map(|[key, value]| (*key, *value)).unzip();
+    let lengths = Vec::from_iter(lengths.into_iter().map(|cells| Some(cells? / 2)));
+    maps(&lengths, from_cells(Type::Text, keys.into_iter()), from_cells(of.element(), values.into_iter()))
+}
+
+fn ends_and_nulls(lengths: &[Option<usize>]) -> (OffsetBuffer<i32>, Option<NullBuffer>) {
+    let nulls = lengths.contains(&None).then(|| lengths.iter().map(Option::is_some).collect());
+    (OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0))), nulls)
+}
+
+/// Cuts `keys` and `values` into maps of these lengths, or nulls.
+pub(crate) fn maps(lengths: &[Option<usize>], keys: ArrayRef, values: ArrayRef) -> ArrayRef {
+    let ((ends, nulls), of) = (ends_and_nulls(lengths), values.data_type().clone());
+    let entries = StructArray::new(key_and_value(of.clone()), vec![keys, values], None);
+    Arc::new(MapArray::new(entry(of), ends, entries, nulls, false))
 }
 
 /// Cuts `elements` into lists of these lengths.

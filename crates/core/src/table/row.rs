@@ -55,6 +55,17 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
     row.truncate(row.len() - (16 - length));
 }
 
+/// Appends an aggregate's result, or [`UNAVAILABLE`] for one that does not fit its type or is past its limit.
+#[inline]
+pub(crate) fn put_result(row: &mut Vec<u8>, result: Option<Value<'_>>) {
+    if let Some(value) = result { put(row, &value) } else { row.extend_from_slice(UNAVAILABLE) }
+}
+
+/// The cells within a list's or a map's; `None` for any other.
+pub(crate) fn nested_cells(mut cell: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    matches!(take_number(&mut cell)? & 15, LIST | MAP).then(|| cells(cell))
+}
+
 #[cold]
 fn put_list(row: &mut Vec<u8>, elements: &[Value<'_>]) {
     put_cell(row, LIST, &encode(elements));

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use dayroll_core::model::cumulative::accumulators::Block;
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
-use dayroll_core::model::cumulative::lifetime::{Lifetime, Lifetimes};
+use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rayon::prelude::*;
@@ -44,10 +45,14 @@ impl PeriodAggregates<'_> {
     pub fn add_periods_to(&self, sum: Sum, periods: Range<Period>) -> Result<()> {
         self.shards.held().into_par_iter().try_for_each(|shard| {
             ALL_BUCKETS.step_by(BUCKETS_AT_ONCE.into()).try_for_each(|first| {
-                let (mut lifetimes, mut writer) = (Lifetimes::new(&self.model.shape), self.writer(shard));
+                let mut lifetimes = match sum {
+                    Sum::CompactedBase => Lifetimes::for_base(self.model),
+                    Sum::Running => Lifetimes::for_running_sum(self.model),
+                };
+                let mut writer = self.writer(shard);
                 let buckets = first..=first + (BUCKETS_AT_ONCE - 1);
                 self.scan_periods(shard, periods.start..=periods.end - 1, buckets, |period, block| {
-                    block.for_each(|key, row| lifetimes.add(key, Lifetime::of_one(period, row)))
+                    block.for_each(|key, row| lifetimes.add_period(key, period, row))
                 })?;
                 self.merge_buckets(&mut writer, sum.space(), &lifetimes.table)?;
                 writer.finish()
@@ -56,7 +61,7 @@ impl PeriodAggregates<'_> {
     }
 
     /// Puts imported keys of one shard in the compacted base and the first-seen index.
-    pub fn seed(&self, shard: Shard, lifetimes: &Lifetimes) -> Result<()> {
+    pub fn seed(&self, shard: Shard, lifetimes: &Lifetimes<'_>) -> Result<()> {
         let (mut first_seen, mut writer) = (new_first_seen_index(lifetimes.table.len()), self.writer(shard));
         // A lifetime aggregate starts with its first period, which is all that the index takes.
         lifetimes.table.iter().for_each(|(key, row)| first_seen.add(key, row));
@@ -65,11 +70,15 @@ impl PeriodAggregates<'_> {
         writer.finish()
     }
 
-    /// Merges in the compacted base of another state, which may have other shards.
-    pub fn copy_compacted_base(&self, from: PeriodAggregates<'_>) -> Result<()> {
+    /// Merges in the compacted base of another state, which ends before `end`. It may have other shards and outputs.
+    pub fn copy_compacted_base(&self, from: PeriodAggregates<'_>, end: Period) -> Result<()> {
+        let origins = Vec::from_iter((0..self.model.shape.parts.len()).map(Some));
         from.shards.held().into_iter().try_for_each(|shard| {
             from.scan_buckets(Space::CompactedBase, shard, ALL_BUCKETS, |_, block| {
-                self.merge_foreign(&block, |bucket| Space::CompactedBase.key(self.id, &[&[bucket]]))
+                let mut base = Lifetimes::for_base(self.model);
+                base.add_block(&block, &self.model.shape, &origins, end)?;
+                let key_of = |bucket| Space::CompactedBase.key(self.id, &[&[bucket]]);
+                self.merge_foreign(&Block::open(&base.table.to_block())?, key_of)
             })
         })
     }

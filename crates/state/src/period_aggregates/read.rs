@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use dayroll_core::model::cumulative::accumulators::Block;
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
-use dayroll_core::model::cumulative::lifetime::Lifetime;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{KeySeries, KeySeriesBuilder};
 use dayroll_core::model::key::{Key, Place};
@@ -98,9 +97,7 @@ impl PeriodAggregates<'_> {
         let read_from = if has_lifetimes { summed_until.unwrap_or(counts_from) } else { start };
         for (shard, buckets) in spans {
             for sum in sums.into_iter().flatten() {
-                self.scan_buckets(sum.space(), shard, buckets.clone(), |_, block| {
-                    block.for_each(|key, row| key_series.add_lifetime(key, Lifetime::stored_as(row)))
-                })?;
+                self.scan_buckets(sum.space(), shard, buckets.clone(), |_, block| key_series.add_lifetimes(&block))?;
             }
             self.scan_periods(shard, read_from..=end, buckets, |period, block| {
                 key_series.add(period, &block, &wanted)

@@ -7,7 +7,7 @@ use anyhow::Result;
 use dayroll_core::aggregate::shape::AccumulatorRow;
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block};
 use dayroll_core::model::cumulative::fold::{Folded, new_first_seen_index};
-use dayroll_core::model::cumulative::lifetime::{Lifetime, Lifetimes};
+use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
@@ -24,7 +24,7 @@ pub struct Added {
     /// The closed periods that got rows, ascending.
     pub late: Vec<Touched>,
     pub duplicates: BTreeMap<Period, u64>,
-    /// A row that is part of the running sum was replaced, which no merge can make up for.
+    /// A period in the running sum has changed in a way that no merge can make up for.
     pub spoils_sum: bool,
 }
 
@@ -39,9 +39,12 @@ impl PeriodAggregates<'_> {
             Some(_) => self.sift(shard, &folded.records)?,
             None => Sifted { rows: folded.periods, ..Sifted::default() },
         };
+        let is_summed = |rows: &RowsByPeriod| rows.keys().any(|period| Some(*period) < timeline.summed_until);
+        let spoils_sum =
+            is_summed(&corrected) || (is_summed(&rows) && Lifetimes::for_running_sum(self.model).needs_order());
         let late = self.add_rows(shard, rows, timeline)?;
         corrected.iter().try_for_each(|(period, rows)| self.replace_rows(shard, *period, rows))?;
-        Ok(Added { late, duplicates, spoils_sum: corrected.keys().any(|period| Some(*period) < timeline.summed_until) })
+        Ok(Added { late, duplicates, spoils_sum })
     }
 
     /// Overwrites rows that a period already has.
@@ -71,8 +74,8 @@ impl PeriodAggregates<'_> {
             rows.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
             late.extend(Some((period, false)).filter(|_| Some(period) <= timeline.closed_period));
             if Some(period) < timeline.summed_until {
-                let mut lifetimes = Lifetimes::new(&self.model.shape);
-                rows.iter().for_each(|(key, row)| lifetimes.add(key, Lifetime::of_one(period, row)));
+                let mut lifetimes = Lifetimes::for_running_sum(self.model);
+                rows.iter().for_each(|(key, row)| lifetimes.add_period(key, period, row));
                 self.merge_buckets(&mut writer, Space::Summed, &lifetimes.table)?;
             }
         }

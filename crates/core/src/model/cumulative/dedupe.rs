@@ -32,7 +32,7 @@ impl<'a> Event<'a> {
         if self.time != other.time || by_states.is_eq() {
             return self.time < other.time;
         }
-        let orders = model.metrics.iter().map(|metric| {
+        let orders = model.stored().map(|metric| {
             let (ours, theirs) =
                 (metric.result(self.row).unwrap_or_default(), metric.result(other.row).unwrap_or_default());
             ours.compare(&theirs).unwrap_or(theirs.is_null().cmp(&ours.is_null()))

@@ -8,10 +8,12 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, StringArray};
 
-use super::Cumulative;
 use super::accumulators::{AccumulatorTable, Block};
+use super::metric::Tester;
+use super::{Cumulative, Metric, Output};
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
-use crate::aggregate::shape::{AccumulatorRow, States, push_words};
+use crate::aggregate::occurrences::Occurrences;
+use crate::aggregate::shape::{AccumulatorRow, Part, States, push_words};
 use crate::table::packed::{PAGE_ROWS, SharedPages};
 use crate::table::{Column, arrow};
 use crate::{model::key::Key, period::Period};
@@ -25,19 +27,60 @@ pub struct KeySeries {
     pub coverage: Coverage,
     /// Each row before `start`, as far as the model needs it.
     pub(crate) before: RowLifetimes,
-    /// Words per accumulator row.
+    /// Per metric and row, its occurrences before `start`. Empty unless they are shown.
+    pub(crate) occurrences_before: Vec<Vec<Occurrences>>,
+    /// Words per accumulator row, those of the `when` tests included.
     pub width: usize,
     periods: Vec<PeriodRows>,
-    carried: Vec<u8>,
+    pub(super) carried: Vec<u8>,
     /// Each part of the key, by row.
     keys: Vec<(ArrayRef, Arc<SharedPages>)>,
 }
 
-/// Per row: its last active period, and its metrics over all its periods, if the model shows any of that.
+/// Per row: its last active period, and some metrics over all its periods.
 #[derive(Clone)]
 pub(crate) struct RowLifetimes {
     pub last: Vec<Period>,
-    pub states: Option<States>,
+    /// Has no rows unless a total is shown.
+    pub states: States,
+    /// Those that are merged.
+    pub parts: Vec<Part>,
+}
+
+/// Where each row's accumulator rows lie in a series.
+pub(crate) struct RowIndex<'a> {
+    key_series: &'a KeySeries,
+    /// Per row, where its places end.
+    ends: Vec<usize>,
+    /// A period, and an index among its rows.
+    places: Vec<(Period, u32)>,
+}
+
+impl<'a> RowIndex<'a> {
+    pub fn new(key_series: &'a KeySeries) -> Self {
+        let (mut ends, periods) = (vec![0; key_series.firsts.len()], key_series.start.through(key_series.end));
+        periods.clone().flat_map(|period| key_series.rows_in(period)).for_each(|row| ends[*row as usize] += 1);
+        let mut total = 0;
+        ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
+        let mut places = vec![(Period::MIN, 0); total];
+        for period in periods {
+            for (at, row) in (0..).zip(key_series.rows_in(period)) {
+                places[ends[*row as usize]] = (period, at);
+                ends[*row as usize] += 1;
+            }
+        }
+        Self { key_series, ends, places }
+    }
+
+    /// A row's active periods, ascending, each with its metrics.
+    #[inline]
+    pub fn periods_of(&self, row: usize) -> impl Iterator<Item = (Period, AccumulatorRow<'a>)> {
+        let (start, series) = (row.checked_sub(1).map_or(0, |before| self.ends[before]), self.key_series);
+        self.places[start..self.ends[row]].iter().map(move |&(period, at)| {
+            let words = &series.of_period(period).words[at as usize * series.width..][..series.width];
+            (period, AccumulatorRow::new(words, &series.carried))
+        })
+    }
 }
 
 /// One period's accumulator rows. In a finished series they ascend by row, which spares the processor's caches.
@@ -52,8 +95,10 @@ impl RowLifetimes {
     #[inline(always)]
     pub fn add(&mut self, row: usize, last: Period, metrics: AccumulatorRow<'_>) {
         self.last[row] = self.last[row].max(last);
-        if let Some(states) = &mut self.states {
-            states.merge(row, metrics);
+        match self.parts.len() {
+            0 => {}
+            all if all == self.states.shape.parts.len() => self.states.merge(row, metrics),
+            _ => self.parts.iter().for_each(|part| self.states.merge_part(row, *part, metrics)),
         }
     }
 }
@@ -151,6 +196,7 @@ impl PeriodRows {
 /// Takes the first-seen index, then the blocks of period aggregates.
 pub struct KeySeriesBuilder<'a> {
     model: &'a Cumulative,
+    tester: Tester<'a>,
     first_seen: AccumulatorTable,
     key_series: KeySeries,
 }
@@ -175,38 +221,46 @@ impl<'a> KeySeriesBuilder<'a> {
         }
         let mut sorted = new_first_seen_index(slots.len());
         slots.iter().for_each(|slot| sorted.add(key(slot), first_seen.row(*slot)));
-        let states = model.shows_lifetime_metrics().then(|| States::new(&model.shape, slots.len(), 0));
+        let totals = model.stored().filter(|metric| model.shows_total(metric));
+        let parts = Vec::from_iter(totals.map(|metric| (metric.offset, metric.call.accumulator)));
+        let states = States::new(&model.shape, if parts.is_empty() { 0 } else { slots.len() }, 0);
+        let occurrences =
+            |metric| vec![Occurrences::NONE; if model.shows_occurrences(metric) { slots.len() } else { 0 }];
+        let tester = Tester::new(&model.metrics);
         let key_series = KeySeries {
             firsts: slots.iter().map(first).map(sure).collect(),
             start,
             end,
             coverage: coverage.clone(),
-            before: RowLifetimes { last: vec![Period::MIN; slots.len()], states },
-            width: model.shape.width,
+            before: RowLifetimes { last: vec![Period::MIN; slots.len()], states, parts },
+            occurrences_before: model.metrics.iter().map(occurrences).collect(),
+            width: model.shape.width + tester.width(),
             periods: start.through(end).map(|_| PeriodRows::default()).collect(),
             carried: Vec::new(),
             keys: Vec::new(),
         };
-        Self { model, first_seen: sorted, key_series }
+        Self { model, tester, first_seen: sorted, key_series }
     }
 
     /// Adds the block's accumulator rows for which `wanted` holds. The first-seen index must have all of those.
     pub fn add(&mut self, period: Period, block: &Block<'_>, wanted: impl Fn(Key<'_>) -> bool) -> Result<()> {
         if period < self.key_series.start {
-            return block.for_each(|key, metrics| self.add_lifetime(key, Lifetime::of_one(period, metrics)));
+            return self.add_earlier(period, block);
         }
-        let KeySeries { periods, carried, start, .. } = &mut self.key_series;
+        let KeySeries { periods, carried, start, width, .. } = &mut self.key_series;
         let at = (period - *start) as usize;
         let (expected, of_period) = (periods[at.saturating_sub(1)].rows.len() / 16 * 17, &mut periods[at]);
         if of_period.rows.is_empty() {
             of_period.rows.reserve(expected);
-            of_period.words.reserve(expected * self.model.shape.width);
+            of_period.words.reserve(expected * *width);
         }
         let mut unknown = false;
         block.for_each(|key, metrics| match self.first_seen.slot_of(key) {
             Some(row) => {
                 of_period.rows.push(row as u32);
+                let start = of_period.words.len();
                 self.model.shape.append(&mut of_period.words, carried, metrics);
+                self.tester.append(&mut of_period.words, start, carried);
             }
             None => unknown |= wanted(key),
         })?;
@@ -218,16 +272,56 @@ impl<'a> KeySeriesBuilder<'a> {
         Ok(())
     }
 
-    /// Adds a key's periods before the range. A key that the first-seen index lacks is passed over.
-    pub fn add_lifetime(&mut self, key: Key<'_>, lifetime: Lifetime<'_>) {
-        if let Some(row) = self.first_seen.slot_of(key) {
-            self.key_series.before.add(row, lifetime.last, lifetime.metrics);
-        }
+    /// The metrics whose occurrences are shown, each with those of every row.
+    fn tracked<'s>(
+        model: &'s Cumulative,
+        all: &'s mut [Vec<Occurrences>],
+    ) -> impl Iterator<Item = (&'s Metric, &'s mut Vec<Occurrences>)> {
+        model.metrics.iter().zip(all).filter(|(_, by_row)| !by_row.is_empty())
+    }
+
+    /// Adds a period before the range. They must come in order.
+    fn add_earlier(&mut self, period: Period, block: &Block<'_>) -> Result<()> {
+        let Self { model, tester, first_seen, key_series: KeySeries { before, occurrences_before, .. } } = self;
+        let (mut tracked, mut words, mut carried) =
+            (Vec::from_iter(Self::tracked(model, occurrences_before)), vec![], vec![]);
+        block.for_each(|key, metrics| {
+            let Some(row) = first_seen.slot_of(key) else { return };
+            before.add(row, period, metrics);
+            if !tracked.is_empty() {
+                words.clear();
+                carried.clear();
+                model.shape.append(&mut words, &mut carried, metrics);
+                tester.append(&mut words, 0, &carried);
+            }
+            for (metric, by_row) in &mut tracked {
+                metric.note(
+                    &mut by_row[row],
+                    period,
+                    AccumulatorRow::new(&words, &carried),
+                    metric.gives(Output::Latest),
+                );
+            }
+        })
+    }
+
+    /// Adds a block of lifetime aggregates, before any period. It passes over keys that the first-seen index lacks.
+    pub fn add_lifetimes(&mut self, block: &Block<'_>) -> Result<()> {
+        let Self { model, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, .. } = self;
+        let mut tracked = Vec::from_iter(Self::tracked(model, occurrences_before));
+        block.for_each(|key, stored| {
+            let (Some(row), lifetime) = (first_seen.slot_of(key), Lifetime::stored_as(stored)) else { return };
+            before.add(row, lifetime.last, lifetime.metrics);
+            for (metric, by_row) in &mut tracked {
+                let unknown = Occurrences::unknown_before(coverage.activity_from());
+                by_row[row].join(lifetime.occurrences(model.shape.width, metric).unwrap_or(unknown));
+            }
+        })
     }
 
     /// Sorts each period by row, and makes the key's columns.
     pub fn finish(self) -> KeySeries {
-        let Self { model, first_seen, mut key_series } = self;
+        let Self { model, first_seen, mut key_series, .. } = self;
         let (mut places, mut spare) = (vec![0; first_seen.len()], Vec::new());
         key_series.periods.iter_mut().for_each(|of_period| of_period.sort(key_series.width, &mut places, &mut spare));
         let part = |(part, field): (usize, crate::table::Field)| {

@@ -1,62 +1,261 @@
-//! One metric: an aggregate over some of a key's events, and its place in an accumulator row.
+//! One metric: an aggregate over some of a key's events or a test of its day, and the columns that it gives.
 
-use crate::aggregate::shape::AccumulatorRow;
-use crate::aggregate::{Accumulator, Function, Input};
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::coverage::{Coverage, MetricCoverage};
+use crate::aggregate::shape::{AccumulatorRow, Part, Shape};
+use crate::aggregate::{Accumulator, Call, Function};
 use crate::calendar::Instant;
 use crate::expr::{Expr, passes};
+use crate::period::Period;
 use crate::value::{Type, Value};
 
 const MAX_TEXT_BYTES: usize = 4096;
+
+/// Ends the name of the hidden metric that counts a sum's values. No column can have such a name.
+const VALUES_OF: &str = " (values)";
+
+/// A kind of column. They come in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Output {
+    Array,
+    Windows,
+    Total,
+    Latest,
+    Bits,
+    Days,
+    FirstDate,
+    LastDate,
+    Streak,
+}
+
+impl Output {
+    /// As `outputs` spells them.
+    pub const NAMES: [(&str, Self); 9] = [
+        ("array", Self::Array),
+        ("windows", Self::Windows),
+        ("total", Self::Total),
+        ("latest", Self::Latest),
+        ("bits", Self::Bits),
+        ("days", Self::Days),
+        ("first_date", Self::FirstDate),
+        ("last_date", Self::LastDate),
+        ("streak", Self::Streak),
+    ];
+
+    /// Its name in `outputs`.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
 
 /// An entry of a model's `metrics`.
 pub struct Metric {
     pub name: String,
     pub array: String,
+    pub call: Call,
     pub value: Option<Expr>,
     pub filter: Option<Expr>,
-    pub accumulator: Accumulator,
-    /// Where its words start in an accumulator row.
+    pub by: Option<Expr>,
+    pub keeps_nulls: bool,
+    /// Its columns are the metrics above. Such a metric is not stored, but counted when a period is read.
+    pub when: Option<Expr>,
+    /// Its own or else the model's, if it has columns for them.
+    pub windows: Vec<i32>,
+    pub has_own_windows: bool,
+    /// `None` for the default.
+    pub outputs: Option<BTreeSet<Output>>,
+    /// Where its words start in an accumulator row. Those of the `when` tests follow the stored ones.
     pub offset: usize,
-    /// The published type.
-    pub of: Type,
-    function: &'static Function,
+    /// The part of a row that tells whether it occurred.
+    witness: Part,
+    /// The stored metrics that its values come from.
+    needs: BTreeSet<String>,
+    /// Changes with all that decides when it occurs, and with what value.
+    pub(super) fingerprint: i64,
+}
+
+/// Adds the hidden metrics, and gives each metric its place in an accumulator row. Returns the stored row's shape.
+pub fn lay_out(metrics: &mut Vec<Metric>) -> Shape {
+    let hidden = Vec::from_iter(metrics.iter().filter_map(Metric::counter_of_values));
+    metrics.extend(hidden);
+    let (mut stored, mut tests): (Vec<_>, Vec<_>) = metrics.iter_mut().partition(|metric| metric.is_stored());
+    let shape = Shape::new(stored.iter().map(|metric| metric.call.accumulator));
+    stored.iter_mut().zip(&shape.parts).for_each(|(metric, (offset, _))| metric.offset = *offset);
+    tests.iter_mut().zip(shape.width..).for_each(|(metric, offset)| metric.offset = offset);
+    for at in 0..metrics.len() {
+        let (metric, counter) = (&metrics[at], metrics[at].counter_name());
+        let witness = metrics.iter().find(|other| other.name == counter).unwrap_or(metric);
+        let tested = || metric.when.iter().flat_map(|when| &when.columns).map(|above| &metrics[*above]);
+        let own = metric.is_stored().then_some(&metric.name);
+        let needs = tested().flat_map(|above| &above.needs).chain(own).cloned().collect();
+        let meaning = metric.when.as_ref().map_or_else(|| metric.aggregation(), |when| when.sql.clone());
+        let tested = tested().map(|above| above.fingerprint).join(" ");
+        let meaning = format!("{}: {meaning}, {}, {tested}", metric.name, metric.call.parameter);
+        let fingerprint = xxhash_rust::xxh3::xxh3_64(meaning.as_bytes()) as i64 >> 16;
+        let witness = (witness.offset, witness.call.accumulator);
+        let metric = &mut metrics[at];
+        (metric.witness, metric.needs, metric.fingerprint) = (witness, needs, fingerprint);
+    }
+    shape
+}
+
+/// Whether a name in a definition's `state_order` is that of a hidden metric, which is a count.
+pub fn is_hidden(name: &str) -> bool {
+    name.ends_with(VALUES_OF)
 }
 
 impl Metric {
-    /// Fails where the function does not take the value's type.
-    pub fn new(
-        name: String,
-        array: String,
-        function: &'static Function,
-        value: Option<Expr>,
-        filter: Option<Expr>,
-    ) -> Result<Self, String> {
-        let of = value.as_ref().map_or(Type::Int, |value| value.of);
-        let (accumulator, of) =
-            function.accumulator.bind(of).map_err(|need| format!("{need}, and `of` is of type {of}"))?;
-        Ok(Self { name, array, value, filter, accumulator, offset: 0, of, function })
+    /// With no other setting.
+    pub fn new(name: String, call: Call) -> Self {
+        Self {
+            array: format!("{name}_array"),
+            name,
+            call,
+            value: None,
+            filter: None,
+            by: None,
+            keeps_nulls: false,
+            when: None,
+            windows: Vec::new(),
+            has_own_windows: false,
+            outputs: None,
+            offset: 0,
+            witness: (0, call.accumulator),
+            needs: BTreeSet::new(),
+            fingerprint: 0,
+        }
     }
 
-    /// It is one value that is carried forward, with no array, window or total.
-    pub fn is_attribute(&self) -> bool {
-        self.function.is_attribute
+    /// A count of all events, with no other setting.
+    pub fn count(name: String) -> Self {
+        let count = Function::in_metric("count").ok().and_then(|count| Call::new(count, Type::Int, 0.0).ok());
+        Self::new(name, count.expect("anything can be counted"))
+    }
+
+    fn counter_name(&self) -> String {
+        format!("{}{VALUES_OF}", self.name)
+    }
+
+    fn is_sum(&self) -> bool {
+        matches!(self.call.accumulator, Accumulator::Sum | Accumulator::FloatSum)
+    }
+
+    /// A sum of zero does not tell whether it occurred. Any with `outputs` gets a count, so that those can be changed.
+    fn counter_of_values(&self) -> Option<Self> {
+        let (value, filter, outputs) = (self.value.clone(), self.filter.clone(), Some(BTreeSet::new()));
+        (self.is_sum() && self.outputs.is_some()).then(|| Self {
+            value,
+            filter,
+            outputs,
+            ..Self::count(self.counter_name())
+        })
+    }
+
+    /// Whether the state has it.
+    pub fn is_stored(&self) -> bool {
+        self.when.is_none()
+    }
+
+    /// Whether it gives one column, under its own name.
+    pub fn is_one_column(&self) -> bool {
+        self.call.function.is_attribute && self.by.is_none() && self.outputs.is_none()
+    }
+
+    /// Whether it gives that output. The model's `extra_columns` may add a total.
+    pub fn gives(&self, output: Output) -> bool {
+        match &self.outputs {
+            Some(outputs) => outputs.contains(&output),
+            None if self.by.is_some() => output == Output::Windows,
+            None if self.call.function.metric == Some("mode") => output == Output::Latest,
+            None if self.is_one_column() => output == Output::Total,
+            None => output <= Output::Windows,
+        }
+    }
+
+    /// Whether it gives a column that needs all its occurrences, however long ago.
+    pub fn gives_occurrences(&self) -> bool {
+        let outputs = [Output::Latest, Output::FirstDate, Output::LastDate, Output::Streak];
+        outputs.into_iter().any(|output| self.gives(output))
     }
 
     pub(super) fn expressions(&self) -> impl Iterator<Item = &Expr> {
-        self.value.iter().chain(&self.filter)
+        self.value.iter().chain(&self.filter).chain(&self.by)
     }
 
-    /// The column of its lifetime total.
-    pub fn total_name(&self) -> String {
-        format!("{}_total", self.name)
+    /// The column of an output. Those of `windows` and `days` go on with the window.
+    pub fn column(&self, output: Output) -> String {
+        match output {
+            Output::Array => self.array.clone(),
+            Output::Windows => self.name.clone(),
+            _ if self.is_one_column() => self.name.clone(),
+            _ => format!("{}_{}", self.name, output.name()),
+        }
+    }
+
+    fn aggregation(&self) -> String {
+        let (function, value) = (self.call.function, self.value.as_ref().map_or("*", |value| &value.sql));
+        let parameter = function.parameter.filter(|parameter| parameter.is_stored);
+        let settings = [
+            parameter.map(|parameter| format!(" with {} = {}", parameter.name, self.call.parameter)),
+            self.keeps_nulls.then(|| " with nulls".to_owned()),
+            self.by.as_ref().map(|by| format!(" by {}", by.sql)),
+            self.filter.as_ref().map(|filter| format!(" where {}", filter.sql)),
+        ];
+        format!("{}({value}){}", function.metric.unwrap_or_default(), String::from_iter(settings.into_iter().flatten()))
     }
 
     /// Its definition, as a checkpoint stores it.
     pub(crate) fn describe(&self) -> String {
-        let aggregate = self.function.metric.unwrap_or_default();
-        let filter = self.filter.as_ref().map_or(String::new(), |filter| format!(" where {}", filter.sql));
-        let array = if self.is_attribute() { String::new() } else { format!(", in {}", self.array) };
-        format!("{aggregate}({}){filter}{array}", self.value.as_ref().map_or("*", |value| &value.sql))
+        let array = if self.call.function.is_attribute { String::new() } else { format!(", in {}", self.array) };
+        self.aggregation() + &array
+    }
+
+    /// Its settings that decide only how the state is shown, by name.
+    pub(super) fn shown_settings(&self) -> impl Iterator<Item = (String, String)> {
+        let parameter = self.call.function.parameter.filter(|parameter| !parameter.is_stored);
+        let is_array_described = self.is_stored() && !self.call.function.is_attribute;
+        let settings = [
+            self.when.as_ref().map(|when| ("when", when.sql.clone())),
+            parameter.map(|parameter| (parameter.name, self.call.parameter.to_string())),
+            self.outputs.as_ref().map(|all| ("outputs", all.iter().map(|output| output.name()).join(", "))),
+            self.has_own_windows.then(|| ("windows", self.windows.iter().join(", "))),
+            (!is_array_described && self.array != format!("{}_array", self.name))
+                .then(|| ("array", self.array.clone())),
+        ];
+        settings.into_iter().flatten().map(|(setting, value)| (format!("metric {}, {setting}", self.name), value))
+    }
+
+    /// From when on its values are known.
+    pub fn known(&self, coverage: &Coverage) -> MetricCoverage {
+        let each = self.needs.iter().map(|name| coverage.of(name));
+        each.fold(MetricCoverage { aggregates_from: coverage.activity_from(), ..MetricCoverage::ALWAYS }, |a, b| {
+            MetricCoverage {
+                aggregates_from: a.aggregates_from.max(b.aggregates_from),
+                total_from: a.total_from.max(b.total_from),
+            }
+        })
+    }
+
+    /// From when on it is known whether it occurred, be that from the stored periods or from a lifetime aggregate.
+    pub fn occurrences_from(&self, coverage: &Coverage) -> Period {
+        let counter = self.counter_name();
+        let lacking = self.needs.iter().chain([&counter]).filter_map(|name| coverage.metrics.get(name));
+        lacking.map(|known| known.aggregates_from).fold(Period::MIN, Period::max)
+    }
+
+    /// Whether it took an event with a value, or its test passed.
+    #[inline]
+    pub(super) fn occurs_in(&self, row: AccumulatorRow<'_>) -> bool {
+        self.witness.1.has_seen_any(row.skip(self.witness.0))
+    }
+
+    /// Whether leaving the row out may change its value.
+    #[inline]
+    pub(super) fn counts_in(&self, row: AccumulatorRow<'_>) -> bool {
+        self.is_sum() || self.occurs_in(row)
     }
 
     /// Appends what one record adds.
@@ -68,51 +267,99 @@ impl Metric {
         words: &mut Vec<u64>,
         carried: &mut Vec<u8>,
     ) -> Result<(), String> {
-        let counts = passes(self.filter.as_ref(), record)?;
+        let (counts, is_count) =
+            (passes(self.filter.as_ref(), record)?, matches!(self.call.accumulator, Accumulator::Count));
         let computed;
         let value = match &self.value {
-            None => {
-                words.push(counts.into());
+            None if is_count => {
+                if self.is_stored() {
+                    words.push(counts.into());
+                }
                 return Ok(());
             }
-            Some(_) if !counts => &Value::Null,
+            _ if !counts => &Value::Null,
+            None => &Value::Bool(true),
             Some(value) if let Some(column) = value.as_column() => &record[column],
             Some(value) => {
                 computed = value.eval(record)?;
                 &computed
             }
         };
-        if !matches!(self.accumulator, Accumulator::Count) {
-            return self.push_result(value, time, words, carried);
+        match &self.by {
+            _ if is_count => words.push((!value.is_null()).into()),
+            _ if value.is_null() && !(counts && self.keeps_nulls) => self.call.accumulator.add_nothing(words),
+            None => self.add(value, "", time, words, carried)?,
+            Some(by) => match by.eval(record)? {
+                Value::Null => self.call.accumulator.add_nothing(words),
+                Value::Text(text) => self.add(value, self.checked(&text)?, time, words, carried)?,
+                other => self.add(value, &other.to_text(by.of).unwrap_or_default(), time, words, carried)?,
+            },
         }
-        words.push((!value.is_null()).into());
         Ok(())
     }
 
-    /// Appends the state of one value. A count is taken as it is.
-    pub(crate) fn push_result(
+    /// Of a text that is to be published.
+    fn checked<'t>(&self, text: &'t str) -> Result<&'t str, String> {
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(format!("{} has {} bytes, and the limit is {MAX_TEXT_BYTES}", self.name, text.len()));
+        }
+        if text.contains('\0') {
+            return Err(format!("{} holds a NUL character, which warehouses cannot store", self.name));
+        }
+        Ok(text)
+    }
+
+    /// Appends the state of one value.
+    #[inline]
+    pub(super) fn add(
         &self,
         value: &Value<'_>,
+        by: &str,
         time: Instant,
         words: &mut Vec<u64>,
         carried: &mut Vec<u8>,
     ) -> Result<(), String> {
-        match value {
-            Value::Text(text) if text.len() > MAX_TEXT_BYTES => {
-                return Err(format!("{} has {} bytes, and the limit is {MAX_TEXT_BYTES}", self.name, text.len()));
-            }
-            Value::Text(text) if text.contains('\0') => {
-                return Err(format!("{} holds a NUL character, which warehouses cannot store", self.name));
-            }
-            Value::Int(count) if matches!(self.accumulator, Accumulator::Count) => words.push(*count as u64),
-            _ => self.accumulator.add(Input { value, by: value, time }, words, carried),
+        if let (Value::Text(text), Type::Text) = (value, self.call.of.element().element()) {
+            self.checked(text)?;
         }
+        self.call.accumulator.add(self.call.input(value, by, time), words, carried);
         Ok(())
     }
 
-    /// Its value in an accumulator row, or `None` for a sum that does not fit its type.
+    /// Its value in an accumulator row, or `None` for one that does not fit its type or is past the limit.
     #[inline]
     pub(crate) fn result<'a>(&self, row: AccumulatorRow<'a>) -> Option<Value<'a>> {
-        self.accumulator.finish(row.skip(self.offset), self.of)
+        self.call.finish(row.skip(self.offset))
+    }
+}
+
+/// Works out a period's `when` tests.
+pub(super) struct Tester<'a> {
+    metrics: &'a [Metric],
+    tests: Vec<&'a Expr>,
+    record: Vec<Value<'static>>,
+}
+
+impl<'a> Tester<'a> {
+    pub fn new(metrics: &'a [Metric]) -> Self {
+        let tests = metrics.iter().filter_map(|metric| metric.when.as_ref()).collect();
+        Self { metrics, tests, record: vec![Value::Null; metrics.len()] }
+    }
+
+    /// The words that it appends to a row.
+    pub fn width(&self) -> usize {
+        self.tests.len()
+    }
+
+    /// Appends a word for each test to `words`, which end with a stored row from `start` on. One that fails is 0.
+    #[inline]
+    pub fn append(&mut self, words: &mut Vec<u64>, start: usize, carried: &[u8]) {
+        for test in &self.tests {
+            let row = AccumulatorRow::new(&words[start..], carried);
+            for above in &test.columns {
+                self.record[*above] = self.metrics[*above].result(row).unwrap_or_default().to_static();
+            }
+            words.push((test.holds(&self.record) == Ok(true)).into());
+        }
     }
 }

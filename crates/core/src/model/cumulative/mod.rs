@@ -12,6 +12,7 @@ mod key_series;
 pub mod keys;
 pub mod lifetime;
 mod metric;
+mod occurred;
 mod render;
 mod roll;
 pub mod route;
@@ -22,14 +23,17 @@ pub mod tally;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+mod windows;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 pub use self::close::ClosePolicy;
 pub use self::key_series::{KeySeries, KeySeriesBuilder};
 use self::keys::KeyColumns;
-pub use self::metric::Metric;
+pub use self::metric::{Metric, Output, is_hidden, lay_out};
 pub use self::render::Renderer;
 pub use self::tables::{Extra, Horizon, SNAPSHOT_DATE, TableKind};
 use super::definition::Definition;
@@ -54,7 +58,7 @@ pub struct Cumulative {
     pub windows: Vec<i32>,
     pub extras: BTreeSet<Extra>,
     pub metrics: Vec<Metric>,
-    /// Of an accumulator row with the metrics.
+    /// Of an accumulator row with the stored metrics.
     pub shape: Shape,
     pub begin: Option<Day>,
     pub forget_after: Option<i32>,
@@ -68,13 +72,6 @@ pub struct LatePolicy {
     pub restate_every: Duration,
 }
 
-/// Gives each metric its place in an accumulator row.
-pub fn lay_out(metrics: &mut [Metric]) -> Shape {
-    let shape = Shape::new(metrics.iter().map(|metric| metric.accumulator));
-    metrics.iter_mut().zip(&shape.parts).for_each(|(metric, (offset, _))| metric.offset = *offset);
-    shape
-}
-
 impl Cumulative {
     /// Whether it is among the `extra_columns`.
     pub fn has(&self, extra: Extra) -> bool {
@@ -86,19 +83,50 @@ impl Cumulative {
         Horizon::all_of(self.periods.grain)
     }
 
-    /// The metrics that have arrays.
-    pub fn measures(&self) -> impl Iterator<Item = &Metric> {
-        self.metrics.iter().filter(|metric| !metric.is_attribute())
+    /// The metrics in the state, in the order of its accumulator rows.
+    pub fn stored(&self) -> impl Iterator<Item = &Metric> {
+        self.metrics.iter().filter(|metric| metric.is_stored())
     }
 
-    /// The metrics that are one value carried forward.
-    pub fn attributes(&self) -> impl Iterator<Item = &Metric> {
-        self.metrics.iter().filter(|metric| metric.is_attribute())
+    /// The metrics in the configuration.
+    pub fn declared(&self) -> impl Iterator<Item = &Metric> {
+        self.metrics.iter().filter(|metric| !is_hidden(&metric.name))
+    }
+
+    fn has_tests(&self) -> bool {
+        !self.metrics.iter().all(Metric::is_stored)
+    }
+
+    /// The metrics that are added up over all keys. No state that grows with them is.
+    pub(super) fn summarized(&self) -> impl Iterator<Item = &Metric> {
+        self.declared().filter(|metric| !metric.call.function.is_attribute && !metric.call.accumulator.grows())
+    }
+
+    /// Of an accumulator row as it is read: the stored metrics, and then the `when` tests.
+    pub(super) fn read_shape(&self) -> Shape {
+        let tests = self.metrics.iter().filter(|metric| !metric.is_stored());
+        Shape::new(self.stored().chain(tests).map(|metric| metric.call.accumulator))
+    }
+
+    /// Whether the metric has a total among the `extra_columns`.
+    pub(super) fn adds_total(&self, metric: &Metric) -> bool {
+        self.has(Extra::Totals) && metric.outputs.is_none() && !metric.is_one_column()
+    }
+
+    /// Whether a column has the metric's total.
+    pub fn shows_total(&self, metric: &Metric) -> bool {
+        metric.gives(Output::Total) || self.adds_total(metric)
+    }
+
+    /// Whether a column needs all the metric's occurrences, however long ago. A test's total counts them.
+    pub fn shows_occurrences(&self, metric: &Metric) -> bool {
+        metric.gives_occurrences() || (!metric.is_stored() && self.shows_total(metric))
     }
 
     /// The periods that a row's longest array, window or flag covers.
     pub fn longest_window(&self) -> i32 {
-        self.windows.iter().copied().fold(self.length.max(self.horizons()[2].periods), i32::max)
+        let windows = self.metrics.iter().flat_map(|metric| &metric.windows).chain(&self.windows);
+        windows.copied().fold(self.length.max(self.horizons()[2].periods), i32::max)
     }
 
     /// The periods that growth accounting depends on: the longest horizon, as of now and of the period before.
@@ -108,21 +136,19 @@ impl Cumulative {
 
     /// The periods whose own accumulator rows one snapshot depends on, its own included.
     pub fn reach(&self) -> i32 {
+        let has_bits = self.has(Extra::Datelist) || self.metrics.iter().any(|metric| metric.gives(Output::Bits));
         let others = [
             self.forget_after.map(|idle| idle + 1),
-            self.has(Extra::Datelist).then_some(roll::DATELIST_BITS),
+            has_bits.then_some(roll::DATELIST_BITS),
             (self.has(Extra::GrowthState) || self.summary_table.is_some()).then(|| self.growth_reach()),
         ];
         others.into_iter().flatten().fold(self.longest_window(), i32::max)
     }
 
-    fn shows_lifetime_metrics(&self) -> bool {
-        self.has(Extra::Totals) || self.attributes().next().is_some()
-    }
-
     /// Whether a snapshot depends on the periods beyond its reach too.
     pub fn shows_lifetimes(&self) -> bool {
-        self.has(Extra::LastActive) || self.shows_lifetime_metrics()
+        let shows = |metric: &Metric| self.shows_total(metric) || self.shows_occurrences(metric);
+        self.has(Extra::LastActive) || self.metrics.iter().any(shows)
     }
 
     /// The columns that expressions read.
@@ -162,6 +188,7 @@ impl Cumulative {
             ("length", Some(self.length.to_string())),
             ("windows", list(self.windows.iter().map(i32::to_string).collect())),
             ("extra_columns", list(self.extras.iter().map(|extra| extra.name().to_owned()).collect())),
+            ("order of metrics", self.has_tests().then(|| self.declared().map(|metric| &metric.name).join(", "))),
         ];
         let set = |(setting, value): (&str, Option<String>)| Some((setting.to_owned(), value?));
         let metric = |metric: &Metric| {
@@ -169,9 +196,9 @@ impl Cumulative {
         };
         Definition {
             fixed: fixed.into_iter().filter_map(set).collect(),
-            additive: self.metrics.iter().map(metric).collect(),
-            shown: shown.into_iter().filter_map(set).collect(),
-            state_order: self.metrics.iter().map(|metric| metric.name.clone()).collect(),
+            additive: self.declared().filter(|metric| metric.is_stored()).map(metric).collect(),
+            shown: shown.into_iter().filter_map(set).chain(self.declared().flat_map(Metric::shown_settings)).collect(),
+            state_order: self.stored().map(|metric| metric.name.clone()).collect(),
             columns: Vec::new(),
         }
     }

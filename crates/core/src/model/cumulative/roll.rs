@@ -1,7 +1,7 @@
 //! What each key of a [`KeySeries`] has come to in one period, kept up from the period before.
 
 use super::key_series::RowLifetimes;
-use super::{Cumulative, Extra, KeySeries, Metric};
+use super::{Cumulative, Extra, KeySeries, Metric, Output, windows};
 use crate::{aggregate::Accumulator, period::Period};
 
 /// Those of an int64 but its sign.
@@ -39,7 +39,8 @@ pub struct Roll<'a> {
     pub active_periods: Vec<Vec<i64>>,
 }
 
-fn aged(datelist: u64, periods: i32) -> u64 {
+/// Bits, so many periods later.
+pub fn aged(datelist: u64, periods: i32) -> u64 {
     if periods < DATELIST_BITS { datelist << periods & i64::MAX as u64 } else { 0 }
 }
 
@@ -49,7 +50,7 @@ fn is_narrow(metric: &Metric, key_series: &KeySeries) -> bool {
     let is_small =
         |words: &[u64]| Accumulator::Sum.number(&words[metric.offset..]).is_some_and(|sum| SMALL.contains(&sum));
     let mut periods = key_series.start.through(key_series.end);
-    match metric.accumulator {
+    match metric.call.accumulator {
         Accumulator::Sum => {
             periods.all(|period| key_series.metrics_in(period).all(|(_, metrics)| is_small(metrics.words)))
         }
@@ -61,18 +62,25 @@ impl<'a> Roll<'a> {
     /// As of the period before the series' first.
     pub fn new(model: &'a Cumulative, key_series: &'a KeySeries) -> Self {
         let rows = key_series.firsts.len();
-        let windows = |is_kept: bool| vec![vec![0; rows]; if is_kept { model.windows.len() } else { 0 }];
+        let zeros = |windows: &[i32], is_kept: bool| vec![vec![0; rows]; if is_kept { windows.len() } else { 0 }];
         let is_narrow: Vec<bool> = model.metrics.iter().map(|metric| is_narrow(metric, key_series)).collect();
+        let counts = model.metrics.iter().zip(&is_narrow);
+        let counts =
+            counts.map(|(metric, is_narrow)| zeros(&metric.windows, *is_narrow && metric.gives(Output::Windows)));
+        let mut lifetimes = key_series.before.clone();
+        let is_slid =
+            |offset: usize| model.stored().any(|metric| metric.offset == offset && windows::has_total(metric));
+        lifetimes.parts.retain(|(offset, _)| !is_slid(*offset));
         Self {
             model,
             key_series,
             now: key_series.start - 1,
-            lifetimes: key_series.before.clone(),
+            lifetimes,
             active_before: vec![Period::MIN; rows],
             datelists: vec![0; if model.has(Extra::Datelist) { rows } else { 0 }],
-            counts: is_narrow.iter().map(|is_narrow| windows(*is_narrow)).collect(),
+            counts: counts.collect(),
             is_narrow,
-            active_periods: windows(model.has(Extra::DaysActive)),
+            active_periods: zeros(&model.windows, model.has(Extra::DaysActive)),
         }
     }
 
@@ -89,11 +97,11 @@ impl<'a> Roll<'a> {
                 self.lifetimes.add(row, period, metrics);
             }
         }
-        for (metric, windows) in model.metrics.iter().zip(&mut self.counts) {
-            slide(model, (self.now, target), windows, |period| key_series.words_in(period, metric.offset));
+        for (metric, totals) in model.metrics.iter().zip(&mut self.counts) {
+            slide(&metric.windows, (self.now, target), totals, |period| key_series.words_in(period, metric.offset));
         }
         let actives = |period| key_series.rows_in(period).iter().map(|row| (*row as usize, 1));
-        slide(model, (self.now, target), &mut self.active_periods, actives);
+        slide(&model.windows, (self.now, target), &mut self.active_periods, actives);
         self.now = target;
     }
 
@@ -124,13 +132,13 @@ impl<'a> Roll<'a> {
 }
 
 /// Moves each window's totals on, from ending in `old` to ending in `new`.
-fn slide<Counts: Iterator<Item = (usize, u64)>>(
-    model: &Cumulative,
+pub fn slide<Counts: Iterator<Item = (usize, u64)>>(
+    windows: &[i32],
     (old, new): (Period, Period),
     totals: &mut [Vec<i64>],
     counts_in: impl Fn(Period) -> Counts,
 ) {
-    for (totals, window) in totals.iter_mut().map(Vec::as_mut_slice).zip(&model.windows) {
+    for (totals, window) in totals.iter_mut().map(Vec::as_mut_slice).zip(windows) {
         let entering = (old.max(new - *window) + 1).through(new);
         entering.flat_map(&counts_in).for_each(|(row, count)| totals[row] += count as i64);
         let leaving = (old - *window + 1).through(old.min(new - *window));

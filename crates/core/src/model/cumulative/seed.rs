@@ -1,5 +1,6 @@
 //! Turns the rows of one snapshot, made by another tool, back into accumulator rows.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::coverage::{Coverage, MetricCoverage};
@@ -7,13 +8,13 @@ use super::keys::KeyScratch;
 use super::lifetime::{Lifetime, Lifetimes};
 use super::route::{EventId, Routed};
 use super::tables::ACTIVITY_ARRAY;
-use super::{Cumulative, Extra, Metric};
+use super::{Cumulative, Extra, Metric, Output, is_hidden};
+use crate::aggregate::occurrences::Occurrences;
+use crate::aggregate::{Accumulator, Call, shape::AccumulatorRow};
 use crate::value::{Type, Value};
-use crate::{
-    aggregate::Accumulator, aggregate::shape::AccumulatorRow, calendar::Instant, period::Period, table::Field,
-};
+use crate::{calendar::Instant, period::Period, table::Field};
 
-/// The columns that a snapshot is read with: the key, these, and then an array and a total for each metric.
+/// The columns that a snapshot is read with: the key, these, and then those of each stored metric.
 const ACTIVITY: usize = 0;
 const IS_ACTIVE: usize = 1;
 const FIRST: usize = 2;
@@ -25,11 +26,35 @@ pub fn fields(model: &Cumulative) -> Vec<Field> {
     let mut fields: Vec<Field> = model.key.fields().collect();
     fields.extend([Field::list(ACTIVITY_ARRAY, Type::Text), Field::scalar(model.horizons()[0].flag(), Type::Bool)]);
     fields.extend([Extra::FirstActive, Extra::LastActive].map(|extra| Field::scalar(extra.name(), Type::Date)));
-    for metric in &model.metrics {
-        let lifetime = if metric.is_attribute() { metric.name.clone() } else { metric.total_name() };
-        fields.extend([Field::list(&metric.array, Type::Text), Field::scalar(lifetime, metric.of)]);
-    }
+    fields.extend(model.stored().flat_map(fields_of).flatten());
     fields
+}
+
+/// A metric's array and its total, where its state can be told from them.
+fn fields_of(metric: &Metric) -> [Option<Field>; 2] {
+    let Call { accumulator, of, .. } = metric.call;
+    let is_mean = matches!(accumulator, Accumulator::Avg | Accumulator::FloatAvg);
+    let has_total = !is_mean && !accumulator.is_large() && !of.is_nested() && !is_hidden(&metric.name);
+    [
+        (has_total && accumulator.variable().is_none()).then(|| Field::list(&metric.array, Type::Text)),
+        has_total.then(|| Field::scalar(metric.column(Output::Total), of)),
+    ]
+}
+
+/// Appends the state that has this result.
+fn push_result(
+    metric: &Metric,
+    result: &Value<'_>,
+    time: Instant,
+    words: &mut Vec<u64>,
+    carried: &mut Vec<u8>,
+) -> Result<(), String> {
+    match result {
+        Value::Null => metric.call.accumulator.add_nothing(words),
+        Value::Int(count) if metric.call.accumulator == Accumulator::Count => words.push(*count as u64),
+        _ => metric.add(result, "", time, words, carried)?,
+    }
+    Ok(())
 }
 
 fn elements<'t>(name: &str, text: &'t str, of: Type, model: &Cumulative) -> Result<Vec<Value<'t>>, String> {
@@ -61,7 +86,9 @@ pub struct Seeder<'a> {
     now: Period,
     scratch: KeyScratch,
     oldest: Oldest,
-    /// Per metric.
+    metrics: Vec<&'a Metric>,
+    /// For each of those, which of its [`fields_of`] there are.
+    columns: Vec<[bool; 2]>,
     learned: Vec<Learned>,
     pub keys: usize,
     pub first: Period,
@@ -73,8 +100,10 @@ impl<'a> Seeder<'a> {
     /// For the snapshot of the period `now`.
     pub fn new(model: &'a Cumulative, now: Period) -> Self {
         let nothing = Learned { known_from: Period::MIN, has_a_total: false, lacks_a_total: false };
-        let (scratch, oldest, learned) = (KeyScratch::default(), Oldest::default(), vec![nothing; model.metrics.len()]);
-        Self { model, now, scratch, oldest, learned, keys: 0, first: now, without_last: 0 }
+        let (scratch, oldest, metrics) = (KeyScratch::default(), Oldest::default(), Vec::from_iter(model.stored()));
+        let columns = metrics.iter().map(|metric| fields_of(metric).map(|field| field.is_some())).collect();
+        let learned = vec![nothing; metrics.len()];
+        Self { model, now, scratch, oldest, metrics, columns, learned, keys: 0, first: now, without_last: 0 }
     }
 
     fn activity(&self, record: &[Value<'_>]) -> Result<Vec<bool>, String> {
@@ -92,12 +121,12 @@ impl<'a> Seeder<'a> {
 
     /// A metric's value for each of `activity`.
     fn values<'t>(&mut self, index: usize, array: &'t Value<'_>, activity: &[bool]) -> Result<Vec<Value<'t>>, String> {
-        let (metric, known_from) = (&self.model.metrics[index], &mut self.learned[index].known_from);
-        let (Value::Text(text), false) = (array, is_variable(metric)) else {
-            *known_from = if metric.is_attribute() { *known_from } else { self.now + 1 };
+        let (metric, known_from) = (self.metrics[index], &mut self.learned[index].known_from);
+        let Value::Text(text) = array else {
+            *known_from = self.now + 1;
             return Ok(vec![Value::Null; activity.len()]);
         };
-        let (name, values) = (&metric.array, elements(&metric.array, text, metric.of, self.model)?);
+        let (name, values) = (&metric.array, elements(&metric.array, text, metric.call.of, self.model)?);
         if values.len() != activity.len() {
             return Err(format!("{name} has {} elements, and {ACTIVITY_ARRAY} has {}", values.len(), activity.len()));
         }
@@ -106,11 +135,11 @@ impl<'a> Seeder<'a> {
                 _ if !is_active && !is_zero(value) => {
                     return Err(format!("{name} has a value where {ACTIVITY_ARRAY} has 0"));
                 }
-                Value::Int(..0) if metric.accumulator == Accumulator::Count => {
+                Value::Int(..0) if metric.call.accumulator == Accumulator::Count => {
                     return Err(format!("{name} has a count below 0"));
                 }
                 // SQL's sum of nothing is null, but its count never is.
-                Value::Null if *is_active && metric.accumulator == Accumulator::Count => {
+                Value::Null if *is_active && metric.call.accumulator == Accumulator::Count => {
                     *known_from = (*known_from).max(self.now - age + 1)
                 }
                 _ => {}
@@ -124,12 +153,15 @@ impl<'a> Seeder<'a> {
         &mut self,
         record: &[Value<'_>],
         routed: &mut Routed,
-        lifetimes: &mut [Lifetimes],
+        lifetimes: &mut [Lifetimes<'_>],
     ) -> Result<(), String> {
         let (model, now) = (self.model, self.now);
         let (key, record) = record.split_at(model.key.0.len());
         let activity = self.activity(record)?;
-        let arrays = (0..model.metrics.len()).map(|at| self.values(at, &record[METRICS + 2 * at], &activity));
+        let mut rest = record[METRICS..].iter();
+        let mut next_if = |is_there: bool| is_there.then(|| rest.next()).flatten().unwrap_or(&Value::Null);
+        let cells = Vec::from_iter(self.columns.iter().map(|are_there| are_there.map(&mut next_if)));
+        let arrays = cells.iter().enumerate().map(|(at, [array, _])| self.values(at, array, &activity));
         let arrays: Vec<Vec<Value<'_>>> = arrays.collect::<Result<_, _>>()?;
         let Some(key) = model.key.key(key.iter(), &mut self.scratch)? else {
             (routed.counts.read, routed.counts.no_key) = (routed.counts.read + 1, routed.counts.no_key + 1);
@@ -139,8 +171,8 @@ impl<'a> Seeder<'a> {
         let (shard, mut words, mut carried) = (key.place(lifetimes.len()).shard, Vec::new(), Vec::new());
         for age in (0..activity.len()).filter(|age| activity[*age]) {
             words.clear();
-            for (metric, values) in model.metrics.iter().zip(&arrays) {
-                metric.push_result(&values[age], Instant::default(), &mut words, &mut carried)?;
+            for (metric, values) in self.metrics.iter().zip(&arrays) {
+                push_result(metric, &values[age], Instant::default(), &mut words, &mut carried)?;
             }
             let (rows, period) = (&mut routed.shards[shard], now - age as i32);
             rows.push(&model.shape, key, period, AccumulatorRow::plain(&words));
@@ -150,20 +182,27 @@ impl<'a> Seeder<'a> {
         }
 
         words.clear();
-        let last_moment = Instant(model.periods.end_of(now).0 - 1);
-        for (at, (metric, values)) in model.metrics.iter().zip(&arrays).enumerate() {
-            let is_lost = is_variable(metric) && !metric.is_attribute();
-            let total = if is_lost { &Value::Null } else { &record[METRICS + 2 * at + 1] };
+        let (length, periods) = (activity.len() as i32, &model.periods);
+        let start = now - (length - 1);
+        for (at, (metric, values)) in self.metrics.iter().zip(&arrays).enumerate() {
+            let total = cells[at][1];
             // SQL's sum of nothing is null, and a key may rightly have no least, greatest or last value.
-            let needs_one = metric.accumulator == Accumulator::Count || !values.iter().all(is_zero);
+            let needs_one = metric.call.accumulator == Accumulator::Count || !values.iter().all(is_zero);
             self.learned[at].has_a_total |= !total.is_null();
             self.learned[at].lacks_a_total |= total.is_null() && needs_one;
-            metric.push_result(&before_arrays(metric, total, values)?, last_moment, &mut words, &mut carried)?;
+            // No event of the imported periods comes before a first value, or after a last one.
+            let is_first = metric.call.accumulator.extreme().is_some_and(Ordering::is_lt);
+            let time = Instant(if is_first { periods.start_of(start) } else { periods.end_of(now) }.0 - 1);
+            match before_arrays(metric, total, values)? {
+                Value::Null if metric.keeps_nulls && self.columns[at][1] => {
+                    metric.add(total, "", time, &mut words, &mut carried)?
+                }
+                rest => push_result(metric, &rest, time, &mut words, &mut carried)?,
+            }
         }
         let period_in =
             |at: usize| if let Value::Date(day) = record[at] { Some(model.periods.last_through(day)) } else { None };
-        let (length, first, last) = (activity.len() as i32, period_in(FIRST), period_in(LAST));
-        let start = now - (length - 1);
+        let (first, last) = (period_in(FIRST), period_in(LAST));
         if first > Some(start) || last > Some(now) {
             return Err(format!(
                 "first_active_date or last_active_date does not fit {ACTIVITY_ARRAY} and the snapshot's date"
@@ -174,7 +213,7 @@ impl<'a> Seeder<'a> {
             last: last.filter(|last| *last < start).unwrap_or(Period::MIN),
             metrics: AccumulatorRow::new(&words, &carried),
         };
-        lifetimes[shard.0].add(key, lifetime);
+        lifetimes[shard.0].add(key, lifetime, |_| Occurrences::unknown_before(start));
 
         if length > self.oldest.length {
             self.oldest = Oldest { length, ..Oldest::default() };
@@ -195,10 +234,9 @@ impl<'a> Seeder<'a> {
         let is_whole_life = model.begin.is_some_and(|begin| model.periods.first_from(begin) == start);
         let is_cut = (oldest.is_cut || oldest.length >= model.length) && !is_whole_life;
         let mut metrics = BTreeMap::new();
-        for (metric, Learned { known_from, has_a_total, lacks_a_total }) in model.metrics.iter().zip(&self.learned) {
+        for (metric, Learned { known_from, has_a_total, lacks_a_total }) in self.metrics.iter().zip(&self.learned) {
             let known = match *has_a_total && !lacks_a_total {
                 true => MetricCoverage { aggregates_from: *known_from, total_from: Period::MIN },
-                false if metric.is_attribute() => MetricCoverage::from(*now + 1),
                 false => MetricCoverage { aggregates_from: *known_from, total_from: start.max(*known_from) },
             };
             metrics.extend((known != MetricCoverage::ALWAYS).then(|| (metric.name.clone(), known)));
@@ -212,14 +250,9 @@ fn is_zero(value: &Value<'_>) -> bool {
     [Value::Int(0), Value::Float(0.0), Value::Decimal(0), Value::Null].contains(value)
 }
 
-/// Such a state cannot be told from its result, unless it is an attribute's.
-fn is_variable(metric: &Metric) -> bool {
-    matches!(metric.accumulator, Accumulator::Variable(_))
-}
-
 /// What is left of a lifetime total without the values in the arrays, which become accumulator rows of their own.
 fn before_arrays<'v>(metric: &Metric, total: &Value<'v>, values: &[Value<'_>]) -> Result<Value<'v>, String> {
-    if !matches!(metric.accumulator, Accumulator::Count | Accumulator::Sum | Accumulator::FloatSum) {
+    if !matches!(metric.call.accumulator, Accumulator::Count | Accumulator::Sum | Accumulator::FloatSum) {
         return Ok(total.clone());
     }
     let less = |rest: Value<'v>, value: &Value<'_>| match (rest, value) {
@@ -228,7 +261,8 @@ fn before_arrays<'v>(metric: &Metric, total: &Value<'v>, values: &[Value<'_>]) -
         (Value::Float(rest), Value::Float(value)) => Some(Value::Float(rest - value)),
         (rest, _) => Some(rest),
     };
-    let is_possible = |rest: &Value<'_>| metric.accumulator != Accumulator::Count || !matches!(rest, Value::Int(..0));
+    let is_possible =
+        |rest: &Value<'_>| metric.call.accumulator != Accumulator::Count || !matches!(rest, Value::Int(..0));
     let rest = values.iter().try_fold(total.clone(), less).filter(is_possible);
-    rest.ok_or_else(|| format!("{} does not fit the sum of {}", metric.total_name(), metric.array))
+    rest.ok_or_else(|| format!("{} does not fit the sum of {}", metric.column(Output::Total), metric.array))
 }

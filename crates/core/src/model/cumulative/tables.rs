@@ -1,6 +1,6 @@
 //! A cumulative model's tables and their columns.
 
-use super::{Cumulative, roll::Growth};
+use super::{Cumulative, Output, roll::Growth};
 use crate::period::{Grain, Period};
 use crate::table::{Field, Identity, Table};
 use crate::value::{Type, Value};
@@ -91,9 +91,36 @@ impl Cumulative {
         self.key.fields().chain(self.hour_field()).collect()
     }
 
-    fn window_fields(&self, name: &str, of: Type) -> Vec<Field> {
+    fn window_fields(&self, name: &str, windows: &[i32], of: Type) -> Vec<Field> {
         let unit = &self.periods.grain.name()[..1];
-        self.windows.iter().map(|window| Field::scalar(format!("{name}_{window}{unit}"), of)).collect()
+        windows.iter().map(|window| Field::scalar(format!("{name}_{window}{unit}"), of)).collect()
+    }
+
+    /// The metrics' outputs in the order of their columns, each after its metric's index: all arrays, all windows, and
+    /// then the rest by metric.
+    pub(super) fn outputs(&self) -> Vec<(usize, Output)> {
+        let all = itertools::iproduct!(0..self.metrics.len(), Output::NAMES.map(|(_, output)| output));
+        let mut given = Vec::from_iter(all.filter(|(at, output)| self.metrics[*at].gives(*output)));
+        given.sort_by_key(|(_, output)| Output::Total.min(*output));
+        given
+    }
+
+    /// The totals among the `extra_columns`, as [`Self::outputs`].
+    pub(super) fn added_totals(&self) -> impl Iterator<Item = (usize, Output)> {
+        (0..self.metrics.len()).filter(|at| self.adds_total(&self.metrics[*at])).map(|at| (at, Output::Total))
+    }
+
+    fn output_fields(&self, (at, output): (usize, Output)) -> Vec<Field> {
+        let metric = &self.metrics[at];
+        let (name, of) = (metric.column(output), metric.call.of);
+        match output {
+            Output::Array => vec![Field::list(name, of)],
+            Output::Windows => self.window_fields(&name, &metric.windows, of),
+            Output::Days => self.window_fields(&name, &metric.windows, Type::Int),
+            Output::Total | Output::Latest => vec![Field::scalar(name, of)],
+            Output::Bits | Output::Streak => vec![Field::scalar(name, Type::Int)],
+            Output::FirstDate | Output::LastDate => vec![Field::scalar(name, Type::Date)],
+        }
     }
 
     /// The columns of the model's own table.
@@ -101,9 +128,7 @@ impl Cumulative {
         let mut fields = self.leading_fields();
         fields.extend(self.horizons().map(|horizon| Field::scalar(horizon.flag(), Type::Bool)));
         fields.push(Field::list(ACTIVITY_ARRAY, Type::Int));
-        fields.extend(self.measures().map(|metric| Field::list(&metric.array, metric.of)));
-        fields.extend(self.measures().flat_map(|metric| self.window_fields(&metric.name, metric.of)));
-        fields.extend(self.attributes().map(|metric| Field::scalar(&metric.name, metric.of)));
+        fields.extend(self.outputs().into_iter().flat_map(|output| self.output_fields(output)));
         fields.extend(self.extras.iter().flat_map(|extra| self.extra_fields(*extra)));
         fields
     }
@@ -111,8 +136,10 @@ impl Cumulative {
     fn extra_fields(&self, extra: Extra) -> Vec<Field> {
         match extra {
             Extra::FirstActive | Extra::LastActive => vec![Field::scalar(extra.name(), Type::Date)],
-            Extra::DaysActive => self.window_fields(&format!("{}s_active", self.periods.grain.name()), Type::Int),
-            Extra::Totals => self.measures().map(|metric| Field::scalar(metric.total_name(), metric.of)).collect(),
+            Extra::DaysActive => {
+                self.window_fields(&format!("{}s_active", self.periods.grain.name()), &self.windows, Type::Int)
+            }
+            Extra::Totals => self.added_totals().flat_map(|total| self.output_fields(total)).collect(),
             Extra::Datelist => vec![Field::scalar(extra.name(), Type::Int)],
             Extra::GrowthState => {
                 self.horizons().map(|horizon| Field::scalar(format!("{}_state", horizon.name), Type::Text)).into()
@@ -123,7 +150,7 @@ impl Cumulative {
     fn daily_fields(&self) -> Vec<Field> {
         let mut fields = self.leading_fields();
         fields.push(Field::scalar("is_active_today", Type::Bool));
-        fields.extend(self.metrics.iter().map(|metric| Field::scalar(&metric.name, metric.of)));
+        fields.extend(self.declared().map(|metric| Field::scalar(&metric.name, metric.call.of)));
         fields
     }
 
@@ -131,7 +158,7 @@ impl Cumulative {
     pub fn summary_fields(&self) -> Vec<Field> {
         let mut fields = Vec::from_iter(self.hour_field());
         fields.extend(self.horizons().map(|horizon| Field::scalar(horizon.actives(), Type::Int)));
-        fields.extend(self.measures().map(|metric| Field::scalar(&metric.name, metric.of)));
+        fields.extend(self.summarized().map(|metric| Field::scalar(&metric.name, metric.call.of)));
         for horizon in self.horizons() {
             let states = Growth::NAMES[..Growth::Stale as usize].iter();
             fields.extend(states.map(|state| Field::scalar(format!("{}_{state}", horizon.name), Type::Int)));

@@ -17,7 +17,7 @@ use crate::value::Value;
 pub struct Tally {
     /// Per horizon, the keys in each state.
     states: [[i64; Growth::NAMES.len()]; 3],
-    /// An accumulator row over all keys, with no attributes: its words, and then a word for each of its bytes.
+    /// An accumulator row of the summarized metrics over all keys: its words, and then its bytes, 8 to a word.
     words: Vec<u64>,
     /// By first period: how many keys have it, and how many of those are active.
     cohorts: BTreeMap<Period, [i64; 2]>,
@@ -29,7 +29,7 @@ pub struct Tallies(BTreeMap<Period, Tally>);
 
 impl Tally {
     fn empty(model: &Cumulative) -> Self {
-        Self { states: Default::default(), words: vec![0; model.shape.width], cohorts: BTreeMap::new() }
+        Self { states: Default::default(), words: vec![0; model.read_shape().width], cohorts: BTreeMap::new() }
     }
 
     pub(super) fn of(model: &Cumulative, key_series: &KeySeries, roll: &Roll<'_>, cohorts_from: Period) -> Self {
@@ -51,20 +51,21 @@ impl Tally {
     }
 
     fn totals(&self, model: &Cumulative) -> States {
-        let (words, bytes) = self.words.split_at(model.shape.width);
-        let mut totals = States::new(&model.shape, 0, 1);
-        totals.push(AccumulatorRow::new(words, &Vec::from_iter(bytes.iter().map(|byte| *byte as u8))));
+        let mut totals = States::new(&model.read_shape(), 0, 1);
+        let (words, bytes) = self.words.split_at(totals.shape.width);
+        totals.push(AccumulatorRow::new(words, &Vec::from_iter(bytes.iter().flat_map(|eight| eight.to_le_bytes()))));
         totals
     }
 
     fn merge<'c, Rows: Iterator<Item = AccumulatorRow<'c>>>(&mut self, model: &Cumulative, rows: impl Fn() -> Rows) {
         let (mut totals, mut bytes) = (self.totals(model), Vec::new());
-        for metric in model.measures() {
-            rows().for_each(|metrics| totals.merge_part(0, (metric.offset, metric.accumulator), metrics));
+        for metric in model.summarized() {
+            rows().for_each(|metrics| totals.merge_part(0, (metric.offset, metric.call.accumulator), metrics));
         }
         self.words.clear();
-        model.shape.append(&mut self.words, &mut bytes, totals.row(0));
-        self.words.extend(bytes.into_iter().map(u64::from));
+        totals.shape.append(&mut self.words, &mut bytes, totals.row(0));
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        self.words.extend(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
     }
 }
 
@@ -91,8 +92,8 @@ impl Tallies {
             let tally @ Tally { states, .. } = self.0.get(&period).unwrap_or(&empty);
             let (totals, mut row) = (tally.totals(model), Vec::from_iter(model.hour_of(period)));
             row.extend(states.map(|[new, retained, resurrected, ..]| Value::Int(new + retained + resurrected)));
-            for metric in model.measures() {
-                let is_known = period >= known.of(&metric.name).aggregates_from;
+            for metric in model.summarized() {
+                let is_known = period >= metric.known(known).aggregates_from;
                 let total = if is_known { metric.result(totals.row(0)) } else { Some(Value::Null) };
                 overflows += u64::from(total.is_none());
                 row.push(total.unwrap_or_default().to_static());

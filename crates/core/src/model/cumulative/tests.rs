@@ -9,15 +9,15 @@ use super::accumulators::{AccumulatorTable, Block, merge_blocks};
 use super::dedupe::{Event, for_each_event};
 use super::fold::{Fold, new_first_seen_index};
 use super::keys::{KeyColumns, KeyPart};
-use super::lifetime::{Lifetime, Lifetimes};
+use super::lifetime::Lifetimes;
 use super::route::{Routed, RoutedRows, Router};
 use super::tally::Tallies;
 use super::*;
+use crate::aggregate::{Call, Function, shape::AccumulatorRow};
 use crate::calendar::{Calendar, Instant};
 use crate::period::{Grain, Period};
 use crate::table::Field;
 use crate::value::{Type, Value};
-use crate::{aggregate::FUNCTIONS, aggregate::shape::AccumulatorRow};
 use crate::{codec, model::erased::ErasureFilter};
 
 const FIRST: Period = Period(20_000);
@@ -29,10 +29,12 @@ fn model(dedupe: Option<usize>) -> Cumulative {
     let columns = [("user", Type::Int), ("at", Type::Date), ("page", Type::Text), ("id", Type::Int)];
     let scope = Scope { columns: columns.map(|(name, of)| (name.to_owned(), of)).into(), calendar: Calendar::UTC };
     let metric = |(name, agg): (&str, &str)| {
-        let function = FUNCTIONS.iter().find(|function| function.metric == Some(agg)).unwrap();
-        Metric::new(name.to_owned(), format!("{name}_array"), function, Some(scope.column(2)), None).unwrap()
+        let call = Call::new(Function::in_metric(agg).unwrap(), Type::Text, 0.0).unwrap();
+        let mut metric = Metric::new(name.to_owned(), call);
+        (metric.value, metric.windows) = (Some(scope.column(2)), vec![2]);
+        metric
     };
-    let mut metrics = [("views", "count"), ("pages", "test_set"), ("more", "count")].map(metric);
+    let mut metrics = [("views", "count"), ("pages", "count_distinct"), ("more", "count")].map(metric).into();
     let zero = Duration::ZERO;
     Cumulative {
         name: "users".to_owned(),
@@ -53,7 +55,7 @@ fn model(dedupe: Option<usize>) -> Cumulative {
         windows: vec![2],
         extras: [Extra::Totals].into(),
         shape: lay_out(&mut metrics),
-        metrics: metrics.into(),
+        metrics,
         begin: None,
         forget_after: None,
         close: ClosePolicy { grace: zero, quiet_after: zero, max_wait: zero },
@@ -80,18 +82,18 @@ fn fold(model: &Cumulative, visits: &[Visit]) -> Fold {
 #[test]
 fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
     let (model, mut rng) = (model(None), fastrand::Rng::with_seed(1));
-    let mut visit = |user: i64, pages: u32| (user, rng.i32(0..4), format!("{:01000}", rng.u32(..pages)), 0);
-    let visits: Vec<Visit> = (0..2000).map(|at| if at % 100 == 0 { visit(2, 9) } else { visit(1, 700) }).collect();
+    let mut visit = |user: i64, pages: u32| (user, rng.i32(0..4), format!("{:020}", rng.u32(..pages)), 0);
+    let visits: Vec<Visit> = (0..30_000).map(|at| if at % 100 == 0 { visit(2, 9) } else { visit(1, 9000) }).collect();
     let distinct = |users: &[i64], days: std::ops::Range<i32>| {
         let wanted = visits.iter().filter(|(user, day, ..)| users.contains(user) && days.contains(day));
         BTreeSet::from_iter(wanted.map(|(_, _, page, _)| page)).len()
     };
-    assert!(distinct(&[1], 3..4) * 1000 > 2 * usize::from(u16::MAX), "a state outgrows a span's length");
+    assert!(distinct(&[1], 3..4) * 16 > usize::from(u16::MAX), "a state outgrows a span's length");
 
     let (mut stored, mut first_seen) = (BTreeMap::<_, Vec<Vec<u8>>>::new(), new_first_seen_index(0));
-    for batch in visits.chunks(1100) {
+    for batch in visits.chunks(16_000) {
         let mut fold = fold(&model, batch);
-        assert!(fold.memory() > batch.len() * 1000);
+        assert!(fold.memory() > batch.len() * 8);
         for (period, table) in fold.take().periods {
             table.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
             table.blocks(|bucket, block| stored.entry((period, bucket)).or_default().push(block.to_vec()));
@@ -99,22 +101,20 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
     }
     let last = FIRST + 3;
     let mut key_series = KeySeriesBuilder::new(&model, &Default::default(), &first_seen, last - 1..=last);
-    let mut lifetimes = Lifetimes::new(&model.shape);
+    let mut lifetimes = Lifetimes::for_base(&model);
     for ((period, _), blocks) in stored {
         let merged = merge_blocks(blocks.iter().map(Vec::as_slice)).unwrap();
         let block = Block::open(&merged).unwrap();
-        assert!(block.bytes() < 1010 * distinct(&[1, 2], period - FIRST..period - FIRST + 1) + 10_000);
+        assert!(block.bytes() < 18 * distinct(&[1, 2], period - FIRST..period - FIRST + 1) + 1000);
         match period {
-            FIRST => block.for_each(|key, row| lifetimes.add(key, Lifetime::of_one(period, row))).unwrap(),
+            FIRST => block.for_each(|key, row| lifetimes.add_period(key, period, row)).unwrap(),
             _ => key_series.add(period, &block, |_| true).unwrap(),
         }
     }
-    lifetimes.table.blocks(|_, block| {
-        Block::open(block).unwrap().for_each(|key, row| key_series.add_lifetime(key, Lifetime::stored_as(row))).unwrap()
-    });
+    lifetimes.table.blocks(|_, block| key_series.add_lifetimes(&Block::open(block).unwrap()).unwrap());
 
     let key_series = key_series.finish();
-    let mut renderer = Renderer::new(&model, &key_series, last);
+    let mut renderer = Renderer::new(&model, &key_series);
     let rows = renderer.snapshot(last).to_json(&model.snapshot_fields(), None, crate::table::Partition::Whole);
     assert_eq!(rows.len(), 2);
     for row in rows {
@@ -129,10 +129,8 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
         tallies.add(&model, last, codec::decode(&codec::encode(&renderer.tally(last, FIRST))).unwrap());
     }
     let (summary, _) = tallies.summary(&model, &Default::default(), [last].into_iter());
-    assert_eq!(
-        summary.to_json(&model.summary_fields(), None, crate::table::Partition::Whole)[0]["pages"],
-        distinct(&[1, 2], 3..4)
-    );
+    let summary = summary.to_json(&model.summary_fields(), None, crate::table::Partition::Whole);
+    assert_eq!(summary[0]["views"], 2 * visits.iter().filter(|(_, day, ..)| *day == 3).count());
 }
 
 #[test]

@@ -6,20 +6,18 @@ use std::cmp::Ordering;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::aggregate::Accumulator::{self, Count, FloatSum, Sum, Variable};
-use crate::aggregate::Input;
-use crate::aggregate::shape::{AccumulatorRow, Shape};
+use crate::aggregate::Accumulator::{Avg, Count, FloatAvg, FloatSum, Sum, Variable};
+use crate::aggregate::shape::AccumulatorRow;
+use crate::aggregate::{Call, Single};
 use crate::codec;
 use crate::model::keyed::change::{Effects, KeyBatch};
 use crate::record::position::{Order, RecordPosition};
 use crate::table::row;
-use crate::value::{Type, Value};
+use crate::value::Value;
 
 /// A change carries a cell for each function's value, followed for `min_by` and `max_by` by one for what it goes by.
 pub struct Aggregation {
-    pub shape: Shape,
-    /// For each of the shape's parts, its number of arguments and its result's type.
-    pub functions: Vec<(usize, Type)>,
+    pub calls: Vec<Call>,
     /// Where each cell of the table's row comes from.
     pub layout: Vec<Slot>,
 }
@@ -47,6 +45,7 @@ enum Partial<'a> {
         position: RecordPosition,
     },
     Other(i64, #[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>),
+    Mean([u64; 4]),
 }
 
 impl<'a> Partial<'a> {
@@ -62,12 +61,14 @@ impl<'a> Partial<'a> {
     }
 
     /// Takes a value into any aggregate but an extreme.
-    fn add(&mut self, accumulator: Accumulator, value: &[u8], by: &[u8], scratch: &mut Vec<u8>) {
+    fn add(&mut self, call: &Call, value: &[u8], scratch: &mut Vec<u8>) {
+        let accumulator = call.accumulator;
         if let Self::Nothing = self {
             *self = match accumulator {
                 Count => Self::Count(0),
                 FloatSum => Self::FloatSum(0.0),
                 Variable(_) => Self::Other(0, Cow::default()),
+                Avg | FloatAvg => Self::Mean([0; 4]),
                 _ => Self::Sum([0; 3]),
             };
         }
@@ -76,8 +77,9 @@ impl<'a> Partial<'a> {
             (Self::FloatSum(sum), Value::Float(number)) => *sum += number,
             (Self::Sum(words), Value::Int(number)) => accumulator.combine(words, &accumulator.start(number.into())),
             (Self::Sum(words), Value::Decimal(number)) => accumulator.combine(words, &accumulator.start(number)),
+            (Self::Mean(words), value) => accumulator.combine(words, &accumulator.pack(&value)),
             (Self::Other(number, bytes), value) if let Variable(aggregate) = accumulator => {
-                let input = Input { value: &value, by: &row::value(by), time: Default::default() };
+                let input = call.input(&value, "", Default::default());
                 if bytes.is_empty() {
                     *number = aggregate.add(input, bytes.to_mut());
                 } else {
@@ -89,23 +91,24 @@ impl<'a> Partial<'a> {
         }
     }
 
-    /// `None` for a sum that does not fit its type.
-    fn result(&self, accumulator: Accumulator, of: Type) -> Option<Value<'_>> {
-        match (self, accumulator) {
+    /// `None` for one that does not fit its type, or is past the limit.
+    fn result(&self, call: &Call) -> Option<Value<'_>> {
+        match (self, call.accumulator) {
             (Self::Count(count), _) => Some(Value::Int(*count)),
-            (Self::Sum(words), _) => accumulator.finish(AccumulatorRow::plain(words), of),
+            (Self::Sum(words), _) => call.finish(AccumulatorRow::plain(words)),
+            (Self::Mean(words), _) => call.finish(AccumulatorRow::plain(words)),
             (Self::FloatSum(sum), _) => sum.is_finite().then_some(Value::Float(*sum)),
             (Self::Best { value, .. }, _) => Some(row::value(value)),
-            (Self::Other(number, bytes), Variable(aggregate)) => aggregate.finish((*number, bytes), of),
+            (Self::Other(number, bytes), Variable(aggregate)) => aggregate.finish((*number, bytes), call),
             // As in SQL, and unlike a metric's.
             (_, Sum | FloatSum) => Some(Value::Null),
-            _ => accumulator.finish(AccumulatorRow::plain(&[0; 3]), of),
+            _ => call.finish_single(&Single::default()),
         }
     }
 }
 
 impl Aggregation {
-    /// The row, and how many of its sums overflowed.
+    /// The row, and how many of its aggregates overflowed.
     fn table_row(&self, key: &[u8], partials: &[Partial<'_>]) -> (Vec<u8>, i64) {
         let (mut cells, mut overflows) = (Vec::with_capacity(64), 0);
         for slot in &self.layout {
@@ -113,7 +116,7 @@ impl Aggregation {
                 Slot::Null => cells.extend_from_slice(row::NULL),
                 Slot::Key(part) => cells.extend_from_slice(row::cells(key).nth(part).unwrap_or(row::NULL)),
                 Slot::Function(index) => {
-                    let result = partials[index].result(self.shape.parts[index].1, self.functions[index].1);
+                    let result = partials[index].result(&self.calls[index]);
                     overflows += i64::from(result.is_none());
                     row::put(&mut cells, &result.unwrap_or_default());
                 }
@@ -125,32 +128,33 @@ impl Aggregation {
     /// Merges changes into a group's stored state, and returns the new one.
     pub(crate) fn apply(&self, batch: KeyBatch<'_>, effects: &mut Effects) -> Result<Vec<u8>> {
         let mut partials: Vec<Partial<'_>> = codec::decode_or_default(batch.stored)?;
-        partials.resize(self.functions.len(), Partial::Nothing);
+        partials.resize(self.calls.len(), Partial::Nothing);
         let (old, old_overflows) = batch.stored.map(|_| self.table_row(batch.key, &partials)).unzip();
         // Asked once, to keep dynamic calls out of the loop.
-        let parts = self.shape.parts.iter().map(|(_, accumulator)| (*accumulator, accumulator.extreme()));
-        let (parts, mut scratch) = (Vec::from_iter(parts), Vec::new());
+        let extremes = Vec::from_iter(self.calls.iter().map(|call| call.accumulator.extreme()));
+        let mut scratch = Vec::new();
         for change in batch.changes {
             let mut cells = row::cells(change.row);
-            for ((partial, (accumulator, extreme)), (arity, _)) in partials.iter_mut().zip(&parts).zip(&self.functions)
-            {
+            for ((partial, call), extreme) in partials.iter_mut().zip(&self.calls).zip(&extremes) {
                 let value = cells.next().unwrap_or(row::NULL);
-                let by = if *arity == 2 { cells.next().unwrap_or(row::NULL) } else { value };
+                let by = if call.function.arity == 2 { cells.next().unwrap_or(row::NULL) } else { value };
                 match extreme {
                     _ if value == row::NULL || by == row::NULL => {}
                     Some(side) => partial.keep_best(*side, value, by, change.position, batch.context.order),
-                    None => partial.add(*accumulator, value, by, &mut scratch),
+                    None => partial.add(call, value, &mut scratch),
                 }
+            }
+        }
+        for (partial, call) in partials.iter_mut().zip(&self.calls) {
+            if let (Partial::Other(number, bytes), Variable(aggregate)) = (partial, call.accumulator)
+                && let (settled, Cow::Owned(sorted)) = aggregate.settle((*number, bytes))
+            {
+                (*number, *bytes) = (settled, sorted.into());
             }
         }
         let (new, overflows) = self.table_row(batch.key, &partials);
         effects.overflows = overflows - old_overflows.unwrap_or(0);
         effects.replace_only_row(batch.partitioner, old.as_deref(), Some(&new));
-        for (partial, (accumulator, _)) in partials.iter_mut().zip(parts) {
-            if let (Partial::Other(_, bytes), Variable(aggregate)) = (partial, accumulator) {
-                *bytes = aggregate.encode(bytes).into_owned().into();
-            }
-        }
         Ok(codec::encode(&partials))
     }
 }
@@ -162,6 +166,7 @@ mod tests {
     use crate::expr::Scope;
     use crate::model::keyed::change::{Change, Context, Kind};
     use crate::record::position::Origin;
+    use crate::value::Type;
 
     /// The stored state and the row after one batch for each number, which is every argument of every call.
     fn aggregate(calls: &[&str], numbers: &[i64]) -> (Vec<u8>, Vec<u8>) {
@@ -169,8 +174,7 @@ mod tests {
         let scope = Scope { columns, calendar: Calendar::UTC };
         let select = Vec::from_iter(calls.iter().flat_map(|call| scope.select(&format!("{call} as x")).unwrap()));
         let aggregation = Aggregation {
-            shape: Shape::new(select.iter().map(|selected| selected.aggregate.unwrap().1)),
-            functions: select.iter().map(|selected| (selected.arguments.len(), selected.of)).collect(),
+            calls: select.iter().map(|selected| selected.aggregate.unwrap()).collect(),
             layout: (0..calls.len()).map(Slot::Function).collect(),
         };
         let context = Context { order: &Order::default(), dumps: &[], newest_dump: None };
@@ -195,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_state_of_any_size_is_stored_between_batches() {
-        let (_, row) = aggregate(&["TEST_SET(n)", "min(n)"], &[5, 3, 5, 9, 3]);
+        let (_, row) = aggregate(&["COUNT(DISTINCT n)", "min(n)"], &[5, 3, 5, 9, 3]);
         assert_eq!(row, row::encode(&[Value::Int(3), Value::Int(3)]));
     }
 }

@@ -23,7 +23,7 @@ pub fn count(model: Arc<Cumulative>, view: View<'_>, span: i32) -> Result<Figure
         // On one thread, to leave the workers to the pipeline.
         for share in stored.shares(&needed)? {
             let key_series = stored.key_series(&share, needed.clone())?;
-            let mut renderer = Renderer::new(&model, &key_series, pass[0]);
+            let mut renderer = Renderer::new(&model, &key_series);
             pass.iter().for_each(|period| tallies.add(&model, *period, renderer.tally(*period, periods[0])));
         }
     }

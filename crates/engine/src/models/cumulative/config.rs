@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dayroll_connectors::source::SourceConfig;
-use dayroll_core::aggregate::{Accumulator, FUNCTIONS};
 use dayroll_core::calendar::{Calendar, Day};
 use dayroll_core::expr::Scope;
 use dayroll_core::model::cumulative::keys::{KeyColumns, KeyPart};
-use dayroll_core::model::cumulative::{ClosePolicy, Cumulative, Extra, Horizon, LatePolicy, Metric, lay_out};
+use dayroll_core::model::cumulative::{ClosePolicy, Cumulative, Extra, Horizon, LatePolicy, lay_out};
 use dayroll_core::period::{Grain, Periods};
 use dayroll_core::setting::Item;
 use dayroll_core::table::Field;
@@ -19,7 +18,6 @@ use crate::model::Model;
 use crate::models::settings::{condition, find_source, list, non_keys};
 
 const MAX_PERIODS: i32 = 4000;
-const MAX_METRICS: usize = 200;
 
 /// Checks a model's table in the configuration, and gives the model.
 pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Arc<dyn Model>> {
@@ -65,14 +63,8 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     })?;
     let periods_in = |item: &Item| item.number(1..=MAX_PERIODS);
     let length = item.optional("length", periods_in)?.unwrap_or(longest);
-    let windows = item.optional("windows", |list| list.items().iter().map(periods_in).collect())?;
-    let metrics = list(item, "metrics");
-    ensure!(metrics.len() <= MAX_METRICS, item.error(format!("a model may have at most {MAX_METRICS} metrics")));
-    let mut metrics: Vec<Metric> = metrics.map(|metric| read_metric(metric, scope)).collect::<Result<_>>()?;
-    let is_repeated = |at: &usize| metrics[..*at].iter().any(|other| other.name == metrics[*at].name);
-    if let Some(at) = (0..metrics.len()).find(is_repeated) {
-        return Err(item.error(format!("there are two metrics named \"{}\"", metrics[at].name)));
-    }
+    let windows = item.optional("windows", read_windows)?.unwrap_or(vec![middle, longest]);
+    let mut metrics = super::metrics::read(item, scope, &windows)?;
     let close = item.section("close", &["grace", "quiet_after", "max_wait"])?;
     let late = item.section("late", &["restate_days", "restate_every"])?;
     let minutes = |section: &Item, key, default: u64| {
@@ -90,7 +82,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         summary_table: item.optional("summary_table", Item::text)?,
         retention_table: item.optional("retention_table", Item::text)?,
         length,
-        windows: windows.unwrap_or(vec![middle, longest]),
+        windows,
         extras: list(item, "extra_columns").map(|name| name.choice(&Extra::NAMES)).collect::<Result<_>>()?,
         shape: lay_out(&mut metrics),
         metrics,
@@ -135,21 +127,7 @@ fn column(item: &Item, scope: &Scope, types: &[Type; 2]) -> Result<usize> {
     }
 }
 
-fn read_metric(item: &Item, scope: &Scope) -> Result<Metric> {
-    let name = item.allow(&["name", "array", "agg", "of", "where"])?.require("name")?.text()?;
-    let functions = Vec::from_iter(FUNCTIONS.iter().filter_map(|function| Some((function.metric?, function))));
-    let (count, others) = (functions[0].1, Vec::from_iter(functions[1..].iter().map(|(name, _)| *name)).join(", "));
-    let function = item.optional("agg", |agg| agg.choice(&functions))?.unwrap_or(count);
-    let of = if function.accumulator == Accumulator::Count { item.get("of") } else { Some(item.require("of")?) };
-    let of = of.map(|sql| sql.read(|sql| scope.compile(sql))).transpose()?;
-    let array = item.optional("array", Item::text)?.unwrap_or(format!("{name}_array"));
-    if let Some(array) = item.get("array").filter(|_| function.is_attribute) {
-        let agg = function.metric.unwrap_or_default();
-        return Err(array.error(format!("`{agg}` gives one value that is carried forward, and no array")));
-    }
-    if item.get("agg").is_none() && of.is_some() {
-        let advice = format!("a metric with `of` needs `agg`: {others}, or count for values that are not null");
-        return Err(item.error(advice));
-    }
-    Metric::new(name, array, function, of, condition(item, "where", scope)?).map_err(|why| item.error(why))
+/// A list of windows' lengths.
+pub(super) fn read_windows(list: &Item) -> Result<Vec<i32>> {
+    list.items().iter().map(|periods| periods.number(1..=MAX_PERIODS)).collect()
 }

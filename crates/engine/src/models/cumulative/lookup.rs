@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::{not_found, usage};
 use dayroll_core::model::cumulative::keys::KeyScratch;
+use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
 use dayroll_core::model::parse_key;
 use dayroll_core::period::Period;
@@ -11,7 +12,8 @@ use dayroll_core::table::{JsonRow, Partition};
 
 use super::days::{timeline, why_not_before};
 use super::render::aggregates;
-use crate::{model::AsOf, operator::View};
+use crate::model::{AsOf, Model};
+use crate::operator::View;
 
 fn period(View { context, manifest, .. }: View<'_>, model: &Cumulative, as_of: AsOf) -> Result<Period> {
     let (timeline, periods, now, today) =
@@ -46,7 +48,13 @@ pub fn snapshot_row(view: View<'_>, model: &Cumulative, key: &[String], as_of: A
         return Ok(Vec::new());
     }
     let periods = period - (model.reach() - 1)..=period;
+    // The running sum has only what the stored definition shows, and the state may not have taken in a new one yet.
+    let is_changed =
+        |_: &Period| view.manifest.models[&model.name].definition != model.new_state(view.context).definition;
+    let unsummed =
+        timeline.summed_until.filter(is_changed).map(|_| Timeline { summed_until: None, ..timeline.clone() });
+    let timeline = unsummed.as_ref().unwrap_or(timeline);
     let key_series = aggregates(view, model).key_series(timeline, &(place..=place), |other| other == key, periods)?;
-    let batch = Renderer::new(model, &key_series, period).snapshot(period);
+    let batch = Renderer::new(model, &key_series).snapshot(period);
     Ok(batch.to_json(&model.snapshot_fields(), Some(SNAPSHOT_DATE), Partition::Day(day)))
 }

@@ -5,6 +5,7 @@ pub(super) mod config;
 mod days;
 mod import;
 mod lookup;
+mod metrics;
 mod operator;
 mod publish;
 mod render;
@@ -110,14 +111,19 @@ impl Model for Cumulative {
         if old != stored.definition {
             let is_reshaped = old.state_order != stored.definition.state_order;
             if let Some(first) = first_unread(state.flow, self, stored) {
-                let added = self.metrics.iter().filter(|metric| !old.state_order.contains(&metric.name));
+                let added = self.stored().filter(|metric| !old.state_order.contains(&metric.name));
                 let known = added.map(|metric| (metric.name.clone(), MetricCoverage::from(first)));
                 stored.timeline.coverage.metrics.extend(known);
             }
-            stored.timeline.summed_until.take_if(|_| is_reshaped);
-            let has_changed = |kind, _| kind == TableKind::Snapshot || (is_reshaped && kind != TableKind::Retention);
+            stored.timeline.coverage.metrics.retain(|name, _| stored.definition.state_order.contains(name));
+            stored.timeline.summed_until = None;
+            let of_metrics = |definition: &Definition| {
+                Vec::from_iter(definition.shown.clone().into_iter().filter(|(setting, _)| setting.contains("metric")))
+            };
+            let metrics_differ = is_reshaped || of_metrics(&old) != of_metrics(&stored.definition);
+            let has_changed = |kind, _| kind == TableKind::Snapshot || (metrics_differ && kind != TableKind::Retention);
             invalidate_days(&mut state.manifest, self, has_changed);
-            is_reshaped.then(|| state.submit(&self.name, Task::Reshape(old)));
+            metrics_differ.then(|| state.submit(&self.name, Task::Reshape(old)));
         }
         // The state keeps a `begin` that `run` fixed, or that has since been taken out of the configuration.
         let timeline = timeline(&state.manifest, self);

@@ -157,7 +157,7 @@ impl Operator for Cumulative {
             Task::RemoveIdsThrough(last) => aggregates.remove_ids(Period::MIN..=last)?,
             Task::AddTo(sum, periods) => aggregates.add_periods_to(sum, periods)?,
             Task::Forget(sum) => aggregates.forget(sum)?,
-            Task::Reshape(old) => aggregates.reshape(&old)?,
+            Task::Reshape(old) => aggregates.reshape(&old, timeline(view.manifest, self).coverage.activity_from())?,
             Task::Erase => {
                 let erase = |shard| {
                     let Found { keys, first } = aggregates.erase(shard, view.manifest.erasure_filter(&self.name))?;

@@ -9,7 +9,7 @@ use dayroll_core::aggregate::Accumulator;
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::tally::Tallies;
 use dayroll_core::model::cumulative::timeline::Timeline;
-use dayroll_core::model::cumulative::{Cumulative, KeySeries, Metric, Renderer, TableKind};
+use dayroll_core::model::cumulative::{Cumulative, KeySeries, Metric, Output, Renderer, TableKind};
 use dayroll_core::period::Period;
 use dayroll_core::table::{Partition, Segment, SegmentId, Table};
 use dayroll_state::Manifest;
@@ -98,18 +98,37 @@ impl<'a> ModelView<'a> {
         let most_cells = |day: Day| keys * timeline.closed_under(&model.periods, day).count();
         let cells: usize = timeline.days.range(days).map(|(day, log)| most_cells(*day).min(log.records as usize)).sum();
         // The buffer of the variable states grows by doubling.
-        let cell_bytes = 4 + 8 * model.shape.width + 2 * carried;
+        let cell_bytes = 4 + 8 * (model.shape.width + model.metrics.len() - model.stored().count()) + 2 * carried;
         // Arrays that reach back before what is known have nulls, and cannot be packed.
-        let is_known = |metric: &Metric| timeline.coverage.of(&metric.name).aggregates_from <= *periods.start();
-        let is_packed = |metric: &&Metric| metric.accumulator == Accumulator::Count && is_known(metric);
-        let counts = 1 + model.measures().filter(is_packed).count();
-        let (others, length) = (model.measures().count() + 1 - counts, model.length as usize);
+        let is_known = |metric: &Metric| metric.known(&timeline.coverage).aggregates_from <= *periods.start();
+        let is_count = |metric: &&Metric| metric.call.accumulator == Accumulator::Count;
+        let arrays = || model.metrics.iter().filter(|metric| metric.gives(Output::Array));
+        let counts = 1 + arrays().filter(is_count).filter(|metric| is_known(metric)).count();
+        let (others, length) = (arrays().count() + 1 - counts, model.length as usize);
         let packed = counts * (2 * length + PASS_PERIODS as usize);
         let general = if others > 0 { length * (17 * others + 32) } else { 0 };
-        let scalars = 16 * (model.metrics.len() * model.windows.len() + 2 * model.extras.len());
+        let windows = model.metrics.iter().map(|metric| metric.windows.len()).sum::<usize>();
+        let occurrences = model.metrics.iter().filter(|metric| model.shows_occurrences(metric)).count();
+        let scalars = 16 * (windows + 2 * model.extras.len()) + 128 * occurrences;
+        // Any other window keeps a change of its value for a row that enters, and for one that leaves.
+        let slid =
+            model.metrics.iter().filter(|metric| !is_count(metric)).map(|metric| metric.windows.len()).sum::<usize>();
+        let changes = if slid > 0 { cells * (8 + 16 * slid + carried) / keys } else { 0 };
+        // A total, or a column of lists or maps, may hold as much as all of a key's rows.
+        let is_large = |metric: &&Metric| {
+            metric.call.of.is_nested() || (metric.call.accumulator.grows() && model.shows_total(metric))
+        };
+        let large = if model.metrics.iter().any(|metric| is_large(&metric)) { 2 * cells * carried / keys } else { 0 };
         let lifetimes = if model.shows_lifetimes() { 3 * cell_bytes } else { 0 };
         // A key is in two rosters, its column and three stages of its pages, and those buffers grow by doubling.
-        128 + 8 * key_bytes / keys + cells * cell_bytes / keys + packed + general + scalars + lifetimes
+        128 + 8 * key_bytes / keys
+            + cells * cell_bytes / keys
+            + packed
+            + general
+            + scalars
+            + changes
+            + large
+            + lifetimes
     }
 
     /// The keys in the shards that are here, in shares whose `periods` fit a worker's memory.
@@ -173,7 +192,7 @@ impl<'a> ModelView<'a> {
         let (model, first, last) = (self.model, days[0][0].0.day, days[days.len() - 1][0].0.day);
         let (key_series, mut tallies) =
             (self.key_series(share, self.periods_to_read(first, last))?, Tallies::default());
-        let mut renderer = Renderer::new(model, &key_series, model.periods.first_from(first));
+        let mut renderer = Renderer::new(model, &key_series);
         for files in days {
             for period in self.timeline.closed_under(&model.periods, files[0].0.day) {
                 self.view.context.stop.interrupt()?;

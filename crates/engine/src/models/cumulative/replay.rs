@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use dayroll_connectors::source::shortfall::PerDay;
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
-use dayroll_core::model::cumulative::{Cumulative, Extra};
+use dayroll_core::model::cumulative::{Cumulative, Extra, Output};
 use dayroll_core::model::definition::Definition;
 use dayroll_core::period::{Period, Periods};
 use dayroll_state::manifest::ModelState;
@@ -98,7 +98,7 @@ fn take_days(
 ) -> Result<()> {
     let ((ModelState { timeline, counts, import, .. }, aggregates), periods) = (new, &from.model.periods);
     days.iter().try_for_each(|day| aggregates.copy(from, periods.under(*day)))?;
-    aggregates.copy_compacted_base(from)?;
+    aggregates.copy_compacted_base(from, old.timeline.coverage.activity_from())?;
     aggregates.rebuild_first_seen(periods.first_from(timeline.counts_from()))?;
 
     for day in days {
@@ -119,8 +119,13 @@ fn take_days(
 fn lifetime_columns(model: &Cumulative) -> Vec<String> {
     let extras = [Extra::FirstActive, Extra::LastActive].into_iter().filter(|extra| model.has(*extra));
     let mut all: Vec<String> = extras.map(|extra| extra.name().to_owned()).collect();
-    all.extend(model.measures().filter(|_| model.has(Extra::Totals)).map(|metric| metric.total_name()));
-    all.extend(model.attributes().map(|metric| metric.name.clone()));
+    let lifelong = [Output::Total, Output::Latest, Output::FirstDate, Output::LastDate, Output::Streak];
+    let (attributes, others): (Vec<_>, Vec<_>) = model.declared().partition(|metric| metric.is_one_column());
+    for metric in others.into_iter().chain(attributes) {
+        let is_shown =
+            |output: &Output| metric.gives(*output) || (*output == Output::Total && model.shows_total(metric));
+        all.extend(lifelong.into_iter().filter(is_shown).map(|output| metric.column(output)));
+    }
     all.extend((model.has(Extra::GrowthState) || model.summary_table.is_some()).then(|| "which keys are new".into()));
     all.extend(model.retention_table.iter().map(|table| format!("the cohorts of {table}")));
     all

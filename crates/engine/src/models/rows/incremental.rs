@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::SourceConfig;
-use dayroll_core::aggregate::shape::Shape;
 use dayroll_core::calendar::Calendar;
 use dayroll_core::error::suggest;
 use dayroll_core::expr::{Expr, Selected};
@@ -154,7 +153,11 @@ impl<'a> ParsedInput<'a> {
 
     fn describe(&self) -> [(&'static str, String); 2] {
         let strategy = STRATEGIES.iter().find(|(_, name)| *name == self.strategy).expect("all are listed").0;
-        let function = |selected: &Selected| Some(format!(", {} as {}", selected.aggregate?.0.sql?, selected.name));
+        let function = |selected: &Selected| {
+            let call = selected.aggregate?;
+            let parameter = call.function.parameter.map_or(String::new(), |_| format!(" {}", call.parameter));
+            Some(format!(", {}{parameter} as {}", call.function.sql?, selected.name))
+        };
         let functions: String = self.select.iter().filter_map(function).collect();
         [("source", self.source.describe()), ("strategy", format!("{strategy}{functions}"))]
     }
@@ -208,14 +211,14 @@ impl<'a> ParsedInput<'a> {
     }
 
     fn aggregate(&self, columns: &[Field], mut input: Input) -> Input {
-        let (mut functions, mut layout) = (Vec::new(), vec![Slot::Null; columns.len()]);
+        let (mut calls, mut layout) = (Vec::new(), vec![Slot::Null; columns.len()]);
         input.cells.clear();
-        for Selected { name, of, aggregate, arguments } in &self.select {
+        for Selected { name, aggregate, arguments, .. } in &self.select {
             layout[find(name, columns).expect("the columns were united")] = match aggregate {
-                Some((function, _)) => {
-                    functions.push((function.arity, *of));
+                Some(call) => {
+                    calls.push(*call);
                     input.cells.extend(arguments.iter().cloned().map(Some));
-                    Slot::Function(functions.len() - 1)
+                    Slot::Function(calls.len() - 1)
                 }
                 None => {
                     input.key.push((name.clone(), arguments[0].clone()));
@@ -223,7 +226,6 @@ impl<'a> ParsedInput<'a> {
                 }
             };
         }
-        let shape = Shape::new(self.select.iter().filter_map(|selected| Some(selected.aggregate?.1)));
-        Input { strategy: Strategy::Aggregate(Aggregation { shape, functions, layout }), ..input }
+        Input { strategy: Strategy::Aggregate(Aggregation { calls, layout }), ..input }
     }
 }

@@ -46,7 +46,7 @@ impl<'a> Mismatch<'a> {
 
     /// A metric's array that is lacking, and an unused column that looks like it. An import cannot be done again.
     pub fn misnamed_array(&self, model: &Cumulative) -> Option<(String, &'a str)> {
-        model.measures().filter(|metric| self.lacking.contains(&metric.array)).find_map(|metric| {
+        model.stored().filter(|metric| self.lacking.contains(&metric.array)).find_map(|metric| {
             let wanted = subject(&metric.array).unwrap_or(plain(&metric.name));
             let is_alike =
                 |name: &&str| subject(name).is_some_and(|has| strsim::osa_distance(&has, &wanted) <= wanted.len() / 4);

@@ -9,7 +9,7 @@ use dayroll_core::model::cumulative::coverage::{Coverage, MetricCoverage};
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::cumulative::route::Routed;
 use dayroll_core::model::cumulative::seed::{self, Seeder};
-use dayroll_core::model::cumulative::{Cumulative, Extra, SNAPSHOT_DATE};
+use dayroll_core::model::cumulative::{Cumulative, Extra, Output, SNAPSHOT_DATE};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::Field;
@@ -53,7 +53,7 @@ impl Reading<'_> {
         let (mut values, mut erased) =
             (vec![Value::Null; columns.len() + 1], importer.state.manifest.erasure_filter(&model.name));
         let mut routed = Routed::new(model, shards, chunk.records.len());
-        let mut lifetimes: Vec<Lifetimes> = (0..shards).map(|_| Lifetimes::new(&model.shape)).collect();
+        let mut lifetimes: Vec<_> = (0..shards).map(|_| Lifetimes::for_base(model)).collect();
         let otherwise =
             date_in_path(&chunk.origin).or(date_in_path(&self.source.connection.describe())).or(self.asked_for);
         for record in &chunk.records {
@@ -151,16 +151,31 @@ fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'
     if without_last > 0 && model.forget_after.is_some() {
         all.push(format!("how long {without_last} keys have been idle; `forget_after` leaves them out at once"));
     }
-    for metric in &model.metrics {
-        let MetricCoverage { aggregates_from, total_from } = known.of(&metric.name);
-        if metric.is_attribute() {
-            all.extend((aggregates_from > now).then(|| format!("{}, until a key's next event", metric.name)));
+    for metric in model.declared() {
+        let MetricCoverage { aggregates_from, total_from } = metric.known(known);
+        if metric.is_one_column() {
+            let until = match metric.call.function.metric {
+                Some("first") => "of the imported keys",
+                Some("last_k") => "until a key has had enough events",
+                _ => "until a key's next event",
+            };
+            all.extend((total_from > now).then(|| format!("{}, {until}", metric.name)));
             continue;
         }
         all.extend((aggregates_from > start).then(|| format!("{} before {}", metric.name, day(aggregates_from))));
-        let may_lack_events = total_from > seeder.first || (total_from == start && known.unsure_first.is_some());
-        if model.has(Extra::Totals) && may_lack_events {
-            all.push(format!("{} of keys that may have begun before {}", metric.total_name(), day(total_from)));
+        let may_lack_events = |from| from > seeder.first || (from == start && known.unsure_first.is_some());
+        if metric.is_stored() && model.shows_total(metric) && may_lack_events(total_from) {
+            all.push(format!(
+                "{} of keys that may have begun before {}",
+                metric.column(Output::Total),
+                day(total_from)
+            ));
+        }
+        let occurrences_from = metric.occurrences_from(known).max(start);
+        if occurrences_from > aggregates_from || (model.shows_occurrences(metric) && may_lack_events(occurrences_from))
+        {
+            let (name, from) = (&metric.name, day(occurrences_from));
+            all.push(format!("whether {name} occurred before {from}; a column that depends on it is null"));
         }
     }
     all

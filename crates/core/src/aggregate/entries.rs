@@ -1,0 +1,110 @@
+//! States that are a sorted list of entries, each a key and a payload after their lengths.
+//!
+//! A merge only appends, and the state's number is how many bytes at its end are still to be sorted in. That is done
+//! whenever they come to half of the rest, so a value costs little however large the state is.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+
+use super::{Aggregate, MAX_VALUES, State};
+use crate::leb128::{put_bytes, put_number, take_bytes};
+
+/// A key and its payload.
+pub(super) type Entry<'a> = (&'a [u8], &'a [u8]);
+
+/// All that is left of a state that grew too large. Every merge with it gives it again.
+const PAST_LIMIT: State<'static> = (-1, &[0]);
+
+/// Fewer loose bytes are not worth sorting yet.
+const FEW_BYTES: usize = 512;
+
+/// A longer key counts as several values.
+const BYTES_PER_VALUE: usize = 32;
+
+/// Of an aggregate that [grows](Aggregate::grows).
+pub(super) fn is_past_limit((number, _): State<'_>) -> bool {
+    number < 0
+}
+
+/// What a key counts towards the limit.
+pub(super) fn key_weight(key: &[u8]) -> usize {
+    key.len().div_ceil(BYTES_PER_VALUE).max(1)
+}
+
+/// Of a settled state whose payloads are small.
+pub(super) fn weight(state: State<'_>) -> usize {
+    if is_past_limit(state) { MAX_VALUES + 1 } else { iter(state.1).map(|(key, _)| key_weight(key)).sum() }
+}
+
+/// Appends a key or a payload, which `write` appends.
+#[inline]
+pub(super) fn put_with<T>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    bytes.push(0);
+    let (start, result) = (bytes.len(), write(bytes));
+    match bytes.len() - start {
+        length @ ..0x80 => bytes[start - 1] = length as u8,
+        length => {
+            bytes.remove(start - 1);
+            put_number(bytes, length as u64);
+            bytes[start - 1..].rotate_left(length);
+        }
+    }
+    result
+}
+
+/// It stops at damage.
+#[inline]
+pub(super) fn iter(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> + Clone {
+    std::iter::from_fn(move || Some((take_bytes(&mut bytes)?, take_bytes(&mut bytes)?)))
+}
+
+/// [`Aggregate::merge`], for one that settles with [`settle`].
+#[inline]
+pub(super) fn merge(aggregate: &impl Aggregate, number: &mut i64, bytes: &mut Vec<u8>, other: State<'_>) {
+    if is_past_limit((*number, bytes)) || is_past_limit(other) {
+        return (*number, *bytes) = (PAST_LIMIT.0, PAST_LIMIT.1.to_vec());
+    }
+    bytes.extend_from_slice(other.1);
+    *number = number.saturating_add(other.1.len() as i64);
+    if *number as usize > FEW_BYTES.max(bytes.len() / 3) {
+        let (settled, sorted) = aggregate.settle((*number, bytes));
+        (*number, *bytes) = (settled, sorted.into_owned());
+    }
+}
+
+/// Sorts the loose entries in. `combine` appends the one payload that a key's payloads come to, and returns its weight.
+#[inline]
+pub(super) fn settle<'a>(
+    (loose, bytes): State<'a>,
+    most_entries: usize,
+    mut combine: impl FnMut(&[&[u8]], &mut Vec<u8>) -> usize,
+) -> (i64, Cow<'a, [u8]>) {
+    if loose <= 0 {
+        return (loose, bytes.into());
+    }
+    let (sorted, loose) = bytes.split_at(bytes.len().saturating_sub(loose as usize));
+    let mut loose = Vec::from_iter(iter(loose));
+    loose.sort_unstable_by_key(|(key, _)| *key);
+    let mut all = iter(sorted).merge_by(loose, |a, b| a.0 <= b.0).peekable();
+    let (mut settled, mut payloads, mut count, mut weight) = (Vec::with_capacity(bytes.len()), Vec::new(), 0, 0);
+    while let Some((key, payload)) = all.next() {
+        payloads.clear();
+        payloads.push(payload);
+        payloads.extend(all.peeking_take_while(|(next, _)| *next == key).map(|(_, payload)| payload));
+        put_bytes(&mut settled, key);
+        weight += key_weight(key) + put_with(&mut settled, |settled| combine(&payloads, settled));
+        count += 1;
+        if weight > MAX_VALUES || count > most_entries {
+            return (PAST_LIMIT.0, PAST_LIMIT.1.into());
+        }
+    }
+    (0, settled.into())
+}
+
+/// The bytes of the settled state; `None` past the limit.
+#[inline]
+pub(super) fn settled<'a>(aggregate: &impl Aggregate, state: State<'a>) -> Option<Cow<'a, [u8]>> {
+    let (number, bytes) = aggregate.settle(state);
+    (!is_past_limit((number, &bytes))).then_some(bytes)
+}

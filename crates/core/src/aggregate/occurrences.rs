@@ -1,0 +1,96 @@
+//! The periods in which a metric occurred, in brief. A lifetime aggregate has this in place of the periods themselves.
+
+use super::shape::{put_word, span, take_word};
+use super::{Aggregate, Call, Input, State};
+use crate::period::Period;
+use crate::value::Value;
+
+/// Of one metric and key, over some whole periods.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Occurrences {
+    /// It says nothing of the periods before this one.
+    pub known_from: Period,
+    /// `Period::MIN` if it never occurred, as is `last`.
+    pub first: Period,
+    pub last: Period,
+    pub count: i32,
+    /// The periods in a row that end with `last`.
+    pub streak: i32,
+    /// The cell of its value in `last`.
+    pub latest: Vec<u8>,
+}
+
+impl Occurrences {
+    pub const NONE: Self = Self::unknown_before(Period::MIN);
+
+    pub const fn unknown_before(known_from: Period) -> Self {
+        Self { known_from, first: Period::MIN, last: Period::MIN, count: 0, streak: 0, latest: Vec::new() }
+    }
+
+    /// Takes in a later period. The caller then appends to `latest`.
+    #[inline]
+    pub fn occur(&mut self, period: Period) {
+        self.streak = if self.last + 1 == period { self.streak + 1 } else { 1 };
+        self.first = if self.count == 0 { period } else { self.first };
+        (self.last, self.count) = (period, self.count + 1);
+        self.latest.clear();
+    }
+
+    /// Takes in the periods just before or after its own.
+    pub fn join(&mut self, mut other: Self) {
+        if other.last > self.last {
+            std::mem::swap(self, &mut other);
+        }
+        self.known_from = self.known_from.max(other.known_from);
+        if other.count > 0 {
+            if self.streak == self.count && other.last.0.wrapping_add(1) == self.first.0 {
+                self.streak = self.streak.wrapping_add(other.streak);
+            }
+            (self.first, self.count) = (other.first, self.count.wrapping_add(other.count));
+        }
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Self {
+        let [known_from, first, last, count, streak] = [(); 5].map(|()| take_word(&mut bytes).unwrap_or(0) as i32);
+        let [known_from, first, last] = [known_from, first, last].map(Period);
+        Self { known_from, first, last, count, streak, latest: bytes.to_vec() }
+    }
+
+    fn encode(&self, bytes: &mut Vec<u8>) {
+        let numbers = [self.known_from.0, self.first.0, self.last.0, self.count, self.streak];
+        numbers.into_iter().for_each(|number| put_word(bytes, i64::from(number) as u64));
+        bytes.extend_from_slice(&self.latest);
+    }
+
+    /// Appends it to an accumulator row, as a state of [`Stored`].
+    pub fn append(&self, fingerprint: i64, words: &mut Vec<u64>, carried: &mut Vec<u8>) {
+        let start = carried.len();
+        self.encode(carried);
+        words.extend([fingerprint as u64, span(carried, start)]);
+    }
+}
+
+/// Its state is the metric's fingerprint, and the [`Occurrences`]. No function has it.
+#[derive(Debug)]
+pub(crate) struct Stored;
+
+impl Aggregate for Stored {
+    fn code(&self) -> u8 {
+        16
+    }
+
+    fn add(&self, _: Input<'_>, _: &mut Vec<u8>) -> i64 {
+        unreachable!("it is made of periods, and not of records")
+    }
+
+    fn merge(&self, _: &mut i64, bytes: &mut Vec<u8>, (_, other): State<'_>) {
+        let mut all = Occurrences::decode(bytes);
+        all.join(Occurrences::decode(other));
+        bytes.clear();
+        all.encode(bytes);
+    }
+
+    fn finish<'a>(&self, _: State<'a>, _: &Call) -> Option<Value<'a>> {
+        None
+    }
+}

@@ -1,0 +1,174 @@
+//! An aggregate over a window that slides along one key's periods. A step costs what enters and leaves, not what stays.
+
+use std::borrow::Cow;
+
+use super::accumulator::Words;
+use super::{Accumulator, Call, MAX_VALUES, Single, entries};
+use crate::period::Period;
+use crate::table::row;
+
+/// Some consecutive states. They leave in the order in which they entered.
+pub trait Window<'a> {
+    /// Takes a state that has seen a value, and is within the limit.
+    fn enter(&mut self, state: &Single<'a>);
+
+    /// Takes out the oldest, which is this one.
+    fn leave(&mut self, state: &Single<'a>);
+
+    /// Takes out all.
+    fn clear(&mut self);
+
+    /// What its states together count towards [`MAX_VALUES`].
+    fn weight(&self) -> usize {
+        0
+    }
+
+    /// Appends the cell of its result, as [`row::put_result`] does.
+    fn put(&mut self, call: &Call, cells: &mut Vec<u8>);
+}
+
+/// By a value's bytes.
+pub(super) type Table<'a, T> = hashbrown::HashMap<&'a [u8], T, foldhash::fast::RandomState>;
+
+/// Clearing costs a table's capacity, so one key's large table is not kept for all that follow.
+pub(super) fn empty<T>(table: &mut Table<'_, T>) {
+    if table.capacity() > 1024 { *table = Table::default() } else { table.clear() }
+}
+
+/// Several states as one.
+#[derive(Clone)]
+struct Merged<'a>(Words, Cow<'a, [u8]>);
+
+impl<'a> Merged<'a> {
+    #[inline]
+    fn of(state: &Single<'a>) -> Self {
+        Self(state.words, state.bytes.into())
+    }
+
+    #[inline]
+    fn single(&self) -> Single<'_> {
+        Single { words: self.0, bytes: &self.1 }
+    }
+
+    #[inline]
+    fn add(&mut self, accumulator: Accumulator, other: &Single<'_>) {
+        let Some(aggregate) = accumulator.variable() else { return accumulator.combine(&mut self.0, &other.words) };
+        let mut number = self.0[0] as i64;
+        aggregate.merge(&mut number, self.1.to_mut(), other.variable());
+        self.0[0] = number as u64;
+    }
+}
+
+/// The window of any aggregate with small states, as a queue of two stacks. Each state is merged twice.
+struct Queue<'a> {
+    accumulator: Accumulator,
+    /// The older states, oldest last, each merged with all before it here.
+    older: Vec<Merged<'a>>,
+    newer: Vec<Single<'a>>,
+    all_newer: Option<Merged<'a>>,
+}
+
+impl<'a> Window<'a> for Queue<'a> {
+    fn enter(&mut self, state: &Single<'a>) {
+        self.newer.push(*state);
+        match &mut self.all_newer {
+            Some(all) => all.add(self.accumulator, state),
+            none => *none = Some(Merged::of(state)),
+        }
+    }
+
+    fn leave(&mut self, _: &Single<'a>) {
+        if self.older.pop().is_some() {
+            return;
+        }
+        for state in self.newer.drain(..).skip(1).rev() {
+            let mut merged = Merged::of(&state);
+            self.older.last().inspect(|later| merged.add(self.accumulator, &later.single()));
+            self.older.push(merged);
+        }
+        self.all_newer = None;
+    }
+
+    fn clear(&mut self) {
+        self.older.clear();
+        self.newer.clear();
+        self.all_newer = None;
+    }
+
+    fn put(&mut self, call: &Call, cells: &mut Vec<u8>) {
+        let mut put = |state: Single<'_>| row::put_result(cells, call.finish_single(&state));
+        match (self.older.last(), &self.all_newer) {
+            (Some(older), Some(newer)) => {
+                let mut both = older.clone();
+                both.add(self.accumulator, &newer.single());
+                put(both.single());
+            }
+            (Some(only), None) | (None, Some(only)) => put(only.single()),
+            (None, None) => put(Single::default()),
+        }
+    }
+}
+
+/// Slides windows of one aggregate along one series of states after another.
+pub(crate) struct Slider<'a> {
+    call: Call,
+    grows: bool,
+    window: Box<dyn Window<'a> + 'a>,
+    cell: Vec<u8>,
+}
+
+impl<'a> Slider<'a> {
+    pub fn new(call: Call) -> Self {
+        let accumulator = call.accumulator;
+        let own = accumulator.variable().and_then(|aggregate| aggregate.window());
+        let queue = || Box::new(Queue { accumulator, older: Vec::new(), newer: Vec::new(), all_newer: None }) as _;
+        Self { call, grows: accumulator.grows(), window: own.unwrap_or_else(queue), cell: Vec::new() }
+    }
+
+    /// Hands `take` the cell of the result over the `length` periods that end with `first`, and with each later one
+    /// up to `last` in which a state enters or leaves. It is `None` over no state. `states` ascend.
+    pub fn slide(
+        &mut self,
+        states: &[(Period, Single<'a>)],
+        length: i32,
+        (first, last): (Period, Period),
+        mut take: impl FnMut(Period, Option<&[u8]>),
+    ) {
+        let Self { call, grows, window, cell } = self;
+        window.clear();
+        // The window spans `oldest..next`. Those before `held` were put out early, for taking it past the limit.
+        let start = states.partition_point(|(period, _)| *period <= first - length);
+        let (mut oldest, mut held, mut next, mut now) = (start, start, start, first);
+        while now <= last {
+            while oldest < next && states[oldest].0 <= now - length {
+                if oldest == held {
+                    window.leave(&states[held].1);
+                    held += 1;
+                }
+                oldest += 1;
+            }
+            while let Some((_, state)) = states.get(next).filter(|(period, _)| *period <= now) {
+                next += 1;
+                if *grows && entries::is_past_limit(state.variable()) {
+                    window.clear();
+                    held = next;
+                    continue;
+                }
+                window.enter(state);
+                while *grows && window.weight() > MAX_VALUES {
+                    window.leave(&states[held].1);
+                    held += 1;
+                }
+            }
+            cell.clear();
+            if oldest < held {
+                row::put_result(cell, None);
+            } else if oldest < next {
+                window.put(call, cell);
+            }
+            take(now, (oldest < next).then_some(cell));
+            let enters = states.get(next).map_or(Period::MAX, |(period, _)| *period);
+            now = if oldest < next { enters.min(states[oldest].0 + length) } else { enters };
+        }
+    }
+}

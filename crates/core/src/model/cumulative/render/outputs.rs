@@ -1,0 +1,253 @@
+//! The columns of the metrics' outputs, and the array of activity.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Decimal128Array, Int64Array};
+use arrow_buffer::NullBuffer;
+
+use super::super::key_series::RowIndex;
+use super::super::occurred::Occurred;
+use super::super::roll::{DATELIST_BITS, Roll};
+use super::super::series::CountSeries;
+use super::super::windows::{self, FOREVER, Windows};
+use super::super::{Cumulative, KeySeries, Metric, Output};
+use super::{Renderer, Shown, numbers};
+use crate::aggregate::Accumulator;
+use crate::aggregate::occurrences::Occurrences;
+use crate::aggregate::shape::AccumulatorRow;
+use crate::period::Period;
+use crate::table::{Column, arrow, row};
+use crate::value::{Type, Value};
+
+/// What snapshots need beside the roll.
+pub struct Outputs<'a> {
+    activity: Option<CountSeries>,
+    metrics: Vec<OfMetric<'a>>,
+    /// The period of the last snapshot.
+    now: Option<Period>,
+}
+
+/// Each is there only if a column needs it.
+struct OfMetric<'a> {
+    /// Where its arrays can be packed.
+    series: Option<CountSeries>,
+    windows: Option<Windows<'a>>,
+    occurred: Occurred,
+    /// Per row, the cell of a total that is a list or a map. It is made again only when it changes.
+    totals: Vec<Vec<u8>>,
+}
+
+fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Period) -> Option<CountSeries> {
+    if is_narrow {
+        return CountSeries::new(key_series, start, metric.call.of, |words| words[metric.offset]);
+    }
+    // An aggregate that gives 0 for an idle period is a count of some kind.
+    let count = |words: &[u64]| match metric.result(AccumulatorRow::new(words, &key_series.carried)) {
+        Some(Value::Int(count)) => Some(count as u64),
+        _ => None,
+    };
+    let mut all = start.through(key_series.end).flat_map(|period| key_series.metrics_in(period));
+    let is_count = metric.call.accumulator.is_large() && count(&vec![0; key_series.width]) == Some(0);
+    (is_count && all.all(|(_, metrics)| count(metrics.words).is_some()))
+        .then(|| CountSeries::new(key_series, start, Type::Int, |words| count(words).unwrap_or(0)))?
+}
+
+impl<'a> Outputs<'a> {
+    /// For the snapshots from the roll's period on.
+    pub fn new(model: &Cumulative, key_series: &'a KeySeries, roll: &Roll<'_>) -> Self {
+        // A key that is older than the state knows has whole arrays from the start.
+        let (oldest, has_older_keys) = (roll.now - (model.length - 1), key_series.coverage.aggregates_from.is_some());
+        let oldest = if has_older_keys { oldest } else { oldest.max(key_series.start) };
+        let index = std::cell::LazyCell::new(|| RowIndex::new(key_series));
+        let of_metric = |(at, metric): (usize, &Metric)| {
+            let (is_narrow, has_total) = (roll.is_narrow[at], model.shows_total(metric));
+            let mut lengths = if metric.gives(Output::Windows) && !is_narrow { metric.windows.clone() } else { vec![] };
+            lengths.extend((has_total && windows::has_total(metric)).then_some(FOREVER));
+            OfMetric {
+                series: metric.gives(Output::Array).then(|| series_of(metric, is_narrow, key_series, oldest)).flatten(),
+                windows: (!lengths.is_empty()).then(|| Windows::new(key_series, &index, metric, &lengths, roll.now)),
+                occurred: Occurred::new(key_series, metric, at),
+                totals: vec![
+                    Vec::new();
+                    if has_total && metric.call.of.is_nested() { key_series.firsts.len() } else { 0 }
+                ],
+            }
+        };
+        let metrics = model.metrics.iter().enumerate().map(of_metric).collect();
+        Self { activity: CountSeries::new(key_series, oldest, Type::Int, |_| 1), metrics, now: None }
+    }
+
+    /// Brings it to the roll's period.
+    pub fn advance(&mut self, model: &Cumulative, key_series: &KeySeries, roll: &Roll<'_>) {
+        let before = self.now.replace(roll.now);
+        for (metric, OfMetric { windows, occurred, totals, .. }) in model.metrics.iter().zip(&mut self.metrics) {
+            windows.iter_mut().for_each(|windows| windows.advance_to(roll.now));
+            occurred.advance_to(key_series, metric, roll.now);
+            for (row, cell) in totals.iter_mut().enumerate().filter(|(row, _)| Some(roll.lifetimes.last[*row]) > before)
+            {
+                cell.clear();
+                row::put_result(cell, metric.result(roll.lifetimes.states.row(row)));
+            }
+        }
+    }
+}
+
+/// The rows of a snapshot, with `None` for those whose value is unknown.
+fn known_rows(shown: &Shown, unknown: Option<NullBuffer>) -> impl Iterator<Item = Option<usize>> {
+    shown
+        .rows()
+        .enumerate()
+        .map(move |(at, row)| unknown.as_ref().is_none_or(|known| known.is_valid(at)).then_some(row))
+}
+
+fn decimals(of: Type, unscaled: &[i64], unknown: Option<NullBuffer>) -> Column {
+    let wide = unscaled.iter().map(|number| i128::from(*number)).collect();
+    Column::Array(Arc::new(Decimal128Array::new(wide, unknown).with_data_type(arrow::data_type(of))))
+}
+
+impl<'a> Renderer<'a> {
+    fn outputs(&self) -> &Outputs<'a> {
+        self.outputs.as_ref().expect("a snapshot has begun")
+    }
+
+    fn counted(&self, (array, overflows): (ArrayRef, u64)) -> Column {
+        self.overflows.set(self.overflows.get() + overflows);
+        Column::Array(array)
+    }
+
+    pub(super) fn activity(&self, shown: &Shown) -> Column {
+        let (series, known_from) = (self.outputs().activity.as_ref(), self.key_series.coverage.activity_from());
+        self.arrays(shown, series, known_from, (Type::Int, Value::Int(0)), |_| Value::Int(1))
+    }
+
+    /// Adds the columns of an output of the metric with that index.
+    pub(super) fn add_output(&self, (at, output): (usize, Output), shown: &Shown, columns: &mut Vec<Column>) {
+        let (metric, own, coverage) = (&self.model.metrics[at], &self.outputs().metrics[at], &self.key_series.coverage);
+        let (of, known_from) = (metric.call.of, metric.known(coverage).aggregates_from);
+        let unknown_over = |span: i32, known_from| self.unknown(shown, self.roll.now - (span - 1), known_from);
+        let occurrences_from = || metric.occurrences_from(coverage).max(known_from);
+        match output {
+            Output::Array => {
+                let idle = self.result(metric, AccumulatorRow::plain(&vec![0; self.key_series.width])).to_static();
+                columns.push(
+                    self.arrays(shown, own.series.as_ref(), known_from, (of, idle), |all| self.result(metric, all)),
+                );
+            }
+            Output::Windows => columns.extend(metric.windows.iter().enumerate().map(|(index, window)| {
+                let unknown = unknown_over(*window, known_from);
+                match self.roll.counts[at].get(index) {
+                    Some(totals) if of == Type::Int => numbers(shown, unknown, totals),
+                    Some(totals) => decimals(of, &shown.pick(totals), unknown),
+                    None => self.window(own, *window, shown, unknown),
+                }
+            })),
+            Output::Total if metric.is_stored() => columns.push(self.total(metric, own, shown)),
+            Output::Bits => {
+                columns.push(numbers(shown, unknown_over(DATELIST_BITS, occurrences_from()), &own.occurred.bits))
+            }
+            Output::Days => {
+                let windows = own.occurred.periods.iter().zip(&metric.windows);
+                columns.extend(
+                    windows.map(|(days, window)| numbers(shown, unknown_over(*window, occurrences_from()), days)),
+                );
+            }
+            _ => columns.push(self.of_occurrences(metric, output, &own.occurred.lifetimes, shown)),
+        }
+    }
+
+    fn window(&self, own: &OfMetric<'_>, length: i32, shown: &Shown, unknown: Option<NullBuffer>) -> Column {
+        self.counted(own.windows.as_ref().expect("it was slid").column(length, known_rows(shown, unknown)))
+    }
+
+    /// `idle` is an element's type, and its value in an idle period.
+    fn arrays(
+        &self,
+        shown: &Shown,
+        series: Option<&CountSeries>,
+        known_from: Period,
+        (of, idle): (Type, Value<'a>),
+        value: impl Fn(AccumulatorRow<'a>) -> Value<'a>,
+    ) -> Column {
+        const IDLE: u32 = 0;
+        const UNKNOWN: u32 = 1;
+        const LEFT_OUT: u32 = u32::MAX;
+        let (now, mut values) = (self.roll.now, vec![idle, Value::Null]);
+        let known = (now - known_from + 1).clamp(0, self.model.length);
+        if let Some(series) = series.filter(|_| known == self.model.length) {
+            return Column::CountLists(series.arrays(now, &shown.rows, &shown.lengths));
+        }
+        // Each element as its index in `values`.
+        let (mut starts, mut elements) = (vec![LEFT_OUT; self.key_series.firsts.len()], Vec::new());
+        for (row, length) in shown.rows().zip(shown.lengths.iter()) {
+            starts[row] = elements.len() as u32;
+            elements.extend((0..i32::from(*length)).map(|age| if age < known { IDLE } else { UNKNOWN }));
+        }
+        for age in 0..known {
+            for (row, metrics) in self.key_series.metrics_in(now - age).filter(|(row, _)| starts[*row] != LEFT_OUT) {
+                elements[starts[row] as usize + age as usize] = values.len() as u32;
+                values.push(value(metrics));
+            }
+        }
+        let elements = arrow::array(of, elements.iter().map(|at| values[*at as usize].borrowed()));
+        Column::Array(arrow::lists(shown.lengths.iter().map(|length| usize::from(*length)), elements))
+    }
+
+    fn total(&self, metric: &Metric, own: &OfMetric<'_>, shown: &Shown) -> Column {
+        let (states, known_from) = (&self.roll.lifetimes.states, metric.known(&self.key_series.coverage).total_from);
+        let mut unknown = self.unknown(shown, Period::MIN, known_from);
+        // The latest values are known as soon as enough have come. An earlier one may have been followed by others.
+        if let (Some(known), Some(aggregate)) = (&mut unknown, metric.call.accumulator.variable())
+            && metric.call.function.is_attribute
+        {
+            let start = Some(self.model.periods.start_of(known_from));
+            let is_recent = |row| aggregate.depends_from(states.row(row).state_at(metric.offset)) >= start;
+            *known = known.iter().zip(shown.rows()).map(|(is_known, row)| is_known || is_recent(row)).collect();
+        }
+        if metric.call.accumulator == Accumulator::Count {
+            let counts = shown.rows().map(|row| states.row(row).words[metric.offset] as i64);
+            return Column::Array(Arc::new(Int64Array::new(counts.collect(), unknown)));
+        }
+        if windows::has_total(metric) {
+            return self.window(own, FOREVER, shown, unknown);
+        }
+        let (of, rows) = (metric.call.of, known_rows(shown, unknown));
+        if of.is_nested() {
+            return self.counted(windows::results(of, rows.map(|row| row.map_or(row::NULL, |row| &own.totals[row]))));
+        }
+        Column::Array(arrow::array(
+            of,
+            rows.map(|row| row.map_or(Value::Null, |row| self.result(metric, states.row(row)))),
+        ))
+    }
+
+    /// A column that needs all of a key's occurrences, or those from some period on. It is null unless they are known.
+    fn of_occurrences(&self, metric: &Metric, output: Output, by_row: &[Occurrences], shown: &Shown) -> Column {
+        let (now, known_from) = (self.roll.now, metric.occurrences_from(&self.key_series.coverage));
+        let streak = |all: &Occurrences| if all.last == now { all.streak } else { 0 };
+        let known = shown.rows().map(|row| {
+            let (all, first) = (&by_row[row], self.key_series.firsts[row]);
+            let needed_from = match output {
+                Output::Latest | Output::LastDate => all.last,
+                Output::Streak => now - streak(all),
+                _ => Period::MIN,
+            };
+            (needed_from.max(first) >= known_from.max(all.known_from)).then_some(all)
+        });
+        let counts = |count: &dyn Fn(&Occurrences) -> i32| {
+            Column::Array(Arc::new(Int64Array::from_iter(
+                known.clone().map(|all| all.map(|all| i64::from(count(all)))),
+            )))
+        };
+        let dates = |date: fn(&Occurrences) -> Period| {
+            self.dates(&Vec::from_iter(known.clone().map(|all| all.map_or(Period::MIN, date))))
+        };
+        match output {
+            Output::Streak => counts(&streak),
+            Output::FirstDate => dates(|all| all.first),
+            Output::LastDate => dates(|all| all.last),
+            Output::Latest => self
+                .counted(windows::results(metric.call.of, known.map(|all| all.map_or(row::NULL, |all| &all.latest)))),
+            _ => counts(&|all| all.count),
+        }
+    }
+}
