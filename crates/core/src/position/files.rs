@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Instant;
+use crate::calendar::{Calendar, Instant};
+use crate::value::{dashed_time_in_path, time_in_path};
 
 /// Changes whenever a file does, short of someone resetting its time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,18 @@ pub struct FilesRead {
     pub present: BTreeMap<String, Mark>,
     /// Files that a listing no longer showed, with their last names. They may come back under another.
     pub gone: Vec<(String, Mark)>,
+    /// Where the files are those of a Delta table.
+    #[serde(default)]
+    pub table: Option<TableRead>,
+}
+
+/// How far a table's log has been followed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableRead {
+    pub id: String,
+    pub version: u64,
+    /// All files of that version have been read, so only later commits are left.
+    pub is_whole: bool,
 }
 
 /// How far one file has been read, and what tells it from others after a rename.
@@ -35,6 +48,9 @@ pub struct Mark {
     /// When the file was first seen to have `seen_bytes`. All records up to there that have no other time get this one.
     pub seen_at: Instant,
     pub seen_bytes: u64,
+    /// Only a date with dashes in its path gives its records a time, as in version 1.
+    #[serde(default)]
+    pub needs_dashed_date: bool,
     /// How much of the file is done, as it is stored. It reaches the size only at the very end.
     pub stored: u64,
     /// The same for its content, which differs where the file is packed.
@@ -65,6 +81,11 @@ pub fn extend_crc(crc: u32, bytes: &[u8]) -> u32 {
 }
 
 impl Mark {
+    /// The time that the file's path gives its records.
+    pub fn time_in(&self, name: &str, calendar: &Calendar) -> Option<Instant> {
+        if self.needs_dashed_date { dashed_time_in_path(name, calendar) } else { time_in_path(name, calendar) }
+    }
+
     /// Moves past these bytes of content, which hold so many lines or records.
     pub fn advance(&mut self, read: &[u8], lines: i64) {
         let Some(last) = read.last() else { return };

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::files::{EDGE_BYTES, FilesRead, Mark, Stamp, extend_crc};
+pub use self::files::{EDGE_BYTES, FilesRead, Mark, Stamp, TableRead, extend_crc};
 pub use self::topics::{Offset, Survey, TopicRead};
 use crate::record::position::{Order, Origin};
 
@@ -62,6 +62,7 @@ pub struct Loss {
 pub enum Advance {
     File(String, Mark),
     Listing(FilesRead),
+    Table(TableRead),
     Topic(String, TopicRead),
 }
 
@@ -108,6 +109,7 @@ impl Position {
         match advance {
             Advance::File(name, mark) => drop(self.files.present.insert(name, mark)),
             Advance::Listing(files) => self.files = files,
+            Advance::Table(table) => self.files.table = Some(table),
             Advance::Topic(name, topic) => drop(self.topics.insert(name, topic)),
         }
     }

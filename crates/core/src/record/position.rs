@@ -46,11 +46,32 @@ impl Origin {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecordPosition {
     pub origin: Origin,
-    /// An offset, or the number of a line.
+    /// An offset, or the number of a line. Where that holds several records, the bits above say which.
     pub index: i64,
 }
 
+/// The records that one line or message may hold.
+pub const MOST_PARTS: usize = 1 << 16;
+const INDEX_BITS: u32 = 63 - MOST_PARTS.ilog2();
+
 impl RecordPosition {
+    /// That of one of the records in this line or message, counted from 0.
+    #[inline]
+    pub fn of_part(self, part: usize) -> Self {
+        Self { index: self.index | (part as i64) << INDEX_BITS, ..self }
+    }
+
+    /// The offset, or the number of the line.
+    pub fn line(self) -> i64 {
+        self.index & ((1 << INDEX_BITS) - 1)
+    }
+
+    /// Rises with the line, and within it with the part.
+    #[inline]
+    pub(crate) fn sequence(self) -> i64 {
+        self.line() << (63 - INDEX_BITS) | self.index >> INDEX_BITS
+    }
+
     /// Whether one log holds both, so that their positions say which came first. All of a source's files are one log.
     pub(crate) fn shares_log_with(self, other: Self) -> bool {
         self.origin == other.origin || (self.origin.0 | other.origin.0) < PARTITION
@@ -89,6 +110,6 @@ impl Order {
     /// By the origin's rank, and then by offset or line.
     #[inline]
     pub fn compare(&self, a: RecordPosition, b: RecordPosition) -> Ordering {
-        (self.rank(a.origin), a.index).cmp(&(self.rank(b.origin), b.index))
+        (self.rank(a.origin), a.sequence()).cmp(&(self.rank(b.origin), b.sequence()))
     }
 }

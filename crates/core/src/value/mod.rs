@@ -1,8 +1,11 @@
 //! Column types and single values.
 
+pub mod floats;
 mod number;
+mod path_time;
 mod spelling;
 mod time;
+mod zone;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -12,7 +15,8 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use self::number::{MAX_PRECISION, fits_precision, parse_scaled};
 pub use self::number::{format_decimal, ungroup};
-pub use self::time::{TimeFormat, time_in_path};
+pub use self::path_time::{dashed_time_in_path, time_in_path};
+pub use self::time::{TimeFormat, nearest_storable};
 use crate::calendar::{Calendar, Day, Instant};
 use crate::error::{quoted, suggest};
 

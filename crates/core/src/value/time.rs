@@ -1,13 +1,12 @@
 //! Dates and timestamps from text. Units and day-month order are never guessed.
 
 use std::str::FromStr;
-use std::sync::LazyLock;
 
 use chrono::NaiveDate;
 use chrono::format::{Item, Parsed, StrftimeItems};
-use regex_lite::Regex;
 
 use super::parse_scaled;
+use super::zone::{WAY_OUT, Zone};
 use crate::calendar::{Calendar, Day, Instant, MICROS_PER_DAY};
 
 /// How a column spells its dates and times: its `format`.
@@ -23,6 +22,7 @@ pub enum TimeFormat {
     Pattern {
         text: String,
         items: Vec<Item<'static>>,
+        zone: Option<Zone>,
     },
 }
 
@@ -30,6 +30,8 @@ pub enum TimeFormat {
 enum Reading {
     Absolute(i64),
     WallClock(i64),
+    /// The greatest or least time, in any zone.
+    Infinite(Instant),
 }
 
 const OUT_OF_RANGE: &str = "lies outside the years 1 to 9999";
@@ -51,23 +53,37 @@ impl FromStr for TimeFormat {
                      or epoch_seconds, epoch_millis, epoch_micros, epoch_nanos or epoch_days",
                 )?;
                 if text.contains("%Z") {
-                    return Err("%Z is ambiguous (CST has three meanings); use %z, or write the letters out".to_owned());
+                    return Err(format!(
+                        "%Z is ambiguous (CST has three meanings); use %z, or leave `format` out, since the usual \
+                         spellings of a time with its zone need none. Otherwise {WAY_OUT}"
+                    ));
                 }
-                Self::Pattern { text: text.to_owned(), items }
+                Self::Pattern { text: text.to_owned(), items, zone: Zone::in_pattern(text) }
             }
         })
     }
 }
 
 impl TimeFormat {
+    /// Fails where a pattern has letters that stand for a zone other than the calendar's.
+    pub fn check_zone(&self, calendar: &Calendar) -> Result<(), String> {
+        match self {
+            Self::Pattern { zone: Some(zone @ Zone::Abbreviation(name)), .. } if !zone.may_be(calendar) => {
+                Err(format!("{name} is ambiguous, and not a time of {}; {WAY_OUT}", calendar.name()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A time without an offset is in the calendar's zone.
     #[inline]
     pub fn instant(&self, text: &str, calendar: &Calendar) -> Result<Instant, String> {
-        let instant = match self.read(text)? {
+        let instant = match self.read(text, calendar)? {
             Reading::Absolute(micros) => Instant(micros),
             Reading::WallClock(micros) => calendar.instant_of_local(micros),
+            Reading::Infinite(end) => end,
         };
-        if Instant::STORABLE.contains(&instant) { Ok(instant) } else { Err(OUT_OF_RANGE.to_owned()) }
+        nearest_storable(instant).ok_or_else(|| OUT_OF_RANGE.to_owned())
     }
 
     /// A shortcut for `instant`, where the text is like `2026-03-01T10:00:00`, with any fraction and zone.
@@ -79,30 +95,36 @@ impl TimeFormat {
         let instant = match rest.zoned(local)? {
             Reading::Absolute(micros) => Instant(micros),
             Reading::WallClock(micros) => calendar.instant_of_local(micros),
+            Reading::Infinite(end) => end,
         };
         Instant::STORABLE.contains(&instant).then_some(instant)
     }
 
     /// A time with an offset falls on the calendar's day; any other keeps its date.
     pub fn day(&self, text: &str, calendar: &Calendar) -> Result<Day, String> {
-        let day = match self.read(text)? {
-            Reading::Absolute(micros) => calendar.day_of(Instant(micros)),
-            Reading::WallClock(micros) => Calendar::UTC.day_of(Instant(micros)),
+        let day = match self.read(text, calendar)? {
+            Reading::Absolute(micros) => nearest_storable(Instant(micros)).map(|time| calendar.day_of(time)),
+            Reading::WallClock(micros) | Reading::Infinite(Instant(micros)) => {
+                Instant::STORABLE.contains(&Instant(micros)).then(|| Calendar::UTC.day_of(Instant(micros)))
+            }
         };
-        if (Day::MIN..=Day::MAX).contains(&day) { Ok(day) } else { Err(OUT_OF_RANGE.to_owned()) }
+        day.map(|day| day.clamp(Day::MIN, Day::MAX)).ok_or_else(|| OUT_OF_RANGE.to_owned())
     }
 
     #[inline]
-    fn read(&self, text: &str) -> Result<Reading, String> {
+    fn read(&self, text: &str, calendar: &Calendar) -> Result<Reading, String> {
+        match text {
+            "infinity" | "Infinity" | "+infinity" => return Ok(Reading::Infinite(*Instant::STORABLE.end())),
+            "-infinity" | "-Infinity" => return Ok(Reading::Infinite(*Instant::STORABLE.start())),
+            _ => {}
+        }
         let bounded = |micros: Option<i128>| {
             let micros = micros.and_then(|micros| i64::try_from(micros).ok());
             let storable = micros.filter(|micros| Instant::STORABLE.contains(&Instant(*micros)));
             storable.ok_or("lies outside the years 1 to 9999; check the unit in `format`")
         };
         match self {
-            Self::Iso => read_iso(text.as_bytes())
-                .or_else(|| read_iso(super::spelling::to_iso(text)?.as_bytes()))
-                .ok_or_else(|| why_not_iso(text).to_owned()),
+            Self::Iso => read_iso(text.as_bytes()).map_or_else(|| read_spelled(text, calendar), Ok),
             Self::Epoch { exponent } => {
                 // 18 places hold any float that a producer prints.
                 let units =
@@ -113,18 +135,42 @@ impl TimeFormat {
                 let days = parse_scaled(text, 0).map_err(|_| "is not a whole number of days")?;
                 Ok(Reading::WallClock(bounded(days.checked_mul(MICROS_PER_DAY.into()))?))
             }
-            Self::Pattern { text: pattern, items } => {
-                read_pattern(text, items).map_err(|why| format!("does not match the `format` {pattern:?}: {why}"))
-            }
+            Self::Pattern { text: pattern, items, zone } => read_pattern(text, items, zone.as_ref(), calendar)
+                .map_err(|why| format!("does not match the `format` {pattern:?}: {why}")),
         }
     }
 }
 
-fn read_pattern(text: &str, items: &[Item<'static>]) -> chrono::ParseResult<Reading> {
+/// The last day of 9999 stands for an open end, and a zone behind UTC takes it past the greatest time. Likewise year 1.
+#[inline]
+pub fn nearest_storable(instant: Instant) -> Option<Instant> {
+    let nearest = instant.clamp(*Instant::STORABLE.start(), *Instant::STORABLE.end());
+    (nearest.0.abs_diff(instant.0) < MICROS_PER_DAY as u64).then_some(nearest)
+}
+
+fn read_spelled(text: &str, calendar: &Calendar) -> Result<Reading, String> {
+    let spelled = super::spelling::to_iso(text).and_then(|(time, zone)| Some((read_iso(time.as_bytes())?, zone)));
+    match spelled {
+        Some((reading, zone)) if zone.is_empty() => Ok(reading),
+        Some((Reading::WallClock(local), zone)) if let Some(zone) = Zone::parse(&zone) => {
+            zone.instant_of(local, calendar).map(|instant| Reading::Absolute(instant.0))
+        }
+        _ => Err(why_not_iso(text).to_owned()),
+    }
+}
+
+fn read_pattern(
+    text: &str,
+    items: &[Item<'static>],
+    zone: Option<&Zone>,
+    calendar: &Calendar,
+) -> chrono::ParseResult<Reading> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter())?;
     // A count of seconds (%s) has its own time of day, and needs no offset to be absolute.
     let is_count = parsed.timestamp().is_some();
+    // A date alone is the same in any zone, and an abbreviation is the calendar's own.
+    let zone = zone.filter(|zone| parsed.hour_mod_12().is_some() && !matches!(zone, Zone::Abbreviation(_)));
     if !is_count && parsed.hour_mod_12().is_none() {
         parsed.set_hour(0)?;
     }
@@ -133,7 +179,11 @@ fn read_pattern(text: &str, items: &[Item<'static>]) -> chrono::ParseResult<Read
     }
     let (offset, is_absolute) = (parsed.offset().unwrap_or(0), is_count || parsed.offset().is_some());
     let local = parsed.to_naive_datetime_with_offset(offset)?.and_utc().timestamp_micros();
-    Ok(if is_absolute { Reading::Absolute(local - i64::from(offset) * 1_000_000) } else { Reading::WallClock(local) })
+    Ok(match zone.and_then(|zone| zone.instant_of(local, calendar).ok()) {
+        _ if is_absolute => Reading::Absolute(local - i64::from(offset) * 1_000_000),
+        Some(instant) => Reading::Absolute(instant.0),
+        None => Reading::WallClock(local),
+    })
 }
 
 fn why_not_iso(text: &str) -> &'static str {
@@ -271,20 +321,6 @@ fn read_iso(text: &[u8]) -> Option<Reading> {
     text.zoned(midnight + i64::from(hour * 3600 + minute * 60 + second) * 1_000_000 + i64::from(micros))
 }
 
-/// The last ISO date or time in a file's path, such as `day=2024-03-01/a.csv` or `dump-2024-03-01T12-30.csv`.
-pub fn time_in_path(path: &str, calendar: &Calendar) -> Option<Instant> {
-    static TIME: LazyLock<Regex> = LazyLock::new(|| {
-        let time = r"(?:[T ](\d\d)(?:[:-]?(\d\d)(?:[:-]?(\d\d))?)?(Z|\+\d\d:?\d\d)?)?";
-        Regex::new(&format!(r"(?:^|\D)(\d{{4}}-\d\d-\d\d){time}")).expect("the pattern is valid")
-    });
-    let times = TIME.captures_iter(path).filter_map(|found| {
-        let part = |index, absent| found.get(index).map_or(absent, |part| part.as_str());
-        let text = format!("{}T{}:{}:{}{}", &found[1], part(2, "00"), part(3, "00"), part(4, "00"), part(5, ""));
-        TimeFormat::Iso.instant(&text, calendar).ok()
-    });
-    times.last()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -354,7 +390,7 @@ mod tests {
             ("0000-01-01T00:00:00Z", "outside the years"),
             ("2026-02-30", "not an ISO"),
             ("2026-03-01T24:00:01", "not an ISO"),
-            ("2026-03-01T10:00:00 EST", "not an ISO"),
+            ("2026-03-01T10:00:00 EST", "`timezone`"),
             ("+1é", "not an ISO"),
         ] {
             assert!(TimeFormat::Iso.instant(text, &Calendar::UTC).unwrap_err().contains(cause), "{text}");
@@ -383,10 +419,60 @@ mod tests {
     }
 
     #[test]
-    fn a_path_may_hold_a_time() {
-        let found = |path| time_in_path(path, &Calendar::UTC);
-        assert_eq!(found("2020-01-01/orders-2024-03-01.csv"), Some(instant("2024-03-01T00:00:00Z")));
-        assert_eq!(found("dump-2024-03-01T12-30.csv"), Some(instant("2024-03-01T12:30:00Z")));
-        assert_eq!(found("12024-03-01.csv"), None);
+    fn times_read_as_programs_print_them() {
+        for text in [
+            "Sun Mar 01 15:30:00 UTC 2026",
+            "Mon Mar 02 00:30:00 JST 2026",
+            "Sun Mar 01 16:30:00 GMT+01:00 2026",
+            "Mon Mar  2 00:30:00 2026",
+            "2026-03-01T16:30+01:00[Europe/Paris]",
+            "2026-03-01T15:30Z[UTC]",
+            "Mar 2, 2026, 12:30:00\u{202f}AM",
+            "2026-03-01 15:30:00 +0000 UTC",
+            "2026-03-01 07:30:00.000 -0800 PST m=+0.000012",
+            "2026-03-01 18:30:00 +0300 +03",
+            "Sun Mar 01 2026 16:30:00 GMT+0100 (Mitteleuropäische Normalzeit)",
+            "02-MAR-26 12.30.00.000000 AM",
+            "01-MAR-26 04.30.00.000000000 PM +01:00",
+            "01-MAR-26 10.30.00 AM AMERICA/NEW_YORK",
+            "[01/Mar/2026:08:30:00 -0700]",
+            "01/Mar/2026:15:30:00 +0000",
+            "[Mon Mar 02 00:30:00.000000 2026]",
+            "2026-03-01 10:30:00 America/New_York",
+        ] {
+            assert_eq!(TimeFormat::Iso.instant(text, &tokyo()), Ok(instant("2026-03-01T15:30:00Z")), "{text}");
+        }
+        let pacific = Calendar::new(chrono_tz::America::Los_Angeles);
+        let twice = ["PDT", "PST"].map(|name| TimeFormat::Iso.instant(&format!("2026-11-01 01:30 {name}"), &pacific));
+        assert_eq!(twice, ["2026-11-01T08:30:00Z", "2026-11-01T09:30:00Z"].map(|time| Ok(instant(time))));
+    }
+
+    #[test]
+    fn a_zone_in_a_pattern_counts() {
+        for (zone, hour) in
+            [("Z", 20), (" UTC", 20), (" GMT", 20), ("+01:00", 19), (" GMT-5", 25), (" JST", 11), ("", 11)]
+        {
+            let format: TimeFormat = format!("%d.%m.%YT%H:%M{zone}").parse().unwrap();
+            let expected = Instant(instant("2026-03-01T00:00:00Z").0 + hour * 3_600_000_000);
+            assert_eq!(format.instant(&format!("01.03.2026T20:00{zone}"), &tokyo()), Ok(expected), "{zone}");
+            assert_eq!(format.check_zone(&tokyo()), Ok(()));
+        }
+        for (format, calendar) in [("%F %T PST", tokyo()), ("%F %T MSK", Calendar::UTC)] {
+            assert!(format.parse::<TimeFormat>().unwrap().check_zone(&calendar).unwrap_err().contains("`timezone`"));
+        }
+    }
+
+    #[test]
+    fn an_open_end_is_the_greatest_time() {
+        let (new_york, ends) = (Calendar::new(chrono_tz::America::New_York), Instant::STORABLE);
+        for text in ["infinity", "Infinity", "9999-12-31 23:59:59", "9999-12-31T23:59:59-08:00"] {
+            assert_eq!(TimeFormat::Iso.instant(text, &new_york), Ok(*ends.end()), "{text}");
+        }
+        assert_eq!(TimeFormat::Iso.instant("0001-01-01T00:00:00", &tokyo()), Ok(*ends.start()));
+        assert_eq!(TimeFormat::Iso.day("9999-12-31T23:59:59Z", &tokyo()), Ok(Day::MAX));
+        assert_eq!(
+            ["infinity", "-infinity"].map(|text| TimeFormat::Iso.day(text, &new_york)),
+            [Day::MAX, Day::MIN].map(Ok)
+        );
     }
 }

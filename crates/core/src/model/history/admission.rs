@@ -124,7 +124,7 @@ impl<'s, 'a> Admission<'s, 'a> {
 
     /// A time that keeps the change in position order among the records of its own log.
     fn rank_in_log(&mut self, change: &Change<'_>) -> Result<Instant> {
-        let at = (self.order.rank(change.position.origin), change.position.index);
+        let at = (self.order.rank(change.position.origin), change.position.sequence());
         let accepted = [self.by_position.range(..at).next_back(), self.by_position.range(at..).next()].map(|found| {
             found.map(|(_, place)| *place).filter(|place| place.position.shares_log_with(change.position))
         });
@@ -162,7 +162,7 @@ impl<'s, 'a> Admission<'s, 'a> {
             }));
         }
         if history.ordering == HistoryOrder::Log {
-            self.by_position.insert((order.rank(place.position.origin), place.position.index), place);
+            self.by_position.insert((order.rank(place.position.origin), place.position.sequence()), place);
         }
         let newest = self.stored.newest.entries.last().map_or(rank, |last| last.place.rank.max(rank));
         self.horizon = self.horizon.max(newest - history.horizon);

@@ -19,7 +19,7 @@ pub type SortKey = (Instant, u32, i64);
 
 impl Place {
     pub fn sort_key(self, order: &Order) -> SortKey {
-        (self.rank, order.rank(self.position.origin), self.position.index)
+        (self.rank, order.rank(self.position.origin), self.position.sequence())
     }
 
     pub fn compare(self, other: Self, order: &Order) -> Ordering {

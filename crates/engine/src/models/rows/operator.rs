@@ -189,7 +189,7 @@ impl Operator for RowModel {
                 rejects.next_if(|_| rows.bytes.len() < BLOCK_BYTES)
             {
                 let (origin, reason) = (names(position.origin), format!("model {}: {reason}", self.name));
-                rows.push(&builtin::reject(&source.name, origin, position.index, &reason, payload.as_bytes()));
+                rows.push(&builtin::reject(&source.name, origin, position.line(), &reason, payload.as_bytes()));
             }
             drop(names);
             rejected += rows.count as u64;
