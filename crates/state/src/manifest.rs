@@ -51,6 +51,8 @@ pub struct SourceState {
     pub guard: Guard,
     /// What the source lacked at a forced replay. The state still has it, so a later replay must be forced too.
     pub lacks: Option<Loss>,
+    /// By column, how many odd values were read as null.
+    pub nulled: BTreeMap<String, u64>,
 }
 
 /// What a model keeps outside the shards.

@@ -51,6 +51,12 @@ pub struct Mark {
     /// Only a date with dashes in its path gives its records a time, as in version 1.
     #[serde(default)]
     pub needs_dashed_date: bool,
+    /// Takes the place of `first_name` in that order, for a table's files and a dump's parts. Parts share a serial too.
+    #[serde(default)]
+    pub ranks_as: Option<String>,
+    /// Of a dump's part: the lines of the parts before it, from which its records' positions count on.
+    #[serde(default)]
+    pub lines_before: i64,
     /// How much of the file is done, as it is stored. It reaches the size only at the very end.
     pub stored: u64,
     /// The same for its content, which differs where the file is packed.

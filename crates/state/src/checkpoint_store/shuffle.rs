@@ -76,7 +76,7 @@ impl Shuffle {
 
     /// What `put` stored. Its absence is an outage.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        unseal(&self.blobs.read(&format!("{WORK}/{name}"))?.ok_or_else(|| gone(name))?, name)
+        unseal(&self.blobs.read(&format!("{WORK}/{name}"))?.ok_or_else(|| gone(name))?, name).map(|(note, _)| note)
     }
 
     /// An empty one in `scratch`, which stays there until `send`.

@@ -1,11 +1,13 @@
 //! What the state's JSON files look like: one module of structs for each version, apart from the live ones.
 //!
-//! A released version never changes. To store something else, copy `v1` to `v2` and change that, raise
-//! `FORMAT_VERSION`, and replace `v1`'s conversions by a migration to `v2`, which `read` applies to an older envelope.
+//! A released version never changes. To store something else, raise `FORMAT_VERSION`, give the new version a module
+//! and a sample, and leave in the old one's its sample and a migration, which `read` applies to an older envelope.
+//! The old structs stay only if the new ones cannot read that sample.
 //! The records in `running` have versions of their own, beside the code that writes them.
 
 mod convert;
 pub(crate) mod v1;
+mod v2;
 
 use anyhow::{Context, Result, ensure};
 use dayroll_io::disk;
@@ -17,7 +19,7 @@ use self::convert::Stores;
 use crate::manifest::{Entry, Manifest};
 
 /// Covers the manifest, the layout of keys in the shards, and the hash that places keys.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
@@ -26,27 +28,43 @@ struct Envelope {
     checkpoint: Box<RawValue>,
 }
 
-/// A live struct that is stored as a file of its own, with its form in each version.
+/// A live struct that is stored as a file of its own.
 pub(crate) trait Document: Sized {
-    type V1: Stores<Self> + Serialize + DeserializeOwned;
+    /// Its form in the newest version.
+    type Stored: Stores<Self> + Serialize + DeserializeOwned;
+
+    fn manifest_mut(&mut self) -> &mut Manifest;
 }
 
 impl Document for Manifest {
-    type V1 = v1::Manifest;
+    type Stored = v2::Manifest;
+
+    fn manifest_mut(&mut self) -> &mut Manifest {
+        self
+    }
 }
 
 impl Document for Entry {
-    type V1 = v1::Entry;
+    type Stored = v2::Entry;
+
+    fn manifest_mut(&mut self) -> &mut Manifest {
+        &mut self.manifest
+    }
 }
 
 /// In the newest version.
 pub(crate) fn write<D: Document>(document: &D) -> Result<Vec<u8>> {
-    seal(&D::V1::store(document))
+    seal(&D::Stored::store(document))
 }
 
 /// From any version. `name` is for messages.
 pub(crate) fn read<D: Document>(bytes: &[u8], name: &str) -> Result<D> {
-    unseal(bytes, name).map(D::V1::load)
+    let (stored, version) = unseal::<D::Stored>(bytes, name)?;
+    let mut document = stored.load();
+    if version == 1 {
+        v1::migrate(document.manifest_mut());
+    }
+    Ok(document)
 }
 
 /// With a version and a checksum.
@@ -56,22 +74,23 @@ pub(crate) fn seal(content: &impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Envelope { version: FORMAT_VERSION, crc32, checkpoint })?)
 }
 
-pub(crate) fn unseal<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
-    let Envelope { crc32, checkpoint, .. } = disk::parse_versioned(bytes, name, FORMAT_VERSION)?;
+/// The content, and its version.
+pub(crate) fn unseal<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<(T, u32)> {
+    let Envelope { version, crc32, checkpoint } = disk::parse_versioned(bytes, name, FORMAT_VERSION)?;
     let damaged = || format!("{name} is damaged; restore it from a backup");
     ensure!(crc32fast::hash(checkpoint.get().as_bytes()) == crc32, damaged());
-    serde_json::from_str(checkpoint.get()).with_context(damaged)
+    Ok((serde_json::from_str(checkpoint.get()).with_context(damaged)?, version))
 }
 
 /// An entry travels between replicas in its newest stored form.
 impl Serialize for Entry {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        v1::Entry::store(self).serialize(to)
+        v2::Entry::store(self).serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Entry {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        v1::Entry::deserialize(from).map(Stores::load)
+        v2::Entry::deserialize(from).map(Stores::load)
     }
 }
