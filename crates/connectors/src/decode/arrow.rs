@@ -7,6 +7,7 @@ use arrow_buffer::NullBuffer;
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
+use super::native::micros_of;
 use super::{Column, Fault, Field, Found, Native, Target, offer_bytes, offer_native, offer_uuid};
 
 /// One column of the file, cast to one of a few types.
@@ -18,6 +19,7 @@ pub struct Leaf {
     nulls: Option<NullBuffer>,
     /// It lies in a map, whose schema does not say that the key exists.
     is_in_map: bool,
+    may_be_text: bool,
     original: DataType,
     targets: Vec<Target>,
 }
@@ -36,8 +38,12 @@ fn values_at(map: &MapArray, key: &str) -> Result<ArrayRef, ArrowError> {
     cast(&DictionaryArray::try_new(chosen, map.values().clone())?, map.value_type())
 }
 
-/// With `is_utc`, times without a zone are in UTC, as Spark's INT96 are.
-pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool) -> Result<Vec<Leaf>, String> {
+/// Sixteen bytes are a UUID, unless they are printable and their column's path is among `maybe_texts`.
+pub fn leaves(
+    batch: arrow_array::RecordBatch,
+    columns: &[Column],
+    maybe_texts: &[String],
+) -> Result<Vec<Leaf>, String> {
     let (mut leaves, root) = (Vec::new(), Field::root(columns));
     let all: ArrayRef = std::sync::Arc::new(arrow_array::StructArray::from(batch));
     let mut pending = vec![(String::new(), all, None, false, &root)];
@@ -63,22 +69,28 @@ pub fn leaves(batch: arrow_array::RecordBatch, columns: &[Column], is_utc: bool)
             continue;
         }
         let Some((column, _)) = wanted.targets.first() else { continue };
-        let original = match array.data_type() {
-            DataType::Timestamp(unit, None) if is_utc => DataType::Timestamp(*unit, Some("UTC".into())),
-            of => of.clone(),
-        };
+        let original = array.data_type().clone();
         let plain = match &original {
             DataType::Timestamp(..) | DataType::Date32 => &DataType::Int64,
             of if of.is_integer() && *of != DataType::UInt64 => &DataType::Int64,
             DataType::Float64 | DataType::Decimal128(..) => &original,
             DataType::Binary | DataType::FixedSizeBinary(16) => &original,
+            DataType::FixedSizeBinary(_) => &DataType::Binary,
             DataType::List(_) if columns[*column].takes_lists => &DataType::Utf8,
             of if of.is_nested() => return Err(super::not_scalar(&columns[*column])),
             _ => &DataType::Utf8,
         };
         let array = cast(&array, plain).map_err(|error| format!("column {}: {error}", columns[*column].name))?;
         let (name, targets) = (path[1..].to_owned(), wanted.targets.clone());
-        leaves.push(Leaf { name, array, nulls, is_in_map, original, targets });
+        leaves.push(Leaf {
+            may_be_text: maybe_texts.contains(&name),
+            name,
+            array,
+            nulls,
+            is_in_map,
+            original,
+            targets,
+        });
     }
     Ok(leaves)
 }
@@ -111,8 +123,8 @@ impl Leaf {
             _ if is_null => None,
             (DataType::Timestamp(unit, zone), _) => {
                 let micros = match unit {
-                    TimeUnit::Second => number().saturating_mul(1_000_000),
-                    TimeUnit::Millisecond => number().saturating_mul(1000),
+                    TimeUnit::Second => micros_of(number(), 1_000_000),
+                    TimeUnit::Millisecond => micros_of(number(), 1000),
                     TimeUnit::Microsecond => number(),
                     TimeUnit::Nanosecond => number().div_euclid(1000),
                 };
@@ -126,7 +138,9 @@ impl Leaf {
                 scale: (*scale).into(),
             }),
             (_, DataType::FixedSizeBinary(_)) => {
-                return offer_uuid(found, targets, self.array.as_fixed_size_binary().value(row));
+                let bytes = self.array.as_fixed_size_binary().value(row);
+                let is_text = self.may_be_text && bytes.iter().all(|byte| (b' '..=b'~').contains(byte));
+                return if is_text { offer_bytes(found, targets, bytes) } else { offer_uuid(found, targets, bytes) };
             }
             (_, DataType::Binary) => return offer_bytes(found, targets, self.array.as_binary::<i32>().value(row)),
             _ => {

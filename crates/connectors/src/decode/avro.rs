@@ -256,12 +256,12 @@ fn fixed_size(of: &Kind) -> usize {
 fn number_as(number: i64, meaning: Option<&LogicalType>) -> Native {
     match meaning {
         None => Native::Int(number),
-        Some(LogicalType::TimestampMillis) => Native::Time(number.saturating_mul(1000)),
+        Some(LogicalType::TimestampMillis) => Native::Time(super::native::micros_of(number, 1000)),
         Some(LogicalType::TimestampMicros) => Native::Time(number),
         Some(LogicalType::Date) => Native::Days(number),
         Some(other) => match other.as_str() {
             "timestamp-nanos" => Native::Time(number.div_euclid(1000)),
-            "local-timestamp-millis" => Native::WallClock(number.saturating_mul(1000)),
+            "local-timestamp-millis" => Native::WallClock(super::native::micros_of(number, 1000)),
             "local-timestamp-micros" => Native::WallClock(number),
             "local-timestamp-nanos" => Native::WallClock(number.div_euclid(1000)),
             "time-millis" => Native::TimeOfDay(number.saturating_mul(1000)),

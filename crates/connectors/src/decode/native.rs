@@ -1,7 +1,7 @@
 //! Values that a binary format has typed already. One that is not of its column's type is read as its text would be.
 
 use dayroll_core::calendar::{Calendar, Day, Instant};
-use dayroll_core::value::{TimeFormat, Type, Value, format_decimal};
+use dayroll_core::value::{TimeFormat, Type, Value, format_decimal, nearest_storable};
 
 use super::Column;
 
@@ -22,6 +22,15 @@ pub enum Native {
     /// With no zone.
     WallClock(i64),
     TimeOfDay(i64),
+}
+
+/// DuckDB and PostgreSQL write an infinite time as a count that is within days of the greatest or least.
+const INFINITE: u64 = i64::MAX as u64 - (1 << 40);
+
+/// From a count of larger units. One that is merely too large does not become infinite.
+#[inline]
+pub fn micros_of(count: i64, unit: i64) -> i64 {
+    if count.unsigned_abs() >= INFINITE { count } else { count.saturating_mul(unit).clamp(i64::MIN / 2, i64::MAX / 2) }
 }
 
 impl Native {
@@ -74,14 +83,18 @@ impl Native {
 
     fn to_value_by_text(self, column: &Column, calendar: &Calendar) -> Result<Value<'static>, String> {
         let micros = match self {
-            Self::Time(micros) | Self::WallClock(micros) => Some(micros),
-            Self::Days(days) => Some(days.saturating_mul(dayroll_core::calendar::MICROS_PER_DAY)),
-            _ => None,
+            Self::Time(micros) | Self::WallClock(micros) => micros,
+            Self::Days(days) if days.unsigned_abs() >= i32::MAX as u64 => days.signum() * i64::MAX,
+            Self::Days(days) => micros_of(days, dayroll_core::calendar::MICROS_PER_DAY),
+            _ => return column.of.parse(self.to_text().into(), &column.format, calendar),
         };
-        if micros.is_some_and(|micros| !Instant::STORABLE.contains(&Instant(micros))) {
-            return Err("the time lies outside the years 1 to 9999".to_owned());
-        }
-        let format = if micros.is_some() { &TimeFormat::Iso } else { &column.format };
-        column.of.parse(self.to_text().into(), format, calendar)
+        let text = match (self, nearest_storable(Instant(micros))) {
+            _ if micros.unsigned_abs() >= INFINITE => if micros > 0 { "infinity" } else { "-infinity" }.to_owned(),
+            (Self::Time(_), Some(nearest)) => Self::Time(nearest.0).to_text(),
+            (Self::WallClock(_), Some(nearest)) => Self::WallClock(nearest.0).to_text(),
+            (_, Some(nearest)) if nearest.0 == micros => self.to_text(),
+            _ => return Err("the time lies outside the years 1 to 9999".to_owned()),
+        };
+        column.of.parse(text.into(), &TimeFormat::Iso, calendar)
     }
 }

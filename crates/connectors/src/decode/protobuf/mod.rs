@@ -187,7 +187,7 @@ impl Scalar {
             }
             Self::Timestamp => {
                 let [seconds, nanos, ..] = parts()?;
-                let micros = (number(seconds)? as i64).saturating_mul(1_000_000);
+                let micros = super::native::micros_of(number(seconds)? as i64, 1_000_000);
                 Err(Native::Time(micros.saturating_add(i64::from(number(nanos)? as i32).div_euclid(1000))))
             }
             Self::Date => {

@@ -108,5 +108,8 @@ pub fn follow(read: &FilesRead, listing: &Listing, watched: bool, dumps: bool) -
     let (changed, gone): (Vec<_>, Vec<_>) =
         lost.into_iter().flatten().partition(|(name, _, replaced)| *replaced && !present.contains_key(*name));
     let gone = gone.into_iter().map(|(name, mark, _)| (name.clone(), mark.clone())).collect();
-    Ok((FilesRead { present, gone, table: read.table.clone() }, changed.into_iter().map(|(name, ..)| name.clone()).collect()))
+    Ok((
+        FilesRead { present, gone, table: read.table.clone() },
+        changed.into_iter().map(|(name, ..)| name.clone()).collect(),
+    ))
 }

@@ -5,6 +5,7 @@ mod config;
 mod contain;
 pub mod content;
 pub mod dates;
+mod footer;
 pub mod header;
 mod listing;
 mod marks;

@@ -22,7 +22,9 @@ mod tests {
     #[track_caller]
     fn assert_keeps(new: &Value, old: &Value) {
         match (new, old) {
-            (Value::Object(new), Value::Object(old)) => old.iter().for_each(|(name, old)| assert_keeps(&new[name], old)),
+            (Value::Object(new), Value::Object(old)) => {
+                old.iter().for_each(|(name, old)| assert_keeps(&new[name], old))
+            }
             (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
                 new.iter().zip(old).for_each(|(new, old)| assert_keeps(new, old))
             }
