@@ -26,4 +26,5 @@ mod snapshots;
 mod state;
 mod tools;
 mod topics;
+mod unions;
 mod warehouses;

@@ -19,7 +19,7 @@ pub struct Arguments {
     /// The snapshot's day [default: its snapshot_date]
     #[arg(long, value_name = "YYYY-MM-DD", conflicts_with = "events")]
     date: Option<Day>,
-    /// Start from an archive of the source's records instead
+    /// Start from an archive of the source's records instead. For several sources, it has a folder named after each
     #[arg(long, value_name = "PATH", requires = "through")]
     events: Option<String>,
     /// The last day that the archive has whole. The source gives the days after it

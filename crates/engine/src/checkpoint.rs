@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use dayroll_core::model::cumulative::close::Evidence;
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::table::Partition;
 use dayroll_core::table::builtin::REJECTS;
@@ -25,6 +26,8 @@ pub struct Checkpointer<'a> {
     pub manifest: Manifest,
     /// The sources that are in the middle of a dump, and whether it has had a row whose key could not be read.
     pub open_dumps: BTreeMap<usize, bool>,
+    /// By model and source: how far producers have been seen to come since the state was opened.
+    pub evidence: BTreeMap<(usize, usize), Evidence>,
     committed: Manifest,
     has_failed: bool,
     checkpointed_at: Uptime,
@@ -34,9 +37,20 @@ pub struct Checkpointer<'a> {
 impl<'a> Checkpointer<'a> {
     /// The executor has the manifest's shards, and checkpoints go to the current slot.
     pub fn new(flow: &'a Dataflow, lock: &'a Lock, manifest: Manifest, executor: Box<dyn Executor + 'a>) -> Self {
-        let (slot, open_dumps) = (Some(Slot::Current), BTreeMap::new());
+        let (slot, open_dumps, evidence) = (Some(Slot::Current), BTreeMap::new(), BTreeMap::new());
         let (committed, checkpointed_at) = (manifest.clone(), Uptime::now());
-        Self { flow, lock, slot, manifest, open_dumps, committed, has_failed: false, checkpointed_at, executor }
+        Self {
+            flow,
+            lock,
+            slot,
+            manifest,
+            open_dumps,
+            evidence,
+            committed,
+            has_failed: false,
+            checkpointed_at,
+            executor,
+        }
     }
 
     /// The last checkpoint.

@@ -54,7 +54,9 @@ impl<'a> Ingestor<'a> {
                 Event::Records(Summary { models, sample }) => {
                     let (now, mut has_unknown_keys) = (job.clock.now(), false);
                     for (operator, summary) in models {
-                        has_unknown_keys |= job.operators[operator].note_routed(&mut state.manifest, summary, now)?;
+                        let noted = job.operators[operator].note_routed(&mut state.manifest, summary, now)?;
+                        has_unknown_keys |= noted.has_unknown_keys;
+                        state.evidence.entry((operator, source)).or_default().merge(noted.evidence, now);
                     }
                     if job.sources[source].is_dump {
                         *state.open_dumps.entry(source).or_default() |= has_unknown_keys;

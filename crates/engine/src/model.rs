@@ -218,7 +218,7 @@ pub trait Schedule {
     fn tick(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<Option<String>>;
 
     /// A source has been read to its end for the first time.
-    fn first_caught_up(&self, _state: &Checkpointer<'_>, _source: usize) {}
+    fn first_caught_up(&mut self, _state: &Checkpointer<'_>, _source: usize) {}
 
     /// Publishes what is due in one sink. Returns whether there was any.
     fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool>;

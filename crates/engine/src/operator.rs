@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result, bail};
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Chunk;
 use dayroll_core::calendar::Instant;
+use dayroll_core::model::cumulative::close::Evidence;
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::record::Record;
@@ -20,6 +21,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{budget::Budget, context::Context};
+
+/// What a chunk has shown of its source, which no checkpoint keeps.
+#[derive(Default)]
+pub struct Noted {
+    /// A reject's key could not be read.
+    pub has_unknown_keys: bool,
+    pub evidence: Evidence,
+}
 
 /// Routes records, folds them into shards, and renders what is there. Where its methods take the manifest to change
 /// it they run on the owner, and all others where the records or shards are.
@@ -42,8 +51,8 @@ pub trait Operator: Send + Sync {
     fn router<'a>(&'a self, manifest: &'a Manifest, source: usize, chunk: &Chunk, now: Instant)
     -> Box<dyn Router + 'a>;
 
-    /// Takes in a router's summary. Returns whether a reject's key could not be read.
-    fn note_routed(&self, manifest: &mut Manifest, summary: Payload, now: Instant) -> Result<bool>;
+    /// Takes in a router's summary.
+    fn note_routed(&self, manifest: &mut Manifest, summary: Payload, now: Instant) -> Result<Noted>;
 
     /// An empty one, for one shard.
     fn buffer(&self) -> Box<dyn Buffer + '_>;

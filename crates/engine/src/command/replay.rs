@@ -53,9 +53,14 @@ fn check_erased(job: &Job, old: &Manifest) -> Result<()> {
     for (name, erased) in old.erased.iter().filter(|(name, _)| old.models.contains_key(*name)) {
         let is_new_and_alike =
             |model: &&dyn Model| !old.models.contains_key(model.name()) && erased.goes_by(&model.key_fields());
+        // Its column may keep its name and type, and yet be another expression.
+        let has_same_key = |model: &dyn Model| {
+            erased.key == Erased::key_of(&model.key_fields())
+                && old.models[name].definition.fixed.get("key") == definition::of(job, model).fixed.get("key")
+        };
         let change = match job.models().find(is_new_and_alike) {
             Some(model) => format!("the new model {} has the same key", model.name()),
-            None if job.model(name).is_ok_and(|model| erased.key == Erased::key_of(&model.key_fields())) => continue,
+            None if job.model(name).is_ok_and(has_same_key) => continue,
             None => "that model or its key has changed".to_owned(),
         };
         bail!(

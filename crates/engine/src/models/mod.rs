@@ -1,6 +1,7 @@
 //! The kinds of model. Each has its settings, its [`Model`] and its operator in one folder.
 
 pub mod cumulative;
+mod inputs;
 mod kept_days;
 mod rows;
 mod settings;

@@ -8,6 +8,7 @@ pub mod close;
 pub mod coverage;
 pub mod dedupe;
 pub mod fold;
+pub mod inputs;
 mod key_series;
 pub mod keys;
 pub mod lifetime;
@@ -23,6 +24,7 @@ pub mod tally;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+pub mod unite;
 mod windows;
 
 use std::collections::BTreeSet;
@@ -31,6 +33,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 pub use self::close::ClosePolicy;
+use self::inputs::Inputs;
 pub use self::key_series::{KeySeries, KeySeriesBuilder};
 use self::keys::KeyColumns;
 pub use self::metric::{Metric, Output, is_hidden, lay_out};
@@ -44,7 +47,9 @@ use crate::{aggregate::shape::Shape, calendar::Day};
 /// A checked `[models.NAME]` with `kind = "cumulative"`.
 pub struct Cumulative {
     pub name: String,
-    pub source: usize,
+    pub inputs: Inputs,
+    /// The columns of an event.
+    pub scope: Scope,
     pub periods: Periods,
     pub key: KeyColumns,
     pub time: usize,
@@ -166,21 +171,22 @@ impl Cumulative {
         self.expression_columns().into_iter().chain(self.essential_columns()).chain(self.dedupe).collect()
     }
 
-    /// The settings that a stored state must agree with.
-    pub fn definition(&self, source: &str, scope: &Scope) -> Definition {
+    /// The settings that a stored state must agree with. `source` is the name of the model's `source`, if it has one.
+    pub fn definition(&self, source: Option<&str>) -> Definition {
+        let describe = |columns: Vec<usize>| self.inputs.describe(&self.scope, columns);
         let list = |items: Vec<String>| Some(items.join(", ")).filter(|list| !list.is_empty());
         let typed = |columns: BTreeSet<usize>| match columns.is_empty() {
             true => String::new(),
-            false => format!(" (over {})", scope.describe(columns)),
+            false => format!(" (over {})", describe(Vec::from_iter(columns))),
         };
         let fixed = [
-            ("source", Some(source.to_owned())),
+            ("source", source.map(str::to_owned)),
             ("timezone", Some(self.periods.calendar.name().to_owned())),
             ("period", Some(self.periods.grain.name().to_owned())),
-            ("key", Some(scope.describe(self.key.columns()))),
-            ("event_time", Some(scope.describe([self.time]))),
+            ("key", Some(describe(self.key.columns().collect()))),
+            ("event_time", Some(describe(vec![self.time]))),
             ("non_keys", self.key.0[0].non_keys.describe()),
-            ("dedupe", self.dedupe.map(|id| scope.describe([id]))),
+            ("dedupe", self.dedupe.map(|id| describe(vec![id]))),
             ("where", self.filter.as_ref().map(|filter| filter.sql.clone() + &typed(columns_of([filter])))),
             ("forget_after", self.forget_after.map(|periods| periods.to_string())),
         ];
@@ -195,7 +201,7 @@ impl Cumulative {
             (format!("metric {}", metric.name), metric.describe() + &typed(columns_of(metric.expressions())))
         };
         Definition {
-            fixed: fixed.into_iter().filter_map(set).collect(),
+            fixed: fixed.into_iter().filter_map(set).chain(self.inputs.settings()).collect(),
             additive: self.declared().filter(|metric| metric.is_stored()).map(metric).collect(),
             shown: shown.into_iter().filter_map(set).chain(self.declared().flat_map(Metric::shown_settings)).collect(),
             state_order: self.stored().map(|metric| metric.name.clone()).collect(),

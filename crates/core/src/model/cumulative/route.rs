@@ -96,7 +96,7 @@ impl Routed {
 
 /// Routes one chunk's records for one model.
 pub struct Router<'a> {
-    model: &'a Cumulative,
+    pub(super) model: &'a Cumulative,
     timeline: &'a Timeline,
     erased: ErasureFilter<'a>,
     now: Instant,
@@ -116,6 +116,11 @@ impl<'a> Router<'a> {
         now: Instant,
     ) -> Self {
         Self { model, timeline, erased, now, routed, scratch: KeyScratch::default(), streak: (Period::MIN, 0) }
+    }
+
+    /// One that decides as this one does, and adds to `routed`.
+    pub(super) fn beside(&self, routed: Routed) -> Self {
+        Self::new(self.model, self.timeline, self.erased.clone(), routed, self.now)
     }
 
     /// Counts a record that could not be decoded.
@@ -147,22 +152,28 @@ impl<'a> Router<'a> {
         self.place(record, wanted).inspect_err(|_| self.routed.counts.rejected += 1)
     }
 
-    #[inline]
-    fn place(&mut self, record: &[Value<'_>], wanted: &RangeInclusive<Period>) -> Result<(), String> {
-        let Self { model, timeline, now, routed, .. } = self;
-        let calendar = &model.periods.calendar;
-        let when = match record[model.time] {
+    /// Takes an event's time as evidence for closing, and gives it with its day.
+    #[inline(always)]
+    pub(super) fn note_time(&mut self, value: &Value<'_>) -> Option<(Instant, Day)> {
+        let (calendar, evidence, now) = (&self.model.periods.calendar, &mut self.routed.evidence, self.now);
+        match *value {
             Value::Time(time) => {
-                routed.evidence.note(time, *now);
+                evidence.note(time, now);
                 Some((time, calendar.day_of(time)))
             }
             Value::Date(day) => {
                 let (start, last_moment) = (calendar.start_of(day), calendar.end_of(day) - Duration::from_micros(1));
-                routed.evidence.note((*now).min(last_moment).max(start), *now);
+                evidence.note(now.min(last_moment).max(start), now);
                 Some((start, day))
             }
             _ => None,
-        };
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, record: &[Value<'_>], wanted: &RangeInclusive<Period>) -> Result<(), String> {
+        let when = self.note_time(&record[self.model.time]);
+        let Self { model, timeline, routed, .. } = self;
         let key_values = || model.key.columns().map(|column| &record[column]);
         if self.erased.catches(key_values()) || !passes(model.filter.as_ref(), record)? {
             routed.counts.filtered += 1;

@@ -38,7 +38,8 @@ fn model(dedupe: Option<usize>) -> Cumulative {
     let zero = Duration::ZERO;
     Cumulative {
         name: "users".to_owned(),
-        source: 0,
+        inputs: Inputs::Source(0),
+        scope,
         periods: Periods::new(Grain::Day, Calendar::UTC),
         key: KeyColumns(vec![KeyPart {
             column: 0,

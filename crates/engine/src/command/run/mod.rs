@@ -143,7 +143,7 @@ impl Run<'_, '_> {
                 Message::Behind(lag) => drop(self.report.lag.insert(name.clone(), lag)),
                 Message::CaughtUp { as_of } => {
                     if self.facts[source].caught_up_as_of.is_none() {
-                        self.schedules.iter().for_each(|schedule| schedule.first_caught_up(self.state, source));
+                        self.schedules.iter_mut().for_each(|schedule| schedule.first_caught_up(self.state, source));
                     }
                     self.facts[source].caught_up(as_of, job.clock.now());
                     if self.report.source_troubles.remove(name).is_some() {

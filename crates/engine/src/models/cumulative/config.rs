@@ -14,8 +14,9 @@ use dayroll_core::setting::Item;
 use dayroll_core::table::Field;
 use dayroll_core::value::Type;
 
+use super::inputs;
 use crate::model::Model;
-use crate::models::settings::{condition, find_source, list, non_keys};
+use crate::models::settings::{condition, list, non_keys};
 
 const MAX_PERIODS: i32 = 4000;
 
@@ -24,6 +25,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     item.allow(&[
         "kind",
         "source",
+        "inputs",
         "key",
         "non_keys",
         "event_time",
@@ -42,8 +44,8 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         "close",
         "late",
     ])?;
-    let source = find_source(item.require("source")?, sources)?;
-    let scope = &sources[source].scope;
+    let (inputs, scope) = inputs::read(item, sources, calendar)?;
+    let scope = &scope;
     let key = read_key(item, scope)?;
     let grain = item.optional("period", |name| name.choice(&Grain::NAMES))?.unwrap_or_default();
     let periods = Periods::new(grain, calendar);
@@ -70,9 +72,10 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
     let minutes = |section: &Item, key, default: u64| {
         section.optional(key, Item::duration).map(|found| found.unwrap_or(Duration::from_secs(60 * default)))
     };
-    Ok(Arc::new(Cumulative {
+    let mut model = Cumulative {
         name: name.to_owned(),
-        source,
+        inputs,
+        scope: scope.clone(),
         periods,
         key,
         dedupe,
@@ -97,7 +100,9 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
             restate_days: late.optional("restate_days", |days| days.number(0..=100_000))?.unwrap_or(3),
             restate_every: minutes(&late, "restate_every", 60)?,
         },
-    }))
+    };
+    inputs::fit(&mut model, item)?;
+    Ok(Arc::new(model))
 }
 
 fn read_key(model: &Item, scope: &Scope) -> Result<KeyColumns> {

@@ -4,6 +4,7 @@ mod analysis;
 pub(super) mod config;
 mod days;
 mod import;
+mod inputs;
 mod lookup;
 mod metrics;
 mod operator;
@@ -21,6 +22,7 @@ use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkConfig;
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
+use dayroll_core::model::cumulative::inputs::Inputs;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, Horizon, TableKind};
 use dayroll_core::model::definition::{Definition, REMEDY};
@@ -60,23 +62,12 @@ impl Model for Cumulative {
     }
 
     fn column_use(&self, source: usize, time: usize) -> ColumnUse {
-        if source != self.source {
-            return ColumnUse::default();
-        }
-        ColumnUse {
-            essential: self.essential_columns().collect(),
-            optional: self.expression_columns().into_iter().chain(self.dedupe).collect(),
-            needed: self.needed_columns(),
-            non_keys: self.key.0.iter().map(|part| (part.column, part.non_keys.texts.clone())).collect(),
-            goes_by_time: self.time == time,
-            is_dated_by_time: self.time == time,
-        }
+        inputs::column_use(self, source, time)
     }
 
     fn new_state(&self, context: &Context) -> ModelState {
-        let source = &context.sources[self.source];
-        let mut state =
-            ModelState { definition: self.definition(&source.name, &source.scope), ..ModelState::default() };
+        let source = if let Inputs::Source(only) = self.inputs { Some(&context.sources[only].name[..]) } else { None };
+        let mut state = ModelState { definition: self.definition(source), ..ModelState::default() };
         state.timeline.grain = self.periods.grain;
         state
     }

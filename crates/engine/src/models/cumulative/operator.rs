@@ -11,6 +11,7 @@ use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::model::cumulative::fold::Fold;
 use dayroll_core::model::cumulative::route::{self, RoutedRows};
 use dayroll_core::model::cumulative::timeline::Touched;
+use dayroll_core::model::cumulative::unite::Union;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use dayroll_core::position::Offset;
@@ -27,7 +28,9 @@ use serde::{Deserialize, Serialize};
 use super::days::{Task, invalidate_days, timeline};
 use super::render::{ModelView, aggregates};
 use crate::context::Context;
-use crate::operator::{Buffer, Operator, Part, Payload, Reject, Render, Routed, Router, Segments, View, Written};
+use crate::operator::{
+    Buffer, Noted, Operator, Part, Payload, Reject, Render, Routed, Router, Segments, View, Written,
+};
 
 #[derive(Serialize, Deserialize)]
 enum Outcome {
@@ -46,12 +49,12 @@ struct Overlap {
 impl Overlap {
     const ALL: RangeInclusive<Period> = Period::MIN..=Period::MAX;
 
-    fn new(import: Option<&Import>, chunk: &Chunk) -> Self {
+    fn new(import: Option<&Import>, topic: &str) -> Self {
         match import {
             None => Self { early: Self::ALL, ends: Vec::new() },
             Some(Import { through, ends: None, .. }) => Self { early: Period::MIN..=*through, ends: Vec::new() },
             Some(Import { through, ends: Some(ends), .. }) => {
-                Self { early: *through + 1..=Period::MAX, ends: ends.of_topic(&chunk.origin) }
+                Self { early: *through + 1..=Period::MAX, ends: ends.of_topic(topic) }
             }
         }
     }
@@ -71,13 +74,17 @@ impl From<route::Routed> for Routed {
     }
 }
 
-impl Router for (route::Router<'_>, Overlap) {
+impl Router for (route::Router<'_>, Overlap, Option<Union<'_>>) {
     fn route(&mut self, record: Record<'_>) -> Result<(), String> {
         if let Meaning::Delete | Meaning::Tombstone | Meaning::Nothing = record.meaning {
             self.0.skip();
             return Ok(());
         }
-        self.0.route(record.values, record.unavailable, self.1.wanted(record.position))
+        let (router, overlap, union) = self;
+        match union {
+            None => router.route(record.values, record.unavailable, overlap.wanted(record.position)),
+            Some(union) => union.route(router, record, overlap.wanted(record.position)),
+        }
     }
 
     fn reject(&mut self, _: Record<'_>) {
@@ -119,7 +126,7 @@ impl Operator for Cumulative {
     }
 
     fn sources(&self) -> Vec<usize> {
-        vec![self.source]
+        self.inputs.sources()
     }
 
     fn tables(&self) -> Vec<Table> {
@@ -127,22 +134,30 @@ impl Operator for Cumulative {
     }
 
     fn routed_bytes(&self) -> usize {
-        12 + 8 * self.shape.width
+        (12 + 8 * self.shape.width) * self.inputs.most_events()
     }
 
-    fn router<'a>(&'a self, manifest: &'a Manifest, _: usize, chunk: &Chunk, now: Instant) -> Box<dyn Router + 'a> {
+    fn router<'a>(
+        &'a self,
+        manifest: &'a Manifest,
+        source: usize,
+        chunk: &Chunk,
+        now: Instant,
+    ) -> Box<dyn Router + 'a> {
         let (state, routed) =
             (&manifest.models[&self.name], route::Routed::new(self, manifest.snapshots.len(), chunk.records.len()));
         let router = route::Router::new(self, &state.timeline, manifest.erasure_filter(&self.name), routed, now);
-        Box::new((router, Overlap::new(state.import.as_ref(), chunk)))
+        let overlap = Overlap::new(state.import.as_ref(), &self.inputs.qualify(source, &chunk.origin));
+        let union = Union::new(&router, source);
+        Box::new((router, overlap, union))
     }
 
-    fn note_routed(&self, manifest: &mut Manifest, summary: Payload, now: Instant) -> Result<bool> {
+    fn note_routed(&self, manifest: &mut Manifest, summary: Payload, now: Instant) -> Result<Noted> {
         let (routed, state) = (summary.open::<route::Routed>()?, manifest.model_mut(&self.name));
         state.counts += routed.counts;
         state.timeline.add_records(&self.periods, &routed.records_by_period, &mut state.counts);
         state.timeline.evidence.merge(routed.evidence, now);
-        Ok(false)
+        Ok(Noted { evidence: routed.evidence, ..Noted::default() })
     }
 
     fn buffer(&self) -> Box<dyn Buffer + '_> {

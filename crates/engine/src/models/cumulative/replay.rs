@@ -1,7 +1,8 @@
 //! What a replay takes over from the state that it replaces, since the source cannot give it again.
 
 use anyhow::{Result, ensure};
-use dayroll_connectors::source::shortfall::PerDay;
+use dayroll_connectors::source::SourceConfig;
+use dayroll_connectors::source::shortfall::{PerDay, Shortfall};
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
 use dayroll_core::model::cumulative::{Cumulative, Extra, Output};
@@ -41,15 +42,41 @@ fn counts_alike(old: &Definition, new: &Definition) -> bool {
     keys.all(|key| key == "forget_after" || old.fixed.get(key) == new.fixed.get(key))
 }
 
+/// What several sources lack, as if they were one. Each comes with its share of the model's records. The state does not
+/// know which days a source's records are of, so those that it still has are taken to be the model's last.
+fn join<'a>(shortfalls: impl Iterator<Item = (&'a Shortfall, f64)>, before: &PerDay) -> Shortfall {
+    let (mut joined, all) = (Shortfall::default(), before.values().sum::<u64>().max(1) as f64);
+    for (own, share) in shortfalls {
+        joined.corrected.extend(own.corrected.iter().cloned());
+        if own.has_lost() {
+            let undated = if own.undated_share > 0.0 { 1.0 - (1.0 - own.undated_share) * share.min(1.0) } else { 0.0 };
+            let reached = own.reach(before)[0].map_or(0, |last| before.range(..=last).map(|(_, count)| count).sum());
+            joined.undated_share = joined.undated_share.max(undated).max(reached as f64 / all).max(f64::MIN_POSITIVE);
+        }
+    }
+    joined
+}
+
 /// Where the definition is the same, the old rows of a lacking day take the place of the new. Otherwise they cannot
 /// be used, and the day's published partitions are left as they are. Returns the lines that say so.
 fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced: &Replaced<'_>) -> Result<Vec<String>> {
-    let Some(shortfall) = &replaced.shortfalls[model.source] else { return Ok(Vec::new()) };
-    let (is_files, mut grown) = (state.flow.sources[model.source].connection.is_files(), Vec::new());
+    let with_shortfall = |source: usize| Some((&state.flow.sources[source], replaced.shortfalls[source].as_ref()?));
+    let shortfalls = Vec::from_iter(model.inputs.sources().into_iter().filter_map(with_shortfall));
+    if shortfalls.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (is_files, mut grown) = (shortfalls.iter().all(|(source, _)| source.connection.is_files()), Vec::new());
     let [stored, old] = [replaced.manifest, replaced.latest].map(|old| &old.models[&model.name]);
     let new = state.manifest.model_mut(&model.name);
     let [published, before, now] = [stored, old, &*new]
         .map(|state| state.timeline.days.iter().map(|(day, log)| (*day, log.records)).collect::<PerDay>());
+    let share_of = |source: &SourceConfig| {
+        replaced.latest.sources.get(&source.name).map_or(0, |own| own.records) as f64 / old.counts.read.max(1) as f64
+    };
+    let shortfall = match model.inputs.sources().len() {
+        1 => shortfalls[0].1,
+        _ => &join(shortfalls.iter().map(|(source, shortfall)| (*shortfall, share_of(source))), &before),
+    };
     if !shortfall.has_lost() {
         return Ok(describe(model, &Days { before, now, ..Days::default() }, &grown, replaced.is_caught_up));
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::Cumulative;
-use dayroll_core::model::cumulative::close::{Closer, Decision, SourceFacts};
+use dayroll_core::model::cumulative::close::{Closer, Decision, SourceFacts, Wait};
 use dayroll_core::period::Period;
 use dayroll_core::table::Partition;
 
@@ -18,7 +18,10 @@ const OLD_AFTER_DAYS: i32 = 14;
 
 pub struct Closing<'a> {
     model: &'a Cumulative,
-    closer: Closer,
+    /// With each source's index. A period closes when it has closed in all of them.
+    closers: Vec<(usize, Closer)>,
+    /// The sources that have not yet been read to an end.
+    unread: Vec<usize>,
     /// The first day that may be restated in this tick, if it is time for that.
     restates_from: Option<Day>,
     /// Each sink gets a first turn, to notice a table that was deleted or a `begin` that moved.
@@ -30,27 +33,46 @@ impl<'a> Closing<'a> {
         if timeline(&state.manifest, model).closed_through.is_some() {
             fix_begin(state, model)?;
         }
-        let closer = Closer::new(model.close, model.periods);
-        Ok(Self { model, closer, restates_from: None, visited: HashSet::new() })
+        let unread = model.inputs.sources();
+        let closers = unread.iter().map(|source| (*source, Closer::new(model.close, model.periods))).collect();
+        Ok(Self { model, closers, unread, restates_from: None, visited: HashSet::new() })
     }
 
-    fn close(&mut self, state: &mut Checkpointer<'_>, facts: &SourceFacts, now: Instant) -> Result<String> {
-        let (model, timeline) = (self.model, timeline(&state.manifest, self.model));
-        if let Some(why) = state.flow.hold_on(&state.manifest, [model.source]) {
+    fn close(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<String> {
+        let (model, timeline, sources) =
+            (self.model, timeline(&state.manifest, self.model), self.model.inputs.sources());
+        if let Some(why) = state.flow.hold_on(&state.manifest, sources.iter().copied()) {
             return Ok(format!("`dayroll resume`, since {why}"));
         }
+        let describe = |source: usize, wait: Wait| match wait {
+            Wait::Clock(_) => wait.to_string(),
+            _ if sources.len() == 1 => wait.to_string(),
+            _ => format!("{wait} (source {})", state.flow.sources[source].name),
+        };
         let first = timeline.first_day().map(|first| model.periods.first_from(first));
         let Some(open) = timeline.closed_period.map(|closed| closed + 1).max(first) else {
-            return Ok(facts.trouble.as_ref().map_or("the first event".to_owned(), |why| format!("the source: {why}")));
+            let trouble = |source: &usize| Some(describe(*source, Wait::Source(facts[*source].trouble.clone()?)));
+            return Ok(sources.iter().find_map(trouble).unwrap_or("the first event".to_owned()));
         };
-        match self.closer.decide(open, now, timeline.evidence, facts) {
-            Decision::Wait(wait) => Ok(wait.to_string()),
-            Decision::CloseThrough(last) => {
-                fix_begin(state, model)?;
-                close_through(state, model, last)?;
-                state.checkpoint().map(|()| "its turn".to_owned())
+        // The timeline's evidence is that of all sources, and one source's events say nothing of another's producers.
+        let evidence = |source: usize| match sources.len() {
+            1 => timeline.evidence,
+            _ => state.evidence.get(&(state.flow.index_of(&model.name), source)).copied().unwrap_or_default(),
+        };
+        // Every closer is asked, so that their waits run side by side.
+        let (mut last, mut waiting_for) = (Period::MAX, None);
+        for (source, closer) in &mut self.closers {
+            match closer.decide(open, now, evidence(*source), &facts[*source]) {
+                Decision::Wait(wait) => waiting_for = waiting_for.or_else(|| Some(describe(*source, wait))),
+                Decision::CloseThrough(own) => last = last.min(own),
             }
         }
+        if let Some(what) = waiting_for {
+            return Ok(what);
+        }
+        fix_begin(state, model)?;
+        close_through(state, model, last)?;
+        state.checkpoint().map(|()| "its turn".to_owned())
     }
 }
 
@@ -72,7 +94,7 @@ fn fix_begin(state: &mut Checkpointer<'_>, model: &Cumulative) -> Result<()> {
 
 impl Schedule for Closing<'_> {
     fn tick(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<Option<String>> {
-        let waiting_for = self.close(state, &facts[self.model.source], now)?;
+        let waiting_for = self.close(state, facts, now)?;
         let (Cumulative { periods, late, .. }, timeline) = (self.model, timeline(&state.manifest, self.model));
         let is_time = timeline.restated_at.is_none_or(|last| last + late.restate_every <= now);
         // A week or month is restated if any of its days is that recent.
@@ -84,10 +106,12 @@ impl Schedule for Closing<'_> {
         Ok(Some(waiting_for))
     }
 
-    fn first_caught_up(&self, state: &Checkpointer<'_>, source: usize) {
+    fn first_caught_up(&mut self, state: &Checkpointer<'_>, source: usize) {
+        let is_the_last = self.unread == [source];
+        self.unread.retain(|other| *other != source);
         let (Cumulative { name, periods, .. }, timeline) = (self.model, timeline(&state.manifest, self.model));
         let today = state.flow.today();
-        let newest = timeline.last_event(periods, periods.last_through(today)).filter(|_| source == self.model.source);
+        let newest = timeline.last_event(periods, periods.last_through(today)).filter(|_| is_the_last);
         let Some(newest) = newest else { return };
         let settled = periods.day_of(timeline.closed_period.map_or(newest, |closed| closed.max(newest)) + 2) - 2;
         let newest = periods.day_of(newest);
@@ -111,7 +135,7 @@ impl Schedule for Closing<'_> {
         let is_due =
             |day: Day| tables.iter().any(|table| wanted(day, standing(checkpoint, model, sink, &table.name, day)));
         let has_work = !self.visited.contains(sink) || timeline(checkpoint, model).publishable().any(is_due);
-        if !has_work || state.flow.hold_on(&state.manifest, [model.source]).is_some() {
+        if !has_work || state.flow.hold_on(&state.manifest, model.inputs.sources()).is_some() {
             return Ok(false);
         }
         let written = publish_days(state, publisher, model, &wanted)?;

@@ -20,7 +20,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::operator::{Buffer, Operator, Part, Payload, Reject, Routed, Router, View, Written};
+use crate::operator::{Buffer, Noted, Operator, Part, Payload, Reject, Routed, Router, View, Written};
 
 /// Rejects are stored in blocks of about this size.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -133,10 +133,10 @@ impl Operator for RowModel {
         Box::new(route::Router::new(self, source, manifest.erasure_filter(&self.name), manifest.snapshots.len()))
     }
 
-    fn note_routed(&self, manifest: &mut Manifest, summary: Payload, _: Instant) -> Result<bool> {
+    fn note_routed(&self, manifest: &mut Manifest, summary: Payload, _: Instant) -> Result<Noted> {
         let routed: route::Routed = summary.open()?;
         manifest.model_mut(&self.name).counts += routed.counts;
-        Ok(routed.has_unknown_keys)
+        Ok(Noted { has_unknown_keys: routed.has_unknown_keys, ..Noted::default() })
     }
 
     fn buffer(&self) -> Box<dyn Buffer + '_> {

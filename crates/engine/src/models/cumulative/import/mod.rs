@@ -1,4 +1,4 @@
-//! Starts a cumulative model from what another tool has, and hands over to its source.
+//! Starts a cumulative model from what another tool has, and hands over to its sources.
 //! It is one checkpoint, so a kill or a refusal leaves nothing of it.
 
 mod columns;
@@ -7,15 +7,15 @@ mod snapshot;
 
 use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
-use dayroll_connectors::source::{SourceConfig, files_at};
+use dayroll_connectors::source::{Connection, SourceConfig, files_at};
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::period::Period;
-use dayroll_core::position::Loss;
+use dayroll_core::position::{Ends, Loss};
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::manifest::Import;
 
-use crate::{checkpoint::Checkpointer, feed, model::Origin, operator::Operator, route::RoutedBatch};
+use crate::{checkpoint::Checkpointer, context::Context, feed, model::Origin, operator::Operator, route::RoutedBatch};
 
 struct Importer<'s, 'a> {
     state: &'s mut Checkpointer<'a>,
@@ -25,35 +25,59 @@ struct Importer<'s, 'a> {
 /// Returns a report.
 pub fn import(state: &mut Checkpointer<'_>, model: &Cumulative, origin: &Origin) -> Result<Vec<String>> {
     let (flow, name) = (state.flow, &model.name);
-    let settings @ SourceConfig { name: source_name, .. } = &flow.sources[model.source];
     ensure!(state.manifest.models[name].import.is_none(), "{name} was imported already; go on with `dayroll backfill`");
-    ensure!(
-        state.manifest.sources[source_name].records == 0 && state.manifest.backfill.is_none(),
-        "the state in {} has read from source {source_name}, and an import must come first\n  \
-         Give it a new `state.dir`, and a new place for its tables.",
-        flow.state.dir.display()
-    );
-    let mut source = feed::open_sources(flow)?.swap_remove(model.source);
-    let ends = source.ends()?;
-    let (Origin::Snapshot(path, _) | Origin::Events(path, _)) = origin;
-    let format = settings.format.filter(|format| *format == Format::Debezium);
-    let is_snapshot = matches!(origin, Origin::Snapshot(..));
-    let like = (!is_snapshot).then_some(&settings.connection);
-    let files = SourceConfig { connection: files_at(path, like)?, format, is_dump: false, ..settings.clone() };
+    let indexes = model.sources();
+    for SourceConfig { name: source_name, .. } in indexes.iter().map(|index| &flow.sources[*index]) {
+        ensure!(
+            state.manifest.sources[source_name].records == 0 && state.manifest.backfill.is_none(),
+            "the state in {} has read from source {source_name}, and an import must come first\n  \
+             Give it a new `state.dir`, and a new place for its tables.",
+            flow.state.dir.display()
+        );
+    }
+    let (mut sources, mut ends) = (feed::open_sources(flow)?, Ends::default());
+    for index in &indexes {
+        let own = sources[*index].ends()?.0.into_iter();
+        ends.0.extend(own.map(|(part, end)| (model.inputs.qualify(*index, &part), end)));
+    }
     let mut importer = Importer { state, model };
-    let (through, mut report) = match *origin {
-        Origin::Snapshot(_, date) => importer.snapshot(files, date)?,
-        Origin::Events(_, through) => importer.events(&files, through)?,
+    let (through, mut report) = match origin {
+        Origin::Snapshot(path, date) => {
+            importer.snapshot((indexes[0], as_files(&flow.sources[indexes[0]], files_at(path, None)?)), *date)?
+        }
+        Origin::Events(path, through) => importer.events(&archives(flow, &indexes, path)?, *through)?,
     };
 
-    let (handover, stored) = (model.periods.end_of(through), state.manifest.source_mut(source_name));
-    source.start_by(handover, &mut stored.position)?;
-    stored.lacks = Some(Loss { description: format!("{name} was imported up to {handover}"), is_gone: true });
+    let handover = model.periods.end_of(through);
+    for index in indexes {
+        let source_name = &flow.sources[index].name;
+        let stored = state.manifest.source_mut(source_name);
+        sources[index].start_by(handover, &mut stored.position)?;
+        stored.lacks = Some(Loss { description: format!("{name} was imported up to {handover}"), is_gone: true });
+        report.push(format!("  source {source_name} takes over with the events from {handover} on"));
+    }
+    let is_snapshot = matches!(origin, Origin::Snapshot(..));
     state.manifest.model_mut(name).import = Some(Import { through, is_snapshot, ends: Some(ends) });
     failpoint("import.commit")?;
     state.commit()?;
-    report.push(format!("  source {source_name} takes over with the events from {handover} on"));
     Ok(report)
+}
+
+/// The source's columns, read from other files.
+fn as_files(source: &SourceConfig, connection: Connection) -> SourceConfig {
+    let format = source.format.filter(|format| *format == Format::Debezium);
+    SourceConfig { connection, format, is_dump: false, ..source.clone() }
+}
+
+/// The archive of each of these sources. Where there are several, each has a folder of its name under `path`.
+fn archives(context: &Context, indexes: &[usize], path: &str) -> Result<Vec<(usize, SourceConfig)>> {
+    let archive = |index: &usize| {
+        let source = &context.sources[*index];
+        let folder = format!("{}/{}/", path.trim_end_matches('/'), source.name);
+        let path = if indexes.len() == 1 { path } else { &folder };
+        Ok((*index, as_files(source, files_at(path, Some(&source.connection))?)))
+    };
+    indexes.iter().map(archive).collect()
 }
 
 impl<'s> Importer<'s, '_> {

@@ -87,11 +87,15 @@ impl Importer<'_, '_> {
     }
 
     /// Returns the snapshot's period, and a report.
-    pub(super) fn snapshot(&mut self, files: SourceConfig, date: Option<Day>) -> Result<(Period, Vec<String>)> {
+    pub(super) fn snapshot(
+        &mut self,
+        (source, files): (usize, SourceConfig),
+        date: Option<Day>,
+    ) -> Result<(Period, Vec<String>)> {
         let (flow, model, is_hourly) = (self.state.flow, self.model, self.model.periods.grain == Grain::Hour);
         ensure!(!is_hourly, usage("a model of hours cannot start from a snapshot; give --events"));
         let files = SourceConfig { columns: columns(model), format: None, ..files };
-        let found = feed::open_instead(flow, model.source, &files)?.field_names()?;
+        let found = feed::open_instead(flow, source, &files)?.field_names()?;
         let mismatch = Mismatch::new(model, &found);
         if let Some((lacking, unused)) = mismatch.misnamed_array(model) {
             bail!(
@@ -100,7 +104,7 @@ impl Importer<'_, '_> {
             );
         }
         let mut reading = Reading { model, source: &files, asked_for: date, seeder: None };
-        feed::read_whole(flow, (model.source, &files), |round| {
+        feed::read_whole(flow, (source, &files), |round| {
             chunks(&round).into_iter().try_for_each(|(_, chunk)| reading.take(self, chunk)).map(|()| true)
         })?;
         let when = date.map_or(String::new(), |day| format!(" of {day}"));
