@@ -1,8 +1,12 @@
 //! Records as real producers and real people write them.
 
 mod archives;
+mod dialects;
 mod identity;
+mod json_forms;
 mod kafka;
+mod lists;
+mod odd_values;
 mod schemas;
 mod security;
 mod spreadsheets;
@@ -10,6 +14,8 @@ mod spreadsheets;
 use serde_json::Value;
 
 use crate::support::Pipeline;
+use crate::support::activity::FILES;
+use crate::support::kafka::Topic;
 use crate::support::tables::columns;
 
 /// A source `s` with these keys, whose every record becomes a row of the table `t`.
@@ -19,6 +25,15 @@ fn copying(source: &str, columns: &str) -> Pipeline {
         [models.t]\nkind = 'incremental'\ninputs = [{{ source = 's', strategy = 'append' }}]
         [sinks.warehouse]\ntype = 'parquet'\npath = 'warehouse'"
     ))
+}
+
+/// The same lines, from a file and from a topic.
+fn copying_lines(settings: &str, columns: &str, lines: &[&str]) -> [Pipeline; 2] {
+    let topic = Topic::new(1);
+    topic.send(0, lines);
+    let pipelines = [FILES.to_owned(), topic.source()].map(|source| copying(&format!("{source}\n{settings}"), columns));
+    pipelines[0].write("in/1.jsonl", lines.join("\n"));
+    pipelines
 }
 
 /// The rows of `t`, each as the array of its values.

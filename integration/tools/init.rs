@@ -68,10 +68,50 @@ fn a_spreadsheet_is_read_below_its_title_and_its_dates_are_never_guessed() {
 }
 
 #[test]
+fn an_unload_gets_the_settings_that_it_needs() {
+    let pipeline = empty();
+    let rows =
+        "u1|\"say \\\"hi\\\"\"|2026-03-01 10:00:00|NULL\nu1|NULL|2026-03-01 11:00:00|2\nu2|b|2026-03-01 12:00:00|3\n";
+    pipeline.write("in/region=eu/0.csv", rows);
+    assert_eq!(
+        daily_after(&pipeline, "init in --key column_1", &["column_1", "num_events"]),
+        json!([["u1", 2], ["u2", 1]])
+    );
+    let settings = ["header = false", "escape = '\\'", "null = [\"NULL\"]", "\ncolumn_4 = \"int64\"", "# region = "];
+    assert_mentions(&pipeline.read("dayroll.toml"), &settings);
+}
+
+#[test]
+fn the_paths_into_parameters_and_texts_are_offered() {
+    let param =
+        |key, text: Value, number: Value| json!({ "key": key, "value": { "string_value": text, "int_value": number } });
+    let params = [param("page_location", "/a".into(), Value::Null), param("ga_session_id", Value::Null, 7.into())];
+    let events = ["a", "a", "b"].map(|user| {
+        json!({ "event_timestamp": 1_772_359_200_000_000_i64, "event_name": "view", "user_pseudo_id": user,
+                "event_params": params, "extra": r#"{"plan":"pro"}"# })
+    });
+    for sample in ["a.json", "a.parquet"] {
+        let pipeline = empty();
+        pipeline.write("a.json", format!("{:#}", json!(events)));
+        pipeline.write("a.parquet", python_bytes("parquet_file", json!([events, {}])));
+        let found = daily_after(&pipeline, &format!("init {sample}"), &["user_pseudo_id", "num_view"]);
+        assert_eq!(found, json!([["a", 2], ["b", 1]]));
+        assert_mentions(
+            &pipeline.read("dayroll.toml"),
+            &[
+                r#"# page_location = { type = "string", path = "event_params[key=page_location].value.string_value" }"#,
+                r#"# ga_session_id = { type = "int64", path = "event_params[key=ga_session_id].value.int_value" }"#,
+                r#"# extra_plan = { type = "string", path = "extra.plan" }"#,
+            ],
+        );
+    }
+}
+
+#[test]
 fn a_sample_that_cannot_be_read_leaves_no_file() {
     let pipeline = empty();
-    pipeline.write("a.json", "[\n{\"a\": 1},\n{\"a\": 2},\n]\n");
-    pipeline.fails("init a.json", 1, &["no record that can be read", "one object a line"]);
+    pipeline.write("a.json", "[1, 2]\n");
+    pipeline.fails("init a.json", 1, &["no record that can be read", "expected a JSON object"]);
     pipeline.write("b.json", r#"{"op":"c","before":null,"after":{"id":1},"ts_ms":1}"#);
     for command in ["init b.json", "init b.json --set sources.events.format=debezium-json"] {
         pipeline.fails(command, 1, &["Debezium's change events", "config/debezium.toml"]);

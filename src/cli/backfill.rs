@@ -56,6 +56,7 @@ pub fn describe(summary: &Summary, took: std::time::Duration) -> String {
         let records = format!("{} record{}", HumanCount(*read), if *read == 1 { "" } else { "s" });
         lines.push(status::line("this run", format!("read {records}, and {}", written.describe())));
     }
+    lines.extend(status::describe_nulls(&summary.status));
     if summary.status.models.values().any(|model| model.counts.rejected > 0) {
         lines.push("`dayroll rejects` says why records were rejected".to_owned());
     }

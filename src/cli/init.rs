@@ -9,10 +9,13 @@ use dayroll_core::error::usage;
 
 use super::{Settings, print};
 use crate::config::Config;
-use crate::infer::{self, Choices, literal};
-use crate::sample;
+use crate::infer::{self, Choices, csv, literal};
+use crate::sample::{self, Sample};
 
 const SOURCE_PREFIX: &str = "sources.events.";
+
+/// Tried where a CSV sample has rejects.
+const DIALECTS: [&str; 3] = ["escape = '\\'\n", "quote = \"\"\n", "quote = \"\"\nescape = '\\'\n"];
 
 /// The least that makes a configuration of a source.
 const FOR_SAMPLING: &str = "columns = {}
@@ -75,19 +78,59 @@ fn opening(arguments: &Arguments, settings: &Settings, folder: &Path) -> Result<
     Ok(format!("{comment}\ntimezone = {zone}\n\n[sources.events]\n{source}"))
 }
 
+/// `opening` ends with the source's settings.
+fn read_sample(opening: &str, folder: &Path) -> Result<Sample> {
+    let scratch = tempfile::tempdir()?;
+    let state = [format!("state.dir={}", scratch.path().display())];
+    let job = Config::parse("the new configuration", &format!("{opening}{FOR_SAMPLING}"), folder, &state)?.job;
+    ensure!(job.sources[0].format != Some(Format::Debezium), NO_CHANGE_EVENTS);
+    sample::read(&job)
+}
+
+/// Reads the sample, and adds to `opening` the CSV settings that it needs and the user has not given.
+fn sample_with_dialect(opening: &mut String, folder: &Path) -> Result<Sample> {
+    let (given, mut best) = (opening.clone(), read_sample(opening, folder));
+    // A key that is given twice is an error, so those that the user has given stay.
+    for more in DIALECTS {
+        let rejects = match &best {
+            Ok(Sample { header: None, .. } | Sample { rejects: 0, .. }) => break,
+            other => other.as_ref().map_or(usize::MAX, |sample| sample.rejects),
+        };
+        let tried = read_sample(&format!("{given}{more}"), folder);
+        if tried.as_ref().is_ok_and(|sample| sample.header.is_some() && sample.rejects < rejects) {
+            (*opening, best) = (format!("{given}{more}"), tried);
+        }
+    }
+    let mut sample = best?;
+    let mut add = |sample: &mut Sample, more: &str| {
+        if let Ok(again) = read_sample(&format!("{opening}{more}"), folder) {
+            *sample = again;
+            opening.push_str(more);
+        }
+    };
+    if sample.header.is_some() && csv::lacks_header(&sample.fields) {
+        add(&mut sample, "header = false\n");
+    }
+    let nulls = Vec::from_iter(csv::null_words(&sample.fields).into_iter().map(literal));
+    if sample.header.is_some() && !nulls.is_empty() {
+        add(&mut sample, &format!("null = [{}]\n", nulls.join(", ")));
+    }
+    Ok(sample)
+}
+
 pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     let file = &settings.config;
     ensure!(!file.exists(), "{} exists; remove it, or name another file with -c", file.display());
     let folder = std::path::absolute(file)?.parent().expect("a file lies in a folder").to_owned();
-    let (opening, scratch) = (opening(&arguments, settings, &folder)?, tempfile::tempdir()?);
-    let state = [format!("state.dir={}", scratch.path().display())];
-    let job = Config::parse("the new configuration", &(opening.clone() + FOR_SAMPLING), &folder, &state)?.job;
-    ensure!(job.sources[0].format != Some(Format::Debezium), NO_CHANGE_EVENTS);
-    let fields = sample::read(&job)?;
+    let mut opening = opening(&arguments, settings, &folder)?;
+    let Sample { mut fields, header, .. } = sample_with_dialect(&mut opening, &folder)?;
+    let unnamed = header.filter(|header| header.line.is_empty()).map_or(0, |header| header.names.len());
+    let mut index = 0..;
+    fields.retain(|field| index.next() < Some(unnamed) || !field.values.is_empty());
     let has = |start: &str| fields.iter().any(|field| field.path.trim_start_matches("payload.").starts_with(start));
     ensure!(!(has("op") && (has("after.") || has("before.")) && (has("source.") || has("ts_ms"))), NO_CHANGE_EVENTS);
     let Arguments { key, time, time_format, .. } = arguments;
-    let (rest, choices) = infer::columns_and_model(&fields, &Choices { key, time, time_format })?;
+    let (rest, choices) = infer::columns_and_model(&fields, unnamed, &Choices { key, time, time_format })?;
     let text = format!("{opening}\n{rest}");
     Config::parse("the new configuration", &text, &folder, &[])?;
     fs_err::File::create_new(file)?.write_all(text.as_bytes())?;

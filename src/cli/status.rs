@@ -31,6 +31,7 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
         vec![format!("{process}; last checkpoint: {}", status.checkpointed_at.as_deref().unwrap_or("none"))];
     lines.extend(status.silent_since.iter().map(|at| format!("it is busy or frozen: no report since {at}")));
     lines.extend(describe_models(&status));
+    lines.extend(describe_nulls(&status));
     for settings in &job.sources {
         let Some(source) = status.sources.get(&settings.name) else { continue };
         let lag = source.lag.map(|lag| format!("{} {} behind", HumanCount(lag), source.lag_unit));
@@ -46,6 +47,13 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
 
 pub fn line(label: &str, text: impl Display) -> String {
     format!("  {label:<12}{text}")
+}
+
+pub fn describe_nulls(status: &Status) -> impl Iterator<Item = String> {
+    status.sources.iter().filter(|(_, source)| !source.nulled.is_empty()).map(|(name, source)| {
+        let counts = source.nulled.iter().map(|(column, count)| format!("{} in {column}", HumanCount(*count)));
+        format!("source {name}: odd values read as null: {}", Vec::from_iter(counts).join(", "))
+    })
 }
 
 pub fn describe_models(status: &Status) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! From a sample's values to the text of a configuration with one cumulative model. No I/O.
 
+pub mod csv;
 mod types;
 
 use std::collections::{HashMap, HashSet};
@@ -48,7 +49,7 @@ fn words(name: &str) -> Vec<String> {
 
 impl Sampled {
     /// The commonest first.
-    fn tally(&self) -> Vec<(&str, usize)> {
+    pub fn tally(&self) -> Vec<(&str, usize)> {
         let mut counts: HashMap<&str, usize> = HashMap::new();
         self.values.iter().for_each(|value| *counts.entry(value).or_default() += 1);
         let mut counts = Vec::from_iter(counts);
@@ -56,9 +57,14 @@ impl Sampled {
         counts
     }
 
+    /// What a column is named after: a parameter's key, or else the whole path.
+    fn subject(&self) -> &str {
+        self.path.split_once("[key=").and_then(|(_, rest)| rest.split_once(']')).map_or(&self.path, |(key, _)| key)
+    }
+
     /// Lower is likelier.
     fn rank(&self, hints: &str) -> usize {
-        let words = words(&self.path);
+        let words = words(self.subject());
         let has = |hint: &str| words.iter().any(|word| word.trim_end_matches("id") == hint.trim_end_matches("id"));
         hints.split(' ').position(has).unwrap_or(UNRANKED)
     }
@@ -126,7 +132,7 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
 
     let keys = all().filter(|(at, column)| matches!(column.guess.of, Type::Int | Type::Text) && Some(*at) != time);
     let likeliest = keys.min_by_key(|(_, Column { field, distinct, .. })| {
-        let words = words(&field.path);
+        let words = words(field.subject());
         let last = words.last().map_or("", String::as_str);
         let is_id = ID_ENDINGS.contains(&last) || (last.ends_with("id") && !NO_IDS.contains(&last));
         // user_agent is about the user and not the user, and a bare `device` is a kind of device.
@@ -166,19 +172,21 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
 }
 
 /// All of the file from the source's columns on, and its key, time and metrics for the terminal.
-pub fn columns_and_model(fields: &[Sampled], choices: &Choices) -> Result<(String, String)> {
+/// The first `unnamed` fields are the cells of a file without a header, all of which must be declared in order.
+pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) -> Result<(String, String)> {
     let mut names = Names(MODEL_COLUMNS.split(' ').map(str::to_owned).collect());
     let column = |field| {
         let guess = types::guess(field);
-        Column { field, name: names.add("", &field.path), guess, distinct: field.tally().len() }
+        Column { field, name: names.add("", field.subject()), guess, distinct: field.tally().len() }
     };
     let mut columns: Vec<Column<'_>> = fields.iter().map(column).collect();
     let (key, time, kind) = choose(&mut columns, choices)?;
-    let used = [Some(key), time, kind];
+    let chosen = [Some(key), time, kind].into_iter().flatten().filter(|at| *at >= unnamed);
+    let used = Vec::from_iter((0..unnamed).chain(chosen));
 
     let mut lines = vec!["[sources.events.columns]".to_owned()];
-    lines.extend(used.iter().flatten().map(|at| columns[*at].declaration()));
-    let unused = Vec::from_iter((0..columns.len()).filter(|at| !used.contains(&Some(*at))).map(|at| &columns[at]));
+    lines.extend(used.iter().map(|at| columns[*at].declaration()));
+    let unused = Vec::from_iter((0..columns.len()).filter(|at| !used.contains(at)).map(|at| &columns[at]));
     if !unused.is_empty() {
         lines.push("# Also in the sample. Declare a column to use it in `where` or in a metric.".to_owned());
     }
@@ -228,7 +236,7 @@ mod tests {
             values: values.split(' ').map(str::to_owned).collect(),
         };
         let choices = Choices { key: None, time: None, time_format: None };
-        let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), &choices).unwrap().0;
+        let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), 0, &choices).unwrap().0;
         let value =
             |line: &str| Some(line.strip_prefix("key = ").or(line.strip_prefix("event_time = "))?.replace('"', ""));
         text.lines().filter_map(value).collect()

@@ -1,8 +1,10 @@
 //! The type that a field's sampled values have.
 
+use dayroll_connectors::decode::is_missing_word;
 use dayroll_core::calendar::{Calendar, Instant};
 use dayroll_core::value::{TimeFormat, Type};
 
+use super::csv::NULL_WORDS;
 use super::{Sampled, words};
 
 /// 1990 to 2100. No two units put the same number in this range.
@@ -55,6 +57,12 @@ fn time_guess(field: &Sampled) -> Option<Guess> {
 }
 
 pub fn guess(field: &Sampled) -> Guess {
+    let is_value = |value: &&String| !is_missing_word(value) && !NULL_WORDS.contains(&value.as_str());
+    let values = Vec::from_iter(field.values.iter().filter(is_value).cloned());
+    if values.is_empty() {
+        return Guess { of: Type::Text, format: None, rival: None };
+    }
+    let field = &Sampled { path: field.path.clone(), is_text: field.is_text, values };
     let all =
         |of: Type| field.values.iter().all(|value| of.parse(value.into(), &TimeFormat::Iso, &Calendar::UTC).is_ok());
     // 007 is a code, and as a number it would be 7.

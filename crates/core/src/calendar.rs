@@ -161,6 +161,18 @@ pub struct Calendar {
     zone: Tz,
 }
 
+impl std::str::FromStr for Calendar {
+    type Err = String;
+    fn from_str(name: &str) -> Result<Self, String> {
+        name.parse().map(Self::new).map_err(|_| {
+            let distance = |zone: &str| strsim::osa_distance(&zone.to_lowercase(), &name.to_lowercase());
+            let nearest = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).min_by_key(|zone| distance(zone));
+            let nearest = nearest.filter(|zone| distance(zone) <= 1);
+            format!("unknown zone; expected an IANA name such as \"{}\"", nearest.unwrap_or("Europe/Paris"))
+        })
+    }
+}
+
 impl Calendar {
     /// Its days need no look-up of an offset.
     pub const UTC: Self = Self { zone: Tz::UTC };

@@ -16,7 +16,7 @@ use crate::{budget::Budget, context::Context, job::Job, model::Model, models::KI
 
 /// Paths are relative to `folder`.
 pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>) -> Result<Job> {
-    let calendar = root.optional("timezone", read_zone)?.unwrap_or(Calendar::UTC);
+    let calendar = root.optional("timezone", Item::parsed)?.unwrap_or(Calendar::UTC);
     let max_reject_ratio = root.optional("max_reject_ratio", |item| item.number(0.0..=1.0))?.unwrap_or(0.5);
     let read_source = |(name, item): &(String, Item)| source::read(name, item, folder, calendar, max_reject_ratio);
     let mut sources: Vec<_> = named(root, "sources")?.iter().map(read_source).collect::<Result<_>>()?;
@@ -52,14 +52,17 @@ pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>
     Ok(Job::new(Context { calendar, state, sources, sinks, budget, clock, stop, accepted_gaps }, models))
 }
 
-/// A word such as "undefined" in an int64 key column has to get past the decoder to be counted as no key.
+/// Tells the decoder what the models make of each column. A word such as "undefined" in an int64 key column, for one,
+/// has to get past it to be counted as no key.
 fn mark_columns(source: &mut SourceConfig, index: usize, models: &[Arc<dyn Model>]) {
     let time = source.columns.len();
     for used in models.iter().map(|model| model.column_use(index, time)) {
         for (at, column) in source.columns.iter_mut().enumerate() {
             column.is_needed |= used.needed.contains(&at);
             let non_keys = used.non_keys.iter().filter(|(key, _)| *key == at);
-            column.words.extend(non_keys.flat_map(|(_, words)| words.clone()));
+            column.is_essential |= used.essential.contains(&at) || non_keys.clone().next().is_some();
+            column.is_id |= non_keys.clone().next().is_some() && !column.of.is_time();
+            column.non_keys.extend(non_keys.flat_map(|(_, words)| words.clone()));
         }
     }
 }
@@ -68,18 +71,6 @@ fn mark_columns(source: &mut SourceConfig, index: usize, models: &[Arc<dyn Model
 fn named<'a>(root: &'a Item, kind: &str) -> Result<&'a [(String, Item)]> {
     let group = root.require(kind)?;
     Some(group.entries()?).filter(|entries| !entries.is_empty()).ok_or_else(|| group.error("at least one is needed"))
-}
-
-fn read_zone(item: &Item) -> Result<Calendar> {
-    item.read(|name| match name.parse() {
-        Ok(zone) => Ok(Calendar::new(zone)),
-        Err(_) => {
-            let distance = |zone: &str| strsim::osa_distance(&zone.to_lowercase(), &name.to_lowercase());
-            let nearest = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).min_by_key(|zone| distance(zone));
-            let nearest = nearest.filter(|zone| distance(zone) <= 1);
-            Err(format!("unknown zone; expected an IANA name such as \"{}\"", nearest.unwrap_or("Europe/Paris")))
-        }
-    })
 }
 
 /// Warehouses ignore case, and PostgreSQL cuts names at 63 bytes.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_connectors::source::Message;
-use dayroll_core::model::guard::{Expectations, Guard};
+use dayroll_core::model::guard::{Expectations, Guard, list_name};
 
 use crate::model::{EndedDump, Model};
 use crate::{checkpoint::Checkpointer, context::Context, executor::Event, job::Job, route::Summary};
@@ -29,7 +29,9 @@ pub(crate) fn expectations(context: &Context, index: usize, models: &[&dyn Model
     let names = |columns: BTreeSet<usize>| {
         columns.into_iter().filter_map(|at| Some(source.columns.get(at)?.name.clone())).collect()
     };
-    Expectations { max_reject_ratio: source.max_reject_ratio, essential: names(essential), optional: names(optional) }
+    let (essential, mut optional): (_, BTreeSet<_>) = (names(essential), names(optional));
+    optional.extend(source.unnest().map(list_name));
+    Expectations { max_reject_ratio: source.max_reject_ratio, essential, optional }
 }
 
 impl<'a> Ingestor<'a> {
@@ -51,7 +53,7 @@ impl<'a> Ingestor<'a> {
         let (job, mut notices) = (self.job, Vec::new());
         for (source, event) in state.change(|executor, manifest| executor.read(manifest, patience))? {
             match event {
-                Event::Records(Summary { models, sample }) => {
+                Event::Records(Summary { models, sample, nulled }) => {
                     let (now, mut has_unknown_keys) = (job.clock.now(), false);
                     for (operator, summary) in models {
                         let noted = job.operators[operator].note_routed(&mut state.manifest, summary, now)?;
@@ -63,6 +65,11 @@ impl<'a> Ingestor<'a> {
                     }
                     let stored = state.manifest.source_mut(&job.sources[source].name);
                     stored.records += sample.read;
+                    for (column, count) in
+                        job.sources[source].columns.iter().zip(nulled).filter(|(_, count)| *count > 0)
+                    {
+                        *stored.nulled.entry(column.name.clone()).or_default() += count;
+                    }
                     stored.guard.sample.add(sample);
                     judge(source, &mut stored.guard);
                     notices.push((source, Message::Active));

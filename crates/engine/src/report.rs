@@ -28,6 +28,8 @@ pub struct SourceStatus {
     pub lag_unit: &'static str,
     pub trouble: Option<String>,
     pub held: Option<String>,
+    /// By column, how many values could not be read and stand as null.
+    pub nulled: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize)]

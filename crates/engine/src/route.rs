@@ -1,10 +1,10 @@
 //! Decodes chunks, shows each record to every model that reads its source, and buffers what they make of it by shard.
 
 use anyhow::Result;
-use dayroll_connectors::decode::{Decoder, TRUNCATE};
+use dayroll_connectors::decode::{Decoder, Origin, TRUNCATE};
 use dayroll_connectors::source::{Chunk, Message, SourceConfig};
 use dayroll_core::calendar::Instant;
-use dayroll_core::model::guard::Sample;
+use dayroll_core::model::guard::{Sample, list_name};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::record::{Meaning, Record};
 use dayroll_core::table::row::Rows;
@@ -16,12 +16,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::operator::{Buffer, Dataflow, Operator, Part, Payload, Routed, View, Written};
 
+/// So many rejected elements of one line or message each keep its bytes. More could square its size.
+const WHOLE_COPIES: usize = 16;
+
 /// What the manifest must learn of one chunk.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
     /// With each operator's index.
     pub models: Vec<(usize, Payload)>,
     pub sample: Sample,
+    /// By column, how many values could not be read and stand as null.
+    pub nulled: Vec<u64>,
 }
 
 /// What came of one chunk.
@@ -70,45 +75,57 @@ pub(crate) fn route<'a>(
     now: Instant,
 ) -> RoutedBatch {
     let mut routers: Vec<_> = operators.map(|one| (one, one.1.router(manifest, index, chunk, now))).collect();
-    let (topic, calendar) =
-        (Some(chunk.origin.as_str()).filter(|_| !source.connection.is_files()), source.scope.calendar);
-    let mut decoder = Decoder::new(&source.columns, &chunk.layout, calendar, topic);
+    let origin = if source.connection.is_files() { Origin::File(&chunk.origin) } else { Origin::Topic(&chunk.origin) };
+    let calendar = source.scope.calendar;
+    let mut decoder = Decoder::new(&source.columns, &chunk.layout, calendar, Some(origin));
     let (mut values, time_at) = (vec![Value::Null; source.columns.len() + 1], source.columns.len());
     let (mut rejects, mut sample, mut reasons) = (Rows::default(), Sample::default(), Vec::new());
     for raw in &chunk.records {
-        let parts = chunk.parts_of(raw);
+        let (parts, mut part, earlier_rejects) = (chunk.parts_of(raw), 0, rejects.count);
         values[time_at] = Value::Time(raw.time);
-        let decoded = decoder.decode(parts, &mut values);
-        let record = Record {
-            values: &values,
-            meaning: *decoded.as_ref().unwrap_or(&Meaning::Row),
-            unavailable: &decoder.unavailable,
-            words: &decoder.words,
-            position: raw.position,
-            time: if let Value::Time(own) = values[time_at] { own } else { raw.time },
-        };
-        for ((_, operator), router) in &mut routers {
-            if decoded.is_err() {
-                router.reject(record);
-            } else if let Err(why) = router.route(record) {
-                reasons.push(format!("model {}: {why}", operator.name()));
+        let mut next = decoder.decode(parts, &mut values);
+        while let Some(decoded) = next {
+            let record = Record {
+                values: &values,
+                meaning: *decoded.as_ref().unwrap_or(&Meaning::Row),
+                unavailable: &decoder.unavailable,
+                words: &decoder.words,
+                position: raw.position.of_part(part),
+                time: if let Value::Time(own) = values[time_at] { own } else { raw.time },
+            };
+            for ((_, operator), router) in &mut routers {
+                if decoded.is_err() {
+                    router.reject(record);
+                } else if let Err(why) = router.route(record) {
+                    reasons.push(format!("model {}: {why}", operator.name()));
+                }
             }
+            if decoded.is_err() || !reasons.is_empty() {
+                let (origin, reason) =
+                    (chunk.origin_of(raw), decoded.err().unwrap_or_else(|| std::mem::take(&mut reasons).join("; ")));
+                let unit = if raw.position.origin.as_partition().is_some() { "offset" } else { "line" };
+                let describe = || format!("{origin}, {unit} {}: {reason}", raw.position.index);
+                sample.example.get_or_insert_with(describe);
+                sample.alarm = sample.alarm.or_else(|| (reason == TRUNCATE).then(describe));
+                let is_repeated = source.unnest().is_some() && rejects.count >= earlier_rejects + WHOLE_COPIES;
+                let payload = if is_repeated {
+                    [][..].into()
+                } else {
+                    chunk.layout.payload(decoder.object.unwrap_or(parts.value))
+                };
+                rejects.push(&builtin::reject(&source.name, origin, raw.position.index, &reason, &payload));
+            }
+            (part, values[time_at]) = (part + 1, Value::Time(raw.time));
+            next = decoder.decode_next(&mut values);
         }
-        if decoded.is_err() || !reasons.is_empty() {
-            let (origin, reason) =
-                (chunk.origin_of(raw), decoded.err().unwrap_or_else(|| std::mem::take(&mut reasons).join("; ")));
-            let unit = if raw.position.origin.as_partition().is_some() { "offset" } else { "line" };
-            let describe = || format!("{origin}, {unit} {}: {reason}", raw.position.index);
-            sample.example.get_or_insert_with(describe);
-            sample.alarm = sample.alarm.or_else(|| (reason == TRUNCATE).then(describe));
-            let payload = chunk.layout.payload(parts.value);
-            rejects.push(&builtin::reject(&source.name, origin, raw.position.index, &reason, &payload));
-        }
+        sample.read += part as u64;
     }
     sample.alarm = sample.alarm.or_else(|| decoder.lack_in(&chunk.origin).filter(|_| !chunk.records.is_empty()));
-    sample.presence = source.columns.iter().map(|column| column.name.clone()).zip(decoder.presence).collect();
-    (sample.read, sample.rejected) = (chunk.records.len() as u64, rejects.count as u64);
-    let mut batch = RoutedBatch { summary: Summary { models: Vec::new(), sample }, ..RoutedBatch::default() };
+    let names = source.columns.iter().map(|column| column.name.clone()).chain(source.unnest().map(list_name));
+    sample.presence = names.zip(decoder.presence).collect();
+    (sample.rejected, sample.without_elements) = (rejects.count as u64, decoder.without_elements);
+    let summary = Summary { models: Vec::new(), sample, nulled: decoder.nulled };
+    let mut batch = RoutedBatch { summary, ..RoutedBatch::default() };
     routers.into_iter().for_each(|(operator, router)| batch.add(operator, router.finish()));
     batch.appended.push((builtin::REJECTS.to_owned(), Partition::Day(calendar.day_of(now)), rejects));
     batch

@@ -3,7 +3,11 @@
 use serde_avro_fast::schema::{LogicalType, RecordField, RegularType as Kind, SchemaKey, SchemaMut, SchemaNode};
 use serde_json::Value as Json;
 
-use super::{Fault, Field, Found, MAX_DEPTH, MOST_LEVELS, Native, Paths, Target, offer_bytes, offer_native, take_long};
+use super::lists::{List, Walk};
+use super::survey::keyed_element;
+use super::{
+    Damaged, Field, Found, MAX_DEPTH, MOST_LEVELS, Native, Paths, Target, offer_bytes, offer_native, take_long,
+};
 
 /// A null takes no bytes, so a short record could otherwise ask for any amount of work.
 const MOST_VALUES: u32 = 1 << 23;
@@ -68,6 +72,14 @@ impl AvroSchema {
                 .fields
                 .iter()
                 .for_each(|field| self.add_paths_below(field.type_, &[steps, &[&field.name]].concat(), paths, true)),
+            Kind::Array(array)
+                if let Some((name, outer)) = steps.split_last()
+                    && steps.len() < MOST_LEVELS =>
+            {
+                let (element, mut inside) = (format!("{name}[]"), Paths::new());
+                self.add_paths_below(array.items, &[outer, &[&element]].concat(), &mut inside, true);
+                paths.extend(keyed_element(inside));
+            }
             Kind::Null | Kind::Union(_) | Kind::Record(_) | Kind::Array(_) | Kind::Map(_) => {}
             of => paths.push((steps.join("."), matches!(of, Kind::String))),
         }
@@ -95,8 +107,14 @@ impl AvroSchema {
                 let entries = wanted.inner.iter().map(|entry| (entry.name.clone(), self.step(map.values, Some(entry))));
                 Step::Map(entries.collect(), map.values)
             }
+            (Kind::Array(array), _) if !wanted.elements.is_empty() => {
+                Step::List(List::new(wanted, |element| self.step(array.items, Some(element))), array.items)
+            }
+            (Kind::String | Kind::Bytes, _) if wanted.is_parent() && self.nodes[key].logical_type.is_none() => {
+                Step::Json(wanted.clone())
+            }
             (_, None) => Step::Skip(key),
-            (Kind::Record(_) | Kind::Map(_) | Kind::Array(_), Some((column, _))) => Step::NotScalar(*column),
+            (Kind::Record(_) | Kind::Map(_) | Kind::Array(_), _) => Step::NotScalar(key, wanted.targets.clone()),
             _ => Step::Scalar(&self.nodes[key], wanted.targets.clone()),
         }
     }
@@ -108,17 +126,21 @@ enum Step<'a> {
     Record(Vec<Step<'a>>),
     Union(Vec<Step<'a>>),
     Map(Vec<(String, Step<'a>)>, SchemaKey),
-    NotScalar(usize),
+    List(List<Step<'a>>, SchemaKey),
+    /// A text that paths lead into.
+    Json(Field),
+    NotScalar(SchemaKey, Vec<Target>),
 }
 
 impl Step<'_> {
     fn has(&self, column: usize) -> bool {
         match self {
             Self::Skip(_) => false,
-            Self::Scalar(_, targets) => targets.iter().any(|(own, _)| *own == column),
+            Self::Scalar(_, targets) | Self::NotScalar(_, targets) => targets.iter().any(|(own, _)| *own == column),
             Self::Record(steps) | Self::Union(steps) => steps.iter().any(|step| step.has(column)),
             Self::Map(entries, _) => entries.iter().any(|(_, step)| step.has(column)),
-            Self::NotScalar(own) => *own == column,
+            Self::List(list, _) => list.selections.iter().any(|selection| selection.wanted.has(column)),
+            Self::Json(field) => field.has(column),
         }
     }
 }
@@ -128,6 +150,7 @@ pub(super) struct Plan<'a> {
     root: Step<'a>,
 }
 
+#[derive(Clone, Copy)]
 struct Input<'a> {
     rest: &'a [u8],
     values_left: u32,
@@ -188,10 +211,10 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn scalar(&mut self, node: &'a SchemaNode, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Fault> {
+    fn scalar(&mut self, node: &'a SchemaNode, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Damaged> {
         let bytes = match &node.type_ {
             Kind::Int | Kind::Long => {
-                let number = take_long(&mut self.rest).ok_or(Fault::Damaged)?;
+                let number = take_long(&mut self.rest).ok_or(Damaged)?;
                 offer_native(found, targets, Some(number_as(number, node.logical_type.as_ref())));
                 return Ok(());
             }
@@ -199,39 +222,55 @@ impl<'a> Input<'a> {
             Kind::Bytes | Kind::String => take_bytes(&mut self.rest),
             fixed => self.rest.split_off(..fixed_size(fixed)),
         };
-        let mut bytes = bytes.ok_or(Fault::Damaged)?;
+        let mut bytes = bytes.ok_or(Damaged)?;
         let native = match (&node.type_, &node.logical_type) {
             (Kind::Null, _) => None,
             (Kind::Boolean, _) => Some(Native::Bool(bytes[0] != 0)),
             (Kind::Float, _) => bytes.first_chunk().map(|bits| Native::Single(f32::from_le_bytes(*bits))),
             (Kind::Double, _) => bytes.first_chunk().map(|bits| Native::Double(f64::from_le_bytes(*bits))),
             (_, Some(LogicalType::Decimal(decimal))) => {
-                Some(Native::decimal(bytes, decimal.scale.into()).ok_or(Fault::Damaged)?)
+                Some(Native::decimal(bytes, decimal.scale.into()).ok_or(Damaged)?)
             }
             (_, Some(LogicalType::BigDecimal)) => {
-                let (digits, scale) = take_bytes(&mut bytes).zip(take_long(&mut bytes)).ok_or(Fault::Damaged)?;
-                Some(Native::decimal(digits, scale).ok_or(Fault::Damaged)?)
+                let (digits, scale) = take_bytes(&mut bytes).zip(take_long(&mut bytes)).ok_or(Damaged)?;
+                Some(Native::decimal(digits, scale).ok_or(Damaged)?)
             }
             (Kind::Fixed(_), Some(LogicalType::Uuid)) => return super::offer_uuid(found, targets, bytes),
-            _ => return offer_bytes(found, targets, bytes),
+            _ => {
+                offer_bytes(found, targets, bytes);
+                return Ok(());
+            }
         };
         offer_native(found, targets, native);
         Ok(())
     }
 
-    fn read(&mut self, schema: &SchemaMut, step: &Step<'a>, found: &mut [Found<'a>]) -> Result<(), Fault> {
+    fn read(&mut self, schema: &SchemaMut, step: &Step<'a>, found: &mut [Found<'a>]) -> Result<(), Damaged> {
         match step {
-            Step::Skip(key) => self.skip(schema, *key, 0).ok_or(Fault::Damaged),
+            Step::Skip(key) => self.skip(schema, *key, 0).ok_or(Damaged),
             Step::Scalar(node, targets) => self.scalar(node, targets, found),
             Step::Record(fields) => fields.iter().try_for_each(|field| self.read(schema, field, found)),
-            Step::Union(variants) => {
-                self.choose(variants).map_or(Err(Fault::Damaged), |step| self.read(schema, step, found))
+            Step::Union(variants) => self.choose(variants).map_or(Err(Damaged), |step| self.read(schema, step, found)),
+            Step::NotScalar(key, targets) => {
+                offer_native(found, targets, Some(Native::NOT_SCALAR));
+                self.skip(schema, *key, 0).ok_or(Damaged)
             }
-            Step::NotScalar(column) => Err(Fault::NotScalar(*column)),
-            Step::Map(entries, values) => {
-                while let count @ 1.. = self.block().ok_or(Fault::Damaged)? {
+            Step::Json(field) => take_bytes(&mut self.rest).map(|text| field.offer_bytes(text, found)).ok_or(Damaged),
+            Step::List(list, items) => {
+                let mut walk = Walk::start(&list.selections, &list.targets, found);
+                while let count @ 1.. = self.block().ok_or(Damaged)? {
                     for _ in 0..count {
-                        let (name, other) = (take_bytes(&mut self.rest).ok_or(Fault::Damaged)?, Step::Skip(*values));
+                        let element = *self;
+                        self.skip(schema, *items, 0).ok_or(Damaged)?;
+                        walk.visit(found, |step, found| { element }.read(schema, step, found))?;
+                    }
+                }
+                Ok(())
+            }
+            Step::Map(entries, values) => {
+                while let count @ 1.. = self.block().ok_or(Damaged)? {
+                    for _ in 0..count {
+                        let (name, other) = (take_bytes(&mut self.rest).ok_or(Damaged)?, Step::Skip(*values));
                         let wanted = entries.iter().find(|(wanted, _)| wanted.as_bytes() == name);
                         self.read(schema, wanted.map_or(&other, |(_, step)| step), found)?;
                     }
@@ -277,9 +316,9 @@ impl<'a> Plan<'a> {
     }
 
     #[inline]
-    pub fn read(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), Fault> {
+    pub fn read(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), Damaged> {
         let mut input = Input { rest: bytes, values_left: MOST_VALUES };
         input.read(self.schema, &self.root, found)?;
-        if input.rest.is_empty() { Ok(()) } else { Err(Fault::Damaged) }
+        if input.rest.is_empty() { Ok(()) } else { Err(Damaged) }
     }
 }

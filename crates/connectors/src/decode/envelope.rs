@@ -3,7 +3,7 @@
 use dayroll_core::table::row::rows_in;
 
 use super::framed::{Frames, schema_id};
-use super::{Column, Field, Found, Layout, Parts, offer_bytes, offer_native, offer_text};
+use super::{Column, Field, Found, Layout, Parts, connect, offer_native, offer_text};
 
 const KEY: &str = "_key";
 const HEADERS: &str = "_headers";
@@ -35,22 +35,24 @@ impl<'a> Envelope<'a> {
         self.headers.iter().chain([&self.key, &self.topic.0]).any(|field| field.has(column))
     }
 
-    pub fn read(&mut self, parts: Parts<'a>, columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
+    pub fn read(&mut self, parts: Parts<'a>, found: &mut [Found<'a>]) -> Result<(), String> {
         offer_text(found, &self.topic.0.targets, self.topic.1.into());
         let offer = |found: &mut [Found<'a>], field: &Field, bytes: &'a [u8]| match bytes {
-            _ if field.targets.is_empty() => Ok(()),
-            [] => {
-                offer_native(found, &field.targets, None);
-                Ok(())
-            }
-            _ => offer_bytes(found, &field.targets, bytes).map_err(|fault| fault.explain("", columns)),
+            [] => offer_native(found, &field.targets, None),
+            _ => super::offer_bytes(found, &field.targets, bytes),
         };
-        self.headers.iter().zip(rows_in(parts.headers)).try_for_each(|(field, value)| offer(found, field, value))?;
+        self.headers.iter().zip(rows_in(parts.headers)).for_each(|(field, value)| offer(found, field, value));
         let outcome = match self.frames.as_mut().filter(|_| schema_id(parts.key).is_some()) {
             _ if self.key.is_unused() => Ok(()),
-            Some(frames) => frames.read(parts.key, columns, found),
-            None if self.key.inner.is_empty() || parts.key.is_empty() => offer(found, &self.key, parts.key),
-            None => offer(found, &self.key, parts.key).and_then(|()| self.key.read_json(parts.key, columns, found)),
+            Some(frames) => frames.read(parts.key, found),
+            None => {
+                offer(found, &self.key, parts.key);
+                if self.key.inner.is_empty() || parts.key.is_empty() {
+                    return Ok(());
+                }
+                let wrapped = connect::unwrap(parts.key).filter(|_| !connect::is_named_in(&self.key));
+                self.key.read_json(wrapped.map_or(parts.key, |wrapped| wrapped.payload), found)
+            }
         };
         outcome.map_err(|why| format!("the record's key: {why}"))
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::avro::{self, AvroSchema};
-use super::{Column, Fault, Field, Found, protobuf};
+use super::{Damaged, Field, Found, protobuf};
 
 /// What a registry has under an id.
 #[derive(Clone)]
@@ -31,11 +31,11 @@ pub(super) enum Plan<'a> {
 
 impl<'a> Plan<'a> {
     #[inline]
-    pub fn read(&self, bytes: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
+    pub fn read(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), String> {
         match self {
-            Self::Json(wanted) => wanted.read_json(bytes, columns, found),
-            Self::Avro(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Avro", columns)),
-            Self::Protobuf(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Protobuf", columns)),
+            Self::Json(wanted) => wanted.read_json(bytes, found),
+            Self::Avro(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Avro")),
+            Self::Protobuf(plan) => plan.read(bytes, found).map_err(|fault| fault.explain("Protobuf")),
         }
     }
 }
@@ -59,8 +59,7 @@ impl<'a> Frames<'a> {
             Registered::Json => Plan::Json(self.wanted.clone()),
             Registered::Avro(schema) => Plan::Avro(schema.plan(&self.wanted)),
             Registered::Protobuf(file) => {
-                let message =
-                    protobuf::take_message(&mut body, file).ok_or_else(|| Fault::Damaged.explain("Protobuf", &[]))?;
+                let message = protobuf::take_message(&mut body, file).ok_or_else(|| Damaged.explain("Protobuf"))?;
                 Plan::Protobuf(protobuf::Plan::new(&message, &self.wanted))
             }
         };
@@ -69,14 +68,14 @@ impl<'a> Frames<'a> {
     }
 
     #[inline]
-    pub fn read(&mut self, record: &'a [u8], columns: &[Column], found: &mut [Found<'a>]) -> Result<(), String> {
+    pub fn read(&mut self, record: &'a [u8], found: &mut [Found<'a>]) -> Result<(), String> {
         let index = match self.plans.iter().position(|(frame, _)| record.starts_with(frame)) {
             Some(index) => index,
             // Topics move to a registry one producer at a time.
-            None if record.starts_with(b"{") => return self.wanted.read_json(record, columns, found),
+            None if record.starts_with(b"{") => return self.wanted.read_json(record, found),
             None => self.add_plan(record)?,
         };
         let (frame, plan) = &self.plans[index];
-        plan.read(&record[frame.len()..], columns, found)
+        plan.read(&record[frame.len()..], found)
     }
 }

@@ -3,14 +3,17 @@
 //! A producer writes the same bytes between the values of every record. Those are learned from records that the general
 //! reader has accepted, and then only compared. Whatever does not fit, or is wrong, is left to the general reader.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use dayroll_core::calendar::Calendar;
 use dayroll_core::short::{are_same, find_special};
+use dayroll_core::value::floats::may_have_lost_digits;
 use dayroll_core::value::{TimeFormat, Type, Value};
 use jiter::{Jiter, Peek};
 
-use super::json::read_text;
+use super::column::Reading;
+use super::json::{read_bytes, to_text};
 use super::{Column, Field, Found};
 
 /// Records that keep missing are not worth the attempt.
@@ -42,10 +45,37 @@ enum Seen<'a> {
     Other(&'a [u8]),
 }
 
+/// How a column takes its usual values, where it has no settings that bear on them.
+#[derive(Clone, Copy)]
+enum Shortcut {
+    Text,
+    TextId,
+    Int,
+    Timestamp,
+    None,
+}
+
+impl Shortcut {
+    fn of(column: &Column) -> Self {
+        let is_usual = column.decimal.is_none() && column.zone.is_none();
+        match column.of {
+            _ if !is_usual || !column.nulls.is_empty() => Self::None,
+            Type::Text if column.is_id => Self::TextId,
+            Type::Text => Self::Text,
+            Type::Int => Self::Int,
+            Type::Timestamp => Self::Timestamp,
+            _ => Self::None,
+        }
+    }
+}
+
 pub struct JsonTemplate<'a> {
     steps: Vec<Step<'a>>,
     /// By column.
     seen: Vec<Seen<'a>>,
+    /// What a column has where the record lacks its field.
+    unseen: Vec<Seen<'a>>,
+    shortcuts: Vec<Shortcut>,
     hits: u32,
     misses: u32,
 }
@@ -85,7 +115,7 @@ fn scan_other(rest: &[u8], is_wanted: bool) -> Option<&[u8]> {
 /// Where each value that is no object lies, and the columns that want it.
 type Outline = Vec<(Range<usize>, Vec<usize>)>;
 
-/// `None` for an object that is nested too deep, or cannot be read.
+/// `None` for an object that is nested too deep, cannot be read, or has a path into a list or a text.
 fn outline(json: &mut Jiter<'_>, wanted: Option<&Field>, depth: usize, values: &mut Outline) -> Option<()> {
     let mut key = json.next_object().ok().filter(|_| depth <= MOST_DEPTH)?;
     while let Some(name) = key {
@@ -93,6 +123,10 @@ fn outline(json: &mut Jiter<'_>, wanted: Option<&Field>, depth: usize, values: &
         let (kind, start) = (json.peek().ok()?, json.current_index());
         if kind == Peek::Object {
             outline(json, field, depth + 1, values)?;
+            field.is_none_or(|field| !field.inner.is_empty() || field.is_unused()).then_some(())?;
+        } else if let Some(parent) = field.filter(|field| field.is_parent()) {
+            // A null becomes part of what is compared.
+            json.known_null().ok().filter(|()| kind == Peek::Null && parent.targets.is_empty())?;
         } else {
             json.known_skip(kind).ok()?;
             let columns = field.iter().flat_map(|field| &field.targets).map(|(column, _)| *column);
@@ -104,8 +138,25 @@ fn outline(json: &mut Jiter<'_>, wanted: Option<&Field>, depth: usize, values: &
 }
 
 impl<'a> JsonTemplate<'a> {
-    pub fn new(columns: usize) -> Self {
-        Self { steps: Vec::new(), seen: vec![Seen::Absent; columns], hits: 0, misses: 0 }
+    /// `folders` has what the file's path gives some columns.
+    pub fn new(columns: &[Column], folders: &[(usize, Found<'a>)]) -> Self {
+        let (mut unseen, mut misses) = (vec![Seen::Absent; columns.len()], 0);
+        for (column, found) in folders {
+            match found.text {
+                None => unseen[*column] = Seen::Other(b"null"),
+                Some((_, Cow::Borrowed(text))) if text.is_ascii() => unseen[*column] = Seen::Plain(text.as_bytes()),
+                // It never learns, then.
+                Some(_) => misses = MOST_LESSONS,
+            }
+        }
+        let shortcuts = columns.iter().map(Shortcut::of).collect();
+        Self { steps: Vec::new(), seen: unseen.clone(), unseen, shortcuts, hits: 0, misses }
+    }
+
+    /// Whether `learn` has any effect.
+    #[inline]
+    pub fn is_learning(&self) -> bool {
+        self.misses < MOST_LESSONS || !self.steps.is_empty()
     }
 
     /// Takes note of a record that did not fit, and that the general reader has accepted.
@@ -143,8 +194,8 @@ impl<'a> JsonTemplate<'a> {
 
     #[inline(always)]
     fn fit(&mut self, bytes: &'a [u8]) -> Option<()> {
-        self.seen.fill(Seen::Absent);
         let (mut step, mut at) = (self.steps.first()?, 0);
+        self.seen.iter_mut().zip(&self.unseen).for_each(|(seen, unseen)| *seen = *unseen);
         loop {
             let start = at + step.between.len();
             if bytes.get(at..start).is_some_and(|found| are_same(found, step.between)) {
@@ -174,15 +225,16 @@ impl<'a> JsonTemplate<'a> {
         presence: &mut [u64],
     ) -> Option<()> {
         self.fit(bytes)?;
-        for ((column, seen), value) in columns.iter().zip(&self.seen).zip(record) {
-            let is_usual = column.words.is_empty() && column.decimal.is_none();
-            *value = match (*seen, column.of) {
+        for (((column, seen), shortcut), value) in columns.iter().zip(&self.seen).zip(&self.shortcuts).zip(record) {
+            // SAFETY: all bytes of a `Plain` have been found to be ASCII.
+            let plain = |text| Value::Text(unsafe { str::from_utf8_unchecked(text) }.into());
+            *value = match (*seen, shortcut) {
                 (Seen::Absent, _) => Value::Null,
-                // SAFETY: `scan` has found all of these bytes to be ASCII.
-                (Seen::Plain(text), Type::Text) => Value::Text(unsafe { str::from_utf8_unchecked(text) }.into()),
-                (Seen::Integer(number, _), Type::Int) if is_usual => Value::Int(number),
-                (Seen::Plain(text), Type::Timestamp)
-                    if is_usual && let Some(time) = TimeFormat::usual_instant(&column.format, text, calendar) =>
+                (Seen::Plain(text), Shortcut::Text) => plain(text),
+                (Seen::Plain(text), Shortcut::TextId) if !may_have_lost_digits(text) => plain(text),
+                (Seen::Integer(number, _), Shortcut::Int) => Value::Int(number),
+                (Seen::Plain(text), Shortcut::Timestamp)
+                    if let Some(time) = TimeFormat::usual_instant(&column.format, text, calendar) =>
                 {
                     Value::Time(time)
                 }
@@ -201,13 +253,17 @@ impl<'a> JsonTemplate<'a> {
 fn convert<'a>(seen: Seen<'a>, column: &Column, calendar: &Calendar) -> Option<Value<'a>> {
     let text = match seen {
         Seen::Absent => None,
-        Seen::Plain(text) | Seen::Integer(_, text) => Some(str::from_utf8(text).ok()?.into()),
+        Seen::Plain(text) | Seen::Integer(_, text) => Some(text.into()),
         Seen::Other(text) => {
             let mut json = Jiter::new(text);
-            json.peek().and_then(|kind| read_text(&mut json, kind)).ok()?
+            json.peek().and_then(|kind| read_bytes(&mut json, kind)).ok()?
         }
     };
-    Found { text: text.map(|text| (0, text)), ..Found::default() }.take_value(column, calendar).ok()?
+    let Some(text) = text else { return Some(Value::Null) };
+    match column.read(to_text(text).ok()?, &column.format, calendar) {
+        Ok(Reading::Value(value)) => Some(value),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -218,12 +274,13 @@ mod tests {
     use super::*;
 
     const VALUES: &str = r#"0|7|42|-3|007|1.50|1e2|1.|123456789012345678|9223372036854775808|null|true|nul|""|"a"|"7"|"é"|"a\"b"
-        |"\ud800"|"undefined"|"2026-03-01T10:00:00.5Z"|"2026-02-30T10:00:00Z"|"2026-03-01 10:00:00"|[]|[1,{"n":2}]|{}|{"n":1}| 5"#;
+        |"\ud800"|"undefined"|"2026-03-01T10:00:00.5Z"|"2026-02-30T10:00:00Z"|"2026-03-01 10:00:00"|[]|[1,{"n":2}]|{}|{"n":1}| 5
+        |NaN|"NA"|4.52E+16|"{\"n\":3}"|"{"|[{"n":4}]"#;
 
     fn record(rng: &mut Rng, layout: u64) -> Vec<u8> {
         let (mut fixed, values) = (Rng::with_seed(layout), Vec::from_iter(VALUES.split('|')));
         let usual =
-            [("n", "7"), ("t", "\"a\""), ("at", "\"2026-03-01T10:00:00Z\""), ("p", "1.5"), ("x", "1"), ("w", "2")];
+            [("n", "7"), ("t", "\"a\""), ("at", "\"2026-03-01T10:00:00Z\""), ("p", "1.5"), ("x", "null"), ("w", "2")];
         let mut fields = |rng: &mut Rng, count| {
             let field = |_| {
                 let (name, value) = usual[fixed.usize(..usual.len())];
@@ -247,8 +304,9 @@ mod tests {
         let column = |name: &str, of: &str| Column::new(name, of.parse().unwrap());
         let columns = [
             Column { paths: vec!["in.n".into(), "n".into()], ..column("n", "int64") },
-            Column { words: vec!["undefined".into(), "0".into()], ..column("w", "int64") },
-            column("t", "string"),
+            Column { non_keys: vec!["undefined".into(), "0".into()], ..column("w", "int64") },
+            Column { is_id: true, ..column("t", "string") },
+            Column { paths: vec!["in.x.n".into(), "in.x[0].n".into()], ..column("deep", "int64") },
             column("at", "timestamp"),
             column("in.p", "decimal(5,2)"),
         ];
@@ -257,7 +315,7 @@ mod tests {
         for seed in 0..300 {
             let mut rng = Rng::with_seed(seed);
             let records = Vec::from_iter((0..100).map(|at| record(&mut rng, seed + at % 3)));
-            let (mut decoder, mut presence) = (new_decoder(), vec![0; columns.len()]);
+            let (mut decoder, mut presence) = (new_decoder(), vec![0; columns.len() + 1]);
             for record in &records {
                 let mut fresh = new_decoder();
                 let [after, alone] = [&mut decoder, &mut fresh].map(|decoder| {

@@ -2,7 +2,7 @@
 
 #[cfg(not(feature = "avro"))]
 pub mod avro {
-    use crate::decode::{Fault, Field, Found, Paths};
+    use crate::decode::{Damaged, Field, Found, Paths};
 
     pub enum AvroSchema {}
 
@@ -27,7 +27,7 @@ pub mod avro {
             match *self {}
         }
 
-        pub fn read(&self, _: &[u8], _: &mut [Found<'_>]) -> Result<(), Fault> {
+        pub fn read(&self, _: &[u8], _: &mut [Found<'_>]) -> Result<(), Damaged> {
             match *self {}
         }
     }
@@ -38,7 +38,7 @@ pub mod protobuf {
     use std::collections::HashMap;
     use std::path::Path;
 
-    use crate::decode::{Fault, Field, Found, Paths};
+    use crate::decode::{Damaged, Field, Found, Paths};
 
     #[derive(Clone)]
     pub enum Plan {}
@@ -65,7 +65,7 @@ pub mod protobuf {
             match *message {}
         }
 
-        pub fn read(&self, _: &[u8], _: &mut [Found<'_>]) -> Result<(), Fault> {
+        pub fn read(&self, _: &[u8], _: &mut [Found<'_>]) -> Result<(), Damaged> {
             match *self {}
         }
     }

@@ -1,12 +1,15 @@
 //! Values that a binary format has typed already. One that is not of its column's type is read as its text would be.
 
 use dayroll_core::calendar::{Calendar, Day, Instant};
+use dayroll_core::value::floats::EXACT_IN_DOUBLE;
 use dayroll_core::value::{TimeFormat, Type, Value, format_decimal, nearest_storable};
 
-use super::Column;
+use super::column::{Column, LOST_DIGITS};
+
+pub const NOT_SCALAR: &str = "expected a single value, not an object or array";
 
 /// Times are in microseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Native {
     Bool(bool),
     Int(i64),
@@ -22,6 +25,10 @@ pub enum Native {
     /// With no zone.
     WallClock(i64),
     TimeOfDay(i64),
+    /// JSON's bare `NaN`, which Python writes for a missing value of any type.
+    NotANumber,
+    /// No column can take it, for this reason.
+    Unfit(&'static str),
 }
 
 /// DuckDB and PostgreSQL write an infinite time as a count that is within days of the greatest or least.
@@ -34,6 +41,10 @@ pub fn micros_of(count: i64, unit: i64) -> i64 {
 }
 
 impl Native {
+    pub const NOT_SCALAR: Self = Self::Unfit(NOT_SCALAR);
+    pub const NOT_TEXT: Self = Self::Unfit("its bytes are not UTF-8 text");
+    pub const NOT_UTF8: Self = Self::Unfit(super::NOT_UTF8);
+
     /// From a big-endian two's complement integer; `None` if that is too long.
     pub fn decimal(bytes: &[u8], scale: i64) -> Option<Self> {
         let sign = -i128::from(bytes.first().unwrap_or(&0) >> 7);
@@ -44,6 +55,8 @@ impl Native {
 
     pub fn to_text(self) -> String {
         match self {
+            Self::NotANumber => "NaN".to_owned(),
+            Self::Unfit(why) => format!("({why})"),
             Self::Bool(value) => value.to_string(),
             Self::Int(number) => number.to_string(),
             Self::Unsigned(number) => number.to_string(),
@@ -81,12 +94,23 @@ impl Native {
         }
     }
 
+    fn skips_whole_numbers(self) -> bool {
+        match self {
+            Self::Single(number) => number.abs() >= (1 << f32::MANTISSA_DIGITS) as f32,
+            Self::Double(number) => number.abs() >= EXACT_IN_DOUBLE,
+            _ => false,
+        }
+    }
+
     fn to_value_by_text(self, column: &Column, calendar: &Calendar) -> Result<Value<'static>, String> {
         let micros = match self {
+            Self::Unfit(why) => return Err(why.to_owned()),
+            Self::NotANumber => return Err("NaN is no value".to_owned()),
+            _ if column.is_id && self.skips_whole_numbers() => return Err(format!("{} {LOST_DIGITS}", self.to_text())),
             Self::Time(micros) | Self::WallClock(micros) => micros,
             Self::Days(days) if days.unsigned_abs() >= i32::MAX as u64 => days.signum() * i64::MAX,
             Self::Days(days) => micros_of(days, dayroll_core::calendar::MICROS_PER_DAY),
-            _ => return column.of.parse(self.to_text().into(), &column.format, calendar),
+            _ => return column.parse(&self.to_text(), &column.format, calendar),
         };
         let text = match (self, nearest_storable(Instant(micros))) {
             _ if micros.unsigned_abs() >= INFINITE => if micros > 0 { "infinity" } else { "-infinity" }.to_owned(),
@@ -95,6 +119,6 @@ impl Native {
             (_, Some(nearest)) if nearest.0 == micros => self.to_text(),
             _ => return Err("the time lies outside the years 1 to 9999".to_owned()),
         };
-        column.of.parse(text.into(), &TimeFormat::Iso, calendar)
+        column.parse(&text, &TimeFormat::Iso, calendar)
     }
 }

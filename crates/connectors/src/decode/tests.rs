@@ -1,3 +1,7 @@
+use dayroll_core::calendar::Calendar;
+use dayroll_core::record::MAX_RECORD_BYTES;
+use dayroll_core::value::{Type, Value};
+
 use super::*;
 
 fn columns() -> Vec<Column> {
@@ -10,8 +14,8 @@ fn columns() -> Vec<Column> {
 
 fn decode(layout: &Layout, bytes: &[u8]) -> Result<(Option<String>, Option<String>), String> {
     let columns = columns();
-    let mut record = [Value::Null, Value::Null];
-    Decoder::new(&columns, layout, Calendar::UTC, None).decode(Parts::of(bytes), &mut record)?;
+    let mut record = [Value::Null, Value::Null, Value::Null];
+    Decoder::new(&columns, layout, Calendar::UTC, None).decode(Parts::of(bytes), &mut record).unwrap()?;
     Ok((record[0].to_text(Type::Text), record[1].to_text(Type::Int)))
 }
 
@@ -38,15 +42,14 @@ fn bad_json_gets_its_reason() {
     let huge = format!(r#"{{"x": "{}"}}"#, "a".repeat(MAX_RECORD_BYTES));
     for (bytes, cause) in [
         (&br#"{"n": 1"#[..], "not valid JSON"),
-        (br#"{"n": 1} {"n": 2}"#, "trailing characters"),
-        (br#"{"n": NaN}"#, "not valid JSON"),
+        (br#"{"n": 1} {"n": 2"#, "trailing characters"),
+        (br#"{"n": Infinity}"#, "is not an int64"),
         (br#"{"n": [1]}"#, "column n: expected a single value"),
         (br#"{"n": true}"#, "column n: \"true\" is not an int64"),
         (b"{\"anonymous_id\": \"\xff\"}", "not UTF-8"),
-        (br#"{"anonymous_id": "\ud800"}"#, "not valid JSON"),
+        (br#"{"anonymous_id": "\x41"}"#, "not valid JSON"),
         (b"\0\0\0\0\x07{}", "schema registry"),
-        (b"{}\r{}", "carriage return"),
-        (b"[{}]", "not an array"),
+        (b"[1]", "not an array"),
         (b"", "empty"),
         (deep.as_bytes(), "recursion limit"),
         (huge.as_bytes(), "limit of 4 MiB"),
@@ -58,7 +61,7 @@ fn bad_json_gets_its_reason() {
 
 #[test]
 fn csv_cells_are_found_by_header() {
-    let layout = Layout::Csv(Header::read(b"\"N\",other, Anonymous ID", b',').unwrap());
+    let layout = Layout::Csv(Header::read(b"\"N\",other, Anonymous ID", Dialect::default()).unwrap());
     assert_eq!(decode(&layout, b"1,\xff,a"), pair(Some("a"), Some("1")));
     assert_eq!(decode(&layout, b"\"1\",27\" screen,\"a,\"\"b\"\"\n\""), pair(Some("a,\"b\"\n"), Some("1")));
     assert_eq!(decode(&layout, b",,\"\""), pair(None, None));
@@ -72,12 +75,12 @@ fn csv_cells_are_found_by_header() {
     );
     assert!(decode(&layout, b"1,2,\xff").unwrap_err().contains("UTF-8"));
     assert_eq!(decode(&layout, b"1,2,a,,"), pair(Some("a"), Some("1")));
-    assert!(Header::read(b"n,n", b',').unwrap().check(&columns()).unwrap_err().contains("two columns"));
+    assert!(Header::read(b"n,n", Dialect::default()).unwrap().check(&columns()).unwrap_err().contains("two columns"));
 }
 
 #[test]
 fn a_row_of_totals_is_no_record() {
-    let layout = Layout::Csv(Header::read(b"shop,anonymous_id,n", b',').unwrap());
+    let layout = Layout::Csv(Header::read(b"shop,anonymous_id,n", Dialect::default()).unwrap());
     assert!(decode(&layout, b"Total,,12").unwrap_err().contains("totals"));
     assert_eq!(decode(&layout, b"Total,a,12"), pair(Some("a"), Some("12")));
 }
@@ -93,7 +96,7 @@ fn a_well_formed_record_ends_where_the_csv_library_ends_it() {
         }
         let (outcome, read, ..) = csv_core::Reader::new().read_record(&bytes, &mut [0; 16], &mut [0; 16]);
         assert_eq!(
-            record_end(&bytes, b','),
+            Dialect::default().record_end(&bytes),
             (outcome == csv_core::ReadRecordResult::Record).then_some(read - 1),
             "{bytes:?}"
         );

@@ -13,10 +13,14 @@ use crate::decode::{Column, DecimalFormat, Format, RECORD_TIME};
 
 const TYPES: [(&str, SourceType); 2] = [("files", files::TYPE), ("kafka", kafka::TYPE)];
 
+const KEYS: [&str; 8] =
+    ["type", "format", "columns", "unnest", "null", "on_error", "max_reject_ratio", "replica_identity"];
+
 /// Those that every source can read.
 const FORMATS: [(&str, Format); 3] =
     [("json", Format::Json), ("avro", Format::Avro), ("debezium-json", Format::Debezium)];
 
+const ON_ERROR: [(&str, bool); 2] = [("reject", false), ("null", true)];
 const ENCODINGS: [(&str, DecimalFormat); 2] = [("base64", DecimalFormat::Base64), ("text", DecimalFormat::Text)];
 const DECIMAL_MARKS: [(&str, char); 2] = [("1,234.56", '.'), ("1.234,56", ',')];
 
@@ -24,14 +28,20 @@ const DECIMAL_MARKS: [(&str, char); 2] = [("1,234.56", '.'), ("1.234,56", ',')];
 pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reject_ratio: f64) -> Result<SourceConfig> {
     let own = item.require("type")?.choice(&TYPES)?;
     let format = item.optional("format", |format| read_format(format, own))?;
-    item.allow(&[own.keys, &["type", "format", "columns", "max_reject_ratio", "replica_identity"]].concat())?;
+    item.allow(&[own.keys, &KEYS].concat())?;
     let connection = (own.read)(item, folder, format)?;
     let is_dump = item.optional("dump", Item::parsed)?.unwrap_or(false);
     let is_debezium = format == Some(Format::Debezium);
     if is_dump && is_debezium {
         return Err(item.require("dump")?.error("a change stream is no dump"));
     }
-    let columns = item.require("columns")?.entries()?.iter().map(|(name, item)| read_column(name, item, is_debezium));
+    let unnest = item.optional("unnest", |unnest| match is_debezium {
+        true => Err(unnest.error("a change event does not say which elements are gone, so it cannot be unnested")),
+        false => read_path(unnest),
+    })?;
+    let common = read_leniency(item, Column { unnest, ..Column::default() })?;
+    let columns = item.require("columns")?.entries()?.iter();
+    let columns = columns.map(|(name, item)| read_column(name, item, common.clone(), (is_debezium, &calendar)));
     let mut columns: Vec<Column> = columns.collect::<Result<_>>()?;
     if let Some(identity) = item.get("replica_identity") {
         if !is_debezium {
@@ -55,21 +65,45 @@ fn read_format(item: &Item, own: SourceType) -> Result<Format> {
     }
 }
 
-fn read_column(name: &str, item: &Item, is_debezium: bool) -> Result<Column> {
+/// A source's `null` and `on_error` hold for each column that has none of its own.
+fn read_leniency(item: &Item, column: Column) -> Result<Column> {
+    let nulls = item.optional("null", |words| words.items().iter().map(Item::text).collect())?;
+    let is_null_on_error = item.optional("on_error", |choice| choice.choice(&ON_ERROR))?;
+    let is_null_on_error = is_null_on_error.unwrap_or(column.is_null_on_error);
+    Ok(Column { nulls: nulls.unwrap_or(column.nulls.clone()), is_null_on_error, ..column })
+}
+
+fn read_path(item: &Item) -> Result<String> {
+    let is_short = |path: &String| path.split('.').count() <= 32 && path.matches('[').count() <= 8;
+    Some(item.text()?).filter(is_short).ok_or_else(|| item.error("a path has at most 32 parts and 8 brackets"))
+}
+
+fn is_named_as_an_id(name: &str) -> bool {
+    name == "id" || ["_id", "Id", "ID"].iter().any(|ending| name.ends_with(ending))
+}
+
+fn read_column(name: &str, item: &Item, common: Column, (is_debezium, calendar): (bool, &Calendar)) -> Result<Column> {
     if name == RECORD_TIME {
         return Err(item.error("every record has this column already; to read a field of that name, give it as `path`"));
     }
-    let mut column = Column::new(name, Type::Text);
+    let column = Column { name: name.to_owned(), paths: vec![name.to_owned()], ..common };
+    let typed =
+        |of: Type| Column { of, is_id: is_named_as_an_id(name) && of != Type::Float && !of.is_time(), ..column };
     if !item.is_table() {
-        return Ok(Column { of: item.parsed()?, ..column });
+        return Ok(typed(item.parsed()?));
     }
-    column.of = item.allow(&["type", "path", "format"])?.require("type")?.parsed()?;
+    let of = item.allow(&["type", "path", "format", "timezone", "null", "on_error"])?.require("type")?.parsed()?;
+    let mut column = read_leniency(item, typed(of))?;
     if let Some(paths) = item.get("path") {
-        column.paths = paths.items().iter().map(Item::text).collect::<Result<_>>()?;
-        if column.paths.is_empty() || column.paths.iter().any(|path| path.split('.').count() > 32) {
+        column.paths = paths.items().iter().map(read_path).collect::<Result<_>>()?;
+        if column.paths.is_empty() {
             return Err(paths.error("expected one or more paths of at most 32 parts"));
         }
     }
+    column.zone = item.optional("timezone", |zone| match of.is_time() {
+        true => zone.parsed(),
+        false => Err(zone.error("only a date or a timestamp has a timezone")),
+    })?;
     let Some(format) = item.get("format") else { return Ok(column) };
     match column.of {
         Type::Decimal { .. } if is_debezium => column.decimal = Some(format.choice(&ENCODINGS)?),
@@ -77,5 +111,6 @@ fn read_column(name: &str, item: &Item, is_debezium: bool) -> Result<Column> {
         of if of.is_time() => column.format = format.parsed()?,
         _ => return Err(format.error("only a number, a date or a timestamp has a format")),
     }
+    column.format.check_zone(column.zone.as_ref().unwrap_or(calendar)).map_err(|why| format.error(why))?;
     Ok(column)
 }

@@ -57,11 +57,17 @@ pub struct SourceConfig {
 impl SourceConfig {
     /// Its name, and what about it decides the order of its records.
     pub fn describe(&self) -> String {
+        let name = self.unnest().map_or(self.name.clone(), |list| format!("{} (unnest {list})", self.name));
         match self.format {
-            _ if self.is_dump => format!("{} (dumps)", self.name),
-            Some(Format::Debezium) => format!("{} (Debezium)", self.name),
-            _ => self.name.clone(),
+            _ if self.is_dump => format!("{name} (dumps)"),
+            Some(Format::Debezium) => format!("{name} (Debezium)"),
+            _ => name,
         }
+    }
+
+    /// The path of the list whose elements are its records.
+    pub fn unnest(&self) -> Option<&str> {
+        self.columns.first()?.unnest.as_deref()
     }
 }
 

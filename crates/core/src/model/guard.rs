@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 /// The fewest records that `run` judges.
 pub const SMALLEST_SAMPLE: u64 = 1000;
 
+const LIST: &str = " (unnest)";
+
+/// What the list that `unnest` names is called among the columns.
+pub fn list_name(path: &str) -> String {
+    format!("{path}{LIST}")
+}
+
 /// What a source's records must be like.
 pub struct Expectations {
     pub max_reject_ratio: f64,
@@ -21,6 +28,8 @@ pub struct Expectations {
 pub struct Sample {
     pub read: u64,
     pub rejected: u64,
+    /// Under `unnest`, the lines or messages that gave no record.
+    pub without_elements: u64,
     /// Per column, how many records had the field.
     pub presence: BTreeMap<String, u64>,
     pub example: Option<String>,
@@ -33,13 +42,15 @@ impl Sample {
     pub fn add(&mut self, more: Self) {
         self.read += more.read;
         self.rejected += more.rejected;
+        self.without_elements += more.without_elements;
         more.presence.into_iter().for_each(|(column, count)| *self.presence.entry(column).or_default() += count);
         self.example = self.example.take().or(more.example);
         self.alarm = self.alarm.take().or(more.alarm);
     }
 
     fn lacks(&self, column: &str) -> bool {
-        self.read > self.rejected && self.presence.get(column).is_none_or(|count| *count == 0)
+        let others = if column.ends_with(LIST) { self.without_elements } else { 0 };
+        self.read + others > self.rejected && self.presence.get(column).is_none_or(|count| *count == 0)
     }
 }
 
@@ -80,19 +91,24 @@ impl Guard {
 
     fn absent<'a>(&self, mut columns: impl Iterator<Item = &'a String>) -> Option<String> {
         let column = columns.find(|column| self.sample.lacks(column))?;
-        Some(format!("the column {column} is in none of {} records; check its name and `path`", self.sample.read))
+        let Sample { read, without_elements, .. } = self.sample;
+        Some(match column.strip_suffix(LIST) {
+            Some(list) => format!("the list {list} is in none of {} records; check `unnest`", read + without_elements),
+            None => format!("the column {column} is in none of {read} records; check its name and `path`"),
+        })
     }
 
     /// Learns from the sample which columns occur, and starts an empty one.
     pub fn next_sample(&mut self) {
         let sample = std::mem::take(&mut self.sample);
-        if sample.read > 0 {
+        if sample.read > 0 || sample.without_elements > 0 {
             let above = |least| {
                 sample.presence.iter().filter(move |(_, count)| **count > least).map(|(column, _)| column.clone())
             };
             self.seen.extend(above(0));
             // Most of a handful says little.
-            self.usual = above(if sample.read < 10 { u64::MAX } else { sample.read / 2 }).collect();
+            self.usual =
+                above(if sample.read < 10 { u64::MAX } else { (sample.read + sample.without_elements) / 2 }).collect();
             self.previous = Some(sample);
         }
     }

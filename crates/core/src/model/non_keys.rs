@@ -10,7 +10,7 @@ use crate::value::{TimeFormat, Type, Value};
 pub struct NonKeys {
     numbers: BTreeSet<i64>,
     /// For an int64 key, the entries that are no numbers.
-    pub texts: BTreeSet<String>,
+    texts: BTreeSet<String>,
 }
 
 impl NonKeys {
@@ -24,6 +24,11 @@ impl NonKeys {
             };
         }
         list
+    }
+
+    /// All entries, as text.
+    pub fn words(&self) -> BTreeSet<String> {
+        self.numbers.iter().map(i64::to_string).chain(self.texts.clone()).collect()
     }
 
     /// Whether every value counts as a key.

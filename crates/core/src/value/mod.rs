@@ -106,15 +106,21 @@ impl Type {
     /// Reads a value of this type from text. The error completes "column x: ".
     #[inline]
     pub fn parse<'a>(self, text: Cow<'a, str>, format: &TimeFormat, calendar: &Calendar) -> Result<Value<'a>, String> {
+        if self == Self::Text { Ok(Value::Text(text)) } else { self.parse_owned(&text, format, calendar) }
+    }
+
+    /// The same, with a copy of a text.
+    #[inline]
+    pub fn parse_owned(self, text: &str, format: &TimeFormat, calendar: &Calendar) -> Result<Value<'static>, String> {
         let wrong = |why: &str| {
             let is_styled = text.contains(',') || number::plain_negative(text.trim()).is_some();
             let is_grouped =
-                self.is_number() && is_styled && ['.', ','].iter().any(|mark| ungroup(&text, *mark).is_ok());
+                self.is_number() && is_styled && ['.', ','].iter().any(|mark| ungroup(text, *mark).is_ok());
             let advice = if is_grouped { "; set the column's `format` to \"1,234.56\" or \"1.234,56\"" } else { "" };
-            format!("{} {why}{advice}", quoted(&text))
+            format!("{} {why}{advice}", quoted(text))
         };
         match self {
-            Self::Text => Ok(Value::Text(text)),
+            Self::Text => Ok(Value::text(text)),
             Self::Int => {
                 let number = text.parse().ok().or_else(|| parse_scaled(text.trim_ascii(), 0).ok()?.try_into().ok());
                 number.map(Value::Int).ok_or_else(|| wrong("is not an int64"))

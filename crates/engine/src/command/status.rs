@@ -29,7 +29,10 @@ pub(super) fn of(job: &Job, manifest: &Manifest, running: bool, report: &Report)
         let (lag, trouble) = (report.lag.get(name).copied(), report.source_troubles.get(name).cloned());
         let is_files = job.sources.iter().any(|source| source.name == *name && source.connection.is_files());
         let lag_unit = if is_files { "bytes" } else { "offsets" };
-        (name.clone(), SourceStatus { lag, lag_unit, trouble, held: state.guard.hold.clone() })
+        (
+            name.clone(),
+            SourceStatus { lag, lag_unit, trouble, held: state.guard.hold.clone(), nulled: state.nulled.clone() },
+        )
     });
     let models = job.models().filter_map(|model| {
         let (name, own) = (model.name(), model.status(job, manifest)?);

@@ -6,6 +6,7 @@
 use serde_json::{Map, Value as Json};
 
 use super::encoding::field;
+use crate::decode::paths::LAST_RESORT;
 use crate::decode::{Column, Found};
 
 /// Their logs always have the whole row.
@@ -100,7 +101,7 @@ impl<'s> Before<'s> {
         }
         // Without a Kafka key any field may be the primary key, so only what looks filled in is doubted.
         let Some((rank, _)) = found.text.as_ref().filter(|_| !self.has_key) else { return false };
-        let path = column.paths[*rank].as_str();
+        let path = column.paths[*rank % LAST_RESORT / 2].as_str();
         let name = path.split_once('.').filter(|_| self.row.get(path).is_none()).map_or(path, |(first, _)| first);
         !is_empty(&self.row[name]) && !self.is_default(name)
     }

@@ -36,10 +36,10 @@ pub fn field<'a>(schema: &'a Json, name: &str) -> Option<&'a Json> {
 }
 
 /// The part of a key's or an event's schema that lists the row's fields.
-pub fn row_schema(schema: &[u8], is_key: bool) -> Result<Json, String> {
+pub fn row_schema(schema: &[u8], is_row: bool) -> Result<Json, String> {
     let schema: Json =
         serde_json::from_slice(schema).map_err(|error| format!("the event's schema cannot be read: {error}"))?;
-    Ok(field(&schema, "after").or(field(&schema, "before")).filter(|_| !is_key).cloned().unwrap_or(schema))
+    Ok(field(&schema, "after").or(field(&schema, "before")).filter(|_| !is_row).cloned().unwrap_or(schema))
 }
 
 pub fn of_columns(row: &Json, columns: &[Column]) -> Vec<Encoding> {

@@ -2,6 +2,7 @@
 
 mod before;
 mod encoding;
+mod mongodb;
 mod placeholder;
 #[cfg(test)]
 mod tests;
@@ -12,19 +13,22 @@ use dayroll_core::calendar::Instant;
 use dayroll_core::error::quoted;
 use dayroll_core::record::Meaning;
 use dayroll_core::value::{Type, Value};
-use jiter::{Jiter, JiterError, Peek};
+use jiter::JiterError;
 
 use self::before::Before;
 use self::encoding::Encoding;
 use self::placeholder::{is_placeholder, path_into_hstore};
+use super::json::{parser, take_raw};
 use super::paths::{Field, paths_of};
-use super::{Column, Found};
+use super::{Column, Found, Native};
 
 /// Why a change event that empties its table is a reject.
 pub const TRUNCATE: &str =
     "the table was truncated (op \"t\"), which dayroll cannot apply: its rows stay in the tables";
 
 const NO_OP: &str = "not a Debezium change event: it has no `op`. For flattened events, use format = \"json\"";
+
+const NO_AFTER: &str = "the change event has no `after`; for MongoDB, set capture.mode to change_streams_update_full";
 
 /// An event or its Kafka key, whole and in parts that are still JSON. A null part is absent.
 #[derive(Default)]
@@ -56,7 +60,7 @@ impl<'a> Event<'a> {
     }
 
     fn split(bytes: &'a [u8]) -> Result<Self, JiterError> {
-        let (mut event, mut json) = (Self { json: bytes, ..Self::default() }, Jiter::new(bytes));
+        let (mut event, mut json) = (Self { json: bytes, ..Self::default() }, parser(bytes));
         let mut unused = None;
         let mut key = json.next_object()?;
         while let Some(name) = key {
@@ -72,9 +76,7 @@ impl<'a> Event<'a> {
                 "ts_us" => &mut event.micros,
                 _ => &mut unused,
             };
-            let (kind, start) = (json.peek()?, json.current_index());
-            json.known_skip(kind)?;
-            *part = (kind != Peek::Null).then(|| json.slice_to_current(start));
+            *part = Some(take_raw(&mut json)?).filter(|part| *part != b"null");
             key = json.next_key()?;
         }
         json.finish().map(|()| event)
@@ -95,7 +97,7 @@ impl<'a> Event<'a> {
 
 /// The last schema seen, and each column's encoding under it. Events of one table repeat theirs to the byte.
 #[derive(Default)]
-struct KnownSchema<'a> {
+pub(super) struct KnownSchema<'a> {
     json: Option<&'a [u8]>,
     /// Its part about the row, or null.
     row: serde_json::Value,
@@ -103,12 +105,24 @@ struct KnownSchema<'a> {
 }
 
 impl<'a> KnownSchema<'a> {
-    fn update(&mut self, json: Option<&'a [u8]>, is_key: bool, columns: &[Column]) -> Result<&[Encoding], String> {
+    /// With `is_row` the schema is that of the row itself, as a key's is, and not that of a change event.
+    pub(super) fn update(&mut self, json: Option<&'a [u8]>, is_row: bool, columns: &[Column]) -> Result<&Self, String> {
         if self.json != json || self.encodings.is_empty() {
-            let row = json.map(|json| encoding::row_schema(json, is_key)).transpose()?.unwrap_or_default();
+            let row = json.map(|json| encoding::row_schema(json, is_row)).transpose()?.unwrap_or_default();
             *self = Self { json, encodings: encoding::of_columns(&row, columns), row };
         }
-        Ok(&self.encodings)
+        Ok(self)
+    }
+
+    /// Turns decimals, dates and times into plain text.
+    fn apply(&self, columns: &[Column], found: &mut [Found<'_>]) -> Result<(), String> {
+        to_plain_text(self.encodings.iter().copied(), columns, found)
+    }
+
+    /// The same, with no guess at a field that the schema does not list.
+    pub(super) fn apply_where_listed(&self, columns: &[Column], found: &mut [Found<'_>]) -> Result<(), String> {
+        let listed = |own: &Encoding| if let Encoding::Unknown = own { Encoding::Plain } else { *own };
+        to_plain_text(self.encodings.iter().map(listed), columns, found)
     }
 }
 
@@ -155,9 +169,13 @@ impl<'a> Events<'a> {
         };
         event.time().into_iter().for_each(|own| *time = Value::Time(own));
         match row {
-            Some(row) => self.fields.read_json(row, columns, found)?,
+            Some(document @ [b'"', ..]) => {
+                mongodb::read_document(&self.fields, document, found)?;
+                return Ok(meaning);
+            }
+            Some(row) => self.fields.read_json(row, found)?,
             None if meaning == Meaning::Delete => {}
-            None => return Err("the change event has no `after`".to_owned()),
+            None => return Err(NO_AFTER.to_owned()),
         }
         self.value_schema.update(event.schema, false, columns)?;
         if meaning == Meaning::Delete || found.iter().any(is_placeholder) {
@@ -167,7 +185,7 @@ impl<'a> Events<'a> {
                 Before::new([event.before, event.source, key_json], &self.value_schema.row)
             });
             self.scratch.fill(Found::default());
-            event.before.map(|before| self.fields.read_json(before, columns, &mut self.scratch)).transpose()?;
+            event.before.map(|before| self.fields.read_json(before, &mut self.scratch)).transpose()?;
             for (index, (found, earlier)) in found.iter_mut().zip(&mut self.scratch).enumerate() {
                 let column = &columns[index];
                 let is_real = event.before.is_some()
@@ -181,7 +199,7 @@ impl<'a> Events<'a> {
                 }
             }
         }
-        to_plain_text(&self.value_schema.encodings, columns, found)?;
+        self.value_schema.apply(columns, found)?;
         if meaning == Meaning::Delete {
             self.add_key(key, columns, found)?;
         }
@@ -194,8 +212,10 @@ impl<'a> Events<'a> {
         found.iter_mut().for_each(|found| found.present = true);
         let Ok(Some(Event { schema, json, .. })) = Event::open(key) else { return Ok(!key.is_empty()) };
         self.scratch.fill(Found::default());
-        self.fields.read_json(json, columns, &mut self.scratch)?;
-        to_plain_text(self.key_schema.update(schema, true, columns)?, columns, &mut self.scratch)?;
+        if !mongodb::read_key(&self.fields, json, &mut self.scratch) {
+            self.fields.read_json(json, &mut self.scratch)?;
+            self.key_schema.update(schema, true, columns)?.apply(columns, &mut self.scratch)?;
+        }
         for (found, in_key) in found.iter_mut().zip(&mut self.scratch).filter(|(_, in_key)| in_key.text.is_some()) {
             *found = std::mem::take(in_key);
         }
@@ -203,12 +223,25 @@ impl<'a> Events<'a> {
     }
 }
 
-fn to_plain_text(encodings: &[Encoding], columns: &[Column], found: &mut [Found<'_>]) -> Result<(), String> {
-    for ((encoding, column), found) in encodings.iter().zip(columns).zip(found) {
-        let Some((_, text)) = &mut found.text else { continue };
-        let explain = |why| format!("column {}: {} {why}", column.name, quoted(text));
-        if let Some(plain) = encoding.plain_text(text, found.is_quoted, column).map_err(explain)? {
-            (*text, found.is_iso) = (plain.into(), matches!(column.of, Type::Date | Type::Timestamp));
+fn to_plain_text(
+    encodings: impl Iterator<Item = Encoding>,
+    columns: &[Column],
+    found: &mut [Found<'_>],
+) -> Result<(), String> {
+    for ((encoding, column), found) in encodings.zip(columns).zip(found) {
+        found.settle(column);
+        // An odd rank was found within a list or a text, of which the schema says nothing.
+        let Some((_, text)) = found.text.as_mut().filter(|(rank, _)| rank % 2 == 0 && found.native.is_none()) else {
+            continue;
+        };
+        match encoding.plain_text(text, found.is_quoted, column) {
+            Ok(None) => {}
+            Ok(Some(plain)) => {
+                (*text, found.is_iso) = (plain.into(), matches!(column.of, Type::Date | Type::Timestamp))
+            }
+            Err(_) if column.nulls.iter().any(|word| word == text) => {}
+            Err(_) if column.tolerates(text) => found.native = Some(Native::NotANumber),
+            Err(why) => return Err(format!("column {}: {} {why}", column.name, quoted(text))),
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ fn column(of: &str, decimal: Option<DecimalFormat>) -> [Column; 1] {
 fn decode(columns: &[Column], key: &str, event: &str) -> Result<(Meaning, String, String), String> {
     let mut record = [Value::Null, Value::Null];
     let parts = Parts { key: key.as_bytes(), ..Parts::of(event.as_bytes()) };
-    let meaning = Decoder::new(columns, &Layout::Debezium, Calendar::UTC, None).decode(parts, &mut record)?;
+    let meaning = Decoder::new(columns, &Layout::Debezium, Calendar::UTC, None).decode(parts, &mut record).unwrap()?;
     Ok((
         meaning,
         record[0].to_text(columns[0].of).unwrap_or_default(),

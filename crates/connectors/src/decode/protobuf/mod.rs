@@ -14,10 +14,10 @@ use prost_reflect::{FieldDescriptor, Kind};
 pub use prost_reflect::{FileDescriptor, MessageDescriptor};
 
 pub use self::schema::compile;
-use super::{Fault, Field, Found, MOST_LEVELS, Native, Paths, Target, offer_bytes, offer_native, take_long};
-
-/// Added to a path's rank for a default, so that any path with a real value wins over it.
-const DEFAULT_RANK: usize = 1 << 20;
+use super::lists::{List, Walk};
+use super::paths::LAST_RESORT;
+use super::survey::keyed_element;
+use super::{Damaged, Field, Found, MOST_LEVELS, Native, Paths, Target, offer_bytes, offer_native, take_long};
 
 /// A field's content. Fixed-width numbers are numbers too.
 #[derive(Clone, Copy)]
@@ -42,7 +42,11 @@ enum Step {
     Scalar(Scalar, Vec<Target>),
     Message(Plan),
     Map(Vec<(String, Step)>),
-    NotScalar(usize),
+    /// With how an element is written, where numbers may be packed.
+    List(List<Option<Step>>, WireType),
+    /// A text that paths lead into.
+    Json(Field),
+    NotScalar(Vec<Target>),
 }
 
 pub(super) struct Plan {
@@ -101,60 +105,80 @@ pub(super) fn take_message(bytes: &mut &[u8], file: &FileDescriptor) -> Option<M
 }
 
 pub(super) fn add_paths(paths: &mut Paths, steps: &[&str], message: &MessageDescriptor) {
-    for field in message.fields().filter(|field| !field.is_list() && !field.is_map() && steps.len() < MOST_LEVELS) {
-        let (steps, kind) = ([steps, &[field.name()]].concat(), field.kind());
+    for field in message.fields().filter(|field| !field.is_map() && steps.len() < MOST_LEVELS) {
+        let name = format!("{}{}", field.name(), if field.is_list() { "[]" } else { "" });
+        let (steps, kind, mut own) = ([steps, &[&name]].concat(), field.kind(), Paths::new());
         match kind.as_message() {
-            Some(inner) if scalar_of(&kind).is_none() => add_paths(paths, &steps, inner),
-            _ => paths.push((steps.join("."), kind == Kind::String)),
+            Some(inner) if scalar_of(&kind).is_none() => add_paths(&mut own, &steps, inner),
+            _ => own.push((steps.join("."), kind == Kind::String)),
         }
+        paths.extend(if field.is_list() { keyed_element(own) } else { own });
     }
 }
 
 fn step_of(field: &FieldDescriptor, wanted: &Field) -> Option<Step> {
-    let (kind, is_single) = (field.kind(), !field.is_list() && !field.is_map());
-    Some(match (&kind, wanted.targets.first()) {
-        (Kind::Message(entry), None) if field.is_map() => {
+    match field.kind() {
+        Kind::Message(entry) if field.is_map() && wanted.targets.is_empty() => {
             let entry = |inner: &Field| Some((inner.name.clone(), step_of(&entry.map_entry_value_field(), inner)?));
-            Step::Map(wanted.inner.iter().filter_map(entry).collect())
+            Some(Step::Map(wanted.inner.iter().filter_map(entry).collect()))
         }
-        (Kind::Message(message), _) if is_single && !wanted.inner.is_empty() => {
-            Step::Message(Plan::new(message, wanted))
+        kind if field.is_list() && !wanted.elements.is_empty() => {
+            Some(Step::List(List::new(wanted, |element| step_of_one(&kind, element)), kind.wire_type()))
         }
-        (_, None) => return None,
-        (_, Some((column, _))) => match scalar_of(&kind).filter(|_| is_single) {
-            Some(scalar) => Step::Scalar(scalar, wanted.targets.clone()),
-            None => Step::NotScalar(*column),
+        _ if field.is_list() || field.is_map() => Some(Step::NotScalar(wanted.targets.clone())),
+        kind => step_of_one(&kind, wanted),
+    }
+}
+
+fn step_of_one(kind: &Kind, wanted: &Field) -> Option<Step> {
+    let targets = wanted.targets.clone();
+    Some(match kind {
+        Kind::Message(message) if !wanted.inner.is_empty() => Step::Message(Plan::new(message, wanted)),
+        Kind::String | Kind::Bytes if wanted.is_parent() => Step::Json(wanted.clone()),
+        _ if targets.is_empty() => return None,
+        _ => match scalar_of(kind) {
+            Some(scalar) => Step::Scalar(scalar, targets),
+            None => Step::NotScalar(targets),
         },
     })
 }
 
+/// `None` also for a group, which nothing reads.
+#[inline(always)]
+fn take_content<'a>(bytes: &mut &'a [u8], wire_type: WireType) -> Option<Wire<'a>> {
+    let fixed = |bytes: &[u8]| Wire::Number(bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte)));
+    match wire_type {
+        WireType::Varint => take_number(bytes).map(Wire::Number),
+        WireType::LengthDelimited => {
+            take_number(bytes).and_then(|length| bytes.split_off(..length as usize)).map(Wire::Bytes)
+        }
+        WireType::SixtyFourBit => bytes.split_off(..8).map(fixed),
+        WireType::ThirtyTwoBit => bytes.split_off(..4).map(fixed),
+        WireType::StartGroup | WireType::EndGroup => None,
+    }
+}
+
 /// Hands `take` each field's number and content.
 #[inline]
-fn each_field<'a>(mut bytes: &'a [u8], mut take: impl FnMut(u32, Wire<'a>) -> Result<(), Fault>) -> Result<(), Fault> {
+fn each_field<'a>(
+    mut bytes: &'a [u8],
+    mut take: impl FnMut(u32, Wire<'a>) -> Result<(), Damaged>,
+) -> Result<(), Damaged> {
     while !bytes.is_empty() {
-        let (number, wire_type) = decode_key(&mut bytes).map_err(|_| Fault::Damaged)?;
-        let fixed = |bytes: &[u8]| Wire::Number(bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte)));
-        let content = match wire_type {
-            WireType::Varint => take_number(&mut bytes).map(Wire::Number),
-            WireType::LengthDelimited => {
-                take_number(&mut bytes).and_then(|length| bytes.split_off(..length as usize)).map(Wire::Bytes)
-            }
-            WireType::SixtyFourBit => bytes.split_off(..8).map(fixed),
-            WireType::ThirtyTwoBit => bytes.split_off(..4).map(fixed),
-            WireType::StartGroup | WireType::EndGroup => {
-                skip_field(wire_type, number, &mut bytes, DecodeContext::default()).map_err(|_| Fault::Damaged)?;
-                continue;
-            }
-        };
-        take(number, content.ok_or(Fault::Damaged)?)?;
+        let (number, wire_type) = decode_key(&mut bytes).map_err(|_| Damaged)?;
+        if matches!(wire_type, WireType::StartGroup | WireType::EndGroup) {
+            skip_field(wire_type, number, &mut bytes, DecodeContext::default()).map_err(|_| Damaged)?;
+        } else {
+            take(number, take_content(&mut bytes, wire_type).ok_or(Damaged)?)?;
+        }
     }
     Ok(())
 }
 
 /// The fields numbered 1 to 4 of a small message.
 #[inline]
-fn first_fields(message: Wire<'_>) -> Result<[Option<Wire<'_>>; 4], Fault> {
-    let (Wire::Bytes(bytes), mut fields) = (message, [None; 4]) else { return Err(Fault::Damaged) };
+fn first_fields(message: Wire<'_>) -> Result<[Option<Wire<'_>>; 4], Damaged> {
+    let (Wire::Bytes(bytes), mut fields) = (message, [None; 4]) else { return Err(Damaged) };
     each_field(bytes, |number, content| {
         fields.get_mut(number as usize - 1).into_iter().for_each(|field| *field = Some(content));
         Ok(())
@@ -165,20 +189,20 @@ fn first_fields(message: Wire<'_>) -> Result<[Option<Wire<'_>>; 4], Fault> {
 impl Scalar {
     /// No content is the default.
     #[inline]
-    fn offer<'a>(&self, content: Option<Wire<'a>>, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Fault> {
+    fn offer<'a>(&self, content: Option<Wire<'a>>, targets: &[Target], found: &mut [Found<'a>]) -> Result<(), Damaged> {
         let number = |content| match content {
-            Some(Wire::Bytes(_)) => Err(Fault::Damaged),
+            Some(Wire::Bytes(_)) => Err(Damaged),
             Some(Wire::Number(bits)) => Ok(bits),
             None => Ok(0),
         };
         let bytes = |content| match content {
-            Some(Wire::Number(_)) => Err(Fault::Damaged),
+            Some(Wire::Number(_)) => Err(Damaged),
             Some(Wire::Bytes(bytes)) => Ok(bytes),
             None => Ok(&[][..]),
         };
         let parts = || first_fields(Wire::Bytes(bytes(content)?));
         let text = match self {
-            Self::Text => return offer_bytes(found, targets, bytes(content)?),
+            Self::Text => return bytes(content).map(|text| offer_bytes(found, targets, text)),
             Self::Wrapper(inner) => return inner.offer(parts()?[0], targets, found),
             Self::Number(meaning) => Err(meaning(number(content)?)),
             Self::Enum(names) => {
@@ -200,7 +224,7 @@ impl Scalar {
             }
             Self::Decimal => {
                 let [digits, _, scale, _] = parts()?;
-                Err(Native::decimal(bytes(digits)?, (number(scale)? as i32).into()).ok_or(Fault::Damaged)?)
+                Err(Native::decimal(bytes(digits)?, (number(scale)? as i32).into()).ok_or(Damaged)?)
             }
         };
         match text {
@@ -213,20 +237,50 @@ impl Scalar {
 
 impl Step {
     #[inline]
-    fn read<'a>(&self, content: Option<Wire<'a>>, found: &mut [Found<'a>]) -> Result<(), Fault> {
+    fn read<'a>(&self, content: Option<Wire<'a>>, found: &mut [Found<'a>]) -> Result<(), Damaged> {
         match (self, content) {
             (Self::Scalar(scalar, targets), _) => scalar.offer(content, targets, found),
-            (Self::NotScalar(column), _) => Err(Fault::NotScalar(*column)),
+            (Self::NotScalar(targets), _) => {
+                offer_native(found, targets, Some(Native::NOT_SCALAR));
+                Ok(())
+            }
+            (Self::Json(field), Some(Wire::Bytes(text))) => {
+                field.offer_bytes(text, found);
+                Ok(())
+            }
+            // Its elements may lie anywhere in the message, so they are read afterwards.
+            (Self::List(..), _) => Ok(()),
             (Self::Message(plan), Some(Wire::Bytes(bytes))) => plan.read(bytes, found),
             (Self::Map(entries), Some(entry)) => {
                 let [name, value, ..] = first_fields(entry)?;
                 let is_named = |wanted: &str| matches!(name, Some(Wire::Bytes(name)) if name == wanted.as_bytes());
                 entries.iter().filter(|(wanted, _)| is_named(wanted)).try_for_each(|(_, step)| step.read(value, found))
             }
-            (_, Some(_)) => Err(Fault::Damaged),
+            (_, Some(_)) => Err(Damaged),
             (_, None) => Ok(()),
         }
     }
+}
+
+fn read_list<'a>(
+    (list, wire_type): (&List<Option<Step>>, WireType),
+    number: u32,
+    message: &'a [u8],
+    found: &mut [Found<'a>],
+) -> Result<(), Damaged> {
+    let mut walk = Walk::start(&list.selections, &list.targets, found);
+    let mut visit =
+        |element| walk.visit(found, |step, found| step.iter().try_for_each(|step| step.read(Some(element), found)));
+    each_field(message, |own, content| match content {
+        _ if own != number => Ok(()),
+        Wire::Bytes(mut packed) if wire_type != WireType::LengthDelimited => {
+            while !packed.is_empty() {
+                visit(take_content(&mut packed, wire_type).ok_or(Damaged)?)?;
+            }
+            Ok(())
+        }
+        element => visit(element),
+    })
 }
 
 impl Plan {
@@ -236,20 +290,22 @@ impl Plan {
             let names = || fields.iter().map(FieldDescriptor::name);
             let wanted =
                 wanted.wanted_of(field.name(), names()).or_else(|| wanted.wanted_of(field.json_name(), names()))?;
-            let defaults = wanted.targets.iter().map(|(column, rank)| (*column, rank + DEFAULT_RANK)).collect();
+            let defaults = wanted.targets.iter().map(|(column, rank)| (*column, rank + LAST_RESORT)).collect();
             Some((field.number(), step_of(field, wanted)?, Some(defaults).filter(|_| !field.supports_presence())))
         };
         Self { steps: fields.iter().filter_map(step).collect() }
     }
 
     #[inline]
-    pub fn read<'a>(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), Fault> {
+    pub fn read<'a>(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), Damaged> {
         each_field(bytes, |number, content| match self.steps.iter().find(|(wanted, ..)| *wanted == number) {
             Some((_, step, _)) => step.read(Some(content), found),
             None => Ok(()),
         })?;
-        for (_, step, defaults) in &self.steps {
+        for (number, step, defaults) in &self.steps {
             match (step, defaults) {
+                (Step::List(list, wire_type), _) => read_list((list, *wire_type), *number, bytes, found)?,
+                (Step::Json(_), Some(targets)) => offer_bytes(found, targets, &[]),
                 (Step::Scalar(_, targets), _) if targets.iter().all(|(column, _)| found[*column].text.is_some()) => {}
                 (Step::Scalar(scalar, _), Some(targets)) => scalar.offer(None, targets, found)?,
                 (Step::Scalar(_, targets), None) => offer_native(found, targets, None),

@@ -7,11 +7,12 @@ use dayroll_core::setting::Item;
 use dayroll_io::location::{self, Location};
 use encoding_rs::Encoding;
 
-use crate::decode::Format;
+use super::header::CsvSettings;
+use crate::decode::{Dialect, Format};
 use crate::source::{Connection, SourceType};
 
 pub(in crate::source) const TYPE: SourceType = SourceType {
-    keys: &["path", "options", "dump", "separator", "encoding"],
+    keys: &["path", "options", "dump", "separator", "header", "quote", "escape", "encoding"],
     formats: &[("csv", Format::Csv), ("parquet", Format::Parquet)],
     read,
 };
@@ -22,34 +23,47 @@ pub struct FilesConfig {
     /// `path` may be a glob; `folder`, which it is relative to, never is.
     pub(super) folder: Location,
     pub(super) path: String,
-    /// Of text files. `None` leaves them to the header, and to the byte-order mark or UTF-8.
-    pub(super) separator: Option<u8>,
+    pub(super) csv: CsvSettings,
+    /// Of text files. `None` leaves it to the byte-order mark, or else is UTF-8.
     pub(super) encoding: Option<&'static Encoding>,
 }
 
 fn read(item: &Item, folder: &Path, _: Option<Format>) -> Result<Connection> {
     let (folder, path) = location::read_glob(item, folder)?;
+    let by_name = |name: &str| {
+        Encoding::for_label(name.as_bytes()).ok_or("expected a name such as \"windows-1252\" or \"shift_jis\"")
+    };
+    let encoding = item.optional("encoding", |encoding| encoding.read(by_name))?;
+    Ok(Connection::Files(FilesConfig { folder, path, csv: read_csv(item)?, encoding }))
+}
+
+fn read_csv(item: &Item) -> Result<CsvSettings> {
     let one_byte = |text: &str| match text.as_bytes() {
         [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
         _ => Err("expected one character, such as \";\" or \"\\t\""),
     };
-    let by_name = |name: &str| {
-        Encoding::for_label(name.as_bytes()).ok_or("expected a name such as \"windows-1252\" or \"shift_jis\"")
-    };
     let separator = item.optional("separator", |separator| separator.read(one_byte))?;
-    let encoding = item.optional("encoding", |encoding| encoding.read(by_name))?;
-    Ok(Connection::Files(FilesConfig { folder, path, separator, encoding }))
+    let mark = |text: &str| match text.as_bytes() {
+        [] => Ok(None),
+        [byte] if byte.is_ascii_punctuation() && Some(*byte) != separator => Ok(Some(*byte)),
+        _ => Err("expected one punctuation mark other than the separator, or \"\" for none"),
+    };
+    let quote = item.optional("quote", |quote| quote.read(mark))?.unwrap_or(Dialect::default().quote);
+    // A quote that escapes itself is written twice, which needs no setting.
+    let escape = item.optional("escape", |escape| escape.read(mark))?.flatten().filter(|escape| Some(*escape) != quote);
+    let has_header = item.optional("header", Item::parsed)?.unwrap_or(true);
+    Ok(CsvSettings { separator, dialect: Dialect { quote, escape, ..Dialect::default() }, has_header })
 }
 
-/// Like `path`, for a path or URL on the command line. A store's settings come from the environment, and the separator
-/// and encoding from `like`.
+/// Like `path`, for a path or URL on the command line. A store's settings come from the environment, and the CSV
+/// dialect and encoding from `like`.
 pub fn files_at(path: &str, like: Option<&Connection>) -> Result<Connection> {
     let mut item = Item::parse("the command line", "", |name| std::env::var(name).ok())?;
     item.set(&format!("path={}", serde_json::Value::from(path.replace("${", "$${"))))?;
     let (folder, path) = location::read_glob(&item, &std::env::current_dir()?)?;
-    let (separator, encoding) =
-        if let Some(Connection::Files(like)) = like { (like.separator, like.encoding) } else { (None, None) };
-    Ok(Connection::Files(FilesConfig { folder, path, separator, encoding }))
+    let (csv, encoding) =
+        if let Some(Connection::Files(like)) = like { (like.csv, like.encoding) } else { Default::default() };
+    Ok(Connection::Files(FilesConfig { folder, path, csv, encoding }))
 }
 
 impl FilesConfig {

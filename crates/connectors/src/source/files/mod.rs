@@ -9,6 +9,7 @@ mod footer;
 pub mod header;
 mod listing;
 mod marks;
+pub mod objects;
 mod parquet;
 pub mod split;
 mod text;
@@ -124,13 +125,19 @@ impl Files {
     }
 
     /// Reads on from the mark. `None` if there is nothing to read yet.
-    fn reader(&self, file: &Listed, format: Format, extent: Extent, mark: &mut Mark) -> Result<Option<AnyReader<'_>>> {
+    fn reader(
+        &self,
+        (name, file): (&str, &Listed),
+        format: Format,
+        extent: Extent,
+        mark: &mut Mark,
+    ) -> Result<Option<AnyReader<'_>>> {
         let columns = &self.config.columns[..];
         Ok(match format {
             _ if extent.0 == 0 => None,
             Format::Parquet => Some(Box::new(ParquetFile::open(file, columns, mark, &self.options)?)),
             Format::Avro => Some(Box::new(AvroFile::open(|start| file.content(start), mark)?)),
-            _ => TextFile::open(file, format, (self.own.separator, columns), mark, extent)?
+            _ => TextFile::open((name, file), format, (self.own.csv, columns), mark, extent)?
                 .map(|text| Box::new(text) as _),
         })
     }
@@ -148,7 +155,7 @@ impl Files {
         }
         let (origin, time) =
             (Origin::file(mark.serial), time_in_path(name, &config.scope.calendar).unwrap_or(mark.seen_at));
-        let reader = self.reader(listed, format, (end, sequel), &mut mark)?;
+        let reader = self.reader((name, listed), format, (end, sequel), &mut mark)?;
         let mut send = |stretch: Option<Stretch>, mark: &Mark| {
             let chunk = stretch.map(|Stretch { layout, bytes, records }| {
                 let record = |(span, index): (Range<usize>, i64)| {
@@ -252,7 +259,9 @@ impl Source for Files {
             let (format, mut mark) = (self.format_of(name)?, FilesRead::default().mark_of(name, file.stamp));
             if format == Format::Parquet {
                 all.insert(parquet::field_names(file, &self.options.scratch)?);
-            } else if let Some(mut reader) = self.reader(file, format, (file.stamp.size, Sequel::End), &mut mark)? {
+            } else if let Some(mut reader) =
+                self.reader((name, file), format, (file.stamp.size, Sequel::End), &mut mark)?
+            {
                 while let Some(stretch) = reader.next_stretch(self.options.chunk_bytes, &mut mark)? {
                     let Some((span, _)) = stretch.records.into_iter().next() else { continue };
                     let paths = stretch.layout.paths_in(&stretch.bytes[span]);

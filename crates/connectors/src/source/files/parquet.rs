@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use dayroll_core::position::Mark;
-use dayroll_core::value::Type;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
@@ -78,7 +77,7 @@ pub fn field_names(file: &Listed, scratch: &Path) -> Result<Vec<String>> {
 }
 
 impl ParquetFile {
-    /// With no `columns` it reads all that have single values.
+    /// With no `columns` it reads all.
     pub fn open(file: &Listed, columns: &[Column], mark: &mut Mark, options: &Options) -> Result<Self> {
         unless_damaged(|| Self::start(file, columns, mark, options))
     }
@@ -91,10 +90,11 @@ impl ParquetFile {
             column.type_length() == 16 && column.logical_type_ref() != Some(&LogicalType::Uuid)
         };
         let maybe_texts = schema.columns().iter().filter(may_be_text).map(|column| column.path().string()).collect();
-        let all = schema.columns().iter().filter(|column| column.max_rep_level() == 0 && columns.is_empty());
-        let columns: Vec<Column> =
-            all.map(|column| Column::new(&column.path().string(), Type::Text)).chain(columns.iter().cloned()).collect();
-        let wanted = ProjectionMask::roots(schema, arrow::wanted_fields(builder.schema().fields(), &columns));
+        let wanted = match columns {
+            [] => ProjectionMask::all(),
+            _ => ProjectionMask::roots(schema, arrow::wanted_fields(builder.schema().fields(), columns)),
+        };
+        let columns = columns.to_vec();
         let rows = footer.file_metadata().num_rows();
         let bytes: i64 = footer.row_groups().iter().map(|group| group.total_byte_size()).sum();
         let row_bytes = (bytes / rows.max(1)).max(128) as usize;
@@ -108,11 +108,11 @@ impl ParquetFile {
             return Ok(None);
         };
         let (rows, first) = (batch.num_rows(), mark.lines + 1);
-        let leaves = arrow::leaves(batch, &self.columns, &self.maybe_texts).map_err(|why| anyhow!(why))?;
+        let batch = arrow::Batch::new(batch, &self.columns, self.maybe_texts.clone()).map_err(|why| anyhow!(why))?;
         mark.lines += rows as i64;
         mark.stored = ((mark.bytes - 1) as f64 * mark.lines.min(self.rows) as f64 / self.rows as f64) as u64;
         Ok(Some(Stretch {
-            layout: Layout::Arrow(leaves.into()),
+            layout: Layout::Arrow(batch.into()),
             bytes: (0..rows as u32).flat_map(u32::to_le_bytes).collect(),
             records: (0..rows).map(|row| (4 * row..4 * row + 4, first + row as i64)).collect(),
         }))

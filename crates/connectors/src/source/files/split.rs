@@ -1,10 +1,10 @@
-//! Finds the records in a stretch of a text file.
+//! Finds the records in a stretch of a CSV or JSON Lines file.
 
 use std::ops::Range;
 
 use dayroll_core::record::MAX_RECORD_BYTES;
 
-use crate::decode::record_end;
+use crate::decode::Dialect;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -21,39 +21,40 @@ pub enum Sequel {
 pub struct Splitter<'a> {
     bytes: &'a [u8],
     /// Of CSV.
-    separator: Option<u8>,
+    dialect: Option<Dialect>,
     sequel: Sequel,
     pub consumed: usize,
     pub lines: i64,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(bytes: &'a [u8], separator: Option<u8>, sequel: Sequel) -> Self {
-        Self { bytes, separator, sequel, consumed: 0, lines: 0 }
+    pub fn new(bytes: &'a [u8], dialect: Option<Dialect>, sequel: Sequel) -> Self {
+        Self { bytes, dialect, sequel, consumed: 0, lines: 0 }
     }
 
     #[inline]
     fn is_blank(&self, record: &[u8]) -> bool {
-        let Some(separator) = self.separator else { return record.trim_ascii_start().is_empty() };
-        record.split(|byte| *byte == separator).all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
+        let Some(dialect) = self.dialect else { return record.trim_ascii_start().is_empty() };
+        record.split(|byte| *byte == dialect.separator).all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
     }
 
-    /// The length of the next record, and how many newlines it spans.
+    /// The length of the next record, and how many line ends it spans.
     #[inline]
     fn measure(&self, rest: &[u8]) -> Option<(usize, i64)> {
-        if let Some(separator) = self.separator {
-            if let Some(end) = record_end(&rest[..rest.len().min(MAX_RECORD_BYTES)], separator) {
-                return Some((end, memchr::memchr_iter(b'\n', &rest[..=end]).count() as i64));
+        let line_end = self.dialect.map_or(b'\n', |dialect| dialect.line_end);
+        if let Some(dialect) = self.dialect {
+            if let Some(end) = dialect.record_end(&rest[..rest.len().min(MAX_RECORD_BYTES)]) {
+                return Some((end, memchr::memchr_iter(line_end, &rest[..=end]).count() as i64));
             }
             if self.sequel == Sequel::More && rest.len() < MAX_RECORD_BYTES {
                 return None;
             }
-            if rest.len() < MAX_RECORD_BYTES && record_end(&[rest, b"\n"].concat(), separator).is_some() {
-                return Some((rest.len(), memchr::memchr_iter(b'\n', rest).count() as i64));
+            if rest.len() < MAX_RECORD_BYTES && dialect.record_end(&[rest, &[line_end]].concat()).is_some() {
+                return Some((rest.len(), memchr::memchr_iter(line_end, rest).count() as i64));
             }
             // A quote that never closes costs its own line, not the rest of the file.
         }
-        match memchr::memchr(b'\n', rest) {
+        match memchr::memchr(line_end, rest) {
             Some(end) => Some((end, 1)),
             None => (self.sequel == Sequel::End).then_some((rest.len(), 0)),
         }
@@ -71,7 +72,8 @@ impl Iterator for Splitter<'_> {
             let start = self.consumed + if marked { BYTE_ORDER_MARK.len() } else { 0 };
             let (length, lines) = self.measure(&self.bytes[start..])?;
             let record = &self.bytes[start..start + length];
-            let record = record.strip_suffix(b"\r").unwrap_or(record);
+            // Python on Windows ends its lines with two carriage returns.
+            let record = record.strip_suffix(b"\r\r").or(record.strip_suffix(b"\r")).unwrap_or(record);
             self.consumed = self.bytes.len().min(start + length + 1);
             self.lines += lines;
             if !self.is_blank(record) {
@@ -87,7 +89,8 @@ mod tests {
     use super::*;
 
     fn split(text: &str, separator: Option<u8>, sequel: Sequel) -> Vec<(&str, i64)> {
-        Splitter::new(text.as_bytes(), separator, sequel).map(|(span, line)| (&text[span], line)).collect()
+        let dialect = separator.map(|separator| Dialect { separator, ..Dialect::default() });
+        Splitter::new(text.as_bytes(), dialect, sequel).map(|(span, line)| (&text[span], line)).collect()
     }
 
     #[test]

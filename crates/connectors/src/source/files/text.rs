@@ -1,4 +1,4 @@
-//! Reads one JSON Lines or CSV file in chunks, from a mark on.
+//! Reads one JSON or CSV file in chunks, from a mark on.
 
 use std::io::{Read, Take};
 
@@ -7,17 +7,22 @@ use dayroll_core::position::Mark;
 use dayroll_core::record::MAX_RECORD_BYTES;
 
 use super::content::{Content, Listed};
+use super::header::CsvSettings;
 use super::marks::note_stored;
+use super::objects::{Objects, is_sequence};
 use super::split::{Sequel, Splitter};
 use super::{Extent, FileReader, Stretch, header};
 use crate::decode::{Column, Format, Header, Layout};
 
 const HEAD_BYTES: u64 = 256 << 10;
+const JSON_HEAD_BYTES: u64 = 32 << 10;
 
 pub struct TextFile<'a> {
     file: Take<Content>,
     columns: &'a [Column],
     layout: Layout,
+    /// It is JSON, and its records are not one to a line. They are numbered in place of the lines.
+    is_sequence: bool,
     /// Where the records start, after any header.
     body: u64,
     /// What comes after the last byte that may be read.
@@ -26,10 +31,23 @@ pub struct TextFile<'a> {
     pending: Vec<u8>,
 }
 
-/// The first bytes, unless they show that it is no UTF-8 text.
-fn read_head(mut content: impl Read) -> Result<Vec<u8>> {
+struct Split {
+    records: Vec<(std::ops::Range<usize>, i64)>,
+    consumed: usize,
+    lines: i64,
+    next_header: Option<Header>,
+}
+
+/// The first bytes, unless they show that it is no UTF-8 text. Those of JSON take in its first line, up to a record's
+/// greatest size.
+fn read_head(content: impl Read, format: Format) -> Result<Vec<u8>> {
     let mut head = Vec::new();
+    let mut content = content.take(if format == Format::Csv { HEAD_BYTES } else { JSON_HEAD_BYTES });
     content.read_to_end(&mut head)?;
+    if format != Format::Csv && !head.trim_ascii().contains(&b'\n') {
+        content.set_limit(MAX_RECORD_BYTES as u64);
+        content.read_to_end(&mut head)?;
+    }
     match head[..] {
         [b'P', b'K', 3, 4, ..] => bail!("it is a ZIP archive or an Excel workbook; unpack it, or save it as CSV"),
         [_, 0, _, 0, ..] | [0, _, 0, _, ..] => {
@@ -42,39 +60,71 @@ fn read_head(mut content: impl Read) -> Result<Vec<u8>> {
 impl<'a> TextFile<'a> {
     /// A packed file is read whole, whatever `end` is. `None` if the file has no header yet.
     pub fn open(
-        file: &Listed,
+        (name, file): (&str, &Listed),
         format: Format,
-        (separator, columns): (Option<u8>, &'a [Column]),
+        (settings, columns): (CsvSettings, &'a [Column]),
         mark: &Mark,
         (end, sequel): Extent,
     ) -> Result<Option<Self>> {
         let content = file.content(0)?;
         let end = if content.packed.is_some() { u64::MAX } else { end };
-        let head = read_head(content.take(end.min(if format == Format::Csv { HEAD_BYTES } else { 4 })))?;
+        let head = read_head(content.take(end), format)?;
         let (mut layout, body) = match format {
             Format::Json => (Layout::Json, 0),
             Format::Debezium => (Layout::Debezium, 0),
             _ => {
                 let is_whole = (head.len() as u64) < HEAD_BYTES;
-                let found = header::find(&head, separator, if is_whole { sequel } else { Sequel::End }, columns);
+                let found = header::find((name, &head), settings, if is_whole { sequel } else { Sequel::End }, columns);
                 let Some((header, body)) = found.map_err(|why| anyhow!(why))? else { return Ok(None) };
                 ensure!(is_whole || body < head.len(), "its header does not end within 256 KiB");
                 (Layout::Csv(header), body as u64)
             }
         };
         if let (Layout::Csv(header), Some(line)) = (&mut layout, &mark.later_header) {
-            *header = Header::read(line.as_bytes(), header.separator).context("its header cannot be read any more")?;
+            *header = Header::read(line.as_bytes(), header.dialect).context("its header cannot be read any more")?;
         }
         let file = file.content(mark.bytes)?.take(end - mark.bytes);
-        let mut text = Self { file, columns, layout, body, sequel, pending: Vec::new() };
+        let is_sequence = format != Format::Csv && is_sequence(&head);
+        let mut text = Self { file, columns, layout, is_sequence, body, sequel, pending: Vec::new() };
         text.fill(1)?;
         ensure!(
-            !mark.open_ended || matches!(text.pending[..], [] | [b'\n' | b'\r']),
+            !mark.open_ended || is_sequence || matches!(text.pending[..], [] | [b'\n' | b'\r']),
             "line {} had no newline when it was read, and has grown since, so it was counted cut short\n  \
              To count the file as it is now: dayroll backfill --replay",
             mark.lines + 1
         );
         Ok(Some(text))
+    }
+
+    fn line_end(&self) -> u8 {
+        if let Layout::Csv(header) = &self.layout { header.dialect.line_end } else { b'\n' }
+    }
+
+    /// The whole records among the bytes at hand.
+    fn split(&self, sequel: Sequel, mark: &Mark) -> Split {
+        let (mut records, mut next_header) = (Vec::with_capacity(self.pending.len() / 64), None);
+        if self.is_sequence {
+            let mut objects = Objects::new(&self.pending, sequel);
+            records.extend(objects.by_ref().zip(mark.lines + 1..));
+            return Split { consumed: objects.consumed, lines: records.len() as i64, records, next_header };
+        }
+        let header = if let Layout::Csv(header) = &self.layout { Some(header) } else { None };
+        let mut splitter = Splitter::new(&self.pending, header.map(|header| header.dialect), sequel);
+        for (span, line) in splitter.by_ref() {
+            if let Some(header) = header {
+                let row = &self.pending[span.clone()];
+                if mark.bytes + (span.start as u64) < self.body || row == header.line {
+                    continue;
+                }
+                // A stretch has one header, so it ends here.
+                next_header = header.followed_by(row);
+                if next_header.is_some() {
+                    break;
+                }
+            }
+            records.push((span, mark.lines + 1 + line));
+        }
+        Split { records, consumed: splitter.consumed, lines: splitter.lines, next_header }
     }
 
     /// Returns whether that was the last of the file.
@@ -92,9 +142,10 @@ impl<'a> TextFile<'a> {
         after.advance(&start, 0);
         loop {
             let exhausted = self.fill(1 << 20)?;
-            let newline = memchr::memchr(b'\n', &self.pending);
+            let newline = memchr::memchr(self.line_end(), &self.pending);
             let passed = newline.map_or(self.pending.len(), |at| at + 1);
             after.advance(self.pending.drain(..passed).as_slice(), newline.is_some().into());
+            after.open_ended = newline.is_none();
             if newline.is_some() || (exhausted && self.sequel == Sequel::End) {
                 let records = vec![(0..start.len(), std::mem::replace(mark, after).lines + 1)];
                 return Ok(Some(Stretch { layout: self.layout.clone(), bytes: start, records }));
@@ -115,28 +166,11 @@ impl FileReader for TextFile<'_> {
                 if is_stuck { bytes.max(self.pending.len()) } else { bytes.saturating_sub(self.pending.len()) };
             let exhausted = self.fill(wanted)?;
             is_stuck = true;
-            let header = if let Layout::Csv(header) = &self.layout { Some(header) } else { None };
             let sequel = if exhausted { self.sequel } else { Sequel::More };
-            let mut splitter = Splitter::new(&self.pending, header.map(|header| header.separator), sequel);
-            let mut records = Vec::with_capacity(self.pending.len() / 64);
-            let mut next_header = None;
-            for (span, line) in splitter.by_ref() {
-                if let Some(header) = header {
-                    let row = &self.pending[span.clone()];
-                    if mark.bytes + (span.start as u64) < self.body || row == header.line {
-                        continue;
-                    }
-                    // A stretch has one header, so it ends here.
-                    next_header = header.followed_by(row);
-                    if next_header.is_some() {
-                        break;
-                    }
-                }
-                records.push((span, mark.lines + 1 + line));
-            }
-            let Splitter { consumed, lines, .. } = splitter;
+            let Split { records, consumed, lines, next_header } = self.split(sequel, mark);
             if consumed > 0 {
                 mark.advance(&self.pending[..consumed], lines);
+                mark.open_ended = self.pending[consumed - 1] != self.line_end();
                 note_stored(mark, self.file.get_ref());
                 let rest = self.pending.split_off(consumed);
                 let (layout, bytes) = (self.layout.clone(), std::mem::replace(&mut self.pending, rest));
@@ -148,6 +182,13 @@ impl FileReader for TextFile<'_> {
                 return Ok(Some(Stretch { layout, bytes, records }));
             }
             if self.pending.len() > MAX_RECORD_BYTES {
+                ensure!(
+                    !self.is_sequence,
+                    "record {} is broken or larger than the limit of {} MiB, and where the next starts cannot be told\n  \
+                     Mend it, or write the file with one object a line, where such a record is one reject.",
+                    mark.lines + 1,
+                    MAX_RECORD_BYTES >> 20
+                );
                 return self.skip_long_line(mark).inspect(|_| note_stored(mark, self.file.get_ref()));
             }
             if exhausted {

@@ -69,7 +69,7 @@ pub fn column_use(model: &Cumulative, source: usize, time: usize) -> ColumnUse {
     let in_expressions = inputs.made_of(source, model.expression_columns().into_iter().chain(model.dedupe).collect());
     let non_keys = |part: &KeyPart| {
         let columns = inputs.copied_from(source, BTreeSet::from([part.column]));
-        Vec::from_iter(columns.into_iter().map(|column| (column, part.non_keys.texts.clone())))
+        Vec::from_iter(columns.into_iter().map(|column| (column, part.non_keys.words())))
     };
     let goes_by_time = inputs.made_of(source, BTreeSet::from([model.time])).contains(&time);
     ColumnUse {

@@ -44,7 +44,7 @@ impl Model for RowModel {
             essential: inputs().flat_map(Input::essential_columns).collect(),
             optional: inputs().flat_map(|input| &input.filter).flat_map(|filter| filter.columns.clone()).collect(),
             needed: inputs().flat_map(Input::needed_columns).collect(),
-            non_keys: key_parts.filter_map(|((_, part), list)| Some((part.as_column()?, list.texts.clone()))).collect(),
+            non_keys: key_parts.filter_map(|((_, part), list)| Some((part.as_column()?, list.words()))).collect(),
             goes_by_time,
             is_dated_by_time: goes_by_time && self.history().is_some(),
         }

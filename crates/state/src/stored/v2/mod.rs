@@ -116,6 +116,8 @@ stored! {
     struct Sample for model::guard::Sample {
         read: u64,
         rejected: u64,
+        #[serde(default)]
+        without_elements: u64,
         presence: ByName<u64>,
         example: Option<String>,
         alarm: Option<String>,

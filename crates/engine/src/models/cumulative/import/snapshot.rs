@@ -24,6 +24,7 @@ use crate::route::{RoutedBatch, chunks};
 fn columns(model: &Cumulative) -> Vec<Column> {
     let column = |(at, field): (usize, Field)| Column {
         is_needed: at <= model.key.0.len(),
+        is_essential: true,
         takes_lists: field.of.is_nested(),
         ..Column::new(&field.name, field.of.element())
     };
@@ -56,9 +57,14 @@ impl Reading<'_> {
         let mut lifetimes: Vec<_> = (0..shards).map(|_| Lifetimes::for_base(model)).collect();
         let otherwise =
             date_in_path(&chunk.origin).or(date_in_path(&self.source.connection.describe())).or(self.asked_for);
-        for record in &chunk.records {
-            let at_row = |why: String| anyhow!("{}, line {}: {why}", chunk.origin, record.position.index);
-            decoder.decode(chunk.parts_of(record), &mut values).map_err(at_row)?;
+        let (mut lines, mut line) = (chunk.records.iter(), 0);
+        while let Some(decoded) = decoder.decode_next(&mut values).or_else(|| {
+            let next = lines.next()?;
+            line = next.position.index;
+            decoder.decode(chunk.parts_of(next), &mut values)
+        }) {
+            let at_row = |why: String| anyhow!("{}, line {line}: {why}", chunk.origin);
+            decoded.map_err(at_row)?;
             let own = if let Value::Date(day) = values[columns.len() - 1] { Some(day) } else { otherwise };
             let day = own.ok_or_else(|| usage(format!("{} has no {SNAPSHOT_DATE}; give --date", chunk.origin)))?;
             if self.asked_for.is_some_and(|asked| asked != day) || erased.catches(values[..model.key.0.len()].iter()) {
