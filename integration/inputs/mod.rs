@@ -2,11 +2,15 @@
 
 mod archives;
 mod dialects;
+mod dated_paths;
+mod delta;
 mod identity;
 mod json_forms;
 mod kafka;
 mod lists;
 mod odd_values;
+mod parquet;
+mod parts;
 mod schemas;
 mod security;
 mod spreadsheets;

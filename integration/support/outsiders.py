@@ -22,7 +22,7 @@ import pyarrow.parquet
 import sqlglot
 import yaml
 from chdb import session
-from deltalake import DeltaTable, QueryBuilder
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from google.protobuf import descriptor_pb2, json_format, message_factory
 
 
@@ -68,6 +68,21 @@ def read_delta(folder, condition="true"):
         return []
     query = QueryBuilder().register("t", DeltaTable(pathlib.Path(folder).as_uri()))
     return pyarrow.table(query.execute(f"select * from t where {condition}").read_all()).to_pylist()
+
+
+def write_delta(folder: str, records: list[dict], options: dict) -> None:
+    write_deltalake(folder, pyarrow.Table.from_pylist(typed(records)), **{"mode": "append", **options})
+
+
+def change_delta(folder: str, how: str) -> None:
+    """`how` is "vacuum", "checkpoint", or the condition of a delete."""
+    table = DeltaTable(folder)
+    if how == "vacuum":
+        table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+    elif how == "checkpoint":
+        table.create_checkpoint()
+    else:
+        table.delete(how)
 
 
 def compact_delta(folder):
@@ -180,6 +195,31 @@ def parquet_file(records, options):
     out = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(typed(records)), out, **options)
     return out.getvalue()
+
+
+def parquet_of_query(sql: str, options: dict | None) -> bytes:
+    """As pyarrow writes it with these options, or else as DuckDB does."""
+    with tempfile.NamedTemporaryFile() as file, duckdb.connect() as connection:
+        if options is None:
+            connection.execute(f"copy ({sql}) to '{file.name}' (format parquet, use_tmp_file false)")
+        else:
+            pyarrow.parquet.write_table(connection.sql(sql).to_arrow_table(), file.name, **options)
+        return pathlib.Path(file.name).read_bytes()
+
+
+def parquet_fixed(row: dict[str, str]) -> bytes:
+    """Each value is the hexadecimal form of bytes of a fixed length. The column `uuid` is declared as such."""
+    columns = {}
+    for name, value in row.items():
+        of = pyarrow.uuid() if name == "uuid" else pyarrow.binary(len(value) // 2)
+        columns[name] = pyarrow.array([bytes.fromhex(value), None], of)
+    out = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), out)
+    return out.getvalue()
+
+
+def count_parquet_rows(file: str) -> int:
+    return len(pyarrow.parquet.ParquetFile(file).read())
 
 
 def parquet_maps(rows):

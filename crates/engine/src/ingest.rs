@@ -82,6 +82,16 @@ impl<'a> Ingestor<'a> {
                         model.end_dump(state, ended)?;
                     }
                 }
+                Event::Other(Message::Undated(cause)) => {
+                    let time = job.sources[source].columns.len();
+                    for name in job
+                        .models()
+                        .filter(|model| model.column_use(source, time).is_dated_by_time)
+                        .map(|model| model.name())
+                    {
+                        tracing::warn!("model {name} goes by `_time`, which is the moment of reading, since {cause}");
+                    }
+                }
                 Event::Other(message) => notices.push((source, message)),
             }
         }

@@ -104,7 +104,7 @@ pub(crate) fn route<'a>(
                 let (origin, reason) =
                     (chunk.origin_of(raw), decoded.err().unwrap_or_else(|| std::mem::take(&mut reasons).join("; ")));
                 let unit = if raw.position.origin.as_partition().is_some() { "offset" } else { "line" };
-                let describe = || format!("{origin}, {unit} {}: {reason}", raw.position.index);
+                let describe = || format!("{origin}, {unit} {}: {reason}", chunk.line_of(raw));
                 sample.example.get_or_insert_with(describe);
                 sample.alarm = sample.alarm.or_else(|| (reason == TRUNCATE).then(describe));
                 let is_repeated = source.unnest().is_some() && rejects.count >= earlier_rejects + WHOLE_COPIES;
@@ -113,7 +113,7 @@ pub(crate) fn route<'a>(
                 } else {
                     chunk.layout.payload(decoder.object.unwrap_or(parts.value))
                 };
-                rejects.push(&builtin::reject(&source.name, origin, raw.position.index, &reason, &payload));
+                rejects.push(&builtin::reject(&source.name, origin, chunk.line_of(raw), &reason, &payload));
             }
             (part, values[time_at]) = (part + 1, Value::Time(raw.time));
             next = decoder.decode_next(&mut values);

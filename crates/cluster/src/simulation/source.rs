@@ -57,8 +57,13 @@ impl Source for Script {
 
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()> {
         let (mut read, ends) = (from.topics[TOPIC].clone(), until.expect("a round has ends").of_topic(TOPIC));
-        let mut chunk =
-            Chunk { origin: TOPIC.to_owned(), layout: Layout::Json, bytes: Vec::new(), records: Vec::new() };
+        let mut chunk = Chunk {
+            origin: TOPIC.to_owned(),
+            layout: Layout::Json,
+            bytes: Vec::new(),
+            records: Vec::new(),
+            lines_before: 0,
+        };
         for ((partition, offsets), end) in read.partitions.iter_mut().zip(ends) {
             for index in offsets.end.0..end.0.min(offsets.end.0 + MOST_RECORDS) {
                 let start = chunk.bytes.len() as u32;

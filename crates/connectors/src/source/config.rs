@@ -30,7 +30,7 @@ pub fn read(name: &str, item: &Item, folder: &Path, calendar: Calendar, max_reje
     let format = item.optional("format", |format| read_format(format, own))?;
     item.allow(&[own.keys, &KEYS].concat())?;
     let connection = (own.read)(item, folder, format)?;
-    let is_dump = item.optional("dump", Item::parsed)?.unwrap_or(false);
+    let is_dump = item.optional("dump", files::read_dump)?.flatten().is_some();
     let is_debezium = format == Some(Format::Debezium);
     if is_dump && is_debezium {
         return Err(item.require("dump")?.error("a change stream is no dump"));

@@ -23,7 +23,7 @@ use dayroll_core::setting::Item;
 use dayroll_io::clock::Clock;
 
 pub use self::config::read;
-pub use self::files::{files_at, undated_file};
+pub use self::files::{files_at, why_undated};
 use crate::decode::{Column, Format, Layout, Parts};
 
 /// How often a source asks where its end is.
@@ -46,7 +46,7 @@ pub struct SourceConfig {
     pub connection: Connection,
     /// `None` leaves it to each file's extension.
     pub format: Option<Format>,
-    /// Each file is a whole table.
+    /// Each file, or each folder of parts, is a whole table.
     pub is_dump: bool,
     pub columns: Vec<Column>,
     /// The declared columns, then `_time`.
@@ -177,6 +177,8 @@ pub struct Chunk {
     pub layout: Layout,
     pub bytes: Vec<u8>,
     pub records: Vec<Record>,
+    /// The records' positions count on from these lines, which a dump has in its earlier parts.
+    pub lines_before: i64,
 }
 
 /// Where a record lies in its chunk's bytes and in its source, and its `_time` unless it has its own.
@@ -199,6 +201,11 @@ impl Chunk {
         Parts { value: &self.bytes[start..end], key: &self.bytes[key..start], headers: &self.bytes[headers..key] }
     }
 
+    /// The record's line in its own file, or its offset.
+    pub fn line_of(&self, record: &Record) -> i64 {
+        record.position.line() - self.lines_before
+    }
+
     /// The record's file or `TOPIC:PARTITION`, as `rejects` has it.
     pub fn origin_of(&self, record: &Record) -> String {
         origin_name(&self.origin, record.position.origin)
@@ -212,8 +219,10 @@ pub enum Message {
     Read(Option<Chunk>, Advance),
     /// Records have come, and were taken in elsewhere.
     Active,
-    /// The file of this name was a whole table, and all of it has been sent.
+    /// The file or folder of this name was a whole table, and all of it has been sent.
     DumpEnded(String, Dump),
+    /// Why records have the moment of reading as their `_time`. Sent once.
+    Undated(String),
     /// What is left to read: bytes of files, or offsets of a topic.
     Behind(u64),
     /// All that the source held at this moment has been sent.

@@ -92,6 +92,11 @@ impl Mark {
         if self.needs_dashed_date { dashed_time_in_path(name, calendar) } else { time_in_path(name, calendar) }
     }
 
+    /// Whether its records have the moment of reading as their time.
+    pub fn is_undated(&self) -> bool {
+        self.lines > 0 && self.time_in(&self.first_name, &Calendar::UTC).is_none()
+    }
+
     /// Moves past these bytes of content, which hold so many lines or records.
     pub fn advance(&mut self, read: &[u8], lines: i64) {
         let Some(last) = read.last() else { return };
@@ -117,9 +122,14 @@ impl FilesRead {
         self.present.get(name).map_or(0, |mark| mark.stored)
     }
 
+    /// One that no file has had.
+    pub fn next_serial(&self) -> u32 {
+        (self.present.len() + self.gone.len()) as u32
+    }
+
     /// The file's mark, or a new one.
     pub fn mark_of(&self, name: &str, stamp: Stamp) -> Mark {
-        let serial = (self.present.len() + self.gone.len()) as u32;
+        let serial = self.next_serial();
         let new = || Mark { first_name: name.to_owned(), serial, stamp, ..Mark::default() };
         self.present.get(name).cloned().unwrap_or_else(new)
     }

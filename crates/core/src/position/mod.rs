@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::files::{EDGE_BYTES, FilesRead, Mark, Stamp, TableRead, extend_crc};
 pub use self::topics::{Offset, Survey, TopicRead};
-use crate::record::position::{Order, Origin};
+use crate::record::position::{Order, Origin, RecordPosition};
 
 /// How far a source has been read. Part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct Position {
 pub struct Ends(pub BTreeMap<String, u64>);
 
 impl Ends {
+    /// In place of a file's name, for the version at which a Delta table ends.
+    pub const TABLE_VERSION: &str = "_delta_log/";
+
     /// The end of each partition, in order. Empty for a topic that is not here.
     pub fn of_topic(&self, topic: &str) -> Vec<Offset> {
         (0..).map_while(|partition| Some(Offset(*self.0.get(&format!("{topic}:{partition}"))? as i64))).collect()
@@ -38,7 +41,7 @@ impl Ends {
 
     /// How many files and partitions there are.
     pub fn parts(&self) -> usize {
-        self.0.len()
+        self.0.len() - usize::from(self.0.contains_key(Self::TABLE_VERSION))
     }
 
     /// These ends for every `readers`-th partition, and none for the rest.
@@ -69,15 +72,21 @@ pub enum Advance {
 impl Position {
     /// Ranks the files that have been read, so that records of different files can be compared.
     pub fn order(&self) -> Order {
-        Order::new(self.files.marks().map(|mark| (mark.first_name.as_str(), mark.serial)).collect())
+        let names = self.files.marks().map(|mark| (mark.ranks_as.as_deref().unwrap_or(&mark.first_name), mark.serial));
+        Order::new(names.collect())
     }
 
-    /// Names files and partitions as `rejects` does.
-    pub fn origin_names(&self) -> impl Fn(Origin) -> String {
-        let files = BTreeMap::from_iter(self.files.marks().map(|mark| (mark.serial, mark.first_name.as_str())));
-        move |origin| match self.topics.iter().find(|(_, read)| read.number == origin.topic()) {
-            Some((topic, _)) if origin.as_partition().is_some() => origin_name(topic, origin),
-            _ => files.get(&origin.number()).copied().unwrap_or_default().to_owned(),
+    /// Gives a record's file and line, or partition and offset, as `rejects` has them.
+    pub fn locator(&self) -> impl Fn(RecordPosition) -> (String, i64) {
+        let files = BTreeMap::from_iter(self.files.marks().map(|mark| ((mark.serial, mark.lines_before), mark)));
+        move |position| {
+            let (origin, line) = (position.origin, position.line());
+            let part = files.range((origin.number(), 0)..(origin.number(), line.max(1))).next_back();
+            match (self.topics.iter().find(|(_, read)| read.number == origin.topic()), part) {
+                (Some((topic, _)), _) if origin.as_partition().is_some() => (origin_name(topic, origin), line),
+                (_, Some((_, mark))) => (mark.first_name.clone(), line - mark.lines_before),
+                _ => (String::new(), line),
+            }
         }
     }
 

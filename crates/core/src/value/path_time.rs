@@ -39,14 +39,18 @@ pub fn time_in_path(path: &str, calendar: &Calendar) -> Option<Instant> {
         forms.map(|form| Regex::new(&format!("(?i){form}")).expect("the pattern is valid"))
     });
     dashed_time_in_path(path, calendar).or_else(|| {
+        // Spark names its files by UUIDs, whose digits now and then look like a date.
+        let path = UUID.replace_all(path, "");
         // Doubled, so that a mark which ends one date can also begin the next.
-        let path = BETWEEN_DATES.replace_all(path, "$1$2$2$3");
+        let path = BETWEEN_DATES.replace_all(&path, "$1$2$2$3");
         let found = FORMS.iter().flat_map(|form| form.captures_iter(&path));
         let dated = found.filter_map(|found| Some((found.get(1)?.start(), instant_in(&found, false, calendar)?)));
         dated.max().map(|(_, time)| time)
     })
 }
 
+static UUID: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}").expect("the pattern is valid"));
 static BETWEEN_DATES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(\d{8})(\D)(\d{8})").expect("the pattern is valid"));
 
@@ -72,6 +76,7 @@ mod tests {
             ("events_20240301_000000000012.csv", "2024-03-01T00:00"),
             ("events_20240301_99.csv", "2024-03-01T00:00"),
             ("users_2024_03_01.csv", "2024-03-01T00:00"),
+            ("2024/03/01/part-00000-20110504-7715-47ba-8202-201105041200-c000.csv", "2024-03-01T00:00"),
         ] {
             assert_eq!(time_in_path(path, &Calendar::UTC), Some(instant(&format!("{expected}:00Z"))), "{path}");
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, anyhow, bail, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::shortfall::Shortfall;
-use dayroll_connectors::source::undated_file;
+use dayroll_connectors::source::why_undated;
 use dayroll_core::model::erased::Erased;
 use dayroll_core::position::{Loss, Position};
 use dayroll_core::table::builtin::{PUBLICATIONS, REJECTS};
@@ -28,15 +28,16 @@ pub struct Old {
     can_read_on: bool,
 }
 
-/// Only the state knows when an undated file's records were first read. A replay gives them all the time of now.
+/// Only the state knows when an undated file's records were first read.
 fn check_times(job: &Job, index: usize, read: &Position, force: bool) -> Result<()> {
     let source = &job.sources[index];
-    let Some(file) = undated_file(read).filter(|_| source.format != Some(Format::Debezium)) else { return Ok(()) };
+    let undated = read.files.marks().find(|mark| mark.is_undated());
+    let Some(file) = undated.filter(|_| source.format != Some(Format::Debezium)) else { return Ok(()) };
     for model in job.models() {
         let (used, name) = (model.column_use(index, source.columns.len()), model.name());
         let cause = format!(
-            "model {name} goes by `_time`, and file {file} has no date in its path, \
-             so a replay gives its records the present time"
+            "model {name} goes by `_time`, and {}, so a replay gives its records another time than they had",
+            why_undated(&file.first_name)
         );
         ensure!(
             force || !used.is_dated_by_time,

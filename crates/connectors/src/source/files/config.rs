@@ -7,6 +7,7 @@ use dayroll_core::setting::Item;
 use dayroll_io::location::{self, Location};
 use encoding_rs::Encoding;
 
+use super::dumps::Parts;
 use super::header::CsvSettings;
 use crate::decode::{Dialect, Format};
 use crate::source::{Connection, SourceType};
@@ -23,9 +24,16 @@ pub struct FilesConfig {
     /// `path` may be a glob; `folder`, which it is relative to, never is.
     pub(super) folder: Location,
     pub(super) path: String,
+    /// Where the files are dumps.
+    pub(super) parts: Option<Parts>,
     pub(super) csv: CsvSettings,
     /// Of text files. `None` leaves it to the byte-order mark, or else is UTF-8.
     pub(super) encoding: Option<&'static Encoding>,
+}
+
+/// `dump`
+pub(in crate::source) fn read_dump(item: &Item) -> Result<Option<Parts>> {
+    item.choice(&[("true", Some(Parts::Named)), ("false", None), ("folder", Some(Parts::Folder))])
 }
 
 fn read(item: &Item, folder: &Path, _: Option<Format>) -> Result<Connection> {
@@ -34,7 +42,8 @@ fn read(item: &Item, folder: &Path, _: Option<Format>) -> Result<Connection> {
         Encoding::for_label(name.as_bytes()).ok_or("expected a name such as \"windows-1252\" or \"shift_jis\"")
     };
     let encoding = item.optional("encoding", |encoding| encoding.read(by_name))?;
-    Ok(Connection::Files(FilesConfig { folder, path, csv: read_csv(item)?, encoding }))
+    let parts = item.optional("dump", read_dump)?.flatten();
+    Ok(Connection::Files(FilesConfig { folder, path, parts, csv: read_csv(item)?, encoding }))
 }
 
 fn read_csv(item: &Item) -> Result<CsvSettings> {
@@ -63,7 +72,7 @@ pub fn files_at(path: &str, like: Option<&Connection>) -> Result<Connection> {
     let (folder, path) = location::read_glob(&item, &std::env::current_dir()?)?;
     let (csv, encoding) =
         if let Some(Connection::Files(like)) = like { (like.csv, like.encoding) } else { Default::default() };
-    Ok(Connection::Files(FilesConfig { folder, path, csv, encoding }))
+    Ok(Connection::Files(FilesConfig { folder, path, parts: None, csv, encoding }))
 }
 
 impl FilesConfig {

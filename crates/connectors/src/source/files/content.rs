@@ -32,6 +32,7 @@ impl Bucket {
     }
 }
 
+#[derive(Clone)]
 pub(super) enum Place {
     Local(PathBuf),
     Remote(Bucket, ObjectMeta),
@@ -87,19 +88,33 @@ impl Read for Content {
     }
 }
 
-pub(super) fn stamp_of(file: &std::fs::Metadata) -> Stamp {
+fn stamp_of(file: &std::fs::Metadata) -> Stamp {
     let modified_nanos = file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec());
     Stamp { size: file.len(), modified_nanos, inode: file.ino() }
 }
 
 /// A file as a listing showed it.
+#[derive(Clone)]
 pub(super) struct Listed {
     pub place: Place,
     pub stamp: Stamp,
     pub encoding: Option<&'static Encoding>,
+    /// Of a Delta table's file: its name, in `name=value` folders that have the log's partition values.
+    pub partitioned_name: Option<String>,
 }
 
 impl Listed {
+    pub fn local(path: PathBuf, file: &std::fs::Metadata, encoding: Option<&'static Encoding>) -> Self {
+        Self { place: Place::Local(path), stamp: stamp_of(file), encoding, partitioned_name: None }
+    }
+
+    pub fn remote(bucket: &Bucket, object: ObjectMeta, encoding: Option<&'static Encoding>) -> Self {
+        let inode = xxhash_rust::xxh3::xxh3_64(object.e_tag.as_deref().unwrap_or_default().as_bytes());
+        let stamp =
+            Stamp { size: object.size, modified_nanos: object.last_modified.timestamp_nanos_opt().unwrap_or(0), inode };
+        Self { place: Place::Remote(bucket.clone(), object), stamp, encoding, partitioned_name: None }
+    }
+
     pub fn open_local(&self, path: &std::path::Path) -> io::Result<fs_err::File> {
         let file = fs_err::File::open(path)?;
         if stamp_of(&file.metadata()?).inode == self.stamp.inode { Ok(file) } else { Err(replaced()) }

@@ -198,7 +198,7 @@ impl Reader<'_> {
     /// One batch, and the error that cut it short if there was one.
     fn consume(&mut self) -> (Chunk, Option<(i32, Code)>) {
         let (origin, layout) = (self.name.to_owned(), self.source.layout.clone());
-        let mut chunk = Chunk { origin, layout, bytes: Vec::new(), records: Vec::new() };
+        let mut chunk = Chunk { origin, layout, bytes: Vec::new(), records: Vec::new(), lines_before: 0 };
         if self.assigned.is_empty() {
             return (chunk, None);
         }

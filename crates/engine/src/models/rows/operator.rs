@@ -184,14 +184,14 @@ impl Operator for RowModel {
         // Only a history rejects this late, and it has one input.
         let (source, mut rejected) = (&context.sources[self.inputs[input].source], 0);
         while rejects.peek().is_some() {
-            let (names, mut rows) = (manifest.sources[&source.name].position.origin_names(), Rows::default());
+            let (locate, mut rows) = (manifest.sources[&source.name].position.locator(), Rows::default());
             while let Some(Refusal { position, reason, payload, .. }) =
                 rejects.next_if(|_| rows.bytes.len() < BLOCK_BYTES)
             {
-                let (origin, reason) = (names(position.origin), format!("model {}: {reason}", self.name));
-                rows.push(&builtin::reject(&source.name, origin, position.line(), &reason, payload.as_bytes()));
+                let ((origin, line), reason) = (locate(position), format!("model {}: {reason}", self.name));
+                rows.push(&builtin::reject(&source.name, origin, line, &reason, payload.as_bytes()));
             }
-            drop(names);
+            drop(locate);
             rejected += rows.count as u64;
             reject(manifest, &rows)?;
         }
