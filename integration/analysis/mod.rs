@@ -6,6 +6,7 @@ mod columns;
 mod erase;
 mod import;
 mod page;
+mod select;
 
 use serde_json::Value;
 

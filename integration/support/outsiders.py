@@ -57,17 +57,21 @@ def s3_remove(prefix):
         s3().delete_file(f"{prefix}/{name}")
 
 
+def rows_of(table: pyarrow.Table) -> list[dict]:
+    return table.to_pylist(maps_as_pydicts="strict")
+
+
 def read_parquet(reader, folder):
     if reader == "duckdb":
-        return duckdb.read_parquet(f"{folder}/*/*.parquet", hive_partitioning=True).to_arrow_table().to_pylist()
-    return pyarrow.dataset.dataset(folder, partitioning="hive").to_table().to_pylist()
+        return rows_of(duckdb.read_parquet(f"{folder}/*/*.parquet", hive_partitioning=True).to_arrow_table())
+    return rows_of(pyarrow.dataset.dataset(folder, partitioning="hive").to_table())
 
 
 def read_delta(folder, condition="true"):
     if not list(pathlib.Path(folder).glob("_delta_log/*.json")):
         return []
     query = QueryBuilder().register("t", DeltaTable(pathlib.Path(folder).as_uri()))
-    return pyarrow.table(query.execute(f"select * from t where {condition}").read_all()).to_pylist()
+    return rows_of(pyarrow.table(query.execute(f"select * from t where {condition}").read_all()))
 
 
 def write_delta(folder: str, records: list[dict], options: dict) -> None:
@@ -99,7 +103,7 @@ def postgres(sql, parameters=None):
 def run_duckdb(database, script, query):
     with duckdb.connect(database) as connection:
         connection.execute(f"set timezone = 'UTC'; {script}").fetchall()
-        return connection.sql(query).to_arrow_table().to_pylist()
+        return rows_of(connection.sql(query).to_arrow_table())
 
 
 def evaluate_in_duckdb(zone: str, columns: dict[str, str], rows: list[dict], expressions: list[str]) -> list[dict]:
@@ -149,7 +153,7 @@ def run_clickhouse(folder, script, query):
     with session.Session(folder) as connection:
         for statement in ["create database if not exists w", "use w", *script.split(";\n")]:
             connection.query(statement)
-        return connection.query(query, "ArrowTable").to_pylist()
+        return rows_of(connection.query(query, "ArrowTable"))
 
 
 def parse_sql(dialect, script):

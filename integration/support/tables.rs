@@ -155,6 +155,11 @@ fn cell(array: &dyn Array, row: usize) -> Value {
             let elements = array.as_list::<i32>().value(row);
             (0..elements.len()).map(|at| cell(&elements, at)).collect()
         }
+        DataType::Map(..) => {
+            let entries = array.as_map().value(row);
+            let keys = entries.column(0).as_string::<i32>();
+            (0..entries.len()).map(|at| (keys.value(at), cell(entries.column(1), at))).collect()
+        }
         other => panic!("no table should have a column of type {other}"),
     }
 }

@@ -79,7 +79,7 @@ pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
         lines.push(line("warming up", format!("{first} to {last} (their windows reach back before the first event)")));
     }
     if model.overflowed_sums > 0 {
-        lines.push(line("overflowed", format!("{} sums, published as null", model.overflowed_sums)));
+        lines.push(line("overflowed", format!("{} values, published as null", model.overflowed_sums)));
     }
     lines.extend(model.waiting_for.iter().map(|what| line("next day", format!("waits for {what}"))));
     lines

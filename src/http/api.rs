@@ -70,7 +70,8 @@ fn describe(job: &Job, model: &dyn Model) -> Value {
         "kind": model.kind(),
         "key": model.key_names(),
         "period": periodic.as_ref().map(|model| model.grain()),
-        "horizons": periodic.map(|model| model.describe_horizons()),
+        "horizons": periodic.as_ref().map(|model| model.describe_horizons()),
+        "arrays": periodic.map(|model| model.describe_arrays()),
     })
 }
 

@@ -123,6 +123,9 @@ pub trait Periodic: Model {
     /// The spans that its summary counts active keys over, as the API shows them.
     fn describe_horizons(&self) -> serde_json::Value;
 
+    /// The published lists that have an element for each period, for the API.
+    fn describe_arrays(&self) -> serde_json::Value;
+
     /// A count holds for as long as this text stays the same, but for late events. With the generation of the last.
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>);
 

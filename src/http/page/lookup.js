@@ -9,8 +9,14 @@ const absent = (text, ariaLabel) => element("span", { className: "absent", role:
 function cell(value) {
   if (value === null) return absent("∅ null", "no value");
   if (value === "") return absent("empty", "empty text");
-  if (!Array.isArray(value)) return String(value);
-  return element("span", {}, "[", ...value.flatMap((item) => [", ", cell(item)]).slice(1), "]");
+  if (typeof value !== "object") return String(value);
+  const isList = Array.isArray(value);
+  const made = element("span", {}, isList ? "[" : "{");
+  Object.entries(value).forEach(([key, item], at) =>
+    made.append(at > 0 ? ", " : "", ...(isList ? [] : [cell(key), ": "]), cell(item)),
+  );
+  made.append(isList ? "]" : "}");
+  return made;
 }
 
 function bars(model, row, name) {
@@ -27,7 +33,8 @@ function bars(model, row, name) {
   ];
 }
 
-function arrays(model, row, names) {
+function arrays(model, row) {
+  const names = (model.arrays ?? []).map(({ name }) => name);
   if (names.length === 0) return [];
   const lines = row[names[0]].map((_, ago) => [
     periodOf(model, row, ago),
@@ -36,20 +43,19 @@ function arrays(model, row, names) {
   const values = element("table", {}, ...table([model.period, ...names], lines));
   const region = element("div", { className: "scroll", tabIndex: 0, role: "region", ariaLabel: "Arrays" }, values);
   return [
-    ...names.flatMap((name) => bars(model, row, name)),
+    ...model.arrays.filter(({ numeric }) => numeric).flatMap(({ name }) => bars(model, row, name)),
     element("details", {}, element("summary", {}, "Arrays as a table"), region),
   ];
 }
 
 function show(model, row) {
-  const isDrawn = (name) => model.kind === "cumulative" && Array.isArray(row[name]);
+  const isArray = (name) => model.arrays?.some((array) => array.name === name);
   const line = (name) => [
     name,
     model.period === "hour" && name === "snapshot_hour" ? time(row[name], false) : cell(row[name]),
   ];
-  const names = Object.keys(row);
-  const others = facts(names.filter((name) => !isDrawn(name)).map(line));
-  return [...arrays(model, row, names.filter(isDrawn)), element("dl", { className: "facts" }, ...others)];
+  const others = Object.keys(row).filter((name) => !isArray(name));
+  return [...arrays(model, row), element("dl", { className: "facts" }, ...facts(others.map(line)))];
 }
 
 const inputs = () => [...byId("key").querySelectorAll("input")];

@@ -35,18 +35,17 @@ impl Scope {
         declared.map(|(at, (name, _))| Selected::plain(name.clone(), self.column(at))).collect()
     }
 
-    /// Compiles the next item of a list in which each sees those before it.
-    ///
-    /// `*` is the first `given` columns, and adds none. Any other item becomes the scope's last column, so its value
-    /// must follow the others in the record. As in DuckDB, a given column wins over an item of the same name.
-    pub fn select_in_turn(&mut self, sql: &str, given: usize) -> Result<Vec<Selected>, String> {
-        let mut selected = self.select(sql)?;
-        if matches!(self.parse_whole(sql, |parser| parser.parse_select_item())?, SelectItem::Wildcard(_)) {
-            selected.truncate(given);
-        } else {
-            self.columns.extend(selected.iter().map(|item| (item.name.clone(), item.of)));
+    /// Whether the item is `*`.
+    pub fn is_wildcard(sql: &str) -> bool {
+        sql.trim() == "*"
+    }
+
+    /// Compiles an item that is neither `*` nor an aggregate, and gives its name too.
+    pub fn select_value(&self, sql: &str) -> Result<(String, Expr), String> {
+        match <[Selected; 1]>::try_from(self.select(sql)?) {
+            Ok([Selected { name, aggregate: None, mut arguments, .. }]) => Ok((name, arguments.remove(0))),
+            _ => Err("expected a value of one row; to aggregate events, add a metric".to_owned()),
         }
-        Ok(selected)
     }
 
     /// Compiles one item, which is one column unless it is `*`.

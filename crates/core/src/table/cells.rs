@@ -1,9 +1,12 @@
 //! A batch cell by cell, for sinks that take rows. Packed lists are unpacked a row at a time, never whole.
 
+use std::ops::Range;
+
 use arrow_array::Array;
 use serde::{Serialize, Serializer};
 
 use super::arrow::{elements_at, value_at};
+use super::packed::PackedCounts;
 use super::{Batch, Column, Field};
 use crate::value::{Type, Value};
 
@@ -18,7 +21,7 @@ pub enum Cell<'a> {
 
 /// Walks down one column of a batch.
 pub struct ColumnReader<'a> {
-    field: &'a Field,
+    of: Type,
     column: &'a Column,
     row: usize,
     /// Of packed lists: the page, and the next value in it.
@@ -29,16 +32,42 @@ pub struct ColumnReader<'a> {
 
 /// One for each column, at the first row.
 pub fn readers<'a>(fields: &'a [Field], batch: &'a Batch) -> Vec<ColumnReader<'a>> {
-    let reader =
-        |(field, column)| ColumnReader { field, column, row: 0, next_count: (0, 0), counts: vec![], values: vec![] };
-    fields.iter().zip(&batch.columns).map(reader).collect()
+    fields.iter().zip(&batch.columns).map(|(field, column)| ColumnReader::new(field.of, column)).collect()
 }
 
-impl ColumnReader<'_> {
+impl<'a> ColumnReader<'a> {
+    pub(super) fn new(of: Type, column: &'a Column) -> Self {
+        Self { of, column, row: 0, next_count: (0, 0), counts: Vec::new(), values: Vec::new() }
+    }
+
+    /// As [`Self::next_cell`], with a list as one value.
+    #[inline]
+    pub(super) fn next_value(&mut self) -> Value<'a> {
+        let row = self.row;
+        self.row += 1;
+        match self.column {
+            Column::Array(array) | Column::Keys(array, _) => value_at(self.of, array.as_ref(), row),
+            Column::Labels { names, codes } => Value::Text(names[usize::from(codes[row])].into()),
+            Column::CountLists(lists) => {
+                let (page, counts) = self.next_counts(lists, row);
+                Value::list(counts.map(|at| lists.value_at(page, at)))
+            }
+        }
+    }
+
+    /// The page that has the row's list, and its places in it.
+    #[inline]
+    fn next_counts(&mut self, lists: &PackedCounts, row: usize) -> (usize, Range<usize>) {
+        let (page, at) = self.next_count;
+        let end = at + usize::from(lists.lengths[row]);
+        self.next_count = if end == lists.pages[page].values { (page + 1, 0) } else { (page, end) };
+        (page, at..end)
+    }
+
     /// Panics after the last row.
     #[inline]
     pub fn next_cell(&mut self) -> Cell<'_> {
-        let (row, of) = (self.row, self.field.of);
+        let (row, of) = (self.row, self.of);
         self.row += 1;
         match self.column {
             Column::Array(array) if matches!(of, Type::List(_)) && array.is_valid(row) => {
@@ -49,16 +78,14 @@ impl ColumnReader<'_> {
             Column::Array(array) | Column::Keys(array, _) => Cell::One(of, value_at(of, array.as_ref(), row)),
             Column::Labels { names, codes } => Cell::One(of, Value::Text(names[usize::from(codes[row])].into())),
             Column::CountLists(lists) => {
-                let (page, at) = self.next_count;
-                let end = at + usize::from(lists.lengths[row]);
-                self.next_count = if end == lists.pages[page].values { (page + 1, 0) } else { (page, end) };
+                let (page, counts) = self.next_counts(lists, row);
                 if lists.of != Type::Int {
                     self.values.clear();
-                    self.values.extend((at..end).map(|at| lists.value_at(page, at)));
+                    self.values.extend(counts.map(|at| lists.value_at(page, at)));
                     return Cell::List(lists.of, &self.values);
                 }
                 self.counts.clear();
-                self.counts.extend((at..end).map(|at| lists.count_at(page, at)));
+                self.counts.extend(counts.map(|at| lists.count_at(page, at)));
                 Cell::Counts(&self.counts)
             }
         }

@@ -5,6 +5,7 @@ pub mod builtin;
 pub mod cells;
 pub mod packed;
 mod partition;
+pub mod projection;
 pub mod row;
 
 use std::fmt;
@@ -185,6 +186,7 @@ pub struct Batch {
 }
 
 /// A batch's values of one field, in the form that is cheapest to write.
+#[derive(Clone)]
 pub enum Column {
     Array(ArrayRef),
     /// Keys without nulls, which no dictionary would shorten. Batches with the same pages start with the same keys.

@@ -52,6 +52,7 @@ pub fn width_for(largest_code: u64) -> usize {
 }
 
 /// A column of lists, as pages of dictionary codes.
+#[derive(Clone)]
 pub struct PackedCounts {
     /// An int64, or a decimal whose unscaled values these are.
     pub of: Type,
@@ -69,6 +70,7 @@ pub fn runs(lengths: &[u16]) -> impl Iterator<Item = &[u16]> {
 }
 
 /// The codes of some whole rows, `width` bits each.
+#[derive(Clone)]
 pub struct PackedPage {
     pub rows: usize,
     pub values: usize,

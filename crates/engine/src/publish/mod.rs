@@ -116,7 +116,7 @@ impl<'a> Publisher<'a> {
         for (Change { table, partition, segments }, published) in changes.into_iter().zip(published) {
             let rows = segments.map(|segments| segments.iter().map(|segment| segment.rows).sum());
             if published.overflows > 0 {
-                tracing::warn!(table = table.name, %partition, "{} values do not fit their type or limit, and were published as null", published.overflows);
+                tracing::warn!(table = table.name, %partition, "{} values failed, or do not fit their type or limit, and were published as null", published.overflows);
             }
             sink::metrics::published(sink, &table.name, rows.unwrap_or(0), published.overflows);
             let (generation, at, warming_up) =

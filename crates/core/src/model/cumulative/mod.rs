@@ -18,6 +18,7 @@ mod render;
 mod roll;
 pub mod route;
 pub mod seed;
+mod select;
 mod series;
 mod tables;
 pub mod tally;
@@ -42,6 +43,7 @@ pub use self::tables::{Extra, Horizon, SNAPSHOT_DATE, TableKind};
 use super::definition::Definition;
 use crate::expr::{Expr, Scope, columns_of};
 use crate::period::Periods;
+use crate::table::projection::Projection;
 use crate::{aggregate::shape::Shape, calendar::Day};
 
 /// A checked `[models.NAME]` with `kind = "cumulative"`.
@@ -65,6 +67,7 @@ pub struct Cumulative {
     pub metrics: Vec<Metric>,
     /// Of an accumulator row with the stored metrics.
     pub shape: Shape,
+    pub select: Option<Projection>,
     pub begin: Option<Day>,
     pub forget_after: Option<i32>,
     pub close: ClosePolicy,
@@ -191,6 +194,7 @@ impl Cumulative {
             ("forget_after", self.forget_after.map(|periods| periods.to_string())),
         ];
         let shown = [
+            ("select", self.select.as_ref().map(|select| select.sql().to_owned())),
             ("length", Some(self.length.to_string())),
             ("windows", list(self.windows.iter().map(i32::to_string).collect())),
             ("extra_columns", list(self.extras.iter().map(|extra| extra.name().to_owned()).collect())),

@@ -87,7 +87,7 @@ impl Cumulative {
         (self.periods.grain == Grain::Hour).then(|| Value::Time(self.periods.start_of(period)))
     }
 
-    fn leading_fields(&self) -> Vec<Field> {
+    pub(super) fn leading_fields(&self) -> Vec<Field> {
         self.key.fields().chain(self.hour_field()).collect()
     }
 
@@ -123,7 +123,7 @@ impl Cumulative {
         }
     }
 
-    /// The columns of the model's own table.
+    /// The columns of a rendered snapshot, which `select` sees.
     pub fn snapshot_fields(&self) -> Vec<Field> {
         let mut fields = self.leading_fields();
         fields.extend(self.horizons().map(|horizon| Field::scalar(horizon.flag(), Type::Bool)));
@@ -193,7 +193,7 @@ impl Cumulative {
         let table = |(kind, name): (TableKind, &String)| {
             let (fields, leading) = match kind {
                 TableKind::Daily => (self.daily_fields(), self.leading_fields().len()),
-                TableKind::Snapshot => (self.snapshot_fields(), self.leading_fields().len()),
+                TableKind::Snapshot => (self.published_fields(), self.leading_fields().len()),
                 TableKind::Summary => (self.summary_fields(), self.hour_field().iter().count()),
                 TableKind::Retention => (self.retention_fields(), 1),
             };

@@ -57,6 +57,7 @@ fn model(dedupe: Option<usize>) -> Cumulative {
         extras: [Extra::Totals].into(),
         shape: lay_out(&mut metrics),
         metrics,
+        select: None,
         begin: None,
         forget_after: None,
         close: ClosePolicy { grace: zero, quiet_after: zero, max_wait: zero },

@@ -39,6 +39,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         "length",
         "windows",
         "metrics",
+        "select",
         "begin",
         "forget_after",
         "close",
@@ -89,6 +90,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         extras: list(item, "extra_columns").map(|name| name.choice(&Extra::NAMES)).collect::<Result<_>>()?,
         shape: lay_out(&mut metrics),
         metrics,
+        select: None,
         begin: item.optional("begin", |day| read_begin(day, &periods))?,
         forget_after: item.optional("forget_after", periods_in)?,
         close: ClosePolicy {
@@ -102,6 +104,7 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         },
     };
     inputs::fit(&mut model, item)?;
+    model.select = item.optional("select", |list| super::select::read(list, &model))?;
     Ok(Arc::new(model))
 }
 

@@ -12,6 +12,7 @@ use dayroll_core::table::{JsonRow, Partition};
 
 use super::days::{timeline, why_not_before};
 use super::render::aggregates;
+use super::select;
 use crate::model::{AsOf, Model};
 use crate::operator::View;
 
@@ -55,6 +56,6 @@ pub fn snapshot_row(view: View<'_>, model: &Cumulative, key: &[String], as_of: A
         timeline.summed_until.filter(is_changed).map(|_| Timeline { summed_until: None, ..timeline.clone() });
     let timeline = unsummed.as_ref().unwrap_or(timeline);
     let key_series = aggregates(view, model).key_series(timeline, &(place..=place), |other| other == key, periods)?;
-    let batch = Renderer::new(model, &key_series).snapshot(period);
-    Ok(batch.to_json(&model.snapshot_fields(), Some(SNAPSHOT_DATE), Partition::Day(day)))
+    let (batch, _) = select::apply(model, Renderer::new(model, &key_series).snapshot(period), day)?;
+    Ok(batch.to_json(&model.published_fields(), Some(SNAPSHOT_DATE), Partition::Day(day)))
 }

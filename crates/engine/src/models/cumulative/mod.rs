@@ -12,6 +12,7 @@ mod publish;
 mod render;
 pub(super) mod replay;
 mod schedule;
+mod select;
 mod shares;
 
 use std::collections::BTreeSet;
@@ -254,6 +255,11 @@ impl Periodic for Cumulative {
     fn describe_horizons(&self) -> serde_json::Value {
         let describe = |one: Horizon| json!({ "name": one.name, "periods": one.periods, "actives": one.actives() });
         self.horizons().map(describe).into()
+    }
+
+    fn describe_arrays(&self) -> serde_json::Value {
+        let describe = |array: Field| json!({ "name": array.name, "numeric": array.of.element().is_number() });
+        self.published_arrays().map(describe).collect()
     }
 
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>) {

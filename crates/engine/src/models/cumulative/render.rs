@@ -19,6 +19,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::days::timeline;
+use super::select;
 use super::shares::{self, Share};
 use crate::operator::{Render, Segments, View};
 use crate::{budget::Budget, progress, publish::LazySegment};
@@ -142,7 +143,8 @@ impl<'a> ModelView<'a> {
             Some(_) => aggregates.mean_row_bytes(sample, periods)?.saturating_sub(bytes / keys.max(1)),
             None => 0,
         };
-        let most_keys = budget.render() / self.bytes_per_key(periods, keys.max(1), bytes, carried);
+        let most_keys = budget.render()
+            / (self.bytes_per_key(periods, keys.max(1), bytes, carried) + select::bytes_per_key(self.model));
         Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
     }
 
@@ -200,7 +202,11 @@ impl<'a> ModelView<'a> {
                 for (due, file) in *files {
                     match model.kind_of(&due.table.name) {
                         TableKind::Daily => file.write(&renderer.daily(period))?,
-                        TableKind::Snapshot => file.write(&renderer.snapshot(period))?,
+                        TableKind::Snapshot => {
+                            let (batch, failures) = select::apply(model, renderer.snapshot(period), due.day)?;
+                            due.overflows.fetch_add(failures, Ordering::Relaxed);
+                            file.write(&batch)?;
+                        }
                         TableKind::Summary => cohorts_from = cohorts_from.or(Some(Period::MAX)),
                         TableKind::Retention => cohorts_from = Some(Period::MIN),
                     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use dayroll_core::model::cumulative::{Cumulative, SNAPSHOT_DATE, seed};
+use dayroll_core::table::projection::Projection;
 
 pub struct Mismatch<'a> {
     /// The model has them, and cannot work them out from others.
@@ -28,6 +29,19 @@ fn subject(name: &str) -> Option<String> {
     (!marks.is_empty()).then(|| words.trim_start_matches("num").to_owned())
 }
 
+/// The name that the model has for a file's column before its `select`. What that derives is never read.
+fn own_name<'a>(model: &'a Cumulative, found: &'a str) -> Option<&'a str> {
+    let mut published = model.select.iter().flat_map(Projection::columns);
+    published.find(|(field, _)| plain(&field.name) == plain(found)).map_or(Some(found), |(_, given)| given)
+}
+
+/// The names under which a snapshot may have one of the model's columns.
+pub fn names_in_files(model: &Cumulative, own: &str) -> Vec<String> {
+    let published = model.select.iter().flat_map(Projection::columns).map(|(field, _)| field.name.as_str());
+    let names = published.filter(|name| *name != own).chain([own]);
+    names.filter(|name| own_name(model, name) == Some(own)).map(str::to_owned).collect()
+}
+
 impl<'a> Mismatch<'a> {
     /// `files` has the names of each file's columns.
     pub fn new(model: &Cumulative, files: &'a BTreeSet<Vec<String>>) -> Self {
@@ -36,8 +50,10 @@ impl<'a> Mismatch<'a> {
         let is_among = |name: &str, all: &[String]| all.iter().any(|other| plain(other) == plain(name));
         // A flag says nothing that the activity does not.
         let is_needed = |name: &&String| is_among(name, &published) && **name != model.horizons()[0].flag();
-        let is_used = |name: &str| is_among(name, &read) || is_among(name, &published) || plain(name) == SNAPSHOT_DATE;
-        let is_lacking = |name: &&String| files.iter().any(|found| !is_among(name, found));
+        let is_known = |name: &str| is_among(name, &read) || is_among(name, &published) || plain(name) == SNAPSHOT_DATE;
+        let is_used = |name: &str| own_name(model, name).is_none_or(is_known);
+        let has = |found: &[String], own: &str| names_in_files(model, own).iter().any(|name| is_among(name, found));
+        let is_lacking = |name: &&String| files.iter().any(|found| !has(found, name));
         let mut unused = Vec::from_iter(files.iter().flatten().map(String::as_str).filter(|name| !is_used(name)));
         let mut named = BTreeSet::new();
         unused.retain(|name| named.insert(*name));

@@ -16,7 +16,8 @@ use dayroll_core::table::Field;
 use dayroll_core::value::{Type, Value};
 use dayroll_state::period_aggregates::PeriodAggregates;
 
-use super::{Importer, columns::Mismatch};
+use super::Importer;
+use super::columns::{Mismatch, names_in_files};
 use crate::feed;
 use crate::route::{RoutedBatch, chunks};
 
@@ -26,6 +27,7 @@ fn columns(model: &Cumulative) -> Vec<Column> {
         is_needed: at <= model.key.0.len(),
         is_essential: true,
         takes_lists: field.of.is_nested(),
+        paths: names_in_files(model, &field.name),
         ..Column::new(&field.name, field.of.element())
     };
     seed::fields(model).into_iter().chain([Field::scalar(SNAPSHOT_DATE, Type::Date)]).enumerate().map(column).collect()
