@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::cluster::{OF_THE_CHECKPOINT_STORE, OF_THE_SHUFFLE};
+use crate::metric_recount::a_few;
 use crate::recount::{Record, Recount};
 use crate::support::activity::{DAILY, FILES, USERS, await_field, from_files, like, likes_on};
 use crate::support::kafka::Topic;
@@ -89,7 +90,7 @@ fn first_backfill() -> Scene {
 }
 
 fn restatement() -> Scene {
-    let workload = Workload::small(3);
+    let workload = Workload::small(3).with_metrics(a_few());
     let (records, pipeline) = (shuffled_records(&workload, 180), workload.pipeline(FILES));
     workload.write(&pipeline, 1, &records[..90]);
     pipeline.ok("backfill");
@@ -245,7 +246,7 @@ fn run_waits_out_a_full_sink_and_stops_at_a_full_state_disk() {
 
 /// Adds records to a topic, starts `command` and kills it soon after it gets going, over and over.
 fn kill_repeatedly(command: &str, longest_life: Duration) -> (Pipeline, Recount) {
-    let (mut rng, mut workload) = (Rng::with_seed(2), Workload { users: 300, ..Workload::small(10) });
+    let (mut rng, mut workload) = (Rng::with_seed(2), Workload { users: 300, ..Workload::small(10) }.with_metrics(a_few()));
     workload.model.begin = Some(workload.first_day);
     let (records, topic) = (shuffled_records(&workload, 6000), Topic::new(3));
     let mut pipeline = workload.pipeline(&topic.source());

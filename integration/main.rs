@@ -3,6 +3,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "tests wait for other processes by the real clock")]
 
+mod metric_recount;
 mod periods;
 mod recount;
 mod support;
@@ -18,6 +19,7 @@ mod deploy;
 mod files;
 mod functions;
 mod inputs;
+mod metrics;
 mod properties;
 mod released;
 mod rows;

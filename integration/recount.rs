@@ -6,6 +6,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use chrono_tz::Tz;
 use serde_json::{Value, json};
 
+use crate::metric_recount::AnyMetric;
 use crate::periods::Periods;
 use crate::support::Pipeline;
 use crate::support::activity::{DAILY, USERS};
@@ -47,6 +48,8 @@ pub struct Model {
     pub begin: Option<NaiveDate>,
     pub forget_after: Option<u64>,
     pub metrics: Vec<Metric>,
+    /// They follow the others.
+    pub more_metrics: Vec<AnyMetric>,
     pub period: &'static str,
     /// The key is the user and the action.
     pub is_composite: bool,
@@ -177,11 +180,17 @@ impl Model {
         let active = || keys.values().flat_map(|(_, activity)| activity.0.keys().copied());
         let first_day = self.begin.or(active().min().map(|first| periods.day_of(first)));
         let Some((first_day, last)) = first_day.zip(active().max()) else { return recount };
+        let occurrences_of = |activity: &Activity<'_>| Vec::from_iter(self.more_metrics.iter().map(|metric| metric.occurrences(&activity.0)));
+        let occurrences = Vec::from_iter(keys.values().map(|(_, activity)| occurrences_of(activity)));
         for now in periods.first_on(first_day)..=last {
             recount.days.push(periods.day_of(now).to_string());
             let begun = || keys.values().filter(|(_, activity)| activity.first() <= now);
-            for (key, activity) in begun() {
-                recount.snapshots.extend(self.snapshot(periods.stamp(key.clone(), now), activity, now));
+            for ((key, activity), occurrences) in keys.values().zip(&occurrences).filter(|((_, one), _)| one.first() <= now) {
+                if let Some(mut row) = self.snapshot(periods.stamp(key.clone(), now), activity, now) {
+                    let metrics = self.more_metrics.iter().zip(occurrences);
+                    metrics.for_each(|(metric, occurrences)| metric.show(&mut row, self, &activity.0, occurrences, now));
+                    recount.snapshots.push(row);
+                }
                 recount
                     .daily
                     .extend(activity.0.get(&now).map(|events| self.daily(periods.stamp(key.clone(), now), events)));
@@ -196,8 +205,9 @@ impl Model {
         recount
     }
 
-    fn daily(&self, mut row: Value, events: &[&Event]) -> Value {
+    fn daily(&self, mut row: Value, events: &Vec<&Event>) -> Value {
         row["is_active_today"] = true.into();
+        self.more_metrics.iter().for_each(|metric| row[&metric.name] = metric.over(&[events]));
         self.metrics.iter().for_each(|metric| row[metric.name()] = metric.over(events));
         row
     }
@@ -258,6 +268,9 @@ impl Model {
         }
         let events: Vec<&Event> = all.iter().flat_map(|one| one.events(now, 1)).collect();
         self.measures().for_each(|metric| row[metric.name()] = metric.over(&events));
+        let by_key = Vec::from_iter(all.iter().filter_map(|one| one.0.get(&now)));
+        let summarized = self.more_metrics.iter().filter(|metric| metric.is_summarized());
+        summarized.for_each(|metric| row[&metric.name] = metric.over(&by_key));
         row
     }
 

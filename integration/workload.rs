@@ -5,6 +5,7 @@ use chrono_tz::Tz;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::metric_recount::AnyMetric;
 use crate::recount::{EXTRAS, Event, Metric, Model, Record, decimal};
 use crate::support::{Pipeline, date};
 
@@ -50,6 +51,7 @@ impl Workload {
             begin: None,
             forget_after: None,
             metrics,
+            more_metrics: Vec::new(),
             period: "day",
             is_composite: false,
             extras: Vec::new(),
@@ -83,6 +85,11 @@ impl Workload {
     pub fn with_all_extras(mut self) -> Self {
         (self.model.extras, self.model.has_summaries) = (EXTRAS.into(), true);
         self.model.metrics.push(Metric { agg: "last", of: Some("action"), likes_only: false });
+        self
+    }
+
+    pub fn with_metrics(mut self, metrics: Vec<AnyMetric>) -> Self {
+        self.model.more_metrics = metrics;
         self
     }
 
@@ -156,6 +163,7 @@ windows = {windows:?}
             config.extend(metric.of.map(|column| format!("of = \"{column}\"\n")));
             config.extend(metric.likes_only.then_some("where = \"action = 'like'\"\n"));
         }
+        config.extend(self.model.more_metrics.iter().map(AnyMetric::config));
         config
     }
 

@@ -9,6 +9,7 @@ mod replicas;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::metric_recount::a_few;
 use crate::recount::Record;
 use crate::support::activity::USERS;
 use crate::support::kafka::Topic;
@@ -120,7 +121,7 @@ struct Scene {
 impl Scene {
     fn new(topic: Topic, records: usize) -> Self {
         let (mut rng, mut workload) =
-            (Rng::with_seed(5), Workload { users: 300, ..Workload::small(10) }.with_all_extras());
+            (Rng::with_seed(5), Workload { users: 300, ..Workload::small(10) }.with_all_extras().with_metrics(a_few()));
         workload.model.begin = Some(workload.first_day);
         let mut records = workload.records(&mut rng, records);
         rng.shuffle(&mut records);

@@ -5,6 +5,7 @@
 #[expect(dead_code, unused_imports, reason = "the other tests use the rest")]
 #[path = ".."]
 mod shared {
+    pub mod metric_recount;
     pub mod periods;
     pub mod recount;
     #[path = "warehouses/stores.rs"]
@@ -26,7 +27,7 @@ mod upgrades;
 
 use std::path::PathBuf;
 
-use shared::{periods, recount, stores, support, workload};
+use shared::{metric_recount, periods, recount, stores, support, workload};
 use support::Pipeline;
 
 /// The release's binary `dayroll`, or its `source`.

@@ -182,8 +182,8 @@ pub struct CostOfChange {
     pub unreachable: Option<String>,
     /// From when an added metric or column has values.
     pub start: String,
-    /// A changed setting that is no part of the definition, and its effect.
-    pub other_change: Option<String>,
+    /// Changes that the definition does not show, each with its effect.
+    pub other_changes: Vec<String>,
 }
 
 /// See [`Model::end_dump`].

@@ -8,7 +8,7 @@ use dayroll_core::model::cumulative::dedupe::Event;
 use dayroll_core::model::cumulative::{is_hidden, lifetime::Lifetimes};
 use dayroll_core::model::definition::{Definition, origins};
 use dayroll_core::model::history::History;
-use dayroll_core::period::Period;
+use dayroll_core::model::cumulative::coverage::Coverage;
 use dayroll_core::table::{Table, row};
 use rayon::prelude::*;
 
@@ -27,8 +27,8 @@ fn reshape_block(bytes: &[u8], shape: &Shape, origins: &[Option<usize>]) -> Resu
 }
 
 impl PeriodAggregates<'_> {
-    /// The running sum is not kept. The compacted base ends before `base_end`.
-    pub fn reshape(&self, old: &Definition, base_end: Period) -> Result<()> {
+    /// The running sum is not kept.
+    pub fn reshape(&self, old: &Definition, coverage: &Coverage) -> Result<()> {
         let Self { shards, model, id } = *self;
         let order = Vec::from_iter(model.stored().map(|metric| metric.name.clone()));
         let origins = origins(&old.state_order, &order);
@@ -41,8 +41,8 @@ impl PeriodAggregates<'_> {
         self.clear(Space::Summed)?;
         shards.held().into_par_iter().try_for_each(|shard| {
             shards.rewrite(shard, (Space::CompactedBase, id), |_, block| {
-                let mut base = Lifetimes::for_base(model);
-                base.add_block(&Block::open(block)?, &old_shape, &origins, base_end)?;
+                let mut base = Lifetimes::for_base(model, coverage);
+                base.add_block(&Block::open(block)?, &old_shape, &origins)?;
                 Ok(Rewritten::To(base.table.to_block()))
             })?;
             if old.state_order == order {

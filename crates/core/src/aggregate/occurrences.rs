@@ -8,8 +8,10 @@ use crate::value::Value;
 /// Of one metric and key, over some whole periods.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Occurrences {
-    /// It says nothing of the periods before this one.
+    /// The periods before this one were not taken in.
     pub known_from: Period,
+    /// What is right all the same, because an import stated it: the bits [`Self::FIRST`] and so on.
+    pub stated: u8,
     /// `Period::MIN` if it never occurred, as is `last`.
     pub first: Period,
     pub last: Period,
@@ -21,43 +23,51 @@ pub(crate) struct Occurrences {
 }
 
 impl Occurrences {
+    pub const FIRST: u8 = 1;
+    pub const LAST: u8 = 2;
+    pub const COUNT: u8 = 4;
+    pub const STREAK: u8 = 8;
+    pub const LATEST: u8 = 16;
+
     pub const NONE: Self = Self::unknown_before(Period::MIN);
 
     pub const fn unknown_before(known_from: Period) -> Self {
-        Self { known_from, first: Period::MIN, last: Period::MIN, count: 0, streak: 0, latest: Vec::new() }
+        Self { known_from, stated: 0, first: Period::MIN, last: Period::MIN, count: 0, streak: 0, latest: Vec::new() }
     }
 
     /// Takes in a later period. The caller then appends to `latest`.
     #[inline]
     pub fn occur(&mut self, period: Period) {
         self.streak = if self.last + 1 == period { self.streak + 1 } else { 1 };
-        self.first = if self.count == 0 { period } else { self.first };
+        self.first = if self.first == Period::MIN { period } else { self.first };
         (self.last, self.count) = (period, self.count + 1);
         self.latest.clear();
     }
 
     /// Takes in the periods just before or after its own.
-    pub fn join(&mut self, mut other: Self) {
-        if other.last > self.last {
-            std::mem::swap(self, &mut other);
+    pub fn join(&mut self, mut later: Self) {
+        // Only the earliest can lack periods.
+        let order = |one: &Self| (one.known_from == Period::MIN, one.last);
+        if order(&later) < order(self) {
+            std::mem::swap(self, &mut later);
         }
-        self.known_from = self.known_from.max(other.known_from);
-        if other.count > 0 {
-            if self.streak == self.count && other.last.0.wrapping_add(1) == self.first.0 {
-                self.streak = self.streak.wrapping_add(other.streak);
-            }
-            (self.first, self.count) = (other.first, self.count.wrapping_add(other.count));
+        if later.last == Period::MIN {
+            return;
         }
+        let is_one_streak = later.streak == later.count && self.last.0.wrapping_add(1) == later.first.0;
+        self.streak = later.streak.wrapping_add(if is_one_streak { self.streak } else { 0 });
+        self.first = if self.first == Period::MIN { later.first } else { self.first };
+        (self.last, self.count, self.latest) = (later.last, self.count.wrapping_add(later.count), later.latest);
     }
 
     pub fn decode(mut bytes: &[u8]) -> Self {
-        let [known_from, first, last, count, streak] = [(); 5].map(|()| take_word(&mut bytes).unwrap_or(0) as i32);
+        let [known_from, stated, first, last, count, streak] = [(); 6].map(|()| take_word(&mut bytes).unwrap_or(0) as i32);
         let [known_from, first, last] = [known_from, first, last].map(Period);
-        Self { known_from, first, last, count, streak, latest: bytes.to_vec() }
+        Self { known_from, stated: stated as u8, first, last, count, streak, latest: bytes.to_vec() }
     }
 
     fn encode(&self, bytes: &mut Vec<u8>) {
-        let numbers = [self.known_from.0, self.first.0, self.last.0, self.count, self.streak];
+        let numbers = [self.known_from.0, self.stated.into(), self.first.0, self.last.0, self.count, self.streak];
         numbers.into_iter().for_each(|number| put_word(bytes, i64::from(number) as u64));
         bytes.extend_from_slice(&self.latest);
     }

@@ -56,7 +56,7 @@ pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<V
 }
 
 fn changes(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {
-    let CostOfChange { partitions, unreachable, start, other_change } = model.cost_of_change(job, manifest);
+    let CostOfChange { partitions, unreachable, start, other_changes } = model.cost_of_change(job, manifest);
     let (name, mut lines) = (model.name(), Vec::new());
     for difference in manifest.models[name].definition.differences_to(&definition::of(job, model)) {
         lines.push(format!("  {name}, {}", difference.description));
@@ -64,7 +64,7 @@ fn changes(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {
             lines.push(format!("    it starts from {start}, and is null before; `dayroll backfill --replay` fills it"));
         }
     }
-    lines.extend(other_change.map(|change| format!("  {name}, {change}")));
+    lines.extend(other_changes.iter().map(|change| format!("  {name}, {change}")));
     if !lines.is_empty() {
         lines.push(format!("  {name}: its {partitions} partitions are rewritten from the state"));
         lines.extend(unreachable.map(|why| format!("    earlier ones stay as they are, since {why}")));

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use dayroll_core::model::cumulative::accumulators::Block;
+use dayroll_core::model::cumulative::coverage::Coverage;
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::shard::Shard;
@@ -42,12 +43,12 @@ impl PeriodAggregates<'_> {
     }
 
     /// Merges some stored periods into a sum.
-    pub fn add_periods_to(&self, sum: Sum, periods: Range<Period>) -> Result<()> {
+    pub fn add_periods_to(&self, sum: Sum, periods: Range<Period>, coverage: &Coverage) -> Result<()> {
         self.shards.held().into_par_iter().try_for_each(|shard| {
             ALL_BUCKETS.step_by(BUCKETS_AT_ONCE.into()).try_for_each(|first| {
                 let mut lifetimes = match sum {
-                    Sum::CompactedBase => Lifetimes::for_base(self.model),
-                    Sum::Running => Lifetimes::for_running_sum(self.model),
+                    Sum::CompactedBase => Lifetimes::for_base(self.model, coverage),
+                    Sum::Running => Lifetimes::for_running_sum(self.model, coverage),
                 };
                 let mut writer = self.writer(shard);
                 let buckets = first..=first + (BUCKETS_AT_ONCE - 1);
@@ -70,13 +71,13 @@ impl PeriodAggregates<'_> {
         writer.finish()
     }
 
-    /// Merges in the compacted base of another state, which ends before `end`. It may have other shards and outputs.
-    pub fn copy_compacted_base(&self, from: PeriodAggregates<'_>, end: Period) -> Result<()> {
+    /// Merges in the compacted base of another state, which has this coverage. It may have other shards and outputs.
+    pub fn copy_compacted_base(&self, from: PeriodAggregates<'_>, coverage: &Coverage) -> Result<()> {
         let origins = Vec::from_iter((0..self.model.shape.parts.len()).map(Some));
         from.shards.held().into_iter().try_for_each(|shard| {
             from.scan_buckets(Space::CompactedBase, shard, ALL_BUCKETS, |_, block| {
-                let mut base = Lifetimes::for_base(self.model);
-                base.add_block(&block, &self.model.shape, &origins, end)?;
+                let mut base = Lifetimes::for_base(self.model, coverage);
+                base.add_block(&block, &self.model.shape, &origins)?;
                 let key_of = |bucket| Space::CompactedBase.key(self.id, &[&[bucket]]);
                 self.merge_foreign(&Block::open(&base.table.to_block())?, key_of)
             })

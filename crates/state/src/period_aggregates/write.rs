@@ -41,7 +41,7 @@ impl PeriodAggregates<'_> {
         };
         let is_summed = |rows: &RowsByPeriod| rows.keys().any(|period| Some(*period) < timeline.summed_until);
         let spoils_sum =
-            is_summed(&corrected) || (is_summed(&rows) && Lifetimes::for_running_sum(self.model).needs_order());
+            is_summed(&corrected) || (is_summed(&rows) && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
         let late = self.add_rows(shard, rows, timeline)?;
         corrected.iter().try_for_each(|(period, rows)| self.replace_rows(shard, *period, rows))?;
         Ok(Added { late, duplicates, spoils_sum })
@@ -74,7 +74,7 @@ impl PeriodAggregates<'_> {
             rows.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
             late.extend(Some((period, false)).filter(|_| Some(period) <= timeline.closed_period));
             if Some(period) < timeline.summed_until {
-                let mut lifetimes = Lifetimes::for_running_sum(self.model);
+                let mut lifetimes = Lifetimes::for_running_sum(self.model, &timeline.coverage);
                 rows.iter().for_each(|(key, row)| lifetimes.add_period(key, period, row));
                 self.merge_buckets(&mut writer, Space::Summed, &lifetimes.table)?;
             }

@@ -9,8 +9,8 @@ use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, StringArray};
 
 use super::accumulators::{AccumulatorTable, Block};
-use super::metric::Tester;
-use super::{Cumulative, Metric, Output};
+use super::derived::{Tester, Tracker};
+use super::Cumulative;
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
 use crate::aggregate::occurrences::Occurrences;
 use crate::aggregate::shape::{AccumulatorRow, Part, States, push_words};
@@ -275,16 +275,18 @@ impl<'a> KeySeriesBuilder<'a> {
     /// The metrics whose occurrences are shown, each with those of every row.
     fn tracked<'s>(
         model: &'s Cumulative,
+        coverage: &Coverage,
         all: &'s mut [Vec<Occurrences>],
-    ) -> impl Iterator<Item = (&'s Metric, &'s mut Vec<Occurrences>)> {
-        model.metrics.iter().zip(all).filter(|(_, by_row)| !by_row.is_empty())
+    ) -> Vec<(Tracker<'s>, &'s mut Vec<Occurrences>)> {
+        let shown = model.metrics.iter().zip(all).filter(|(_, by_row)| !by_row.is_empty());
+        shown.map(|(metric, by_row)| (Tracker::new(metric, coverage), by_row)).collect()
     }
 
     /// Adds a period before the range. They must come in order.
     fn add_earlier(&mut self, period: Period, block: &Block<'_>) -> Result<()> {
-        let Self { model, tester, first_seen, key_series: KeySeries { before, occurrences_before, .. } } = self;
+        let Self { model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. } } = self;
         let (mut tracked, mut words, mut carried) =
-            (Vec::from_iter(Self::tracked(model, occurrences_before)), vec![], vec![]);
+            (Self::tracked(model, coverage, occurrences_before), vec![], vec![]);
         block.for_each(|key, metrics| {
             let Some(row) = first_seen.slot_of(key) else { return };
             before.add(row, period, metrics);
@@ -294,13 +296,8 @@ impl<'a> KeySeriesBuilder<'a> {
                 model.shape.append(&mut words, &mut carried, metrics);
                 tester.append(&mut words, 0, &carried);
             }
-            for (metric, by_row) in &mut tracked {
-                metric.note(
-                    &mut by_row[row],
-                    period,
-                    AccumulatorRow::new(&words, &carried),
-                    metric.gives(Output::Latest),
-                );
+            for (tracker, by_row) in &mut tracked {
+                tracker.note(&mut by_row[row], period, AccumulatorRow::new(&words, &carried));
             }
         })
     }
@@ -308,13 +305,13 @@ impl<'a> KeySeriesBuilder<'a> {
     /// Adds a block of lifetime aggregates, before any period. It passes over keys that the first-seen index lacks.
     pub fn add_lifetimes(&mut self, block: &Block<'_>) -> Result<()> {
         let Self { model, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, .. } = self;
-        let mut tracked = Vec::from_iter(Self::tracked(model, occurrences_before));
+        let mut tracked = Self::tracked(model, coverage, occurrences_before);
         block.for_each(|key, stored| {
             let (Some(row), lifetime) = (first_seen.slot_of(key), Lifetime::stored_as(stored)) else { return };
             before.add(row, lifetime.last, lifetime.metrics);
-            for (metric, by_row) in &mut tracked {
+            for (tracker, by_row) in &mut tracked {
                 let unknown = Occurrences::unknown_before(coverage.activity_from());
-                by_row[row].join(lifetime.occurrences(model.shape.width, metric).unwrap_or(unknown));
+                by_row[row].join(lifetime.occurrences(model.shape.width, tracker.metric).unwrap_or(unknown));
             }
         })
     }

@@ -4,12 +4,13 @@
 use anyhow::Result;
 
 use super::accumulators::{AccumulatorTable, Block};
-use super::metric::Tester;
+use super::coverage::Coverage;
+use super::derived::{Tester, Tracker};
 use super::{Cumulative, Metric};
 use crate::aggregate::Accumulator;
 use crate::aggregate::occurrences::{self, Occurrences};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
-use crate::{model::key::Key, period::Period, table::row};
+use crate::{model::key::Key, period::Period};
 
 /// The accumulators, and the words, that come before the metrics.
 const LEADING: usize = 2;
@@ -45,7 +46,9 @@ pub struct Lifetimes<'a> {
     pub table: AccumulatorTable,
     model: &'a Cumulative,
     /// The metrics whose occurrences it has.
-    tracked: Vec<&'a Metric>,
+    tracked: Vec<Tracker<'a>>,
+    /// The first period after the compacted base.
+    base_end: Period,
     /// Where the states start that it leaves empty.
     left_out: Vec<usize>,
     tester: Tester<'a>,
@@ -55,25 +58,27 @@ pub struct Lifetimes<'a> {
 
 impl<'a> Lifetimes<'a> {
     /// An empty table for periods that are then gone. It also keeps what a change of `outputs` would need.
-    pub fn for_base(model: &'a Cumulative) -> Self {
+    pub fn for_base(model: &'a Cumulative, coverage: &Coverage) -> Self {
         let may_show = |metric: &Metric| metric.outputs.is_some() || !metric.is_stored() || metric.gives_occurrences();
-        Self::new(model, model.declared().filter(|metric| may_show(metric)).collect(), Vec::new())
+        let tracker = |metric| Tracker { keeps_latest: true, ..Tracker::new(metric, coverage) };
+        Self::new(model, coverage, model.declared().filter(|metric| may_show(metric)).map(tracker).collect(), Vec::new())
     }
 
     /// An empty table with just what the model shows.
-    pub fn for_running_sum(model: &'a Cumulative) -> Self {
+    pub fn for_running_sum(model: &'a Cumulative, coverage: &Coverage) -> Self {
         let left_out = model.stored().filter(|metric| metric.call.accumulator.is_large() && !model.shows_total(metric));
         let tracked = model.metrics.iter().filter(|metric| model.shows_occurrences(metric));
-        Self::new(model, tracked.collect(), left_out.map(|metric| metric.offset).collect())
+        let tracked = tracked.map(|metric| Tracker::new(metric, coverage));
+        Self::new(model, coverage, tracked.collect(), left_out.map(|metric| metric.offset).collect())
     }
 
-    fn new(model: &'a Cumulative, tracked: Vec<&'a Metric>, left_out: Vec<usize>) -> Self {
+    fn new(model: &'a Cumulative, coverage: &Coverage, tracked: Vec<Tracker<'a>>, left_out: Vec<usize>) -> Self {
         let metrics = model.shape.parts.iter().map(|(_, accumulator)| *accumulator);
         let occurrences = tracked.iter().map(|_| Accumulator::Variable(&occurrences::Stored));
         let shape =
             Shape::new([Accumulator::Earliest, Accumulator::Latest].into_iter().chain(metrics).chain(occurrences));
         let (table, tester) = (AccumulatorTable::new(&shape, 0), Tester::new(&model.metrics));
-        Self { table, model, tracked, left_out, tester, words: Vec::new(), carried: Vec::new() }
+        Self { table, model, tracked, base_end: coverage.activity_from(), left_out, tester, words: Vec::new(), carried: Vec::new() }
     }
 
     /// Whether it takes only whole periods, each next to those that it has. Otherwise it takes any rows in any order.
@@ -88,9 +93,9 @@ impl<'a> Lifetimes<'a> {
         if self.needs_order() {
             self.tester.append(&mut self.words, LEADING, &self.carried);
             let metrics = AccumulatorRow::new(&self.words[LEADING..], &self.carried);
-            all.extend(self.tracked.iter().map(|metric| {
+            all.extend(self.tracked.iter().map(|tracker| {
                 let mut occurrences = Occurrences::NONE;
-                metric.note(&mut occurrences, period, metrics, true);
+                tracker.note(&mut occurrences, period, metrics);
                 occurrences
             }));
         }
@@ -100,13 +105,13 @@ impl<'a> Lifetimes<'a> {
     /// Merges in periods that are known only as a whole. `occurrences` gives those of a metric.
     pub(super) fn add(&mut self, key: Key<'_>, lifetime: Lifetime<'_>, occurrences: impl Fn(&Metric) -> Occurrences) {
         self.start_row(lifetime);
-        self.finish_row(key, self.tracked.iter().copied().map(occurrences).collect());
+        self.finish_row(key, self.tracked.iter().map(|tracker| occurrences(tracker.metric)).collect());
     }
 
     /// Merges in a block of the compacted base, whose metrics have the shape `old`. `origins` has the index there of each
-    /// of the model's. What it lacks of their occurrences is unknown before `end`.
-    pub fn add_block(&mut self, block: &Block<'_>, old: &Shape, origins: &[Option<usize>], end: Period) -> Result<()> {
-        let mut words = Vec::new();
+    /// of the model's. What it lacks of their occurrences stays unknown.
+    pub fn add_block(&mut self, block: &Block<'_>, old: &Shape, origins: &[Option<usize>]) -> Result<()> {
+        let (mut words, end) = (Vec::new(), self.base_end);
         block.for_each(|key, row| {
             let stored = Lifetime::stored_as(row);
             self.model.shape.rearrange(&mut words, origins, old, stored.metrics.words);
@@ -128,20 +133,7 @@ impl<'a> Lifetimes<'a> {
         let Self { table, model, tracked, left_out, words, carried, .. } = self;
         words.truncate(LEADING + model.shape.width);
         left_out.iter().for_each(|at| words[LEADING + at..][..2].fill(0));
-        tracked.iter().zip(occurrences).for_each(|(metric, all)| all.append(metric.fingerprint, words, carried));
+        tracked.iter().zip(occurrences).for_each(|(one, all)| all.append(one.metric.fingerprint, words, carried));
         table.add(key, AccumulatorRow::new(words, carried));
-    }
-}
-
-impl Metric {
-    /// Takes a later period into its occurrences, with its value if that is wanted.
-    #[inline]
-    pub(super) fn note(&self, all: &mut Occurrences, period: Period, metrics: AccumulatorRow<'_>, with_value: bool) {
-        if self.occurs_in(metrics) {
-            all.occur(period);
-            if with_value {
-                row::put_result(&mut all.latest, self.result(metrics));
-            }
-        }
     }
 }

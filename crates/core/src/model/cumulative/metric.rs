@@ -73,6 +73,8 @@ pub struct Metric {
     witness: Part,
     /// The stored metrics that its values come from.
     needs: BTreeSet<String>,
+    /// Those, and the one that tells whether it occurred.
+    pub(super) occurrence_needs: BTreeSet<String>,
     /// Changes with all that decides when it occurs, and with what value.
     pub(super) fingerprint: i64,
 }
@@ -90,14 +92,16 @@ pub fn lay_out(metrics: &mut Vec<Metric>) -> Shape {
         let witness = metrics.iter().find(|other| other.name == counter).unwrap_or(metric);
         let tested = || metric.when.iter().flat_map(|when| &when.columns).map(|above| &metrics[*above]);
         let own = metric.is_stored().then_some(&metric.name);
-        let needs = tested().flat_map(|above| &above.needs).chain(own).cloned().collect();
+        let needs: BTreeSet<_> = tested().flat_map(|above| &above.needs).chain(own).cloned().collect();
+        let occurrence_needs = needs.iter().chain(own.and(Some(&witness.name))).cloned().collect();
         let meaning = metric.when.as_ref().map_or_else(|| metric.aggregation(), |when| when.sql.clone());
         let tested = tested().map(|above| above.fingerprint).join(" ");
         let meaning = format!("{}: {meaning}, {}, {tested}", metric.name, metric.call.parameter);
         let fingerprint = xxhash_rust::xxh3::xxh3_64(meaning.as_bytes()) as i64 >> 16;
         let witness = (witness.offset, witness.call.accumulator);
         let metric = &mut metrics[at];
-        (metric.witness, metric.needs, metric.fingerprint) = (witness, needs, fingerprint);
+        (metric.witness, metric.fingerprint) = (witness, fingerprint);
+        (metric.needs, metric.occurrence_needs) = (needs, occurrence_needs);
     }
     shape
 }
@@ -125,6 +129,7 @@ impl Metric {
             offset: 0,
             witness: (0, call.accumulator),
             needs: BTreeSet::new(),
+            occurrence_needs: BTreeSet::new(),
             fingerprint: 0,
         }
     }
@@ -135,7 +140,8 @@ impl Metric {
         Self::new(name, count.expect("anything can be counted"))
     }
 
-    fn counter_name(&self) -> String {
+    /// That of the hidden metric that counts its values, if it has one.
+    pub fn counter_name(&self) -> String {
         format!("{}{VALUES_OF}", self.name)
     }
 
@@ -241,8 +247,7 @@ impl Metric {
 
     /// From when on it is known whether it occurred, be that from the stored periods or from a lifetime aggregate.
     pub fn occurrences_from(&self, coverage: &Coverage) -> Period {
-        let counter = self.counter_name();
-        let lacking = self.needs.iter().chain([&counter]).filter_map(|name| coverage.metrics.get(name));
+        let lacking = self.occurrence_needs.iter().filter_map(|name| coverage.metrics.get(name));
         lacking.map(|known| known.aggregates_from).fold(Period::MIN, Period::max)
     }
 
@@ -330,36 +335,5 @@ impl Metric {
     #[inline]
     pub(crate) fn result<'a>(&self, row: AccumulatorRow<'a>) -> Option<Value<'a>> {
         self.call.finish(row.skip(self.offset))
-    }
-}
-
-/// Works out a period's `when` tests.
-pub(super) struct Tester<'a> {
-    metrics: &'a [Metric],
-    tests: Vec<&'a Expr>,
-    record: Vec<Value<'static>>,
-}
-
-impl<'a> Tester<'a> {
-    pub fn new(metrics: &'a [Metric]) -> Self {
-        let tests = metrics.iter().filter_map(|metric| metric.when.as_ref()).collect();
-        Self { metrics, tests, record: vec![Value::Null; metrics.len()] }
-    }
-
-    /// The words that it appends to a row.
-    pub fn width(&self) -> usize {
-        self.tests.len()
-    }
-
-    /// Appends a word for each test to `words`, which end with a stored row from `start` on. One that fails is 0.
-    #[inline]
-    pub fn append(&mut self, words: &mut Vec<u64>, start: usize, carried: &[u8]) {
-        for test in &self.tests {
-            let row = AccumulatorRow::new(&words[start..], carried);
-            for above in &test.columns {
-                self.record[*above] = self.metrics[*above].result(row).unwrap_or_default().to_static();
-            }
-            words.push((test.holds(&self.record) == Ok(true)).into());
-        }
     }
 }

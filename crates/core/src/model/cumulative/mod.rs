@@ -7,6 +7,7 @@ pub mod accumulators;
 pub mod close;
 pub mod coverage;
 pub mod dedupe;
+mod derived;
 pub mod fold;
 pub mod inputs;
 mod key_series;

@@ -1,5 +1,6 @@
 //! When one metric occurred for each key of a [`KeySeries`], kept up from the period before.
 
+use super::derived::Tracker;
 use super::roll::{DATELIST_BITS, aged, slide};
 use super::{KeySeries, Metric, Output};
 use crate::aggregate::occurrences::Occurrences;
@@ -36,11 +37,11 @@ impl Occurred {
                 occurring(period).for_each(|(row, bit)| self.bits[row] |= (bit as i64) << (target - period));
             }
         }
-        let with_value = metric.gives(Output::Latest);
-        for period in (now + 1).through(if self.lifetimes.is_empty() { now } else { target }) {
-            key_series
-                .metrics_in(period)
-                .for_each(|(row, all)| metric.note(&mut self.lifetimes[row], period, all, with_value));
+        if !self.lifetimes.is_empty() {
+            let tracker = Tracker::new(metric, &key_series.coverage);
+            for period in (now + 1).through(target) {
+                key_series.metrics_in(period).for_each(|(row, all)| tracker.note(&mut self.lifetimes[row], period, all));
+            }
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Turns the rows of one snapshot, made by another tool, back into accumulator rows.
 
+mod stated;
+
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::coverage::{Coverage, MetricCoverage};
+use super::derived::{Tester, Tracker};
 use super::keys::KeyScratch;
 use super::lifetime::{Lifetime, Lifetimes};
 use super::route::{EventId, Routed};
@@ -14,7 +17,7 @@ use crate::aggregate::{Accumulator, Call, shape::AccumulatorRow};
 use crate::value::{Type, Value};
 use crate::{calendar::Instant, period::Period, table::Field};
 
-/// The columns that a snapshot is read with: the key, these, and then those of each stored metric.
+/// The columns that a snapshot is read with: the key, these, those of each stored metric, and those of occurrences.
 const ACTIVITY: usize = 0;
 const IS_ACTIVE: usize = 1;
 const FIRST: usize = 2;
@@ -27,6 +30,7 @@ pub fn fields(model: &Cumulative) -> Vec<Field> {
     fields.extend([Field::list(ACTIVITY_ARRAY, Type::Text), Field::scalar(model.horizons()[0].flag(), Type::Bool)]);
     fields.extend([Extra::FirstActive, Extra::LastActive].map(|extra| Field::scalar(extra.name(), Type::Date)));
     fields.extend(model.stored().flat_map(fields_of).flatten());
+    fields.extend(model.metrics.iter().flat_map(|metric| stated::fields(model, metric)).flatten());
     fields
 }
 
@@ -90,6 +94,9 @@ pub struct Seeder<'a> {
     /// For each of those, which of its [`fields_of`] there are.
     columns: Vec<[bool; 2]>,
     learned: Vec<Learned>,
+    /// For each of the model's metrics, which of its [`stated::fields`] there are, and whether the snapshot has them.
+    stated_columns: Vec<[Option<bool>; 5]>,
+    tester: Tester<'a>,
     pub keys: usize,
     pub first: Period,
     /// How many keys have no activity in their arrays, and no `last_active_date`.
@@ -97,13 +104,16 @@ pub struct Seeder<'a> {
 }
 
 impl<'a> Seeder<'a> {
-    /// For the snapshot of the period `now`.
-    pub fn new(model: &'a Cumulative, now: Period) -> Self {
+    /// For the snapshot of the period `now`, which lacks some of the [`fields`].
+    pub fn new(model: &'a Cumulative, now: Period, lacking: &[String]) -> Self {
         let nothing = Learned { known_from: Period::MIN, has_a_total: false, lacks_a_total: false };
         let (scratch, oldest, metrics) = (KeyScratch::default(), Oldest::default(), Vec::from_iter(model.stored()));
         let columns = metrics.iter().map(|metric| fields_of(metric).map(|field| field.is_some())).collect();
         let learned = vec![nothing; metrics.len()];
-        Self { model, now, scratch, oldest, metrics, columns, learned, keys: 0, first: now, without_last: 0 }
+        let is_there = |field: Option<Field>| field.map(|field| !lacking.contains(&field.name));
+        let stated_columns = model.metrics.iter().map(|metric| stated::fields(model, metric).map(is_there)).collect();
+        let tester = Tester::new(&model.metrics);
+        Self { model, now, scratch, oldest, metrics, columns, learned, stated_columns, tester, keys: 0, first: now, without_last: 0 }
     }
 
     fn activity(&self, record: &[Value<'_>]) -> Result<Vec<bool>, String> {
@@ -161,6 +171,8 @@ impl<'a> Seeder<'a> {
         let mut rest = record[METRICS..].iter();
         let mut next_if = |is_there: bool| is_there.then(|| rest.next()).flatten().unwrap_or(&Value::Null);
         let cells = Vec::from_iter(self.columns.iter().map(|are_there| are_there.map(&mut next_if)));
+        let mut stated_if = |is_there: Option<bool>| is_there.and_then(|is_there| rest.next().filter(|_| is_there));
+        let stated = Vec::from_iter(self.stated_columns.iter().map(|are_there| are_there.map(&mut stated_if)));
         let arrays = cells.iter().enumerate().map(|(at, [array, _])| self.values(at, array, &activity));
         let arrays: Vec<Vec<Value<'_>>> = arrays.collect::<Result<_, _>>()?;
         let Some(key) = model.key.key(key.iter(), &mut self.scratch)? else {
@@ -169,7 +181,15 @@ impl<'a> Seeder<'a> {
         };
 
         let (shard, mut words, mut carried) = (key.place(lifetimes.len()).shard, Vec::new(), Vec::new());
-        for age in (0..activity.len()).filter(|age| activity[*age]) {
+        let (length, periods) = (activity.len() as i32, &model.periods);
+        let start = now - (length - 1);
+        let tracker = |metric: &'a Metric| {
+            let needed = self.metrics.iter().zip(&self.learned).filter(|(other, _)| metric.occurrence_needs.contains(&other.name));
+            let known_from = needed.map(|(_, learned)| learned.known_from).fold(start, Period::max);
+            (Tracker { metric, known_from, keeps_latest: false }, Occurrences::NONE)
+        };
+        let mut tracked = Vec::from_iter(model.metrics.iter().map(tracker));
+        for age in (0..activity.len()).rev().filter(|age| activity[*age]) {
             words.clear();
             for (metric, values) in self.metrics.iter().zip(&arrays) {
                 push_result(metric, &values[age], Instant::default(), &mut words, &mut carried)?;
@@ -179,11 +199,11 @@ impl<'a> Seeder<'a> {
             rows.ids.extend(model.dedupe.map(|_| (EventId::NONE, Instant::default())));
             *routed.records_by_period.entry(period).or_default() += 1;
             routed.counts.read += 1;
+            self.tester.append(&mut words, 0, &[]);
+            tracked.iter_mut().for_each(|(tracker, since)| tracker.note(since, period, AccumulatorRow::plain(&words)));
         }
 
         words.clear();
-        let (length, periods) = (activity.len() as i32, &model.periods);
-        let start = now - (length - 1);
         for (at, (metric, values)) in self.metrics.iter().zip(&arrays).enumerate() {
             let total = cells[at][1];
             // SQL's sum of nothing is null, and a key may rightly have no least, greatest or last value.
@@ -213,7 +233,10 @@ impl<'a> Seeder<'a> {
             last: last.filter(|last| *last < start).unwrap_or(Period::MIN),
             metrics: AccumulatorRow::new(&words, &carried),
         };
-        lifetimes[shard.0].add(key, lifetime, |_| Occurrences::unknown_before(start));
+        lifetimes[shard.0].add(key, lifetime, |metric| {
+            let at = model.metrics.iter().position(|other| std::ptr::eq(other, metric)).expect("it is the model's");
+            stated::before(model, stated[at], &tracked[at].1, tracked[at].0.known_from, now)
+        });
 
         if length > self.oldest.length {
             self.oldest = Oldest { length, ..Oldest::default() };

@@ -103,7 +103,7 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
     }
     let last = FIRST + 3;
     let mut key_series = KeySeriesBuilder::new(&model, &Default::default(), &first_seen, last - 1..=last);
-    let mut lifetimes = Lifetimes::for_base(&model);
+    let mut lifetimes = Lifetimes::for_base(&model, &Default::default());
     for ((period, _), blocks) in stored {
         let merged = merge_blocks(blocks.iter().map(Vec::as_slice)).unwrap();
         let block = Block::open(&merged).unwrap();

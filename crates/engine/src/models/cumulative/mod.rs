@@ -25,7 +25,7 @@ use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
 use dayroll_core::model::cumulative::inputs::Inputs;
 use dayroll_core::model::cumulative::timeline::Timeline;
-use dayroll_core::model::cumulative::{Cumulative, Horizon, TableKind};
+use dayroll_core::model::cumulative::{Cumulative, Horizon, Metric, TableKind};
 use dayroll_core::model::definition::{Definition, REMEDY};
 use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::{Field, Generation};
@@ -88,13 +88,21 @@ impl Model for Cumulative {
         let (first, timeline) = (first_unread(context, self, &manifest.models[&self.name]), timeline(manifest, self));
         let moved = self.begin.zip(timeline.first_day()).filter(|(begin, first)| begin != first);
         let removed = moved.map_or(0, |(begin, _)| timeline.publishable().filter(|day| *day < begin).count());
+        let start = first.map_or("now".to_owned(), |first| self.periods.start_of(first).to_string());
+        let moved = moved.map(|(begin, first)| {
+            format!("begin: was `{first}`, is now `{begin}`; {removed} earlier partitions are removed")
+        });
+        let stored = &manifest.models[&self.name].definition.state_order;
+        let is_added = |name: &String| !stored.contains(name) && self.stored().any(|metric| metric.name == *name);
+        let sums = self.declared().filter(|metric| stored.contains(&metric.name) && is_added(&metric.counter_name()));
+        let counted = sums.map(|Metric { name, .. }| {
+            format!("the days on which {name} occurred are known from {start}; `dayroll backfill --replay` fills them")
+        });
         CostOfChange {
             partitions: timeline.publishable().count() - removed,
             unreachable: timeline.renders_from.map(|oldest| why_not_before(oldest, context, manifest, self)),
-            start: first.map_or("now".to_owned(), |first| self.periods.start_of(first).to_string()),
-            other_change: moved.map(|(begin, first)| {
-                format!("begin: was `{first}`, is now `{begin}`; {removed} earlier partitions are removed")
-            }),
+            other_changes: moved.into_iter().chain(counted).collect(),
+            start,
         }
     }
 

@@ -165,14 +165,14 @@ impl Operator for Cumulative {
     }
 
     fn maintain(&self, view: View<'_>, task: serde_json::Value) -> Result<Vec<Written>> {
-        let aggregates = aggregates(view, self);
+        let (aggregates, coverage) = (aggregates(view, self), &timeline(view.manifest, self).coverage);
         match serde_json::from_value(task)? {
             Task::RebuildFirstSeenFrom(begin) => aggregates.rebuild_first_seen(begin)?,
             Task::RemoveThrough(last) => aggregates.remove(Period::MIN..=last)?,
             Task::RemoveIdsThrough(last) => aggregates.remove_ids(Period::MIN..=last)?,
-            Task::AddTo(sum, periods) => aggregates.add_periods_to(sum, periods)?,
+            Task::AddTo(sum, periods) => aggregates.add_periods_to(sum, periods, coverage)?,
             Task::Forget(sum) => aggregates.forget(sum)?,
-            Task::Reshape(old) => aggregates.reshape(&old, timeline(view.manifest, self).coverage.activity_from())?,
+            Task::Reshape(old) => aggregates.reshape(&old, coverage)?,
             Task::Erase => {
                 let erase = |shard| {
                     let Found { keys, first } = aggregates.erase(shard, view.manifest.erasure_filter(&self.name))?;

@@ -125,7 +125,7 @@ fn take_days(
 ) -> Result<()> {
     let ((ModelState { timeline, counts, import, .. }, aggregates), periods) = (new, &from.model.periods);
     days.iter().try_for_each(|day| aggregates.copy(from, periods.under(*day)))?;
-    aggregates.copy_compacted_base(from, old.timeline.coverage.activity_from())?;
+    aggregates.copy_compacted_base(from, &old.timeline.coverage)?;
     aggregates.rebuild_first_seen(periods.first_from(timeline.counts_from()))?;
 
     for day in days {

@@ -56,7 +56,7 @@ impl Model for RowModel {
 
     fn cost_of_change(&self, _: &Context, manifest: &Manifest) -> CostOfChange {
         let (partitions, start) = (manifest.published_anywhere(&self.name).len(), "each key's next version".to_owned());
-        CostOfChange { partitions, start, unreachable: None, other_change: None }
+        CostOfChange { partitions, start, unreachable: None, other_changes: Vec::new() }
     }
 
     fn adopt(&self, state: &mut Checkpointer<'_>, old: Definition) -> Result<()> {

@@ -226,12 +226,15 @@ impl<'a> Renderer<'a> {
         let streak = |all: &Occurrences| if all.last == now { all.streak } else { 0 };
         let known = shown.rows().map(|row| {
             let (all, first) = (&by_row[row], self.key_series.firsts[row]);
-            let needed_from = match output {
-                Output::Latest | Output::LastDate => all.last,
-                Output::Streak => now - streak(all),
-                _ => Period::MIN,
+            let (needed_from, fact) = match output {
+                Output::Latest => (all.last, Occurrences::LATEST),
+                Output::LastDate => (all.last, Occurrences::LAST),
+                Output::Streak => (now - streak(all), Occurrences::STREAK),
+                Output::FirstDate => (Period::MIN, Occurrences::FIRST),
+                _ => (Period::MIN, Occurrences::COUNT),
             };
-            (needed_from.max(first) >= known_from.max(all.known_from)).then_some(all)
+            let is_stated = all.stated & fact != 0 && all.known_from >= known_from;
+            (is_stated || needed_from.max(first) >= known_from.max(all.known_from)).then_some(all)
         });
         let counts = |count: &dyn Fn(&Occurrences) -> i32| {
             Column::Array(Arc::new(Int64Array::from_iter(

@@ -7,7 +7,7 @@ use dayroll_core::table::projection::Projection;
 
 pub struct Mismatch<'a> {
     /// The model has them, and cannot work them out from others.
-    lacking: Vec<String>,
+    pub lacking: Vec<String>,
     /// The model has nothing of that name.
     unused: Vec<&'a str>,
 }

@@ -40,6 +40,7 @@ fn date_in_path(path: &str) -> Option<Day> {
 struct Reading<'a> {
     model: &'a Cumulative,
     source: &'a SourceConfig,
+    lacking: &'a [String],
     /// Rows of other days are passed over. Without it, they are an error.
     asked_for: Option<Day>,
     /// From the first row on.
@@ -56,13 +57,13 @@ impl Reading<'_> {
         let (mut values, mut erased) =
             (vec![Value::Null; columns.len() + 1], importer.state.manifest.erasure_filter(&model.name));
         let mut routed = Routed::new(model, shards, chunk.records.len());
-        let mut lifetimes: Vec<_> = (0..shards).map(|_| Lifetimes::for_base(model)).collect();
+        let mut lifetimes: Vec<_> = (0..shards).map(|_| Lifetimes::for_base(model, &Coverage::default())).collect();
         let otherwise =
             date_in_path(&chunk.origin).or(date_in_path(&self.source.connection.describe())).or(self.asked_for);
         let (mut lines, mut line) = (chunk.records.iter(), 0);
         while let Some(decoded) = decoder.decode_next(&mut values).or_else(|| {
             let next = lines.next()?;
-            line = next.position.index;
+            line = chunk.line_of(next);
             decoder.decode(chunk.parts_of(next), &mut values)
         }) {
             let at_row = |why: String| anyhow!("{}, line {line}: {why}", chunk.origin);
@@ -74,7 +75,7 @@ impl Reading<'_> {
             }
             let (first_day, seeder) = match &mut self.seeder {
                 Some(seeder) => seeder,
-                none => none.insert((day, Seeder::new(model, importer.period_of(day)?))),
+                none => none.insert((day, Seeder::new(model, importer.period_of(day)?, self.lacking))),
             };
             let mixed = || usage(format!("the files have rows of both {first_day} and {day}; choose one with --date"));
             ensure!(*first_day == day, mixed());
@@ -111,7 +112,7 @@ impl Importer<'_, '_> {
                  If they are the same, give the metric `array = {unused:?}`, or rename the column. If not, export without it."
             );
         }
-        let mut reading = Reading { model, source: &files, asked_for: date, seeder: None };
+        let mut reading = Reading { model, source: &files, lacking: &mismatch.lacking, asked_for: date, seeder: None };
         feed::read_whole(flow, (source, &files), |round| {
             chunks(&round).into_iter().try_for_each(|(_, chunk)| reading.take(self, chunk)).map(|()| true)
         })?;
@@ -130,7 +131,7 @@ impl Importer<'_, '_> {
         );
         let mut report = vec![format!("{}: imported {keys} keys as of {day}", model.name)];
         report.extend(mismatch.describe());
-        report.extend(unknowns(model, &coverage, now, &seeder).iter().map(|what| format!("  unknown: {what}")));
+        report.extend(unknowns(model, &coverage, now, &seeder, &mismatch.lacking).iter().map(|what| format!("  unknown: {what}")));
         let timeline = &mut self.state.manifest.model_mut(&model.name).timeline;
         timeline.begin = model.begin.or(Some(first));
         timeline.accepts_from = Some(periods.day_of(coverage.activity_from()));
@@ -141,7 +142,7 @@ impl Importer<'_, '_> {
 }
 
 /// The days and columns that a snapshot of `now` cannot give.
-fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'_>) -> Vec<String> {
+fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'_>, lacking: &[String]) -> Vec<String> {
     let without_last = seeder.without_last;
     let (day, start) = (|period| model.periods.day_of(period), known.activity_from());
     let (last, next) = (day(now), day(now + 1));
@@ -171,7 +172,8 @@ fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'
                 Some("last_k") => "until a key has had enough events",
                 _ => "until a key's next event",
             };
-            all.extend((total_from > now).then(|| format!("{}, {until}", metric.name)));
+            let is_stated = metric.gives(Output::Latest) && !lacking.contains(&metric.name);
+            all.extend((total_from > now && !is_stated).then(|| format!("{}, {until}", metric.name)));
             continue;
         }
         all.extend((aggregates_from > start).then(|| format!("{} before {}", metric.name, day(aggregates_from))));
@@ -187,7 +189,7 @@ fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'
         if occurrences_from > aggregates_from || (model.shows_occurrences(metric) && may_lack_events(occurrences_from))
         {
             let (name, from) = (&metric.name, day(occurrences_from));
-            all.push(format!("whether {name} occurred before {from}; a column that depends on it is null"));
+            all.push(format!("whether {name} occurred before {from}; what depends on it is null, unless the snapshot has it"));
         }
     }
     all

@@ -1,0 +1,65 @@
+//! What is worked out from a period's stored row when it is read: the `when` tests, and the metrics' occurrences.
+
+use super::coverage::Coverage;
+use super::{Metric, Output};
+use crate::aggregate::occurrences::Occurrences;
+use crate::aggregate::shape::AccumulatorRow;
+use crate::{expr::Expr, period::Period, table::row, value::Value};
+
+/// Takes one metric's periods into its occurrences.
+#[derive(Clone, Copy)]
+pub(super) struct Tracker<'a> {
+    pub metric: &'a Metric,
+    /// An earlier period may lack some of the metric's events, and is passed over.
+    pub known_from: Period,
+    pub keeps_latest: bool,
+}
+
+impl<'a> Tracker<'a> {
+    /// One that keeps the latest value only if the metric shows it.
+    pub fn new(metric: &'a Metric, coverage: &Coverage) -> Self {
+        Self { metric, known_from: metric.occurrences_from(coverage), keeps_latest: metric.gives(Output::Latest) }
+    }
+
+    /// Takes in a later period.
+    #[inline]
+    pub fn note(self, all: &mut Occurrences, period: Period, metrics: AccumulatorRow<'_>) {
+        if self.metric.occurs_in(metrics) && period >= self.known_from {
+            all.occur(period);
+            if self.keeps_latest {
+                row::put_result(&mut all.latest, self.metric.result(metrics));
+            }
+        }
+    }
+}
+
+/// Works out a period's `when` tests.
+pub(super) struct Tester<'a> {
+    metrics: &'a [Metric],
+    tests: Vec<&'a Expr>,
+    record: Vec<Value<'static>>,
+}
+
+impl<'a> Tester<'a> {
+    pub fn new(metrics: &'a [Metric]) -> Self {
+        let tests = metrics.iter().filter_map(|metric| metric.when.as_ref()).collect();
+        Self { metrics, tests, record: vec![Value::Null; metrics.len()] }
+    }
+
+    /// The words that it appends to a row.
+    pub fn width(&self) -> usize {
+        self.tests.len()
+    }
+
+    /// Appends a word for each test to `words`, which end with a stored row from `start` on. One that fails is 0.
+    #[inline]
+    pub fn append(&mut self, words: &mut Vec<u64>, start: usize, carried: &[u8]) {
+        for test in &self.tests {
+            let row = AccumulatorRow::new(&words[start..], carried);
+            for above in &test.columns {
+                self.record[*above] = self.metrics[*above].result(row).unwrap_or_default().to_static();
+            }
+            words.push((test.holds(&self.record) == Ok(true)).into());
+        }
+    }
+}

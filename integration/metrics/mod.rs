@@ -1,0 +1,7 @@
+//! Every aggregate, `by`, `when` and `outputs`.
+
+mod changes;
+mod limits;
+mod properties;
+mod settings;
+mod strategy;
