@@ -32,6 +32,17 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Estimates:
+    """Columns that the first engine estimates, and the others compute exactly."""
+
+    key: str
+    """The column that tells a partition's rows apart."""
+    columns: Sequence[str]
+    error: float
+    """The most that an estimate may be off, as a share of the value."""
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     partition: str | None
@@ -43,6 +54,7 @@ class Table:
     """A glob of the partitions to compare."""
     where: str = "true"
     """The rows to compare, in DuckDB's SQL."""
+    estimates: Estimates | None = None
 
     def files(self, folder: Path) -> list[Path]:
         pattern = f"{self.partition}={self.partitions}/*.parquet" if self.partition else "*.parquet"

@@ -20,6 +20,7 @@ mod files;
 mod functions;
 mod inputs;
 mod metrics;
+mod ports;
 mod properties;
 mod released;
 mod rows;
