@@ -246,7 +246,8 @@ fn run_waits_out_a_full_sink_and_stops_at_a_full_state_disk() {
 
 /// Adds records to a topic, starts `command` and kills it soon after it gets going, over and over.
 fn kill_repeatedly(command: &str, longest_life: Duration) -> (Pipeline, Recount) {
-    let (mut rng, mut workload) = (Rng::with_seed(2), Workload { users: 300, ..Workload::small(10) }.with_metrics(a_few()));
+    let (mut rng, mut workload) =
+        (Rng::with_seed(2), Workload { users: 300, ..Workload::small(10) }.with_metrics(a_few()));
     workload.model.begin = Some(workload.first_day);
     let (records, topic) = (shuffled_records(&workload, 6000), Topic::new(3));
     let mut pipeline = workload.pipeline(&topic.source());

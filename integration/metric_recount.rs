@@ -16,7 +16,8 @@ pub const OUTPUTS: [&str; 9] =
 const NUMBERS: [&str; 4] = ["items", "price", "score", "items % 3"];
 const OTHERS: [&str; 3] = ["action", "items > 0", "cast(items % 7 as text)"];
 const OF_NUMBERS: [&str; 3] = ["sum", "avg", "percentile"];
-const OF_ANY: [&str; 9] = ["count", "min", "max", "first", "last", "mode", "last_k", "count_distinct", "approx_distinct"];
+const OF_ANY: [&str; 9] =
+    ["count", "min", "max", "first", "last", "mode", "last_k", "count_distinct", "approx_distinct"];
 const K: usize = 3;
 const QUANTILE: f64 = 0.75;
 
@@ -72,7 +73,8 @@ pub fn one_of_each() -> Vec<AnyMetric> {
         outputs: Some(OUTPUTS.into()),
         ..AnyMetric::default()
     };
-    let all = OF_NUMBERS.into_iter().zip(NUMBERS.into_iter().rev()).chain(OF_ANY.into_iter().zip(OTHERS.into_iter().cycle()));
+    let all =
+        OF_NUMBERS.into_iter().zip(NUMBERS.into_iter().rev()).chain(OF_ANY.into_iter().zip(OTHERS.into_iter().cycle()));
     let mut metrics = Vec::from_iter(all.map(metric));
     metrics.push(AnyMetric { name: "kinds".to_owned(), by: Some("action"), ..metric(("mode", "items % 3")) });
     let tested = Box::new(metric(("count_distinct", OTHERS[1])));
@@ -84,7 +86,9 @@ pub fn one_of_each() -> Vec<AnyMetric> {
 pub fn a_few() -> Vec<AnyMetric> {
     let mut metrics = one_of_each();
     metrics.retain(|metric| ["percentile", "count_distinct", "kinds", "narrow"].contains(&&metric.name[..]));
-    for (metric, outputs) in metrics.iter_mut().zip([["windows", "days"], ["array", "total"], ["windows", "latest"], ["bits", "streak"]]) {
+    for (metric, outputs) in
+        metrics.iter_mut().zip([["windows", "days"], ["array", "total"], ["windows", "latest"], ["bits", "streak"]])
+    {
         metric.outputs = Some(outputs.into());
     }
     metrics
@@ -96,12 +100,19 @@ pub fn random(rng: &mut Rng, count: usize) -> Vec<AnyMetric> {
     for number in 0..count {
         let agg = pick(rng, &[&OF_NUMBERS[..], &OF_ANY].concat());
         let of = if OF_NUMBERS.contains(&agg) || rng.bool() { pick(rng, &NUMBERS) } else { pick(rng, &OTHERS) };
-        let mut metric = AnyMetric { name: format!("{agg}{number}"), agg, of, likes_only: rng.u8(..3) == 0, ..AnyMetric::default() };
+        let mut metric =
+            AnyMetric { name: format!("{agg}{number}"), agg, of, likes_only: rng.u8(..3) == 0, ..AnyMetric::default() };
         metric.by = pick(rng, &[None, None, None, Some("action"), Some("items % 3")]);
         metric.keeps_nulls = ["first", "last"].contains(&agg) && rng.bool();
         let is_tested = metric.by.is_none() && (agg.contains("count") || agg.contains("distinct") || of == "items % 3");
-        let when = (is_tested && !["avg", "percentile", "last_k"].contains(&agg)).then(|| (Box::new(metric.clone()), [1, rng.i64(1..4)]));
-        let test = when.map(|when| AnyMetric { name: format!("test{number}"), agg: "count", when: Some(when), ..AnyMetric::default() });
+        let when = (is_tested && !["avg", "percentile", "last_k"].contains(&agg))
+            .then(|| (Box::new(metric.clone()), [1, rng.i64(1..4)]));
+        let test = when.map(|when| AnyMetric {
+            name: format!("test{number}"),
+            agg: "count",
+            when: Some(when),
+            ..AnyMetric::default()
+        });
         metrics.extend([metric].into_iter().chain(test));
     }
     metrics.iter_mut().for_each(|metric| metric.choose_outputs(rng));
@@ -156,8 +167,10 @@ impl AnyMetric {
     /// By the text of `by`, which is empty without one, the times and values of the events that it takes, ascending.
     fn take(&self, periods: &[&Vec<&Event>]) -> BTreeMap<String, Vec<(DateTime<Utc>, Option<Taken>)>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
-        for event in periods.iter().copied().flatten().filter(|event| !self.likes_only || event.action == Some("like")) {
-            let text = |by| evaluate(by, event).map(|(number, text)| if text.is_empty() { number.to_string() } else { text });
+        for event in periods.iter().copied().flatten().filter(|event| !self.likes_only || event.action == Some("like"))
+        {
+            let text =
+                |by| evaluate(by, event).map(|(number, text)| if text.is_empty() { number.to_string() } else { text });
             let (text, value) = (self.by.map_or(Some(String::new()), text), evaluate(self.of, event));
             if let Some(text) = text.filter(|_| value.is_some() || self.keeps_nulls) {
                 all.entry(text).or_default().push((event.at, value));
@@ -170,7 +183,8 @@ impl AnyMetric {
     fn aggregate(&self, taken: Vec<(DateTime<Utc>, Option<Taken>)>) -> Value {
         let mut all = taken.into_iter().map(|(_, value)| value);
         let (values, show) = (Vec::from_iter(all.clone().flatten()), |value| published(self.of, value));
-        let unit = [("price", 100.0), ("score", 4.0)].iter().find(|(of, _)| *of == self.of).map_or(1.0, |(_, unit)| *unit);
+        let unit =
+            [("price", 100.0), ("score", 4.0)].iter().find(|(of, _)| *of == self.of).map_or(1.0, |(_, unit)| *unit);
         let sum: i64 = values.iter().map(|(number, _)| number).sum();
         let chosen = match self.agg {
             "count" => return values.len().into(),
@@ -211,7 +225,9 @@ impl AnyMetric {
 
     fn occurs(&self, events: &Vec<&Event>) -> bool {
         match &self.when {
-            Some((tested, [least, most])) => tested.over(&[events]).as_i64().is_some_and(|value| (*least..=*most).contains(&value)),
+            Some((tested, [least, most])) => {
+                tested.over(&[events]).as_i64().is_some_and(|value| (*least..=*most).contains(&value))
+            }
             None => !self.take(&[events]).is_empty(),
         }
     }
@@ -224,7 +240,9 @@ impl AnyMetric {
     /// Adds its columns to a key's row of the period `now`.
     pub fn show(&self, row: &mut Value, model: &Model, periods: &Periods<'_>, occurrences: &[i64], now: i64) {
         let (name, age) = (&self.name, now - periods.keys().next().unwrap() + 1);
-        let over = |span: i64, last: i64| self.over(&Vec::from_iter(periods.range(last - span + 1..=last).map(|(_, events)| events)));
+        let over = |span: i64, last: i64| {
+            self.over(&Vec::from_iter(periods.range(last - span + 1..=last).map(|(_, events)| events)))
+        };
         let agos = Vec::from_iter(occurrences.iter().map(|period| now - period).filter(|ago| *ago >= 0));
         let date = |ago: Option<&i64>| json!(ago.map(|ago| model.periods().day_of(now - ago).to_string()));
         let has_total = self.outputs.is_none() && !self.is_one_column() && model.extras.contains(&"totals");
@@ -233,7 +251,9 @@ impl AnyMetric {
                 for span in self.windows.as_ref().unwrap_or(&model.windows).iter().map(|span| *span as i64) {
                     let window = format!("{span}{}", &model.period[..1]);
                     match output {
-                        "days" => row[format!("{name}_days_{window}")] = agos.iter().filter(|ago| **ago < span).count().into(),
+                        "days" => {
+                            row[format!("{name}_days_{window}")] = agos.iter().filter(|ago| **ago < span).count().into()
+                        }
                         _ => row[format!("{name}_{window}")] = over(span, now),
                     }
                 }

@@ -180,15 +180,20 @@ impl Model {
         let active = || keys.values().flat_map(|(_, activity)| activity.0.keys().copied());
         let first_day = self.begin.or(active().min().map(|first| periods.day_of(first)));
         let Some((first_day, last)) = first_day.zip(active().max()) else { return recount };
-        let occurrences_of = |activity: &Activity<'_>| Vec::from_iter(self.more_metrics.iter().map(|metric| metric.occurrences(&activity.0)));
+        let occurrences_of = |activity: &Activity<'_>| {
+            Vec::from_iter(self.more_metrics.iter().map(|metric| metric.occurrences(&activity.0)))
+        };
         let occurrences = Vec::from_iter(keys.values().map(|(_, activity)| occurrences_of(activity)));
         for now in periods.first_on(first_day)..=last {
             recount.days.push(periods.day_of(now).to_string());
             let begun = || keys.values().filter(|(_, activity)| activity.first() <= now);
-            for ((key, activity), occurrences) in keys.values().zip(&occurrences).filter(|((_, one), _)| one.first() <= now) {
+            for ((key, activity), occurrences) in
+                keys.values().zip(&occurrences).filter(|((_, one), _)| one.first() <= now)
+            {
                 if let Some(mut row) = self.snapshot(periods.stamp(key.clone(), now), activity, now) {
                     let metrics = self.more_metrics.iter().zip(occurrences);
-                    metrics.for_each(|(metric, occurrences)| metric.show(&mut row, self, &activity.0, occurrences, now));
+                    metrics
+                        .for_each(|(metric, occurrences)| metric.show(&mut row, self, &activity.0, occurrences, now));
                     recount.snapshots.push(row);
                 }
                 recount

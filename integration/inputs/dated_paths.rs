@@ -64,7 +64,10 @@ fn parts_that_a_release_took_for_whole_dumps_are_named_and_corrected() {
     put(&pipeline, "2026-03-01/a.csv", "1,a 2,a");
     put(&pipeline, "2026-03-01/b.csv", "2,a 3,a");
     pipeline.ok("backfill");
-    as_released(&pipeline, &[("2026-03-01/a.csv", "2026-03-01/part-0.csv"), ("2026-03-01/b.csv", "2026-03-01/part-1.csv")]);
+    as_released(
+        &pipeline,
+        &[("2026-03-01/a.csv", "2026-03-01/part-0.csv"), ("2026-03-01/b.csv", "2026-03-01/part-1.csv")],
+    );
     assert!(pipeline.ok("backfill").stderr.contains("`dayroll backfill --replay` reads them as one"));
     let replayed = pipeline.fork();
     replayed.ok("backfill --replay");

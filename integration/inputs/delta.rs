@@ -127,7 +127,10 @@ fn partition_values_come_from_the_log() {
     let records = json!([{ "n": 1, "place": place, "at": { "$time": time } }, { "n": 2, "place": null, "at": null }]);
     python("write_delta", json!([pipeline.path("in"), records, { "partition_by": ["place", "at"] }]));
     // A writer may put a file anywhere.
-    let (_, file) = contents(&pipeline.path("in")).into_iter().find(|(path, _)| path.to_string_lossy().contains("place=a")).unwrap();
+    let (_, file) = contents(&pipeline.path("in"))
+        .into_iter()
+        .find(|(path, _)| path.to_string_lossy().contains("place=a"))
+        .unwrap();
     pipeline.write("in/xy/moved.parquet", &file);
     let values = json!({ "place": "far", "at": null });
     let add = json!({ "path": "xy/moved.parquet", "partitionValues": values, "size": file.len(), "modificationTime": 0, "dataChange": true });
@@ -229,15 +232,18 @@ fn each_version_of_a_table_of_dumps_is_one_dump() {
 fn what_cannot_be_read_is_refused_by_name() {
     let base = at("in");
     append(&base, 0..2);
-    let first: Vec<Value> = base.read(&commit_file(0)).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let first: Vec<Value> =
+        base.read(&commit_file(0)).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let action = |name: &str| first.iter().find(|action| action.get(name).is_some()).unwrap().clone();
     let features = json!(["deletionVectors"]);
-    let protocol = json!({ "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features });
+    let protocol =
+        json!({ "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features });
     base.write(&commit_file(1), json!({ "protocol": protocol }).to_string());
     assert_reads(&base.fork(), 0..2);
 
     let (marked, mut add) = (base.fork(), action("add"));
-    add["add"]["deletionVector"] = json!({ "storageType": "i", "pathOrInlineDv": "0", "sizeInBytes": 34, "cardinality": 1 });
+    add["add"]["deletionVector"] =
+        json!({ "storageType": "i", "pathOrInlineDv": "0", "sizeInBytes": 34, "cardinality": 1 });
     let remove = json!({ "remove": { "path": add["add"]["path"], "dataChange": true } });
     marked.write(&commit_file(2), format!("{remove}\n{add}\n"));
     marked.fails("backfill", 1, &["deletion vector", "PURGE"]);
@@ -246,7 +252,9 @@ fn what_cannot_be_read_is_refused_by_name() {
     write(&mapped, "in", 0..2, json!({ "configuration": { "delta.columnMapping.mode": "name" } }));
     mapped.fails("backfill", 1, &["column mapping"]);
 
-    for (log, kind) in [("metadata/00001-a.metadata.json", "an Iceberg table"), (".hoodie/hoodie.properties", "a Hudi table")] {
+    for (log, kind) in
+        [("metadata/00001-a.metadata.json", "an Iceberg table"), (".hoodie/hoodie.properties", "a Hudi table")]
+    {
         let mut pipeline = at("in");
         pipeline.write("in/t/data/day=1/a.jsonl", "{\"n\": 1}\n");
         pipeline.write(&format!("in/t/{log}"), "{}");

@@ -1,9 +1,9 @@
 //! Records as real producers and real people write them.
 
 mod archives;
-mod dialects;
 mod dated_paths;
 mod delta;
+mod dialects;
 mod identity;
 mod json_forms;
 mod kafka;

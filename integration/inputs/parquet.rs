@@ -27,7 +27,8 @@ fn int96_times_do_not_wrap_at_any_depth() {
 
 #[test]
 fn infinite_times_and_open_ends_are_the_greatest_or_least() {
-    let mut pipeline = copying(FILES, "n = 'int64', zoned = 'timestamp', local = 'timestamp', ms = 'timestamp', day = 'date'");
+    let mut pipeline =
+        copying(FILES, "n = 'int64', zoned = 'timestamp', local = 'timestamp', ms = 'timestamp', day = 'date'");
     pipeline.set("timezone", "America/New_York").set("sources.s.max_reject_ratio", 1);
     let query = "select n, t::timestamptz as zoned, t::timestamp as local, t::timestamp_ms as ms, t::date as day from \
                  (values (1, 'infinity'), (2, '-infinity'), (3, '9999-12-31 23:59:59.999999-08'), (4, '20000-01-01')) v(n, t)";
@@ -69,7 +70,10 @@ fn a_footer_that_pyarrow_forgives_is_read() {
         let (at, end) = (memchr::memmem::rfind(&whole, right).unwrap(), whole.len() - 8);
         let length = u32::from_le_bytes(whole[end..end + 4].try_into().unwrap()) + (wrong.len() - right.len()) as u32;
         let name = format!("in/{number}.parquet");
-        pipeline.write(&name, [&whole[..at], wrong, &whole[at + right.len()..end], &length.to_le_bytes(), b"PAR1"].concat());
+        pipeline.write(
+            &name,
+            [&whole[..at], wrong, &whole[at + right.len()..end], &length.to_le_bytes(), b"PAR1"].concat(),
+        );
         assert_eq!(python("count_parquet_rows", json!([pipeline.path(&name)])), 39);
     }
     pipeline.ok("backfill");

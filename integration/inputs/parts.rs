@@ -110,7 +110,8 @@ fn a_reject_names_its_own_part_and_line() {
 fn a_manifest_says_which_parts_there_are() {
     let mut pipeline = history("'folder'");
     pipeline.set("sources.s.format", "csv");
-    let entries = |names: [&str; 2]| json!({ "entries": names.map(|name| json!({ "url": format!("s3://b/x/{name}") })) });
+    let entries =
+        |names: [&str; 2]| json!({ "entries": names.map(|name| json!({ "url": format!("s3://b/x/{name}") })) });
     put(&pipeline, "2026-03-01/0000_part_00", "1,a");
     put(&pipeline, "2026-03-01/0002_part_00", "9,stale");
     pipeline.write("in/2026-03-01/manifest", entries(["0000_part_00", "0001_part_00"]).to_string());
@@ -146,7 +147,8 @@ fn run_waits_for_a_writer_and_then_for_its_marker_or_for_stillness() {
 #[test]
 fn parts_in_a_bucket_are_one_dump_whose_markers_a_glob_does_not_hide() {
     let (prefix, pipeline) = (format!("{}/{}", service("S3_BUCKET"), unique_name()), history("true"));
-    let source = format!("type = 'files'\npath = 's3://{prefix}/*/*.csv'\noptions = {}", s3_options(&service("S3_ENDPOINT")));
+    let source =
+        format!("type = 'files'\npath = 's3://{prefix}/*/*.csv'\noptions = {}", s3_options(&service("S3_ENDPOINT")));
     pipeline.write("dayroll.toml", pipeline.read("dayroll.toml").replace(FILES, &source));
     for (name, rows) in [
         ("20260301/part-0.csv", "1,a"),

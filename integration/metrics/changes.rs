@@ -13,7 +13,8 @@ use crate::workload::Workload;
 
 #[test]
 fn outputs_windows_and_tests_come_from_the_state_alone() {
-    let (mut rng, mut workload) = (Rng::with_seed(1), Workload { users: 3, ..Workload::small(110) }.with_metrics(one_of_each()));
+    let (mut rng, mut workload) =
+        (Rng::with_seed(1), Workload { users: 3, ..Workload::small(110) }.with_metrics(one_of_each()));
     (workload.model.length, workload.model.has_summaries) = (2, true);
     let test = workload.model.more_metrics.pop().unwrap();
     workload.model.more_metrics.iter_mut().for_each(|metric| metric.outputs = Some(vec!["last_date"]));
@@ -59,7 +60,9 @@ fn new_outputs_reach_into_dropped_days_and_a_new_test_is_null_where_it_would() {
 #[test]
 fn what_is_added_is_null_until_it_can_be_known() {
     let mut pipeline = from_files(&daily_likes("ann", "2026-03-01", "2026-03-02"));
-    pipeline.set("models.users.windows", "[2]").set("models.users.metrics", "[{ name = 'paid', agg = 'sum', of = '0' }]");
+    pipeline
+        .set("models.users.windows", "[2]")
+        .set("models.users.metrics", "[{ name = 'paid', agg = 'sum', of = '0' }]");
     pipeline.ok("backfill");
     pipeline.set(
         "models.users.metrics",
@@ -72,7 +75,17 @@ fn what_is_added_is_null_until_it_can_be_known() {
     let later = [daily_likes("ann", "2026-03-03", "2026-03-03"), daily_likes("ann", "2026-03-05", "2026-03-06")];
     pipeline.write("in/2.jsonl", lines(&later.concat()));
     pipeline.ok("backfill");
-    let names = ["paid_total", "paid_days_2d", "events_streak", "events_first_date", "events_last_date", "busy_2d", "busy_total", "recent", "opener"];
+    let names = [
+        "paid_total",
+        "paid_days_2d",
+        "events_streak",
+        "events_first_date",
+        "events_last_date",
+        "busy_2d",
+        "busy_total",
+        "recent",
+        "opener",
+    ];
     assert_eq!(
         columns(&pipeline.table(USERS)[1..], &names),
         json!([
@@ -102,7 +115,8 @@ fn an_import_gives_no_wrong_value_and_keeps_what_its_columns_say() {
     let (found, all) = (pipeline.table(USERS), workload.model.recount(&records).snapshots);
     assert_eq!(found.len(), on_days(&all, "2026-05-11"..).len());
     for row in found {
-        let expected = all.iter().find(|other| ["user", "snapshot_date"].iter().all(|name| row[name] == other[name])).unwrap();
+        let expected =
+            all.iter().find(|other| ["user", "snapshot_date"].iter().all(|name| row[name] == other[name])).unwrap();
         let is_early = row["snapshot_date"].as_str() < Some("2026-05-17");
         for (column, value) in row.as_object().unwrap().iter().filter(|(column, value)| expected[column] != **value) {
             let lost_totals = ["avg", "percentile", "mode", "last_k", "count_distinct", "approx_distinct", "kinds"];

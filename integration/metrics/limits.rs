@@ -16,7 +16,8 @@ fn events(day: &str, actions: std::ops::Range<u32>) -> String {
 fn a_mode_of_too_many_values_is_null_in_any_order() {
     // Each is 4,000 bytes as a cell, and so counts as 125 of the million.
     let of = format!("'{}' || action", "x".repeat(3993));
-    let metric = format!("[{{ name = 'm', agg = 'mode', of = \"{of}\", windows = [1, 2], outputs = ['windows', 'total'] }}]");
+    let metric =
+        format!("[{{ name = 'm', agg = 'mode', of = \"{of}\", windows = [1, 2], outputs = ['windows', 'total'] }}]");
     let files = [events("03-01", 1000..9000), events("03-02", 8999..9001), events("03-04", 1000..1001)];
     let mut pipeline = from_files(&[]);
     pipeline.set("models.users.metrics", metric).unset("state.checkpoint_every");
@@ -43,7 +44,8 @@ fn a_mode_of_too_many_values_is_null_in_any_order() {
 fn a_map_of_too_many_texts_is_null() {
     let mut pipeline = from_files(&[]);
     pipeline.write("in/2.jsonl", events("03-01", 0..100_001) + &events("03-02", 7..8) + &events("03-03", 7..9));
-    pipeline.set("models.users.metrics", "[{ name = 'm', by = 'action', windows = [2], outputs = ['windows', 'latest'] }]");
+    pipeline
+        .set("models.users.metrics", "[{ name = 'm', by = 'action', windows = [2], outputs = ['windows', 'latest'] }]");
     pipeline.unset("state.checkpoint_every").ok("backfill");
     assert_eq!(column(&pipeline.table(USERS), "m_2d"), json!([null, null, { "7": 2, "8": 1 }]));
     assert_eq!(column(&pipeline.table(USERS), "m_latest"), json!([null, { "7": 1 }, { "7": 1, "8": 1 }]));
@@ -54,7 +56,11 @@ fn a_map_of_too_many_texts_is_null() {
 #[test]
 fn a_long_text_is_a_reject_only_where_it_would_be_published() {
     let long = json!({ "user": "ann", "action": "x".repeat(5000), "at": time("03-01") }).to_string();
-    for (metric, rejected) in [("agg = 'count_distinct', of = 'action'", 0), ("by = 'action'", 1), ("agg = 'last_k', k = 1, of = 'action'", 1)] {
+    for (metric, rejected) in [
+        ("agg = 'count_distinct', of = 'action'", 0),
+        ("by = 'action'", 1),
+        ("agg = 'last_k', k = 1, of = 'action'", 1),
+    ] {
         let mut pipeline = from_files(std::slice::from_ref(&long));
         pipeline.write("in/2.jsonl", events("03-01", 0..30));
         pipeline.set("models.users.metrics", format!("[{{ name = 'm', {metric} }}]")).ok("backfill");

@@ -38,7 +38,8 @@ fn other_periods_equal_the_recount() {
 
 /// Long enough for lifetime aggregates, and with a key so busy that its streaks cross their ends.
 pub fn long_life(rng: &mut Rng) -> (Workload, Vec<Record>) {
-    let mut workload = Workload { users: 3, first_day: date("2026-01-01"), ..Workload::small(150) }.with_metrics(one_of_each());
+    let mut workload =
+        Workload { users: 3, first_day: date("2026-01-01"), ..Workload::small(150) }.with_metrics(one_of_each());
     workload.model.length = 2;
     let records = workload.records(rng, 900);
     (workload, records)
@@ -79,7 +80,8 @@ fn a_late_event_from_long_ago_an_erasure_and_get_agree_with_the_recount() {
 
 #[test]
 fn copies_of_an_event_count_once() {
-    let (mut rng, workload) = (Rng::with_seed(3), Workload { users: 4, ..Workload::small(6) }.with_metrics(one_of_each()));
+    let (mut rng, workload) =
+        (Rng::with_seed(3), Workload { users: 4, ..Workload::small(6) }.with_metrics(one_of_each()));
     let (records, mut pipeline) = (workload.records(&mut rng, 300), workload.pipeline(FILES));
     let has_id = |record: &&Record| record.event.as_ref().is_some_and(|event| event.items.is_some());
     let mut all = Vec::from_iter(records.iter().chain(records.iter().filter(has_id)).cloned());
@@ -93,7 +95,8 @@ fn copies_of_an_event_count_once() {
 
 #[test]
 fn of_copies_at_one_time_the_same_one_counts_in_any_order() {
-    let event = |id: &str, page: &str| json!({ "user": "ann", "id": id, "action": page, "at": time("03-01") }).to_string();
+    let event =
+        |id: &str, page: &str| json!({ "user": "ann", "id": id, "action": page, "at": time("03-01") }).to_string();
     for (metric, expected) in [
         ("by = 'action'", json!({ "b": 2 })),
         ("agg = 'count_distinct', of = 'action'", json!(1)),

@@ -6,7 +6,11 @@ use crate::support::activity::{USERS, from_files, like};
 fn a_wrong_metric_is_refused_with_its_place_and_a_remedy() {
     let mut pipeline = from_files(&[]);
     for (settings, place, said) in [
-        ("agg = 'count_unique', of = 'action'", "1.agg", "the choices are count, sum, min, max, avg, first, last, mode, last_k, count_distinct, approx_distinct, percentile"),
+        (
+            "agg = 'count_unique', of = 'action'",
+            "1.agg",
+            "the choices are count, sum, min, max, avg, first, last, mode, last_k, count_distinct, approx_distinct, percentile",
+        ),
         ("agg = 'avg', of = 'action'", "1", "avg needs a number, and `of` is of type string"),
         ("agg = 'percentile', of = '1'", "1", "quantile"),
         ("agg = 'percentile', of = '1', quantile = 90", "1.quantile", "expected a number from 0 to 1"),

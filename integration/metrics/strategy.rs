@@ -15,7 +15,10 @@ const ITEMS: [(&str, &str); 7] = [
     ("count(distinct n) filter (where page > 'p5')", "count(distinct n) filter (where page > 'p5')"),
     ("approx_count_distinct(n)", "count(distinct n)"),
     ("mode(page)", "first(page order by seen desc, page desc) filter (where page is not null)"),
-    ("approx_quantile(n, 0.9)", "list_sort(list(n) filter (where n is not null))[1 + floor(0.9 * (count(n) - 1))::int]"),
+    (
+        "approx_quantile(n, 0.9)",
+        "list_sort(list(n) filter (where n is not null))[1 + floor(0.9 * (count(n) - 1))::int]",
+    ),
 ];
 
 fn pipeline(items: &[String]) -> Pipeline {
@@ -43,16 +46,25 @@ fn batches_with_crashes_give_the_rows_of_duckdb() {
         assert!(pipeline.start_with_failpoints("backfill", &format!("{failpoint}=return(crash)")).wait().was_killed());
         pipeline.ok("backfill");
     }
-    let records = format!("read_json('{}/*.jsonl', columns = {{id: 'bigint', n: 'bigint', page: 'text'}})", pipeline.path("in").display());
+    let records = format!(
+        "read_json('{}/*.jsonl', columns = {{id: 'bigint', n: 'bigint', page: 'text'}})",
+        pipeline.path("in").display()
+    );
     let items = named(|item| item.1).join(", ");
-    let sql = format!("select {items} from (select *, count(*) over (partition by id, page) as seen from {records}) group by id order by id");
-    let (expected, found) = (python("run_duckdb", json!([pipeline.path("scratch.duckdb"), "select 1", sql])), pipeline.table("t"));
+    let sql = format!(
+        "select {items} from (select *, count(*) over (partition by id, page) as seen from {records}) group by id order by id"
+    );
+    let (expected, found) =
+        (python("run_duckdb", json!([pipeline.path("scratch.duckdb"), "select 1", sql])), pipeline.table("t"));
     let expected = expected.as_array().unwrap();
     let exact = |rows: &[Value]| columns(rows, &["id", "c0", "c1", "c2", "c3", "c4", "c5"]).as_array().unwrap().clone();
     assert_same_rows(&exact(&found), &exact(expected), "the exact ones");
     for (found, expected) in found.iter().zip(expected) {
         let (found, expected) = (found["c6"].as_f64(), expected["c6"].as_f64());
-        assert!(found == expected || (found.unwrap() / expected.unwrap() - 1.0).abs() <= 0.01, "{found:?}, {expected:?}");
+        assert!(
+            found == expected || (found.unwrap() / expected.unwrap() - 1.0).abs() <= 0.01,
+            "{found:?}, {expected:?}"
+        );
     }
 }
 

@@ -56,10 +56,12 @@ impl Port {
         let Self { pipeline, table, key, query } = self;
         pipeline.ok("backfill");
         assert_eq!(pipeline.counts(table)[4], 0);
-        let published = format!("from '{}/*/*.parquet'", pipeline.path(&format!("warehouse/{table}/{table}")).display());
+        let published =
+            format!("from '{}/*/*.parquet'", pipeline.path(&format!("warehouse/{table}/{table}")).display());
         let query = query.replace("SAMPLES", pipeline.path("samples").to_str().unwrap());
         let [found, expected] = [published, query].map(|query| {
-            let rows = python("run_duckdb", json!([":memory:", "", format!("from ({query}) order by snapshot_date, {key}")]));
+            let rows =
+                python("run_duckdb", json!([":memory:", "", format!("from ({query}) order by snapshot_date, {key}")]));
             serde_json::from_value::<Vec<serde_json::Map<String, Value>>>(rows).unwrap()
         });
         assert_eq!(found.len(), expected.len());
@@ -83,7 +85,8 @@ impl Port {
     fn check(&self, sample_rows: usize, sources: &[(&str, usize, Recorder)]) {
         assert_eq!(self.assert_backfill(), sample_rows);
         let mut rng = Rng::with_seed(1);
-        let all = Vec::from_iter(sources.iter().map(|(folder, count, record)| (folder, records(&mut rng, *count, *record))));
+        let all =
+            Vec::from_iter(sources.iter().map(|(folder, count, record)| (folder, records(&mut rng, *count, *record))));
         for half in 0..2 {
             for (folder, records) in &all {
                 let part = records.chunks(records.len().div_ceil(2)).nth(half).unwrap();

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use dayroll_core::aggregate::Accumulator;
 use dayroll_core::aggregate::shape::{AccumulatorRow, Shape};
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block, DAMAGED};
+use dayroll_core::model::cumulative::coverage::Coverage;
 use dayroll_core::model::cumulative::dedupe::Event;
 use dayroll_core::model::cumulative::{is_hidden, lifetime::Lifetimes};
 use dayroll_core::model::definition::{Definition, origins};
 use dayroll_core::model::history::History;
-use dayroll_core::model::cumulative::coverage::Coverage;
 use dayroll_core::table::{Table, row};
 use rayon::prelude::*;
 

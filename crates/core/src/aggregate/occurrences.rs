@@ -61,7 +61,8 @@ impl Occurrences {
     }
 
     pub fn decode(mut bytes: &[u8]) -> Self {
-        let [known_from, stated, first, last, count, streak] = [(); 6].map(|()| take_word(&mut bytes).unwrap_or(0) as i32);
+        let [known_from, stated, first, last, count, streak] =
+            [(); 6].map(|()| take_word(&mut bytes).unwrap_or(0) as i32);
         let [known_from, first, last] = [known_from, first, last].map(Period);
         Self { known_from, stated: stated as u8, first, last, count, streak, latest: bytes.to_vec() }
     }

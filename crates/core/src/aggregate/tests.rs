@@ -25,7 +25,11 @@ fn stored<'v>(call: &Call, values: impl IntoIterator<Item = (Value<'v>, i64)>) -
     for (value, time) in values {
         words.clear();
         carried.clear();
-        call.accumulator.add(call.input(&value, ["a", "b"][time as usize % 2], Instant(time)), &mut words, &mut carried);
+        call.accumulator.add(
+            call.input(&value, ["a", "b"][time as usize % 2], Instant(time)),
+            &mut words,
+            &mut carried,
+        );
         all.merge(0, AccumulatorRow::new(&words, &carried));
     }
     shape.put(&mut bytes, all.row(0));
@@ -64,13 +68,19 @@ fn each_name_and_each_code_means_one_thing() {
 
 #[test]
 fn the_stored_forms_never_change() {
-    let two = |call: Call| (call.accumulator.code(), stored(&call, [(Value::Int(3), 1), (Value::Int(-1), 2), (Value::Int(3), 3)]));
+    let two = |call: Call| {
+        (call.accumulator.code(), stored(&call, [(Value::Int(3), 1), (Value::Int(-1), 2), (Value::Int(3), 3)]))
+    };
     let names = ["avg", "first", "mode", "last_k", "count_distinct", "approx_distinct", "percentile"];
-    let calls = names.map(|name| call(name, Type::Int, 2.0)).into_iter().chain(["sum", "last"].map(|name| call(name, Type::Int, 0.0).by_text()));
+    let calls = names
+        .map(|name| call(name, Type::Int, 2.0))
+        .into_iter()
+        .chain(["sum", "last"].map(|name| call(name, Type::Int, 0.0).by_text()));
     let expected: [(u8, &[u8]); 9] = [(0, &[]); 9];
     assert_eq!(Vec::from_iter(calls.map(two)), expected.map(|(code, bytes)| (code, bytes.to_vec())));
 
-    let (mut occurrences, mut words, mut carried) = (occurrences::Occurrences::unknown_before(Period(1)), vec![], vec![]);
+    let (mut occurrences, mut words, mut carried) =
+        (occurrences::Occurrences::unknown_before(Period(1)), vec![], vec![]);
     [2, 4, 5].into_iter().for_each(|period| occurrences.occur(Period(period)));
     occurrences.latest.extend([18, 6]);
     occurrences.append(7, &mut words, &mut carried);
@@ -111,19 +121,30 @@ fn a_window_equals_the_merge_of_its_states() {
         let periods = Vec::from_iter((0..40).filter(|_| rng.u8(..3) > 0).map(Period));
         let few = |_| Vec::from_iter((0..rng.i64(1..9)).map(|_| Value::Int(rng.i64(0..6))));
         let values = Vec::from_iter(periods.iter().map(few));
-        let of_period = |(period, values): (&Period, Vec<_>)| stored(&call, values.into_iter().map(|value| (value, period.0.into())));
-        let (bytes, shape) = (Vec::from_iter(periods.iter().zip(values).map(of_period)), Shape::new([call.accumulator]));
+        let of_period = |(period, values): (&Period, Vec<_>)| {
+            stored(&call, values.into_iter().map(|value| (value, period.0.into())))
+        };
+        let (bytes, shape) =
+            (Vec::from_iter(periods.iter().zip(values).map(of_period)), Shape::new([call.accumulator]));
         let mut words = vec![vec![0; shape.width]; bytes.len()];
-        let rows = bytes.iter().zip(&mut words).map(|(state, words)| shape.take(state, &mut &state[..], words).unwrap());
+        let rows =
+            bytes.iter().zip(&mut words).map(|(state, words)| shape.take(state, &mut &state[..], words).unwrap());
         let states = Vec::from_iter(periods.iter().copied().zip(rows.map(|row| call.accumulator.single(row))));
         let mut slider = Slider::new(call);
         for length in [1, 2, 7, 100] {
             let mut changes = Vec::new();
-            slider.slide(&states, length, (Period(10), Period(50)), |now, cell| changes.push((now, cell.map(<[u8]>::to_vec))));
+            slider.slide(&states, length, (Period(10), Period(50)), |now, cell| {
+                changes.push((now, cell.map(<[u8]>::to_vec)))
+            });
             for now in Period(10).through(Period(50)) {
                 let [start, end] = [now - length, now].map(|limit| periods.partition_point(|period| *period <= limit));
                 let expected = (start < end).then(|| row::encode(&[merged(&call, &bytes[start..end]).1.unwrap()]));
-                assert_eq!(changes.iter().rfind(|(from, _)| *from <= now).unwrap().1, expected, "{:?}", call.accumulator);
+                assert_eq!(
+                    changes.iter().rfind(|(from, _)| *from <= now).unwrap().1,
+                    expected,
+                    "{:?}",
+                    call.accumulator
+                );
             }
         }
     }
@@ -162,7 +183,8 @@ fn a_percentile_is_within_one_percent_at_every_magnitude() {
     let mut numbers = Vec::from_iter((0..500).map(|_| f64::from_bits(rng.u64(..))).filter(|number| number.is_normal()));
     numbers.extend([0.0, -0.0, 1.0, -1.0, f64::MAX, f64::MIN, f64::MIN_POSITIVE, 1e-315]);
     numbers.sort_by(f64::total_cmp);
-    let state = [stored(&call("percentile", Type::Float, 0.0), numbers.iter().map(|number| (Value::Float(*number), 0)))];
+    let state =
+        [stored(&call("percentile", Type::Float, 0.0), numbers.iter().map(|number| (Value::Float(*number), 0)))];
     for quantile in (0..=1000).map(|step| f64::from(step) / 1000.0) {
         let exact = numbers[(quantile * (numbers.len() - 1) as f64) as usize];
         let Some(Value::Float(found)) = merged(&call("percentile", Type::Float, quantile), &state).1 else { panic!() };

@@ -40,8 +40,8 @@ impl PeriodAggregates<'_> {
             None => Sifted { rows: folded.periods, ..Sifted::default() },
         };
         let is_summed = |rows: &RowsByPeriod| rows.keys().any(|period| Some(*period) < timeline.summed_until);
-        let spoils_sum =
-            is_summed(&corrected) || (is_summed(&rows) && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
+        let spoils_sum = is_summed(&corrected)
+            || (is_summed(&rows) && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
         let late = self.add_rows(shard, rows, timeline)?;
         corrected.iter().try_for_each(|(period, rows)| self.replace_rows(shard, *period, rows))?;
         Ok(Added { late, duplicates, spoils_sum })

@@ -8,9 +8,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, StringArray};
 
+use super::Cumulative;
 use super::accumulators::{AccumulatorTable, Block};
 use super::derived::{Tester, Tracker};
-use super::Cumulative;
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
 use crate::aggregate::occurrences::Occurrences;
 use crate::aggregate::shape::{AccumulatorRow, Part, States, push_words};
@@ -284,7 +284,8 @@ impl<'a> KeySeriesBuilder<'a> {
 
     /// Adds a period before the range. They must come in order.
     fn add_earlier(&mut self, period: Period, block: &Block<'_>) -> Result<()> {
-        let Self { model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. } } = self;
+        let Self { model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. } } =
+            self;
         let (mut tracked, mut words, mut carried) =
             (Self::tracked(model, coverage, occurrences_before), vec![], vec![]);
         block.for_each(|key, metrics| {

@@ -61,7 +61,12 @@ impl<'a> Lifetimes<'a> {
     pub fn for_base(model: &'a Cumulative, coverage: &Coverage) -> Self {
         let may_show = |metric: &Metric| metric.outputs.is_some() || !metric.is_stored() || metric.gives_occurrences();
         let tracker = |metric| Tracker { keeps_latest: true, ..Tracker::new(metric, coverage) };
-        Self::new(model, coverage, model.declared().filter(|metric| may_show(metric)).map(tracker).collect(), Vec::new())
+        Self::new(
+            model,
+            coverage,
+            model.declared().filter(|metric| may_show(metric)).map(tracker).collect(),
+            Vec::new(),
+        )
     }
 
     /// An empty table with just what the model shows.
@@ -78,7 +83,16 @@ impl<'a> Lifetimes<'a> {
         let shape =
             Shape::new([Accumulator::Earliest, Accumulator::Latest].into_iter().chain(metrics).chain(occurrences));
         let (table, tester) = (AccumulatorTable::new(&shape, 0), Tester::new(&model.metrics));
-        Self { table, model, tracked, base_end: coverage.activity_from(), left_out, tester, words: Vec::new(), carried: Vec::new() }
+        Self {
+            table,
+            model,
+            tracked,
+            base_end: coverage.activity_from(),
+            left_out,
+            tester,
+            words: Vec::new(),
+            carried: Vec::new(),
+        }
     }
 
     /// Whether it takes only whole periods, each next to those that it has. Otherwise it takes any rows in any order.

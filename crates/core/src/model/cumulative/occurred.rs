@@ -40,7 +40,9 @@ impl Occurred {
         if !self.lifetimes.is_empty() {
             let tracker = Tracker::new(metric, &key_series.coverage);
             for period in (now + 1).through(target) {
-                key_series.metrics_in(period).for_each(|(row, all)| tracker.note(&mut self.lifetimes[row], period, all));
+                key_series
+                    .metrics_in(period)
+                    .for_each(|(row, all)| tracker.note(&mut self.lifetimes[row], period, all));
             }
         }
     }

@@ -113,7 +113,20 @@ impl<'a> Seeder<'a> {
         let is_there = |field: Option<Field>| field.map(|field| !lacking.contains(&field.name));
         let stated_columns = model.metrics.iter().map(|metric| stated::fields(model, metric).map(is_there)).collect();
         let tester = Tester::new(&model.metrics);
-        Self { model, now, scratch, oldest, metrics, columns, learned, stated_columns, tester, keys: 0, first: now, without_last: 0 }
+        Self {
+            model,
+            now,
+            scratch,
+            oldest,
+            metrics,
+            columns,
+            learned,
+            stated_columns,
+            tester,
+            keys: 0,
+            first: now,
+            without_last: 0,
+        }
     }
 
     fn activity(&self, record: &[Value<'_>]) -> Result<Vec<bool>, String> {
@@ -184,7 +197,11 @@ impl<'a> Seeder<'a> {
         let (length, periods) = (activity.len() as i32, &model.periods);
         let start = now - (length - 1);
         let tracker = |metric: &'a Metric| {
-            let needed = self.metrics.iter().zip(&self.learned).filter(|(other, _)| metric.occurrence_needs.contains(&other.name));
+            let needed = self
+                .metrics
+                .iter()
+                .zip(&self.learned)
+                .filter(|(other, _)| metric.occurrence_needs.contains(&other.name));
             let known_from = needed.map(|(_, learned)| learned.known_from).fold(start, Period::max);
             (Tracker { metric, known_from, keeps_latest: false }, Occurrences::NONE)
         };

@@ -218,7 +218,10 @@ fn note_edits(manifest: &mut Manifest, model: &RowModel, outcomes: &[Outcome]) {
     }
     let more: i64 = outcomes.iter().map(|outcome| outcome.overflows).sum();
     if more > 0 {
-        tracing::warn!(table = model.name, "{more} values do not fit their type or limit, and will be published as null");
+        tracing::warn!(
+            table = model.name,
+            "{more} values do not fit their type or limit, and will be published as null"
+        );
     }
     let state = manifest.model_mut(&model.name);
     state.overflows = state.overflows.saturating_add_signed(more);

@@ -15,7 +15,7 @@ pub fn fields(model: &Cumulative, metric: &Metric) -> [Option<Field>; 5] {
     let of = metric.call.of;
     [
         field(Output::FirstDate, Type::Date, metric.gives(Output::FirstDate)),
-        field(Output::LastDate, Type::Date, metric.gives(Output::LastDate) ),
+        field(Output::LastDate, Type::Date, metric.gives(Output::LastDate)),
         field(Output::Streak, Type::Int, metric.gives(Output::Streak)),
         field(Output::Total, Type::Int, !metric.is_stored() && model.shows_total(metric)),
         field(Output::Latest, of, metric.gives(Output::Latest) && !of.is_nested()),
@@ -25,8 +25,11 @@ pub fn fields(model: &Cumulative, metric: &Metric) -> [Option<Field>; 5] {
 /// The occurrences before `from`, given those `since` then up to the snapshot's period `now`.
 pub fn before(model: &Cumulative, cells: Cells<'_, '_>, since: &Occurrences, from: Period, now: Period) -> Occurrences {
     let [first, last, streak, count, latest] = cells;
-    let period = |cell: Option<&Value<'_>>| if let Value::Date(day) = cell? { Some(model.periods.last_through(*day)) } else { None };
-    let number = |cell: Option<&Value<'_>>| if let Value::Int(number) = cell? { i32::try_from(*number).ok() } else { None };
+    let period = |cell: Option<&Value<'_>>| {
+        if let Value::Date(day) = cell? { Some(model.periods.last_through(*day)) } else { None }
+    };
+    let number =
+        |cell: Option<&Value<'_>>| if let Value::Int(number) = cell? { i32::try_from(*number).ok() } else { None };
     let has_occurred = since.count > 0
         || [first, last, latest].into_iter().flatten().any(|cell| !cell.is_null())
         || number(streak).max(number(count)) > Some(0);

@@ -131,7 +131,9 @@ impl Importer<'_, '_> {
         );
         let mut report = vec![format!("{}: imported {keys} keys as of {day}", model.name)];
         report.extend(mismatch.describe());
-        report.extend(unknowns(model, &coverage, now, &seeder, &mismatch.lacking).iter().map(|what| format!("  unknown: {what}")));
+        report.extend(
+            unknowns(model, &coverage, now, &seeder, &mismatch.lacking).iter().map(|what| format!("  unknown: {what}")),
+        );
         let timeline = &mut self.state.manifest.model_mut(&model.name).timeline;
         timeline.begin = model.begin.or(Some(first));
         timeline.accepts_from = Some(periods.day_of(coverage.activity_from()));
@@ -189,7 +191,9 @@ fn unknowns(model: &Cumulative, known: &Coverage, now: Period, seeder: &Seeder<'
         if occurrences_from > aggregates_from || (model.shows_occurrences(metric) && may_lack_events(occurrences_from))
         {
             let (name, from) = (&metric.name, day(occurrences_from));
-            all.push(format!("whether {name} occurred before {from}; what depends on it is null, unless the snapshot has it"));
+            all.push(format!(
+                "whether {name} occurred before {from}; what depends on it is null, unless the snapshot has it"
+            ));
         }
     }
     all
