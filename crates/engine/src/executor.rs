@@ -73,7 +73,6 @@ pub trait Executor {
 pub type Rendered = (Segments, Vec<Payload>);
 
 /// What a source has given.
-#[expect(clippy::large_enum_variant, reason = "a round has few")]
 pub enum Event {
     Records(Summary),
     /// Never [`Message::Read`].

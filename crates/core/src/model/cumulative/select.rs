@@ -1,7 +1,7 @@
 //! The step after rendering: a model's `select` makes the published columns of the snapshot's.
 
 use super::tables::ACTIVITY_ARRAY;
-use super::{Cumulative, Output, SNAPSHOT_DATE};
+use super::{Cumulative, SNAPSHOT_DATE};
 use crate::table::Field;
 use crate::table::projection::Projection;
 
