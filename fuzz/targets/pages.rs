@@ -9,6 +9,7 @@ use dayroll_connectors::sink::kafka::records;
 use dayroll_connectors::sink::parquet::{ParquetFile, read};
 use dayroll_connectors::sink::postgres::binary::put_cell;
 use dayroll_core::calendar::Day;
+use dayroll_core::table::coded::Coded;
 use dayroll_core::table::packed::{Dictionary, PackedCounts, PageWriter, pack, width_for};
 use dayroll_core::table::{Batch, Column, Field, Identity, Partition, Table, arrow, cells};
 use dayroll_core::value::{Type, Value};
@@ -59,7 +60,8 @@ libfuzzer_sys::fuzz_target!(|rows: Vec<(i64, u8, u8)>| {
         columns.push(if of == Type::Text { Column::Keys(array.clone(), None) } else { Column::Array(array.clone()) });
         expected.push(array);
     }
-    let labels = Column::Labels { names: &["", "é", "c"], codes: rows.iter().map(|(_, code, _)| code % 3).collect() };
+    let label = |code: u8| ["", "é", "c"].get(usize::from(code % 4)).copied().map_or(Value::Null, Value::text);
+    let labels = Column::Coded(Coded::new(Type::Text, rows.iter().map(|(_, code, _)| label(*code))));
     for (of, column) in [(Type::Text, labels), (Type::Int, Column::Keys(expected[0].clone(), Some(Arc::default())))] {
         fields.push(Field::scalar(fields.len().to_string(), of));
         expected.push(columns.push_mut(column).to_array());

@@ -13,7 +13,7 @@ use dayroll_core::period::Grain;
 use dayroll_engine::command::analysis::Analyst;
 use dayroll_engine::command::{lookup, status};
 use dayroll_engine::job::Job;
-use dayroll_engine::model::{AsOf, Figure, Model};
+use dayroll_engine::model::{AsOf, Figure, Model, Question};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -65,14 +65,13 @@ fn find<'a>(job: &'a Job, name: &str) -> Result<&'a dyn Model> {
 
 fn describe(job: &Job, model: &dyn Model) -> Value {
     let periodic = job.periodic(model.name()).expect("it is the job's");
-    json!({
-        "name": model.name(),
-        "kind": model.kind(),
-        "key": model.key_names(),
-        "period": periodic.as_ref().map(|model| model.grain()),
-        "horizons": periodic.as_ref().map(|model| model.describe_horizons()),
-        "arrays": periodic.map(|model| model.describe_arrays()),
-    })
+    let period = periodic.as_ref().map(|model| model.grain());
+    let mut described = json!({
+        "name": model.name(), "kind": model.kind(), "key": model.key_names(), "period": period,
+        "horizons": null, "arrays": null,
+    });
+    periodic.into_iter().flat_map(|model| model.describe()).for_each(|(name, part)| described[name] = part);
+    described
 }
 
 async fn rows(State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, RawQuery(query): RawQuery) -> Response {
@@ -86,15 +85,34 @@ async fn rows(State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, Raw
     .await
 }
 
-fn counted(analyst: &Arc<Analyst>, name: &str, query: Option<String>, figure: Figure) -> Result<Option<Value>> {
-    let model = analyst.job.periodic(find(&analyst.job, name)?.name())?;
-    let model = model.ok_or_else(|| not_found(format!("{name} is no cumulative model")))?;
+/// `where` is `COLUMN=VALUE`.
+fn question(query: &Query) -> Result<Question> {
+    let (by, metric) = (query.all("by").pop(), query.all("metric").pop());
+    let mut question = Question { by, metric, ..Question::default() };
+    for filter in query.all("where") {
+        let (column, value) = filter.split_once('=').ok_or_else(|| usage("where: expected COLUMN=VALUE"))?;
+        question.filters.entry(column.to_owned()).or_default().insert(value.to_owned());
+    }
+    Ok(question)
+}
+
+/// `path` has the model's name, and then a rollup's table if that is asked for.
+fn counted(analyst: &Arc<Analyst>, path: &[String], query: Option<String>, figure: Figure) -> Result<Option<Value>> {
+    let model = analyst.job.periodic(find(&analyst.job, &path[0])?.name())?;
+    let model = model.ok_or_else(|| not_found(format!("{} is no cumulative model", path[0])))?;
     let is_hourly = model.grain() == Grain::Hour;
     ensure!(!is_hourly || figure != Figure::Retention, not_found("a model of hours has no cohorts"));
-    let last = Query::parse(query, &["last"])?.all("last").pop().map_or(Some(90), |text| text.parse().ok());
+    let known: &[&str] = match figure {
+        Figure::Summary => &["last", "by", "where", "metric"],
+        Figure::Retention => &["last", "by", "where"],
+        Figure::Rollup => &["last"],
+    };
+    let query = Query::parse(query, known)?;
+    let last = query.all("last").pop().map_or(Some(90), |text| text.parse().ok());
     let last = last.filter(|last| (1..=MOST_PERIODS).contains(last));
     let last = last.ok_or_else(|| usage(format!("last: expected a number from 1 to {MOST_PERIODS}")))?;
-    Ok(analyst.count(&model, last)?.map(|count| (count.figures)(figure, last).into()))
+    let question = Question { rollup: path.get(1).cloned(), ..question(&query)? };
+    Ok(analyst.count(&model, question, last)?.map(|count| (count.figures)(figure, last).into()))
 }
 
 pub fn routes(job: &Arc<Job>) -> Router {
@@ -106,9 +124,13 @@ pub fn routes(job: &Arc<Job>) -> Router {
         respond(StatusCode::OK, &json!({ "models": models, "timezone": job.calendar.name() }))
     };
     let count = |figure: Figure| {
-        get(async move |State(analyst): State<Arc<Analyst>>, Path(name): Path<String>, RawQuery(query): RawQuery| {
-            answer(move || counted(&analyst, &name, query, figure)).await
-        })
+        get(
+            async move |State(analyst): State<Arc<Analyst>>,
+                        Path(path): Path<Vec<String>>,
+                        RawQuery(query): RawQuery| {
+                answer(move || counted(&analyst, &path, query, figure)).await
+            },
+        )
     };
     Router::new()
         .route("/status", get(status))
@@ -116,5 +138,6 @@ pub fn routes(job: &Arc<Job>) -> Router {
         .route("/models/{model}/rows", get(rows))
         .route("/models/{model}/summary", count(Figure::Summary))
         .route("/models/{model}/retention", count(Figure::Retention))
+        .route("/models/{model}/rollups/{table}", count(Figure::Rollup))
         .with_state(Arc::new(Analyst::new(job.clone())))
 }

@@ -13,7 +13,7 @@ use dayroll_engine::operator::{Render, Written};
 use dayroll_engine::{checkpoint::Checkpointer, feed::Sources, job::Job, maintenance};
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::checkpoint_store::in_parallel;
-use dayroll_state::checkpoint_store::shuffle::ShuffleBlock;
+use dayroll_state::checkpoint_store::shuffle::{ShuffleBlock, ShuffleFile};
 use dayroll_state::{Lock, Manifest, Slot};
 
 use crate::rounds::{OpenWatchers, Rounds};
@@ -127,7 +127,17 @@ impl Executor for Coordinator<'_> {
         self.dispatcher.entry.bytes()
     }
 
-    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
+    fn shuffle_file(&self) -> Result<ShuffleFile> {
+        self.dispatcher.shuffle.shuffle_file(&self.dispatcher.lock.dir.scratch_folder())
+    }
+
+    fn render(
+        &self,
+        manifest: &Manifest,
+        task: Render,
+        transaction: &dyn SinkTransaction,
+        _: &ShuffleFile,
+    ) -> Result<Rendered> {
         let (tables, partitions) = (self.dispatcher.job.operators[task.operator].tables(), task.partitions.clone());
         let task = Task::Render { task, with_partition_column: transaction.wants_partition_column() };
         let replies = self.dispatcher.run::<RenderedFiles>(manifest, self.dispatcher.all_shards(), |_| task.clone())?;

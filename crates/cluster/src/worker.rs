@@ -147,7 +147,9 @@ fn apply(
 }
 
 fn render(job: &Job, view: View<'_>, shuffle: &Shuffle, task: &Render, into: &ScratchFiles) -> Result<RenderedFiles> {
-    let (segments, summary) = job.operators[task.operator].render(view, task, into)?;
+    let blocks = shuffle.shuffle_file(into.folder.path())?;
+    let (segments, summary) = job.operators[task.operator].render(view, task, into, &blocks)?;
+    shuffle.send(blocks)?;
     let partitions = Vec::from_iter(task.partitions.iter().zip(segments));
     let files = in_parallel(&partitions, |((table, partition), segments)| {
         let ship = |segment: &Segment| Ok((shuffle.ship(&into.path(table, *partition, segment.id))?, segment.rows));

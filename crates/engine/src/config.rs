@@ -12,7 +12,8 @@ use dayroll_core::table::{MAX_NAME_BYTES, Table, builtin};
 use dayroll_io::clock::Clock;
 use dayroll_state::config::StateConfig;
 
-use crate::{budget::Budget, context::Context, job::Job, model::Model, models::KINDS};
+use crate::models::{Declared, KINDS};
+use crate::{budget::Budget, context::Context, job::Job, model::Model};
 
 /// Paths are relative to `folder`.
 pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>) -> Result<Job> {
@@ -22,8 +23,9 @@ pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>
     let mut sources: Vec<_> = named(root, "sources")?.iter().map(read_source).collect::<Result<_>>()?;
 
     let (mut tables, mut models) = (builtin::tables().to_vec(), Vec::new());
-    for (name, item) in named(root, "models")? {
-        let model = item.require("kind")?.choice(KINDS)?(name, item, &sources, calendar)?;
+    let declared = Declared { sources: &sources, models: named(root, "models")?, calendar };
+    for (name, item) in declared.models {
+        let model = item.require("kind")?.choice(KINDS)?(name, item, declared)?;
         for table in model.tables() {
             check_names(&table, &tables).map_err(|why| item.error(why))?;
             tables.push(table);
@@ -49,7 +51,8 @@ pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>
     }
     let state = StateConfig::read(root, folder)?;
     let (budget, stop) = (Budget::new(state.memory), Default::default());
-    Ok(Job::new(Context { calendar, state, sources, sinks, budget, clock, stop, accepted_gaps }, models))
+    let dependents = models.iter().flat_map(|model| model.lookups()).collect();
+    Ok(Job::new(Context { calendar, state, sources, sinks, dependents, budget, clock, stop, accepted_gaps }, models))
 }
 
 /// Tells the decoder what the models make of each column. A word such as "undefined" in an int64 key column, for one,

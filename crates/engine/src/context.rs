@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkConfig;
 use dayroll_connectors::source::SourceConfig;
 use dayroll_core::calendar::{Calendar, Day};
+use dayroll_core::model::history::dependent::Dependent;
 use dayroll_io::clock::Clock;
 use dayroll_io::flag::Flag;
 use dayroll_state::Manifest;
@@ -17,6 +18,8 @@ pub struct Context {
     pub state: StateConfig,
     pub sources: Vec<SourceConfig>,
     pub sinks: Vec<SinkConfig>,
+    /// Every lookup of one model by another.
+    pub dependents: Vec<Dependent>,
     pub budget: Budget,
     pub clock: Clock,
     pub stop: Flag,

@@ -73,12 +73,15 @@ pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
 /// For a command that reads a model's state, and so cannot bring it to the configuration.
 pub(crate) fn check_readable(job: &Job, manifest: &Manifest, model: &dyn Model) -> Result<()> {
     check(job, manifest)?;
-    let (stored, configured) = (&manifest.models[model.name()].definition, of(job, model));
-    ensure!(
-        stored.stores_like(&configured) && stored.columns == configured.columns,
-        "the columns of {} have changed, and the state has not taken that in yet; \
-         `dayroll backfill` or a restart of `dayroll run` does",
-        model.name()
-    );
+    let looked_up = model.lookups().into_iter().map(|lookup| job.model(&lookup.history));
+    for model in looked_up.chain([Ok(model)]).collect::<Result<Vec<_>>>()? {
+        let (stored, configured) = (&manifest.models[model.name()].definition, of(job, model));
+        ensure!(
+            stored.stores_like(&configured) && stored.columns == configured.columns,
+            "the columns of {} have changed, and the state has not taken that in yet; \
+             `dayroll backfill` or a restart of `dayroll run` does",
+            model.name()
+        );
+    }
     Ok(())
 }

@@ -8,6 +8,7 @@ use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Partition, SegmentId, Table, builtin};
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::{Manifest, Shards, Slot};
 use serde::{Deserialize, Serialize};
 
@@ -49,8 +50,17 @@ pub trait Executor {
     /// The size of the last checkpoint.
     fn checkpoint_bytes(&self, committed: &Manifest) -> u64;
 
+    /// For one pass of rendering. It opens the blocks of all its tasks, until the next checkpoint.
+    fn shuffle_file(&self) -> Result<ShuffleFile>;
+
     /// Has all shards rendered into the transaction.
-    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered>;
+    fn render(
+        &self,
+        manifest: &Manifest,
+        task: Render,
+        transaction: &dyn SinkTransaction,
+        shuffle: &ShuffleFile,
+    ) -> Result<Rendered>;
 
     /// Gets segments of a stored table ready to be read.
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>>;

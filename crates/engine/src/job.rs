@@ -34,6 +34,11 @@ impl Job {
         self.models.iter().map(Arc::as_ref)
     }
 
+    /// The models that look this one up.
+    pub fn dependents_of(&self, model: &dyn Model) -> impl Iterator<Item = &dyn Model> {
+        self.models().filter(|other| other.lookups().iter().any(|lookup| lookup.history == model.name()))
+    }
+
     /// By a name that a user gave.
     pub fn model(&self, name: &str) -> Result<&dyn Model> {
         let advice = || suggest(name, self.models().map(|model| model.name()));

@@ -1,7 +1,7 @@
 //! What the engine knows of a model. A kind of model is a folder of `models` that implements this.
 
 use std::any::Any;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use dayroll_connectors::source::shortfall::Shortfall;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::definition::Definition;
+use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::Grain;
 use dayroll_core::record::position::Dump;
 use dayroll_core::table::{Field, Generation, JsonRow};
@@ -37,6 +38,11 @@ pub trait Model: Operator + Any {
 
     /// What it needs of a source's columns, among which `_time` has the index `time`.
     fn column_use(&self, source: usize, time: usize) -> ColumnUse;
+
+    /// Its lookups, as the histories are to know them.
+    fn lookups(&self) -> Vec<Dependent> {
+        Vec::new()
+    }
 
     /// The state of a model that has read nothing, with its definition and no id yet.
     fn new_state(&self, context: &Context) -> ModelState;
@@ -120,17 +126,14 @@ pub trait Periodic: Model {
     /// Starts a state that has read nothing from what another tool has, in one checkpoint. Returns a report.
     fn import(&self, state: &mut Checkpointer<'_>, origin: &Origin) -> Result<Vec<String>>;
 
-    /// The spans that its summary counts active keys over, as the API shows them.
-    fn describe_horizons(&self) -> serde_json::Value;
-
-    /// The published lists that have an element for each period, for the API.
-    fn describe_arrays(&self) -> serde_json::Value;
+    /// What the API tells of it: its horizons, arrays, attributes, metrics and rollups.
+    fn describe(&self) -> JsonRow;
 
     /// A count holds for as long as this text stays the same, but for late events. With the generation of the last.
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>);
 
     /// Counts the last `span` closed periods.
-    fn count(self: Arc<Self>, view: View<'_>, span: i32) -> Result<Figures>;
+    fn count(self: Arc<Self>, view: View<'_>, question: &Question, span: i32) -> Result<Figures>;
 }
 
 /// Chooses days to publish, by where they stand.
@@ -147,12 +150,26 @@ pub enum Origin {
     Events(String, Day),
 }
 
+/// Which rows a count takes, and what it makes of them. The names are as a user gave them.
+#[derive(Clone, Default, PartialEq)]
+pub struct Question {
+    /// The column to split by.
+    pub by: Option<String>,
+    /// A row must have one of the values in each of these columns.
+    pub filters: BTreeMap<String, BTreeSet<String>>,
+    /// A metric that is wanted in the summary, whether or not its table has it.
+    pub metric: Option<String>,
+    /// The table of a rollup, which is then all that is counted.
+    pub rollup: Option<String>,
+}
+
 /// What the API asks of a count.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Figure {
     Summary,
     /// Of the cohorts that began in the periods asked for.
     Retention,
+    Rollup,
 }
 
 /// Gives the API's answer for so many of the last periods that were counted.

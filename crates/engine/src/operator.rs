@@ -15,6 +15,7 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::record::Record;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Partition, Segment, Table, builtin};
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::{Manifest, Shards};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -74,8 +75,9 @@ pub trait Operator: Send + Sync {
         reject: Reject<'_>,
     ) -> Result<()>;
 
-    /// Writes partitions from the shards of the view, and sums them up. Stored tables need none of this.
-    fn render(&self, _view: View<'_>, _task: &Render, _: &dyn SinkTransaction) -> Result<(Segments, Payload)> {
+    /// Writes partitions from the shards of the view, and sums them up. The shuffle file has what earlier steps
+    /// of the same pass have left, and takes what later ones need. Stored tables need none of this.
+    fn render(&self, _: View<'_>, _: &Render, _: &dyn SinkTransaction, _: &ShuffleFile) -> Result<(Segments, Payload)> {
         bail!("model {} renders nothing", self.name())
     }
 }
@@ -85,6 +87,8 @@ pub trait Operator: Send + Sync {
 pub struct Render {
     pub operator: usize,
     pub partitions: Vec<(String, Partition)>,
+    /// Which step of a pass it is, as the operator puts it.
+    pub step: serde_json::Value,
 }
 
 /// Those of each partition of a [`Render`].

@@ -7,6 +7,7 @@ use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Partition, Table};
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 
 use crate::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
@@ -101,9 +102,19 @@ impl Executor for Threads<'_> {
         self.lock.dir.bytes(committed)
     }
 
-    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
+    fn shuffle_file(&self) -> Result<ShuffleFile> {
+        ShuffleFile::local(&self.flow.state.dir)
+    }
+
+    fn render(
+        &self,
+        manifest: &Manifest,
+        task: Render,
+        transaction: &dyn SinkTransaction,
+        shuffle: &ShuffleFile,
+    ) -> Result<Rendered> {
         let (operator, view) = (&self.flow.operators[task.operator], self.flow.view(manifest, &self.shards));
-        operator.render(view, &task, transaction).map(|(segments, summary)| (segments, vec![summary]))
+        operator.render(view, &task, transaction, shuffle).map(|(segments, summary)| (segments, vec![summary]))
     }
 
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {

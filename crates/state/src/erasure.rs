@@ -79,14 +79,16 @@ impl Keyed<'_> {
         if found.keys.is_empty() {
             return Ok((found, outcome));
         }
-        for table in &self.tables {
+        for (at, table) in self.tables.iter().enumerate() {
             let edited = outcome.edited.push_mut(BTreeMap::new());
-            shards.rewrite(shard, (Space::Keyed, table.id), |key, _| {
+            shards.rewrite(shard, (Space::Keyed, table.id), |key, row| {
                 let (partition, rest) = key.split_first_chunk().context(DAMAGED)?;
                 let (hash, key) = rest.split_first_chunk().context(DAMAGED)?;
                 if find(key).is_none() {
                     return Ok(Rewritten::Same);
                 }
+                let start = model.history().filter(|_| at == 0).map(|history| history.validity(row).start);
+                outcome.erased_from = outcome.erased_from.into_iter().chain(start).min();
                 let (partition, hash) =
                     (Partition::from_sortable(*partition), u64::from(u32::from_be_bytes(*hash)) << 32);
                 let edited = edited.entry(partition).or_default();

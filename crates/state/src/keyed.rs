@@ -5,10 +5,12 @@ pub mod refusals;
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
+use dayroll_core::calendar::Instant;
 use dayroll_core::model::keyed::change::{Change, Changes, Context, Effects};
 use dayroll_core::model::keyed::pages::Store;
 use dayroll_core::model::rows::RowModel;
 use dayroll_core::model::shard::Shard;
+use dayroll_core::period::Period;
 use dayroll_core::table::{Partition, row};
 use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
@@ -50,6 +52,10 @@ pub struct Outcome {
     /// Of the keys that were live before the newest dump, how many it has and how many it lacks.
     pub in_dump: u64,
     pub not_in_dump: u64,
+    /// For each watched lookup's index, the periods that see something else: from each first to its furthest last.
+    pub touched: BTreeMap<usize, BTreeMap<Period, Period>>,
+    /// Of an erasure from a history, when the first erased version starts.
+    pub erased_from: Option<Instant>,
 }
 
 struct Pass<'k> {
@@ -183,6 +189,10 @@ impl Pass<'_> {
         for (at, reason) in effects.rejects.drain(..) {
             let payload = payload(keyed.model, &changes[at]);
             outcome.rejects.push(Refusal { input, position: changes[at].position, reason, payload });
+        }
+        for (lookup, periods) in effects.touched.drain(..) {
+            let last = outcome.touched.entry(lookup).or_default().entry(*periods.start()).or_insert(Period::MIN);
+            *last = (*last).max(*periods.end());
         }
         outcome.changes += changes.len();
         outcome.overflows += std::mem::take(&mut effects.overflows);

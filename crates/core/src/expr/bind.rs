@@ -11,6 +11,7 @@ use sqlparser::ast::{AccessExpr, CeilFloorKind, DateTimeField, Subscript};
 use super::cast::common_type;
 use super::typed::{Bound, Typed, typed, unify};
 use super::{Expr, Node, Operator, Scope, functions, interval};
+use crate::aggregate::Function;
 use crate::value::{MAX_PRECISION, TimeFormat, Type, Value};
 
 const MAX_DEPTH: usize = 100;
@@ -28,15 +29,24 @@ fn pair(nodes: Vec<Node>) -> Box<[Node; 2]> {
 
 impl Scope {
     pub(super) fn bind(&self, tree: &Sql) -> Result<Expr, String> {
-        let mut binder = Binder { scope: self, depth: 0, nodes: 0, columns: BTreeSet::new() };
+        let refusal = "must be a whole item of an aggregate input's `select`, or be in a rollup's";
+        self.bind_with(tree, &mut |_, call| Err(format!("`{call}` {refusal}")))
+    }
+
+    pub(super) fn bind_with(&self, tree: &Sql, aggregate: OnAggregate<'_>) -> Result<Expr, String> {
+        let mut binder = Binder { scope: self, aggregate, depth: 0, nodes: 0, columns: BTreeSet::new() };
         let Typed { node, of } = binder.bind(tree)?;
         let of = of.ok_or("a bare NULL has no type; write CAST(NULL AS type)")?;
         Ok(Expr { node, of, sql: tree.to_string(), columns: binder.columns })
     }
 }
 
+/// Gives the place in the record where an aggregate's result will be, and its type.
+pub(super) type OnAggregate<'a> = &'a mut dyn FnMut(&'static Function, &ast::Function) -> Result<(usize, Type), String>;
+
 pub(super) struct Binder<'a> {
     pub scope: &'a Scope,
+    aggregate: OnAggregate<'a>,
     depth: usize,
     nodes: usize,
     columns: BTreeSet<usize>,
@@ -148,8 +158,8 @@ impl Binder<'_> {
             }),
             Sql::Interval(_) => Err(format!("`{sql}` can only be added to, or taken from, a date or a timestamp")),
             Sql::Function(call) => {
-                if crate::aggregate::Function::in_sql(&call.name.to_string()).is_some() {
-                    return Err(format!("`{call}` must be a whole item of an aggregate input's `select`"));
+                if let Some(function) = Function::in_sql(&call.name.to_string()) {
+                    return (self.aggregate)(function, call).and_then(|(place, of)| typed(Node::Column(place), of));
                 }
                 let (name, arguments) = plain_call(call)?;
                 functions::require(&name)?;

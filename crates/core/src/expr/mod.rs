@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
+pub(crate) use self::select::Aggregated;
 pub use self::select::Selected;
 use crate::value::{Type, Value};
 use crate::{calendar::Calendar, short::are_same};
@@ -92,11 +93,7 @@ impl Scope {
 
     /// Compiles an expression that must be true, false or null.
     pub fn condition(&self, sql: &str) -> Result<Expr, String> {
-        let expr = self.compile(sql)?;
-        if expr.of != Type::Bool {
-            return Err(format!("expected a condition, but this is of type {}", expr.of));
-        }
-        Ok(expr)
+        self.compile(sql)?.into_condition()
     }
 
     /// Such as `id int64, at date`, for a model's stored definition.
@@ -115,6 +112,13 @@ impl Scope {
 }
 
 impl Expr {
+    fn into_condition(self) -> Result<Self, String> {
+        match self.of {
+            Type::Bool => Ok(self),
+            of => Err(format!("expected a condition, but this is of type {of}")),
+        }
+    }
+
     /// Fails only where a value does not fit its type; the record then becomes a reject.
     #[inline]
     pub fn eval<'a>(&'a self, record: &'a [Value<'_>]) -> Result<Value<'a>, String> {

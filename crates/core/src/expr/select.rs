@@ -16,6 +16,14 @@ pub struct Selected {
     pub arguments: Vec<Expr>,
 }
 
+/// An aggregate within an expression.
+pub(crate) struct Aggregated {
+    pub sql: String,
+    pub call: Call,
+    pub arguments: Vec<Expr>,
+    pub filter: Option<Expr>,
+}
+
 impl Selected {
     fn plain(name: String, expr: Expr) -> Self {
         Self { name, of: expr.of, aggregate: None, arguments: vec![expr] }
@@ -48,22 +56,46 @@ impl Scope {
         }
     }
 
-    /// Compiles one item, which is one column unless it is `*`.
-    pub fn select(&self, sql: &str) -> Result<Vec<Selected>, String> {
-        let (tree, name) = match self.parse_whole(sql, |parser| parser.parse_select_item())? {
-            item @ SelectItem::Wildcard(_) if item.to_string() == "*" => return Ok(self.select_all()),
-            SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value),
+    /// An item's tree and name; `None` for `*`.
+    fn parse_item(&self, sql: &str) -> Result<Option<(Sql, String)>, String> {
+        match self.parse_whole(sql, |parser| parser.parse_select_item())? {
+            item @ SelectItem::Wildcard(_) if item.to_string() == "*" => Ok(None),
+            SelectItem::ExprWithAlias { expr, alias } => Ok(Some((expr, alias.value))),
             SelectItem::UnnamedExpr(Sql::Identifier(name)) => {
                 let declared = self.columns[self.find(&name.value)?].0.clone();
-                (Sql::Identifier(name), declared)
+                Ok(Some((Sql::Identifier(name), declared)))
             }
-            SelectItem::UnnamedExpr(_) => return Err(format!("give the column a name: \"{sql} as NAME\"")),
-            other => return Err(format!("`{other}` is not supported")),
-        };
+            SelectItem::UnnamedExpr(_) => Err(format!("give the column a name: \"{sql} as NAME\"")),
+            other => Err(format!("`{other}` is not supported")),
+        }
+    }
+
+    /// Compiles one item, which is one column unless it is `*`.
+    pub fn select(&self, sql: &str) -> Result<Vec<Selected>, String> {
+        let Some((tree, name)) = self.parse_item(sql)? else { return Ok(self.select_all()) };
         let call = if let Sql::Function(call) = &tree { Some(call) } else { None };
         let Some((function, call)) = call.and_then(|call| Function::in_sql(&call.name.to_string())).zip(call) else {
             return Ok(vec![Selected::plain(name, self.bind(&tree)?)]);
         };
+        let (call, arguments) = self.aggregate(function, call)?;
+        Ok(vec![Selected { name, of: call.of, aggregate: Some(call), arguments }])
+    }
+
+    /// Compiles an item over this scope and over aggregates of the `rows`, whose results follow the scope's columns.
+    pub(crate) fn select_over(&self, rows: &Self, sql: &str) -> Result<(String, Expr, Vec<Aggregated>), String> {
+        let both = Self { columns: [&self.columns[..], &rows.columns].concat(), calendar: self.calendar };
+        let (tree, name) = both.parse_item(sql)?.ok_or("expected a column to group by, or an aggregate")?;
+        let mut all = Vec::new();
+        let expr = self.bind_with(&tree, &mut |function, whole| {
+            let (call, arguments) = rows.aggregate(function, &ast::Function { filter: None, ..whole.clone() })?;
+            let filter = whole.filter.as_ref().map(|filter| rows.bind(filter)?.into_condition()).transpose()?;
+            all.push(Aggregated { sql: whole.to_string(), call, arguments, filter });
+            Ok((self.columns.len() + all.len() - 1, call.of))
+        })?;
+        Ok((name, expr, all))
+    }
+
+    fn aggregate(&self, function: &'static Function, call: &ast::Function) -> Result<(Call, Vec<Expr>), String> {
         let (function, call) = without_distinct(function, call)?;
         let mut arguments = self.aggregate_arguments(function, &call)?;
         let parameter = function.parameter.map_or(Ok(0.0), |parameter| {
@@ -71,8 +103,7 @@ impl Scope {
             parameter.parse(&given).map_err(|why| format!("{why} as the last argument of {}", call.name))
         })?;
         let takes = arguments[0].of;
-        let call = Call::new(function, takes, parameter).map_err(|need| format!("{need}, not {takes}"))?;
-        Ok(vec![Selected { name, of: call.of, aggregate: Some(call), arguments }])
+        Ok((Call::new(function, takes, parameter).map_err(|need| format!("{need}, not {takes}"))?, arguments))
     }
 
     fn aggregate_arguments(&self, function: &Function, call: &ast::Function) -> Result<Vec<Expr>, String> {

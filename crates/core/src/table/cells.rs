@@ -36,18 +36,18 @@ pub fn readers<'a>(fields: &'a [Field], batch: &'a Batch) -> Vec<ColumnReader<'a
 }
 
 impl<'a> ColumnReader<'a> {
-    pub(super) fn new(of: Type, column: &'a Column) -> Self {
+    pub(crate) fn new(of: Type, column: &'a Column) -> Self {
         Self { of, column, row: 0, next_count: (0, 0), counts: Vec::new(), values: Vec::new() }
     }
 
     /// As [`Self::next_cell`], with a list as one value.
     #[inline]
-    pub(super) fn next_value(&mut self) -> Value<'a> {
+    pub(crate) fn next_value(&mut self) -> Value<'a> {
         let row = self.row;
         self.row += 1;
         match self.column {
             Column::Array(array) | Column::Keys(array, _) => value_at(self.of, array.as_ref(), row),
-            Column::Labels { names, codes } => Value::Text(names[usize::from(codes[row])].into()),
+            Column::Coded(coded) => coded.value_of(coded.codes[row]),
             Column::CountLists(lists) => {
                 let (page, counts) = self.next_counts(lists, row);
                 Value::list(counts.map(|at| lists.value_at(page, at)))
@@ -76,7 +76,7 @@ impl<'a> ColumnReader<'a> {
                 Cell::List(of.element(), &self.values)
             }
             Column::Array(array) | Column::Keys(array, _) => Cell::One(of, value_at(of, array.as_ref(), row)),
-            Column::Labels { names, codes } => Cell::One(of, Value::Text(names[usize::from(codes[row])].into())),
+            Column::Coded(coded) => Cell::One(of, coded.value_of(coded.codes[row])),
             Column::CountLists(lists) => {
                 let (page, counts) = self.next_counts(lists, row);
                 if lists.of != Type::Int {

@@ -3,11 +3,14 @@
 pub mod arrow;
 pub mod builtin;
 pub mod cells;
+pub mod coded;
+pub mod frame;
 pub mod packed;
 mod partition;
 pub mod projection;
 pub mod row;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::cells::ColumnReader;
+use self::coded::Coded;
 use self::packed::{PackedCounts, SharedPages};
 pub use self::partition::{Partition, Partitioner};
 use self::row::Rows;
@@ -193,11 +197,7 @@ pub enum Column {
     Keys(ArrayRef, Option<Arc<SharedPages>>),
     /// Lists of counts or sums, already in the form that a Parquet page has.
     CountLists(PackedCounts),
-    /// Texts out of a few, each as its index in `names`.
-    Labels {
-        names: &'static [&'static str],
-        codes: Vec<u8>,
-    },
+    Coded(Coded),
 }
 
 impl Column {
@@ -206,9 +206,25 @@ impl Column {
         match self {
             Self::Array(array) | Self::Keys(array, _) => array.clone(),
             Self::CountLists(lists) => lists.to_array(),
-            Self::Labels { names, codes } => {
-                arrow::array(Type::Text, codes.iter().map(|code| Value::Text(names[usize::from(*code)].into())))
-            }
+            Self::Coded(coded) => arrow::array(coded.of, coded.codes.iter().map(|code| coded.value_of(*code))),
+        }
+    }
+
+    /// One row's value, in a column that is no list.
+    #[inline]
+    pub fn value_at(&self, of: Type, row: usize) -> Value<'_> {
+        match self {
+            Self::Array(array) | Self::Keys(array, _) => arrow::value_at(of, array.as_ref(), row),
+            Self::Coded(coded) => coded.value_of(coded.codes[row]),
+            Self::CountLists(_) => unreachable!("packed lists are read in order"),
+        }
+    }
+
+    /// With at most one code for each row, and one for null.
+    pub fn to_coded(&self, of: Type, rows: usize) -> Cow<'_, Coded> {
+        match self {
+            Self::Coded(coded) if coded.values.len() <= rows + 1 => Cow::Borrowed(coded),
+            _ => Cow::Owned(Coded::new(of, (0..rows).map(|row| self.value_at(of, row)))),
         }
     }
 }

@@ -1,15 +1,13 @@
 //! A `select` over batches: it picks, renames and derives columns. Those that it only picks are moved, and never read.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::cells::ColumnReader;
-use super::{Batch, Column, Field, arrow};
+use super::frame::{Frame, Slot};
+use super::{Batch, Field};
 use crate::calendar::{Calendar, Day};
 use crate::expr::{Expr, Scope};
-use crate::value::{Type, Value};
-
-/// An Arrow array addresses its text with 31 bits.
-const MAX_COLUMN_BYTES: usize = 1 << 30;
+use crate::value::Type;
 
 /// A checked `select`. Its scope has the given columns, then the partition's date, and then one column for each item.
 pub struct Projection {
@@ -30,22 +28,14 @@ enum Item {
     Derived(Expr),
 }
 
-/// The values of one derived column that could not be computed, and are null.
-pub struct Failures {
-    pub column: String,
-    pub count: u64,
-    /// Of the first.
-    pub reason: String,
-}
-
 impl Projection {
-    /// With no item yet, it publishes the `leading` fields.
+    /// With no item yet, it publishes the `leading` fields. It fails with a name that two columns have.
     pub fn new(given: &[Field], leading: usize, partition_column: &str, calendar: Calendar) -> Result<Self, String> {
         let columns = given.iter().map(|field| (field.name.clone(), field.of));
         let columns = Vec::from_iter(columns.chain([(partition_column.to_owned(), Type::Date)]));
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         if let Some((twice, _)) = columns.iter().find(|(name, _)| !seen.insert(name.to_lowercase())) {
-            return Err(format!("it would see two columns named \"{twice}\""));
+            return Err(twice.clone());
         }
         let (scope, published) = (Scope { columns, calendar }, given[..leading].iter().cloned().zip(0..).collect());
         Ok(Self { scope, given: given.len(), leading, items: Vec::new(), published, sql: String::new() })
@@ -105,60 +95,51 @@ impl Projection {
         self.published.iter().map(move |(field, place)| (field, given(*place)))
     }
 
-    /// Fails only if a derived column is too large for one batch.
-    pub fn apply(&self, Batch { rows, columns, ids }: Batch, day: Day) -> Result<(Batch, Vec<Failures>), String> {
-        let mut columns = Vec::from_iter(columns.into_iter().map(Some));
-        let is_date_published = self.published.iter().any(|(_, place)| *place == self.given);
-        let dates = || Column::Array(arrow::array(Type::Date, std::iter::repeat_n(Value::Date(day), rows)));
-        columns.push(is_date_published.then(dates));
-        let mut failures = Vec::new();
-        for item in &self.items {
-            let derived = if let Item::Derived(expr) = item { Some(expr) } else { None };
-            columns.push(derived.map(|expr| self.derive(expr, &columns, rows, day, &mut failures)).transpose()?);
-        }
-        let take = |(at, (_, place)): (usize, &(Field, usize))| {
-            let is_wanted_again = self.published[at + 1..].iter().any(|(_, other)| other == place);
-            if is_wanted_again { columns[*place].clone() } else { columns[*place].take() }.expect("it was made")
-        };
-        Ok((Batch { rows, columns: self.published.iter().enumerate().map(take).collect(), ids }, failures))
+    /// All that it sees and makes.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
     }
 
-    /// The column that follows `columns`.
-    fn derive(
-        &self,
-        expr: &Expr,
-        columns: &[Option<Column>],
-        rows: usize,
-        day: Day,
-        failures: &mut Vec<Failures>,
-    ) -> Result<Column, String> {
-        let name = &self.scope.columns[columns.len()].0;
-        // What has no column is the date, which stays in the record.
-        let mut record = vec![Value::Date(day); columns.len()];
-        let reader = |place: &usize| {
-            Some((*place, ColumnReader::new(self.scope.columns[*place].1, columns[self.origin(*place)].as_ref()?)))
-        };
-        let mut readers = Vec::from_iter(expr.columns.iter().filter_map(reader));
-        let (mut failed, mut bytes) = (None, 0);
-        let values = (0..rows).map(|_| {
-            readers.iter_mut().for_each(|(place, reader)| record[*place] = reader.next_value());
-            match expr.eval(&record) {
-                Ok(Value::Text(text)) => {
-                    bytes += text.len();
-                    if bytes > MAX_COLUMN_BYTES { Value::Null } else { Value::text(text) }
-                }
-                Ok(value) => value.to_static(),
-                Err(reason) => {
-                    failed.get_or_insert_with(|| Failures { column: name.clone(), count: 0, reason }).count += 1;
-                    Value::Null
-                }
+    /// These places in the scope, and all that their columns are made of.
+    pub fn needs(&self, mut places: BTreeSet<usize>) -> BTreeSet<usize> {
+        for (at, item) in self.items.iter().enumerate().rev() {
+            match item {
+                _ if !places.contains(&(self.given + 1 + at)) => {}
+                Item::Alias(origin) => places.extend([origin]),
+                Item::Derived(expr) => places.extend(&expr.columns),
             }
-        });
-        let array = arrow::array(expr.of, values);
-        if bytes > MAX_COLUMN_BYTES {
-            return Err(format!("{name} has over 1 GiB of text in {rows} rows; shorten it, as with `left`"));
         }
-        failures.extend(failed);
-        Ok(Column::Array(array))
+        places
+    }
+
+    /// Makes the items that are `needed`, or all. Fails only if a derived column is too large for one batch.
+    pub fn evaluate(&self, given: Batch, day: Day, needed: Option<&BTreeSet<usize>>) -> Result<Frame<'_>, String> {
+        let slots = given.columns.into_iter().map(Slot::Here).chain([Slot::Day]).collect();
+        let mut frame = Frame { scope: &self.scope, rows: given.rows, day, slots, failures: Default::default() };
+        for (item, place) in self.items.iter().zip(self.given + 1..) {
+            let slot = match item {
+                _ if needed.is_some_and(|needed| !needed.contains(&place)) => Slot::Unused,
+                Item::Alias(origin) => Slot::Alias(*origin),
+                Item::Derived(expr) => Slot::Here(frame.column(&self.scope.columns[place].0, expr)?.into_owned()),
+            };
+            frame.slots.push(slot);
+        }
+        Ok(frame)
+    }
+
+    /// The published columns of a frame with all items.
+    pub fn publish_from(&self, mut frame: Frame<'_>) -> Batch {
+        let take = |(at, (_, place)): (usize, &(Field, usize))| {
+            let is_wanted_again = self.published[at + 1..].iter().any(|(_, other)| other == place);
+            if is_wanted_again || *place == self.given {
+                return frame.at(*place).into_owned();
+            }
+            let Slot::Here(column) = std::mem::replace(&mut frame.slots[*place], Slot::Unused) else {
+                unreachable!("it was made")
+            };
+            column
+        };
+        let columns = self.published.iter().enumerate().map(take).collect();
+        Batch::new(frame.rows, columns)
     }
 }

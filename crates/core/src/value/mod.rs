@@ -239,7 +239,7 @@ impl Value<'_> {
     }
 
     #[inline]
-    pub(crate) fn to_static(&self) -> Value<'static> {
+    pub fn to_static(&self) -> Value<'static> {
         match *self {
             Self::Null => Value::Null,
             Self::Bool(value) => Value::Bool(value),

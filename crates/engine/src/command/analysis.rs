@@ -1,22 +1,24 @@
 //! Counts models' summaries and retention for the API, from the last checkpoint.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use dayroll_core::error::{NotFound, Usage, not_found, usage};
 use dayroll_core::table::Generation;
 use dayroll_io::clock::Uptime;
 use dayroll_state::follower::{Checkpoint, Follower};
 
-use crate::model::{Figures, Periodic};
+use crate::model::{Figures, Periodic, Question};
 use crate::{budget::Budget, definition, job::Job, operator::View};
 
 /// How long a request waits for a count before it is told to come back.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Late events alone start a new count only after this many times the last one's duration.
+/// Late events alone start a new count only after this many times the last one's work.
 const REST_PER_WORK: u32 = 20;
+
+const MOST_KEPT: usize = 16;
 
 /// A model's figures, and for how long they hold.
 pub struct Count {
@@ -28,13 +30,43 @@ pub struct Count {
     pub figures: Figures,
 }
 
+/// A model's name, and what is asked of it.
+type Topic = (String, Question);
+
+/// Why there is no count, and the kind of error to make of that.
+type Failure = (fn(String) -> anyhow::Error, String);
+
 #[derive(Default)]
 struct Counts {
-    by_model: HashMap<String, Result<Arc<Count>, String>>,
+    /// The one that was asked for last is at the end.
+    kept: Vec<(Topic, Result<Arc<Count>, Failure>)>,
     is_counting: bool,
 }
 
-/// Makes one count at a time, on a thread of its own, and keeps each model's last.
+impl Counts {
+    /// A failure is told once.
+    fn last(&mut self, topic: &Topic) -> Result<Option<Arc<Count>>> {
+        let Some(at) = self.kept.iter().position(|(known, _)| known == topic) else { return Ok(None) };
+        let count = self.kept.remove(at).1.map_err(|(kind, why)| kind(why))?;
+        self.kept.push((topic.clone(), Ok(count.clone())));
+        Ok(Some(count))
+    }
+
+    fn keep(&mut self, topic: Topic, count: Result<Count>) {
+        let failure = |error: anyhow::Error| -> Failure {
+            match () {
+                () if error.is::<Usage>() => (usage, error.to_string()),
+                () if error.is::<NotFound>() => (not_found, error.to_string()),
+                () => (anyhow::Error::msg, format!("{error:#}")),
+            }
+        };
+        self.kept.retain(|(known, _)| *known != topic);
+        self.kept.drain(..self.kept.len().saturating_sub(MOST_KEPT - 1));
+        self.kept.push((topic, count.map(Arc::new).map_err(failure)));
+    }
+}
+
+/// Makes one count at a time, on threads of its own, and keeps the last for each question.
 pub struct Analyst {
     pub job: Arc<Job>,
     pub state: Follower,
@@ -49,8 +81,13 @@ impl Analyst {
     }
 
     /// `None` while the first count of that many periods is being made. A later one is not waited for for long.
-    pub fn count(self: &Arc<Self>, model: &Arc<dyn Periodic>, span: i32) -> Result<Option<Arc<Count>>> {
-        let (job, name) = (&*self.job, model.name());
+    pub fn count(
+        self: &Arc<Self>,
+        model: &Arc<dyn Periodic>,
+        question: Question,
+        span: i32,
+    ) -> Result<Option<Arc<Count>>> {
+        let (job, topic) = (&*self.job, (model.name().to_owned(), question));
         let (basis, restated) = self.state.read(&job.state, |Checkpoint { manifest, .. }| {
             definition::check_readable(job, manifest, &**model).map(|()| model.basis(manifest))
         })?;
@@ -59,17 +96,18 @@ impl Analyst {
         let (deadline, mut has_begun) = (Uptime::now() + PATIENCE, false);
         let mut counts = self.counts.lock().expect("no holder panics");
         loop {
-            let last = counts.by_model.get(name).cloned().transpose();
-            let last = last.map_err(|why| anyhow!(why)).inspect_err(|_| drop(counts.by_model.remove(name)))?;
+            let last = counts.last(&topic)?;
             let has_ended = has_begun && !counts.is_counting;
             if last.as_deref().is_some_and(is_current) || has_ended || Uptime::now() >= deadline {
                 return Ok(last.filter(|last| last.span >= span));
             }
             if !std::mem::replace(&mut counts.is_counting, true) {
-                let (analyst, model) = (self.clone(), model.clone());
+                let (analyst, model, topic) = (self.clone(), model.clone(), topic.clone());
                 let span = last.map_or(span, |last| last.span.max(span));
                 let thread = std::thread::Builder::new().name("analyst".to_owned());
-                thread.spawn(move || analyst.recount(&model, span)).inspect_err(|_| counts.is_counting = false)?;
+                thread
+                    .spawn(move || analyst.recount(&model, topic, span))
+                    .inspect_err(|_| counts.is_counting = false)?;
                 has_begun = true;
             }
             let rest = deadline.saturating_duration_since(Uptime::now());
@@ -77,18 +115,23 @@ impl Analyst {
         }
     }
 
-    fn recount(&self, model: &Arc<dyn Periodic>, span: i32) {
+    fn recount(&self, model: &Arc<dyn Periodic>, topic: Topic, span: i32) {
         // It comes on top of what the pipeline holds.
-        let (job, budget) = (&*self.job, Budget { total: self.job.budget.total / 8, workers: 1 });
-        let count = self.state.read(&job.state, |Checkpoint { manifest, shards, .. }| {
-            definition::check_readable(job, manifest, &**model)?;
-            let (started, (basis, restated)) = (Uptime::now(), model.basis(manifest));
-            let figures = model.clone().count(View { budget, ..job.view(manifest, shards) }, span)?;
-            let rests_until = Uptime::now() + REST_PER_WORK * started.elapsed();
-            Ok(Arc::new(Count { basis, restated, rests_until, span, figures }))
-        });
+        let (job, budget) = (&*self.job, Budget { total: self.job.budget.total / 4, ..self.job.budget });
+        let count = || {
+            self.state.read(&job.state, |Checkpoint { manifest, shards, .. }| {
+                definition::check_readable(job, manifest, &**model)?;
+                let (started, (basis, restated)) = (Uptime::now(), model.basis(manifest));
+                let figures = model.clone().count(View { budget, ..job.view(manifest, shards) }, &topic.1, span)?;
+                let rests_until = Uptime::now() + REST_PER_WORK * budget.workers as u32 * started.elapsed();
+                Ok(Count { basis, restated, rests_until, span, figures })
+            })
+        };
+        // In the pipeline's own pool, its rounds would queue behind the count's long tasks.
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(budget.workers).build();
+        let count = pool.map_err(Into::into).and_then(|pool| pool.install(count));
         let mut counts = self.counts.lock().expect("no holder panics");
-        counts.by_model.insert(model.name().to_owned(), count.map_err(|error| format!("{error:#}")));
+        counts.keep(topic, count);
         counts.is_counting = false;
         self.counted.notify_all();
     }

@@ -92,16 +92,27 @@ pub(super) fn carry_out(
     let (found, others): (Vec<_>, Vec<_>) = keys.iter().partition(|key| in_state.contains(key));
     let repeated = others.iter().filter(|key| earlier.binary_search(key).is_ok()).count();
     let (mut lines, mut has_failed) = (describe_keys(model, [found.len(), repeated, others.len() - repeated]), false);
+    let reached = Vec::from_iter([model].into_iter().chain(job.dependents_of(model)));
+    let tables = Vec::from_iter(reached.iter().flat_map(|model| model.tables()));
     let mut republish = |publisher: &Publisher<'_>| {
-        job.check_not_held(&state.manifest, model.sources())?;
-        let written = model.publish(state, publisher, &|_, standing| standing != Standing::Stale)?;
+        job.check_not_held(&state.manifest, reached.iter().flat_map(|model| model.sources()))?;
+        let publish = |model: &&dyn Model| model.publish(state, publisher, &|_, standing| standing != Standing::Stale);
+        let written = reached.iter().map(publish).collect::<Result<Vec<_>>>()?;
         publish_logs(job, state, publisher).map(|()| written)
     };
-    for publisher in publishers.iter().filter(|publisher| !publisher.config.select(model.tables()).is_empty()) {
+    for publisher in
+        publishers.iter().filter(|publisher| tables.iter().any(|table| publisher.config.takes(&table.name)))
+    {
         let sink = &publisher.config.name;
         match republish(publisher) {
             Ok(written) => {
-                lines.push(format!("sink {sink}: {}", written.describe()));
+                lines.push(format!("sink {sink}: {}", written[0].describe()));
+                let others = reached.iter().zip(&written).skip(1);
+                lines.extend(
+                    others.map(|(other, written)| {
+                        format!("  {}, which looks it up: {}", other.name(), written.describe())
+                    }),
+                );
                 lines.extend(publisher.config.destination.leftovers().map(|what| format!("  awaits clean-up: {what}")));
             }
             Err(error) => {
@@ -137,6 +148,9 @@ fn take_out(state: &mut Checkpointer<'_>, model: &dyn Model, keys: &[KeyDigest])
 
 fn out_of_reach(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {
     let (mut all, tables) = (model.out_of_reach(job, manifest), job.tables());
+    for other in job.dependents_of(model) {
+        all.extend(other.out_of_reach(job, manifest).iter().map(|what| format!("in {}, {what}", other.name())));
+    }
     for (sink, published) in &manifest.sinks {
         let is_kept_up = |table: &String| {
             tables.iter().any(|known| known.name == *table)

@@ -15,8 +15,17 @@ use dayroll_core::setting::Item;
 
 use crate::model::Model;
 
+/// What a model's settings may refer to.
+#[derive(Clone, Copy)]
+pub(crate) struct Declared<'a> {
+    pub sources: &'a [SourceConfig],
+    /// Each with its settings, which may not have been checked yet.
+    pub models: &'a [(String, Item)],
+    pub calendar: Calendar,
+}
+
 /// Makes a model of its name and its `[models.NAME]`.
-type Reader = fn(&str, &Item, &[SourceConfig], Calendar) -> Result<Arc<dyn Model>>;
+type Reader = fn(&str, &Item, Declared<'_>) -> Result<Arc<dyn Model>>;
 
 pub(crate) const KINDS: &[(&str, Reader)] = &[
     ("cumulative", cumulative::config::read),

@@ -3,6 +3,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -24,6 +25,7 @@ const WORK: &str = "work";
 const ZSTD_LEVEL: i32 = -1;
 
 /// One epoch's objects in `work/`.
+#[derive(Clone)]
 pub struct Shuffle {
     blobs: Arc<dyn BlobStore>,
     epoch: Epoch,
@@ -43,11 +45,13 @@ pub struct Shipped {
     hash: String,
 }
 
-/// Blocks that go up as one object, and are fetched one by one.
+/// Blocks that tasks hand each other. In a cluster they go up as one object, and are fetched one by one.
 pub struct ShuffleFile {
     name: String,
-    /// With its length.
-    file: Mutex<(tempfile::NamedTempFile, u64)>,
+    file: std::fs::File,
+    length: Mutex<u64>,
+    /// Where other replicas' blocks are, and this file's path. In a single process it has none.
+    shared: Option<(Shuffle, tempfile::TempPath)>,
 }
 
 /// The owner has moved on, or has been replaced. The work is done again if it is still wanted.
@@ -81,13 +85,14 @@ impl Shuffle {
 
     /// An empty one in `scratch`, which stays there until `send`.
     pub fn shuffle_file(&self, scratch: &Path) -> Result<ShuffleFile> {
-        Ok(ShuffleFile { name: self.new_name(), file: (tempfile::NamedTempFile::new_in(scratch)?, 0).into() })
+        let (file, path) = tempfile::NamedTempFile::new_in(scratch)?.into_parts();
+        Ok(ShuffleFile { name: self.new_name(), file, length: 0.into(), shared: Some((self.clone(), path)) })
     }
 
     /// Uploads the file, after which its blocks can be opened.
-    pub fn send(&self, ShuffleFile { name, file }: ShuffleFile) -> Result<()> {
-        let (file, length) = file.into_inner().expect("no holder panics");
-        if length == 0 { Ok(()) } else { self.blobs.upload(file.path(), &format!("{WORK}/{name}")) }
+    pub fn send(&self, ShuffleFile { name, length, shared, .. }: ShuffleFile) -> Result<()> {
+        let filled = shared.filter(|_| length.into_inner().expect("no holder panics") > 0);
+        filled.map_or(Ok(()), |(_, path)| self.blobs.upload(&path, &format!("{WORK}/{name}")))
     }
 
     /// Downloads and decodes just that block.
@@ -118,12 +123,28 @@ impl Shuffle {
 }
 
 impl ShuffleFile {
+    /// One for a single process. It has no name in the folder, so a crash leaves nothing.
+    pub fn local(folder: &Path) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+        Ok(Self { name: String::new(), file, length: 0.into(), shared: None })
+    }
+
+    /// Decodes a block of its own, or one that another replica has sent.
+    pub fn open<T: DeserializeOwned>(&self, block @ ShuffleBlock { shuffle_file, bytes }: &ShuffleBlock) -> Result<T> {
+        if let Some((shuffle, _)) = self.shared.as_ref().filter(|_| *shuffle_file != self.name) {
+            return shuffle.open(block);
+        }
+        let mut packed = vec![0; (bytes.end - bytes.start) as usize];
+        self.file.read_exact_at(&mut packed, bytes.start)?;
+        codec::decode(&zstd::decode_all(&packed[..])?)
+    }
+
     /// Appends a value, compressed. Several threads may do so at once.
     pub fn add(&self, content: &impl Serialize) -> Result<ShuffleBlock> {
         let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
         compressor.include_checksum(true)?;
         let packed = compressor.compress(&codec::encode(content))?;
-        let (file, length) = &mut *self.file.lock().expect("no holder panics");
+        let (mut file, mut length) = (&self.file, self.length.lock().expect("no holder panics"));
         failpoint("exchange.parcel").and_then(|()| file.write_all(&packed)).context("cannot write to `state.dir`")?;
         *length += packed.len() as u64;
         Ok(ShuffleBlock { shuffle_file: self.name.clone(), bytes: *length - packed.len() as u64..*length })

@@ -1,4 +1,4 @@
-//! Writes the commonest columns as ready-made pages: keys, lists of counts, numbers, flags, dates and labels, all without nulls.
+//! Writes the commonest columns as ready-made pages: keys, lists of counts, numbers, flags and dates without nulls, and codes.
 //! The general writer handles each value several times over, which would take most of a backfill's time.
 
 use std::cell::RefCell;
@@ -10,12 +10,14 @@ use arrow_array::types::{Date32Type, Decimal128Type, Int64Type};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
+use dayroll_core::calendar::Instant;
 use dayroll_core::leb128::put_number;
 use dayroll_core::table::Column;
+use dayroll_core::table::coded::Coded;
 use dayroll_core::table::packed::{
     self, Dictionary, PAGE_ROWS, PackedCounts, PackedPage, SharedPages, pack, pack_bytes, width_for,
 };
-use dayroll_core::value::Type;
+use dayroll_core::value::{Type, Value};
 use parquet::basic::Encoding;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
@@ -50,7 +52,7 @@ pub fn encode(column: &Column, descriptor: ColumnDescPtr) -> Result<Option<Colum
     match column {
         Column::CountLists(lists) => chunk.count_lists(lists).map(Some),
         Column::Keys(keys, shared) => chunk.keys(keys, shared.as_deref()).map(Some),
-        Column::Labels { names, codes } => chunk.labels(names, codes).map(Some),
+        Column::Coded(coded) => chunk.coded(coded),
         Column::Array(array) => match array.data_type() {
             _ if array.null_count() > 0 => Ok(None),
             DataType::Date32 => chunk.dates(array.as_primitive::<Date32Type>().values()),
@@ -66,6 +68,25 @@ pub fn encode(column: &Column, descriptor: ColumnDescPtr) -> Result<Option<Colum
 fn bounds<T: Copy + Default + Ord>(values: &[T]) -> [T; 2] {
     let first = values.first().copied().unwrap_or_default();
     values.iter().fold((first, first), |(least, most), value| (least.min(*value), most.max(*value))).into()
+}
+
+/// Appends one bit-packed run, counted in groups of 8.
+fn put_packed(bytes: &mut Vec<u8>, codes: &PackedPage) {
+    if codes.values > 0 {
+        put_number(bytes, 2 * codes.values.div_ceil(8) as u64 + 1);
+        bytes.extend_from_slice(&codes.bits);
+    }
+}
+
+/// It has no branch, which scattered nulls would mispredict.
+fn without_nulls<'a>(codes: &[u32], kept: &'a mut Vec<u32>) -> &'a [u32] {
+    kept.resize(codes.len(), Coded::NULL);
+    let mut count = 0;
+    for code in codes {
+        kept[count] = *code;
+        count += usize::from(*code != Coded::NULL);
+    }
+    &kept[..count]
 }
 
 struct ChunkBuilder {
@@ -189,13 +210,39 @@ impl ChunkBuilder {
         self.finish(days.len(), Statistics::int32(Some(first), Some(last), None, Some(0), false)).map(Some)
     }
 
-    fn labels(mut self, names: &[&str], codes: &[u8]) -> Result<ColumnChunk> {
-        names.iter().for_each(|name| self.plain_text(name));
-        self.dictionary_page(names.len())?;
-        for page in codes.chunks(SCALAR_PAGE_ROWS) {
-            self.coded_page(&pack_bytes(page, width_for(names.len() as u64 - 1)))?;
+    /// Every file has the whole dictionary, so a large one is left to the general writer.
+    fn coded(mut self, coded @ Coded { values, codes, .. }: &Coded) -> Result<Option<ColumnChunk>> {
+        if !(2..=codes.len().max(PAGE_ROWS)).contains(&values.len()) {
+            return Ok(None);
         }
-        self.finish(codes.len(), Statistics::byte_array(None, None, None, Some(0), false))
+        let nulls = Some(codes.iter().filter(|code| **code == Coded::NULL).count() as u64);
+        let statistics = match coded.of {
+            Type::Text => Statistics::byte_array(None, None, None, nulls, false),
+            Type::Int | Type::Timestamp => Statistics::int64(None, None, None, nulls, false),
+            Type::Float => Statistics::double(None, None, None, nulls, false),
+            Type::Date => Statistics::int32(None, None, None, nulls, false),
+            _ => return Ok(None),
+        };
+        coded.distinct().skip(1).for_each(|value| match value {
+            Value::Text(text) => self.plain_text(&text),
+            Value::Int(number) | Value::Time(Instant(number)) => self.page.extend(number.to_le_bytes()),
+            Value::Float(number) => self.page.extend(number.to_le_bytes()),
+            Value::Date(day) => self.page.extend(day.0.to_le_bytes()),
+            _ => unreachable!("only the first value is null"),
+        });
+        self.dictionary_page(values.len() - 1)?;
+        let (width, mut present) = (width_for(values.len() as u64 - 2), Vec::new());
+        for page in codes.chunks(SCALAR_PAGE_ROWS) {
+            let present = if nulls == Some(0) { page } else { without_nulls(page, &mut present) };
+            match present.len() == page.len() {
+                true => self.definition_levels(page.len()),
+                false => self.levels(|runs| put_packed(runs, &pack(page, 1, |code| (code != Coded::NULL).into()))),
+            }
+            self.page.push(width as u8);
+            put_packed(&mut self.page, &pack(present, width, |code| (code - 1).into()));
+            self.data_page(page.len(), Encoding::RLE_DICTIONARY)?;
+        }
+        self.finish(codes.len(), statistics).map(Some)
     }
 
     fn flags(mut self, flags: &BooleanBuffer) -> Result<ColumnChunk> {
@@ -241,9 +288,7 @@ impl ChunkBuilder {
     fn coded_page(&mut self, codes: &PackedPage) -> Result<()> {
         self.definition_levels(codes.values);
         self.page.push(codes.width as u8);
-        // One bit-packed run, counted in groups of 8.
-        put_number(&mut self.page, 2 * codes.values.div_ceil(8) as u64 + 1);
-        self.page.extend_from_slice(&codes.bits);
+        put_packed(&mut self.page, codes);
         self.data_page(codes.values, Encoding::RLE_DICTIONARY)
     }
 

@@ -62,7 +62,10 @@ fn ready_made_pages_read_back_as_they_were_given() {
         ];
         let (packed, plain) = lists(&mut random, rows);
         assert_eq!(&packed.to_array(), &plain);
-        let labels = Column::Labels { names: &["", "é", "third"], codes: (0..rows).map(|_| random.u8(..3)).collect() };
+        let labels = [Value::text(""), Value::text("é"), Value::text("third"), Value::Null];
+        let (first, last) = (if seed % 5 == 0 { 2 } else { 0 }, 3 + (seed % 2) as usize);
+        let label = |row| labels[if seed % 7 == 0 && row > 0 { 3 } else { random.usize(first..last) }].clone();
+        let labels = Column::Coded(dayroll_core::table::coded::Coded::new(Type::Text, (0..rows).map(label)));
         let texts = labels.to_array();
         let columns = expected.iter().cloned().map(Column::Array).chain([packed, labels]).collect();
         expected.extend([plain, texts, Arc::new(Date32Array::from_value(7, rows))]);

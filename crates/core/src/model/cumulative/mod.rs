@@ -13,10 +13,12 @@ pub mod inputs;
 mod key_series;
 pub mod keys;
 pub mod lifetime;
+pub mod lookup;
 mod metric;
 mod occurred;
 mod render;
 mod roll;
+pub mod rollup;
 pub mod route;
 pub mod seed;
 mod select;
@@ -38,8 +40,10 @@ pub use self::close::ClosePolicy;
 use self::inputs::Inputs;
 pub use self::key_series::{KeySeries, KeySeriesBuilder};
 use self::keys::KeyColumns;
+use self::lookup::Lookup;
 pub use self::metric::{Metric, Output, is_hidden, lay_out};
 pub use self::render::Renderer;
+use self::rollup::Rollup;
 pub use self::tables::{Extra, Horizon, SNAPSHOT_DATE, TableKind};
 use super::definition::Definition;
 use crate::expr::{Expr, Scope, columns_of};
@@ -68,11 +72,19 @@ pub struct Cumulative {
     pub metrics: Vec<Metric>,
     /// Of an accumulator row with the stored metrics.
     pub shape: Shape,
+    pub lookups: Vec<Lookup>,
+    /// `None` only while the model is being read.
     pub select: Option<Projection>,
+    pub rollups: Vec<Rollup>,
     pub begin: Option<Day>,
     pub forget_after: Option<i32>,
     pub close: ClosePolicy,
     pub late: LatePolicy,
+}
+
+/// The name of a rollup's setting in a definition.
+pub fn rollup_setting(table: &str) -> String {
+    format!("rollup {table}")
 }
 
 /// A model's `late` settings.
@@ -85,6 +97,11 @@ impl Cumulative {
     /// Whether it is among the `extra_columns`.
     pub fn has(&self, extra: Extra) -> bool {
         self.extras.contains(&extra)
+    }
+
+    /// The sources of its events, and those of the histories that it looks up.
+    pub fn all_sources(&self) -> Vec<usize> {
+        self.inputs.sources().into_iter().chain(self.lookups.iter().map(Lookup::source)).unique().collect()
     }
 
     /// Such as daily, weekly and monthly.
@@ -194,8 +211,14 @@ impl Cumulative {
             ("where", self.filter.as_ref().map(|filter| filter.sql.clone() + &typed(columns_of([filter])))),
             ("forget_after", self.forget_after.map(|periods| periods.to_string())),
         ];
+        let fields = self.snapshot_fields();
+        let rollups = self.rollups.iter().map(|rollup| (rollup_setting(&rollup.table), rollup.describe()));
         let shown = [
-            ("select", self.select.as_ref().map(|select| select.sql().to_owned())),
+            (
+                "lookups",
+                Some(self.lookups.iter().map(|one| one.describe(&fields)).join("; ")).filter(|all| !all.is_empty()),
+            ),
+            ("select", Some(self.select().sql().to_owned()).filter(|sql| sql != "*")),
             ("length", Some(self.length.to_string())),
             ("windows", list(self.windows.iter().map(i32::to_string).collect())),
             ("extra_columns", list(self.extras.iter().map(|extra| extra.name().to_owned()).collect())),
@@ -208,7 +231,12 @@ impl Cumulative {
         Definition {
             fixed: fixed.into_iter().filter_map(set).chain(self.inputs.settings()).collect(),
             additive: self.declared().filter(|metric| metric.is_stored()).map(metric).collect(),
-            shown: shown.into_iter().filter_map(set).chain(self.declared().flat_map(Metric::shown_settings)).collect(),
+            shown: shown
+                .into_iter()
+                .filter_map(set)
+                .chain(self.declared().flat_map(Metric::shown_settings))
+                .chain(rollups)
+                .collect(),
             state_order: self.stored().map(|metric| metric.name.clone()).collect(),
             columns: Vec::new(),
         }

@@ -3,6 +3,7 @@
 mod outputs;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, Date32Array, Int64Array};
@@ -11,11 +12,12 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use self::outputs::Outputs;
 use super::key_series::are_leading;
 use super::roll::{DATELIST_BITS, Growth, Roll};
-use super::tally::Tally;
-use super::{Cumulative, Extra, KeySeries, Metric};
+use super::tally::{Counting, Tally};
+use super::{Cumulative, Extra, KeySeries, Metric, Output};
 use crate::aggregate::Accumulator;
 use crate::aggregate::shape::AccumulatorRow;
 use crate::period::{Grain, Period};
+use crate::table::coded::Coded;
 use crate::table::packed::pack;
 use crate::table::{Batch, Column, arrow};
 use crate::value::{Type, Value};
@@ -27,6 +29,12 @@ pub struct Renderer<'a> {
     roll: Roll<'a>,
     /// Made when the first snapshot needs them.
     outputs: Option<Outputs<'a>>,
+    /// The outputs that nothing reads, each after its metric's index.
+    skipped: BTreeSet<(usize, Output)>,
+    skips_activity: bool,
+    forget_after: Option<i32>,
+    /// The rows of the last snapshot.
+    shown: Vec<u32>,
     /// Values given as null, for not fitting their type or limit, since this was last taken.
     overflows: std::cell::Cell<u64>,
 }
@@ -59,7 +67,39 @@ fn flags<T: Copy>(rows: &[T], is_set: impl Fn(T) -> bool) -> Column {
 impl<'a> Renderer<'a> {
     /// Periods are then asked for in ascending order.
     pub fn new(model: &'a Cumulative, key_series: &'a KeySeries) -> Self {
-        Self { model, key_series, roll: Roll::new(model, key_series), outputs: None, overflows: Default::default() }
+        Self {
+            model,
+            key_series,
+            roll: Roll::new(model, key_series),
+            outputs: None,
+            skipped: BTreeSet::new(),
+            skips_activity: false,
+            forget_after: model.forget_after,
+            shown: Vec::new(),
+            overflows: Default::default(),
+        }
+    }
+
+    /// Lets snapshots leave any column empty that is not at one of these places.
+    pub fn only(mut self, places: &BTreeSet<usize>) -> Self {
+        let mut place = self.model.leading_fields().len() + self.model.horizons().len();
+        self.skips_activity = !places.contains(&place);
+        for output in self.model.outputs() {
+            let before = place;
+            place += self.model.output_fields(output).len();
+            self.skipped.extend(places.range(before + 1..place + 1).next().is_none().then_some(output));
+        }
+        self
+    }
+
+    /// Has snapshots keep the keys that `forget_after` leaves out, as tallies do.
+    pub fn with_forgotten(self) -> Self {
+        Self { forget_after: None, ..self }
+    }
+
+    /// For each row of the last snapshot, its row in the series.
+    pub fn shown(&self) -> &[u32] {
+        &self.shown
     }
 
     /// How many values were given as null since the last call, for not fitting their type or limit.
@@ -67,33 +107,47 @@ impl<'a> Renderer<'a> {
         self.overflows.take()
     }
 
-    /// Counts a period for the summary, and for the retention of the cohorts from `cohorts_from` on.
-    pub fn tally(&mut self, period: Period, cohorts_from: Period) -> Tally {
+    /// Counts a period for the summary and for retention.
+    pub fn tally(&mut self, period: Period, counting: Counting) -> Tally {
         self.roll.advance_to(period);
-        Tally::of(self.model, self.key_series, &self.roll, cohorts_from)
+        Tally::of(self.model, self.key_series, &self.roll, counting)
+    }
+
+    /// The same for each of so many groups. `groups` has that of each row that has begun, which may be past the last.
+    pub fn tally_by(&mut self, period: Period, counting: Counting, groups: &[u8], count: usize) -> Vec<Tally> {
+        self.roll.advance_to(period);
+        Tally::by_group(self.model, self.key_series, &self.roll, counting, (groups, count))
     }
 
     /// A row for each key that has begun, and is not forgotten.
     pub fn snapshot(&mut self, now: Period) -> Batch {
         self.roll.advance_to(now);
-        let Self { model, key_series, roll, outputs, .. } = self;
-        outputs.get_or_insert_with(|| Outputs::new(model, key_series, roll)).advance(model, key_series, roll);
+        let Self { model, key_series, roll, outputs, skipped, skips_activity, .. } = self;
+        outputs
+            .get_or_insert_with(|| Outputs::new(model, key_series, roll, skipped, *skips_activity))
+            .advance(model, key_series, roll);
         let Self { model, key_series, roll, .. } = &*self;
         let mut shown = Shown { rows: (0..roll.begun() as u32).collect(), lengths: Arc::default() };
-        if let Some(idle) = model.forget_after {
+        if let Some(idle) = self.forget_after {
             shown.rows.retain(|row| roll.lifetimes.last[*row as usize] >= now - idle);
         }
         let length = model.length;
         shown.lengths =
             shown.pick(&key_series.firsts).iter().map(|first| length.min(now - *first + 1) as u16).collect();
-        let (shown, lasts) = (&shown, shown.pick(&roll.lifetimes.last));
-
+        let (lasts, empty) =
+            (shown.pick(&roll.lifetimes.last), || Column::Array(arrow::array(Type::Bool, std::iter::empty())));
         let mut columns = self.leading_columns(now, &shown.rows);
         columns.extend(model.horizons().map(|horizon| flags(&lasts, |last| last > now - horizon.periods)));
-        columns.push(self.activity(shown));
-        model.outputs().into_iter().for_each(|output| self.add_output(output, shown, &mut columns));
-        model.extras.iter().for_each(|extra| self.add_extra(*extra, shown, &mut columns));
-        Batch::new(shown.rows.len(), columns)
+        columns.push(if self.skips_activity { empty() } else { self.activity(&shown) });
+        for output in model.outputs() {
+            match self.skipped.contains(&output) {
+                true => columns.extend(model.output_fields(output).iter().map(|_| empty())),
+                false => self.add_output(output, &shown, &mut columns),
+            }
+        }
+        model.extras.iter().for_each(|extra| self.add_extra(*extra, &shown, &mut columns));
+        self.shown = shown.rows;
+        Batch::new(self.shown.len(), columns)
     }
 
     /// A row for each key that is active in the period.
@@ -158,10 +212,15 @@ impl<'a> Renderer<'a> {
             }
             Extra::Totals => model.added_totals().for_each(|total| self.add_output(total, shown, columns)),
             Extra::Datelist => columns.push(numbers(shown, unknown_over(DATELIST_BITS), &roll.datelists())),
-            Extra::GrowthState => columns.extend(model.horizons().map(|horizon| Column::Labels {
-                names: &Growth::NAMES,
-                codes: shown.pick(&roll.growth(horizon.periods)).into_owned(),
-            })),
+            Extra::GrowthState => {
+                let names = Growth::NAMES.map(|name| Value::Text(name.into()));
+                let values = arrow::array(Type::Text, [Value::Null].into_iter().chain(names));
+                columns.extend(model.horizons().map(|horizon| {
+                    let codes =
+                        shown.pick(&roll.growth(horizon.periods)).iter().map(|state| u32::from(*state) + 1).collect();
+                    Column::Coded(Coded { of: Type::Text, values: values.clone(), codes })
+                }))
+            }
         }
     }
 }

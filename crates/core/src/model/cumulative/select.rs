@@ -1,5 +1,7 @@
 //! The step after rendering: a model's `select` makes the published columns of the snapshot's.
 
+use std::collections::BTreeSet;
+
 use super::tables::ACTIVITY_ARRAY;
 use super::{Cumulative, SNAPSHOT_DATE};
 use crate::table::Field;
@@ -11,12 +13,20 @@ impl Cumulative {
         Projection::new(&self.snapshot_fields(), self.leading_fields().len(), SNAPSHOT_DATE, self.periods.calendar)
     }
 
+    /// Without the setting, it is `*`.
+    pub fn select(&self) -> &Projection {
+        self.select.as_ref().expect("the model has been read")
+    }
+
+    /// These places in the scope of `select`, and all that their columns are made of.
+    pub fn needs(&self, places: BTreeSet<usize>) -> BTreeSet<usize> {
+        let on = self.lookups.iter().flat_map(|lookup| &lookup.on).copied();
+        self.select().needs(places).into_iter().chain(on).collect()
+    }
+
     /// The columns of the model's own table.
     pub fn published_fields(&self) -> Vec<Field> {
-        match &self.select {
-            Some(select) => select.columns().map(|(field, _)| field.clone()).collect(),
-            None => self.snapshot_fields(),
-        }
+        self.select().columns().map(|(field, _)| field.clone()).collect()
     }
 
     /// Those of them that have an element for each period.
@@ -29,7 +39,7 @@ impl Cumulative {
 
     /// The name before `select` of a column in the model's table. `None` if `select` derives it.
     pub fn name_before_select<'a>(&'a self, published: &'a str) -> Option<&'a str> {
-        let mut columns = self.select.iter().flat_map(Projection::columns);
+        let mut columns = self.select().columns();
         columns
             .find(|(field, _)| field.name.eq_ignore_ascii_case(published))
             .map_or(Some(published), |(_, given)| given)

@@ -17,6 +17,15 @@ pub enum TableKind {
     Snapshot,
     Summary,
     Retention,
+    /// With its index.
+    Rollup(usize),
+}
+
+impl TableKind {
+    /// Whether it is made of the snapshot's rows.
+    pub fn needs_snapshot(self) -> bool {
+        matches!(self, Self::Snapshot | Self::Rollup(_))
+    }
 }
 
 /// In the order of their columns.
@@ -78,7 +87,7 @@ impl Horizon {
 }
 
 impl Cumulative {
-    fn hour_field(&self) -> Option<Field> {
+    pub(super) fn hour_field(&self) -> Option<Field> {
         (self.periods.grain == Grain::Hour).then(|| Field::scalar("snapshot_hour", Type::Timestamp))
     }
 
@@ -110,7 +119,7 @@ impl Cumulative {
         (0..self.metrics.len()).filter(|at| self.adds_total(&self.metrics[*at])).map(|at| (at, Output::Total))
     }
 
-    fn output_fields(&self, (at, output): (usize, Output)) -> Vec<Field> {
+    pub(super) fn output_fields(&self, (at, output): (usize, Output)) -> Vec<Field> {
         let metric = &self.metrics[at];
         let (name, of) = (metric.column(output), metric.call.of);
         match output {
@@ -123,13 +132,14 @@ impl Cumulative {
         }
     }
 
-    /// The columns of a rendered snapshot, which `select` sees.
+    /// The columns of a rendered snapshot and then those of its lookups, which `select` sees.
     pub fn snapshot_fields(&self) -> Vec<Field> {
         let mut fields = self.leading_fields();
         fields.extend(self.horizons().map(|horizon| Field::scalar(horizon.flag(), Type::Bool)));
         fields.push(Field::list(ACTIVITY_ARRAY, Type::Int));
         fields.extend(self.outputs().into_iter().flat_map(|output| self.output_fields(output)));
         fields.extend(self.extras.iter().flat_map(|extra| self.extra_fields(*extra)));
+        fields.extend(self.lookups.iter().flat_map(|lookup| &lookup.columns).map(|(field, _)| field.clone()));
         fields
     }
 
@@ -180,7 +190,8 @@ impl Cumulative {
             (TableKind::Summary, self.summary_table.as_ref()),
             (TableKind::Retention, self.retention_table.as_ref()),
         ];
-        names.into_iter().filter_map(|(kind, name)| Some((kind, name?)))
+        let rollups = self.rollups.iter().enumerate().map(|(at, rollup)| (TableKind::Rollup(at), &rollup.table));
+        names.into_iter().filter_map(|(kind, name)| Some((kind, name?))).chain(rollups)
     }
 
     /// Of one of its tables.
@@ -196,6 +207,7 @@ impl Cumulative {
                 TableKind::Snapshot => (self.published_fields(), self.leading_fields().len()),
                 TableKind::Summary => (self.summary_fields(), self.hour_field().iter().count()),
                 TableKind::Retention => (self.retention_fields(), 1),
+                TableKind::Rollup(at) => (self.rollups[at].fields(), self.rollups[at].leading()),
             };
             let partition_column = Some(SNAPSHOT_DATE.to_owned());
             Table { name: name.clone(), fields, partition_column, identity: Identity::Leading(leading) }

@@ -1,16 +1,32 @@
 //! One period counted over some keys. Tallies of distinct keys add up to the summary and retention tables.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
 use super::roll::{Growth, Roll};
-use super::{Cumulative, KeySeries};
+use super::{Cumulative, KeySeries, Metric};
 use crate::aggregate::shape::{AccumulatorRow, States};
 use crate::period::Period;
 use crate::table::{Batch, Column, Field, arrow};
 use crate::value::Value;
+
+/// What a tally has beside the states and the summarized metrics.
+#[derive(Clone, Copy)]
+pub struct Counting {
+    /// The cohorts from this period on.
+    pub cohorts_from: Period,
+    /// The index of one more metric.
+    pub metric: Option<usize>,
+}
+
+/// The metrics that are added up over all keys.
+fn counted(model: &Cumulative, more: Option<usize>) -> impl Iterator<Item = &Metric> {
+    let more = more.map(|at| &model.metrics[at]).filter(|more| model.summarized().all(|own| own.name != more.name));
+    model.summarized().chain(more)
+}
 
 /// The counts and totals of one period over some keys.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,6 +37,8 @@ pub struct Tally {
     words: Vec<u64>,
     /// By first period: how many keys have it, and how many of those are active.
     cohorts: BTreeMap<Period, [i64; 2]>,
+    /// See [`Counting::metric`].
+    metric: Option<usize>,
 }
 
 /// By period.
@@ -28,26 +46,54 @@ pub struct Tally {
 pub struct Tallies(BTreeMap<Period, Tally>);
 
 impl Tally {
-    fn empty(model: &Cumulative) -> Self {
-        Self { states: Default::default(), words: vec![0; model.read_shape().width], cohorts: BTreeMap::new() }
+    fn empty(model: &Cumulative, metric: Option<usize>) -> Self {
+        let words = vec![0; model.read_shape().width];
+        Self { states: Default::default(), words, cohorts: BTreeMap::new(), metric }
     }
 
-    pub(super) fn of(model: &Cumulative, key_series: &KeySeries, roll: &Roll<'_>, cohorts_from: Period) -> Self {
-        let mut tally = Self::empty(model);
+    pub(super) fn of(model: &Cumulative, key_series: &KeySeries, roll: &Roll<'_>, counting: Counting) -> Self {
+        let mut tally = Self::empty(model, counting.metric);
         for (counts, horizon) in tally.states.iter_mut().zip(model.horizons()) {
             let states = roll.growth(horizon.periods);
             *counts = std::array::from_fn(|state| memchr::memchr_iter(state as u8, &states).count() as i64);
         }
         tally.merge(model, || key_series.metrics_in(roll.now).map(|(_, metrics)| metrics));
-        let (firsts, actives) = (&key_series.firsts[..roll.begun()], key_series.rows_in(roll.now));
-        let mut start = firsts.partition_point(|first| *first < cohorts_from.max(Period::MIN + 1));
-        while let Some(first) = firsts.get(start) {
-            let end = firsts.partition_point(|other| other <= first);
-            let [before, through] = [start, end].map(|limit| actives.partition_point(|row| (*row as usize) < limit));
-            tally.cohorts.insert(*first, [end - start, through - before].map(|count| count as i64));
-            start = end;
+        let actives = key_series.rows_in(roll.now);
+        for (first, rows) in cohorts(&key_series.firsts[..roll.begun()], counting.cohorts_from) {
+            let [before, through] =
+                [rows.start, rows.end].map(|end| actives.partition_point(|row| (*row as usize) < end));
+            tally.cohorts.insert(first, [rows.len(), through - before].map(|count| count as i64));
         }
         tally
+    }
+
+    /// `groups` has each row's, and one that is `count` or more is left out.
+    pub(super) fn by_group(
+        model: &Cumulative,
+        key_series: &KeySeries,
+        roll: &Roll<'_>,
+        counting: Counting,
+        (groups, count): (&[u8], usize),
+    ) -> Vec<Self> {
+        let (mut all, group_of) =
+            (vec![Self::empty(model, counting.metric); count + 1], |row: usize| count.min(groups[row].into()));
+        for (at, horizon) in model.horizons().into_iter().enumerate() {
+            let states = roll.growth(horizon.periods).into_iter().enumerate();
+            states.for_each(|(row, state)| all[group_of(row)].states[at][usize::from(state)] += 1);
+        }
+        let mut actives = vec![Vec::new(); count + 1];
+        key_series.metrics_in(roll.now).for_each(|(row, metrics)| actives[group_of(row)].push((row, metrics)));
+        all.truncate(count);
+        all.iter_mut().zip(&actives).for_each(|(tally, own)| tally.merge(model, || own.iter().map(|(_, row)| *row)));
+        for (first, rows) in cohorts(&key_series.firsts[..roll.begun()], counting.cohorts_from) {
+            let mut sizes = vec![0; count + 1];
+            rows.clone().for_each(|row| sizes[group_of(row)] += 1);
+            for ((tally, own), size) in all.iter_mut().zip(&actives).zip(sizes).filter(|(_, size)| *size > 0) {
+                let [before, through] = [rows.start, rows.end].map(|end| own.partition_point(|(row, _)| *row < end));
+                tally.cohorts.insert(first, [size, (through - before) as i64]);
+            }
+        }
+        all
     }
 
     fn totals(&self, model: &Cumulative) -> States {
@@ -59,7 +105,7 @@ impl Tally {
 
     fn merge<'c, Rows: Iterator<Item = AccumulatorRow<'c>>>(&mut self, model: &Cumulative, rows: impl Fn() -> Rows) {
         let (mut totals, mut bytes) = (self.totals(model), Vec::new());
-        for metric in model.summarized() {
+        for metric in counted(model, self.metric) {
             rows().for_each(|metrics| totals.merge_part(0, (metric.offset, metric.call.accumulator), metrics));
         }
         self.words.clear();
@@ -69,10 +115,33 @@ impl Tally {
     }
 }
 
+/// Each first period from `oldest` on, with its rows.
+fn cohorts(firsts: &[Period], oldest: Period) -> impl Iterator<Item = (Period, Range<usize>)> {
+    let mut start = firsts.partition_point(|first| *first < oldest.max(Period::MIN + 1));
+    std::iter::from_fn(move || {
+        let first = *firsts.get(start)?;
+        let end = firsts.partition_point(|other| *other <= first);
+        Some((first, std::mem::replace(&mut start, end)..end))
+    })
+}
+
 impl Tallies {
+    /// Whether it has counted any key.
+    pub fn has_keys(&self) -> bool {
+        self.0.values().any(|tally| tally.states[0].iter().any(|keys| *keys > 0))
+    }
+
+    /// A metric that was counted, over all keys. It is null where it is unknown or past its limit.
+    pub fn total(&self, model: &Cumulative, known: &Coverage, metric: &Metric, period: Period) -> Value<'static> {
+        let totals =
+            self.0.get(&period).map_or_else(|| Tally::empty(model, None).totals(model), |own| own.totals(model));
+        let total = metric.result(totals.row(0)).filter(|_| period >= metric.known(known).aggregates_from);
+        total.unwrap_or_default().to_static()
+    }
+
     /// Adds a period's tally of other keys.
     pub fn add(&mut self, model: &Cumulative, period: Period, more: Tally) {
-        let tally = self.0.entry(period).or_insert_with(|| Tally::empty(model));
+        let tally = self.0.entry(period).or_insert_with(|| Tally::empty(model, more.metric));
         let totals = more.totals(model);
         tally.merge(model, || std::iter::once(totals.row(0)));
         let add = |sums: &mut [i64], more: &[i64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
@@ -87,7 +156,7 @@ impl Tallies {
 
     /// A row for each period, and how many sums did not fit their type.
     pub fn summary(&self, model: &Cumulative, known: &Coverage, periods: impl Iterator<Item = Period>) -> (Batch, u64) {
-        let (empty, mut overflows) = (Tally::empty(model), 0);
+        let (empty, mut overflows) = (Tally::empty(model, None), 0);
         let row = |period: Period| {
             let tally @ Tally { states, .. } = self.0.get(&period).unwrap_or(&empty);
             let (totals, mut row) = (tally.totals(model), Vec::from_iter(model.hour_of(period)));

@@ -2,6 +2,7 @@
 //! Where it counts in other periods, a day stands for those that are published under it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -141,6 +142,12 @@ impl Timeline {
             self.restated.extend(days.map(|day| (day, generation)));
             marked_through = marked_through.max(last);
         }
+    }
+
+    /// Marks the days of closed periods whose looked-up columns have changed.
+    pub fn restate_all(&mut self, periods: &Periods, changed: RangeInclusive<Period>, generation: Generation) {
+        let days = periods.day_of(*changed.start()).through(periods.day_of(*changed.end()));
+        self.restated.extend(days.filter(|day| periods.grain.starts_on(*day)).map(|day| (day, generation)));
     }
 
     /// Moves `begin`, and the counts with it. Returns whether events came or went, so the first-seen index is wrong.

@@ -4,6 +4,7 @@
 //! out from those before and after each batch, and only the difference is written. So arrival order cannot matter.
 
 mod admission;
+pub mod dependent;
 mod entry;
 mod log;
 mod tables;

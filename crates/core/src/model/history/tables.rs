@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::dependent::Watched;
 use super::versions::Version;
 use super::{Deletes, History};
 use crate::calendar::{Day, Instant};
@@ -64,6 +65,12 @@ impl History {
         next()..next()
     }
 
+    /// Whether a row of the history table says that its key is gone.
+    pub(crate) fn marks_a_delete(&self, row: &[u8]) -> bool {
+        let last = || row::cells(row).last().map(row::value).unwrap_or_default();
+        self.deletes == Deletes::NewRecord && [Value::Bool(true), Value::Text("True".into())].contains(&last())
+    }
+
     /// Each tracked column's index, with its cells in two rows. `tracked` ascends.
     fn tracked_cells<'r>(&self, old: &'r [u8], new: &'r [u8]) -> impl Iterator<Item = (usize, (&'r [u8], &'r [u8]))> {
         row::cells(old).zip(row::cells(new)).enumerate().filter(|(at, _)| self.tracked.binary_search(at).is_ok())
@@ -120,6 +127,7 @@ impl History {
         old: &[Version<'_>],
         new: &[Version<'_>],
         starts: Range<Instant>,
+        watched: &[Watched<'_>],
         effects: &mut Effects,
     ) {
         let first = |versions: &[Version<'_>]| versions.partition_point(|version| version.from < starts.start);
@@ -130,7 +138,12 @@ impl History {
         {
             let [was, is] = [in_context(old, old_at), in_context(new, new_at)]
                 .map(|side| side.filter(|side| side.version.from == from));
+            let is_first = (old_at, new_at) == (0, 0);
             (old_at, new_at) = (old_at + usize::from(was.is_some()), new_at + usize::from(is.is_some()));
+            for (index, one) in watched.iter().enumerate() {
+                let touched = one.touched([(old, old_at), (new, new_at)], from, is_first);
+                effects.touched.extend(touched.map(|periods| (index, periods)));
+            }
             if was == is {
                 continue;
             }

@@ -52,7 +52,8 @@ fn run<'a>(
     memory: &mut Memory,
     batches: impl Iterator<Item = &'a [Record]>,
 ) -> (Vec<Interval>, Vec<i64>) {
-    let (context, mut rejected) = (Context { order: &Order::default(), dumps: &[], newest_dump: None }, Vec::new());
+    let (context, mut rejected) =
+        (Context { order: &Order::default(), dumps: &[], newest_dump: None, watched: &[] }, Vec::new());
     for batch in batches {
         let effects =
             apply(history, memory, &Vec::from_iter(batch.iter().map(|record| (Origin::file(0), *record))), &context);
@@ -137,7 +138,7 @@ fn pages_change_no_row_in_any_ordering() {
             dumps.extend(dump);
             dumps.sort_by_key(|dump| (dump.time, dump.origin.number()));
             for (batch, newest_dump) in [(&batch[..], None), (&[], dump)] {
-                let context = Context { order: &order, dumps: &dumps, newest_dump };
+                let context = Context { order: &order, dumps: &dumps, newest_dump, watched: &[] };
                 let [whole, split] = both.each_mut().map(|memory| apply(&history, memory, batch, &context));
                 assert_eq!((whole.rejects, whole.in_dump), (split.rejects, split.in_dump), "seed {seed}");
                 assert_eq!(both[0].rows, both[1].rows, "seed {seed}");

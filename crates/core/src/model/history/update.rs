@@ -107,7 +107,8 @@ impl Update<'_> {
     /// Edits the rows of the versions that start before `until`, and lets go of those.
     fn write_rows(&mut self, comparison: &mut Comparison<'_>, until: Instant) -> Result<()> {
         let Comparison { old, new, written_until } = comparison;
-        self.history.write_difference(self.key, &old.versions, &new.versions, *written_until..until, self.effects);
+        let (starts, watched) = (*written_until..until, self.context.watched);
+        self.history.write_difference(self.key, &old.versions, &new.versions, starts, watched, self.effects);
         *written_until = until.max(*written_until);
         if until < END {
             old.forget_before(until);

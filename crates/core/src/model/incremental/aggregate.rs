@@ -177,7 +177,7 @@ mod tests {
             calls: select.iter().map(|selected| selected.aggregate.unwrap()).collect(),
             layout: (0..calls.len()).map(Slot::Function).collect(),
         };
-        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None };
+        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None, watched: &[] };
         let (mut stored, mut effects) = (None, Effects::default());
         for (index, number) in (0..).zip(numbers) {
             let (row, position) = (

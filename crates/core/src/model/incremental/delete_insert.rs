@@ -108,7 +108,7 @@ mod tests {
             version,
             row,
         });
-        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None };
+        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None, watched: &[] };
         let changes = Vec::from_iter(changes);
         memory.apply(|stored, effects, store| apply(KeyBatch::of(stored, &changes, &context), effects, store));
     }

@@ -113,7 +113,7 @@ mod tests {
         let row = if kind == Kind::Delete { &[] } else { &row[..] };
         let position = RecordPosition { origin: Origin::file(3), index: line };
         let changes = [Change { kind, position, time: Instant(0), version: &version, row }];
-        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None };
+        let context = Context { order: &Order::default(), dumps: &[], newest_dump: None, watched: &[] };
         let merge = Merge { keep: keep.to_vec(), ordering: MergeOrder::Version };
         merge.apply(KeyBatch::of(stored, &changes, &context), &mut Effects::default()).unwrap()
     }

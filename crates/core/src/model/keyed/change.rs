@@ -1,9 +1,11 @@
 //! What goes into a keyed strategy, and what comes out.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::history::dependent::Watched;
+use crate::period::Period;
 use crate::record::position::{Dump, Order, RecordPosition};
 use crate::table::{Partition, Partitioner, row};
 use crate::{calendar::Instant, record::Record};
@@ -109,6 +111,8 @@ pub struct Context<'a> {
     pub dumps: &'a [Dump],
     /// The dump that has just ended, when keys are shown it.
     pub newest_dump: Option<Dump>,
+    /// Of a history, the lookups that a change may touch.
+    pub watched: &'a [Watched<'a>],
 }
 
 /// One key's stored state, and its new changes in the order read.
@@ -137,6 +141,8 @@ pub struct Effects {
     pub overflows: i64,
     /// If the key was live before the newest dump, whether that has it.
     pub in_dump: Option<bool>,
+    /// The periods that now see something else, each range after its lookup's index in [`Context::watched`].
+    pub touched: Vec<(usize, RangeInclusive<Period>)>,
 }
 
 /// One row to write or remove. Its ranges point into [`Effects::bytes`].

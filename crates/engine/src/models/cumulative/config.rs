@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dayroll_connectors::source::SourceConfig;
-use dayroll_core::calendar::{Calendar, Day};
+use dayroll_core::calendar::Day;
 use dayroll_core::expr::Scope;
 use dayroll_core::model::cumulative::keys::{KeyColumns, KeyPart};
 use dayroll_core::model::cumulative::{ClosePolicy, Cumulative, Extra, Horizon, LatePolicy, lay_out};
@@ -14,14 +13,16 @@ use dayroll_core::setting::Item;
 use dayroll_core::table::Field;
 use dayroll_core::value::Type;
 
-use super::inputs;
+use super::{inputs, lookups, rollups, select};
 use crate::model::Model;
+use crate::models::Declared;
 use crate::models::settings::{condition, list, non_keys};
 
 const MAX_PERIODS: i32 = 4000;
 
 /// Checks a model's table in the configuration, and gives the model.
-pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Arc<dyn Model>> {
+pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Arc<dyn Model>> {
+    let Declared { sources, calendar, .. } = declared;
     item.allow(&[
         "kind",
         "source",
@@ -39,7 +40,9 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         "length",
         "windows",
         "metrics",
+        "lookups",
         "select",
+        "rollups",
         "begin",
         "forget_after",
         "close",
@@ -90,7 +93,9 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         extras: list(item, "extra_columns").map(|name| name.choice(&Extra::NAMES)).collect::<Result<_>>()?,
         shape: lay_out(&mut metrics),
         metrics,
+        lookups: Vec::new(),
         select: None,
+        rollups: Vec::new(),
         begin: item.optional("begin", |day| read_begin(day, &periods))?,
         forget_after: item.optional("forget_after", periods_in)?,
         close: ClosePolicy {
@@ -104,7 +109,11 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         },
     };
     inputs::fit(&mut model, item)?;
-    model.select = item.optional("select", |list| super::select::read(list, &model))?;
+    for lookup in list(item, "lookups") {
+        model.lookups.push(lookups::config::read(lookup, &model, declared)?);
+    }
+    model.select = Some(select::read(item, &model)?);
+    model.rollups = list(item, "rollups").map(|rollup| rollups::read(rollup, &model)).collect::<Result<_>>()?;
     Ok(Arc::new(model))
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::{not_found, usage};
 use dayroll_core::model::cumulative::keys::KeyScratch;
+use dayroll_core::model::cumulative::lookup::Join;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
 use dayroll_core::model::parse_key;
@@ -11,8 +12,8 @@ use dayroll_core::period::Period;
 use dayroll_core::table::{JsonRow, Partition};
 
 use super::days::{timeline, why_not_before};
-use super::render::aggregates;
-use super::select;
+use super::view::aggregates;
+use super::{lookups, select};
 use crate::model::{AsOf, Model};
 use crate::operator::View;
 
@@ -56,6 +57,19 @@ pub fn snapshot_row(view: View<'_>, model: &Cumulative, key: &[String], as_of: A
         timeline.summed_until.filter(is_changed).map(|_| Timeline { summed_until: None, ..timeline.clone() });
     let timeline = unsummed.as_ref().unwrap_or(timeline);
     let key_series = aggregates(view, model).key_series(timeline, &(place..=place), |other| other == key, periods)?;
-    let (batch, _) = select::apply(model, Renderer::new(model, &key_series).snapshot(period), day)?;
+    let (mut snapshot, mut cells) = (Renderer::new(model, &key_series).snapshot(period), Vec::new());
+    if snapshot.rows == 0 {
+        return Ok(Vec::new());
+    }
+    for lookup in &model.lookups {
+        let key = lookup.key_in(&snapshot, 0, &mut cells).then_some(&cells[..]);
+        Join::new(lookup, false, 1).append(
+            &lookups::of_key(view, model, lookup, key, period)?,
+            &mut snapshot,
+            &[0],
+            period,
+        );
+    }
+    let batch = model.select().publish_from(select::evaluate(model, snapshot, day, None)?);
     Ok(batch.to_json(&model.published_fields(), Some(SNAPSHOT_DATE), Partition::Day(day)))
 }

@@ -6,14 +6,18 @@ mod days;
 mod import;
 mod inputs;
 mod lookup;
+mod lookups;
 mod metrics;
 mod operator;
 mod publish;
 mod render;
 pub(super) mod replay;
+mod rollups;
 mod schedule;
 mod select;
 mod shares;
+mod snapshots;
+mod view;
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -25,18 +29,18 @@ use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
 use dayroll_core::model::cumulative::inputs::Inputs;
 use dayroll_core::model::cumulative::timeline::Timeline;
-use dayroll_core::model::cumulative::{Cumulative, Horizon, Metric, TableKind};
+use dayroll_core::model::cumulative::{Cumulative, Metric, TableKind, rollup_setting};
 use dayroll_core::model::definition::{Definition, REMEDY};
+use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::{Grain, Period};
-use dayroll_core::table::{Field, Generation};
+use dayroll_core::table::{Field, Generation, JsonRow};
 use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
-use serde_json::json;
 
 pub use self::days::close_through;
 use self::days::{Task, days_that_are, invalidate_days, timeline, warming_up_through, why_not_before};
 use crate::model::{
-    AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Replaced, Schedule, TakeRows, Wanted,
+    AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Question, Replaced, Schedule, TakeRows, Wanted,
 };
 use crate::publish::{PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, context::Context, operator::View, report::ModelStatus};
@@ -64,6 +68,10 @@ impl Model for Cumulative {
 
     fn column_use(&self, source: usize, time: usize) -> ColumnUse {
         inputs::column_use(self, source, time)
+    }
+
+    fn lookups(&self) -> Vec<Dependent> {
+        self.lookups.iter().map(|lookup| lookup.dependent(self)).collect()
     }
 
     fn new_state(&self, context: &Context) -> ModelState {
@@ -121,7 +129,21 @@ impl Model for Cumulative {
                 Vec::from_iter(definition.shown.clone().into_iter().filter(|(setting, _)| setting.contains("metric")))
             };
             let metrics_differ = is_reshaped || of_metrics(&old) != of_metrics(&stored.definition);
-            let has_changed = |kind, _| kind == TableKind::Snapshot || (metrics_differ && kind != TableKind::Retention);
+            let but_rollups = |definition: &Definition| {
+                let mut rest = definition.clone();
+                rest.shown.retain(|setting, _| !setting.starts_with(&rollup_setting("")));
+                rest
+            };
+            let rows_differ = but_rollups(&old) != but_rollups(&stored.definition);
+            let settings = self.rollups.iter().map(|rollup| rollup_setting(&rollup.table));
+            let rollups_differ =
+                Vec::from_iter(settings.map(|one| old.shown.get(&one) != stored.definition.shown.get(&one)));
+            let has_changed = |kind, _| match kind {
+                TableKind::Snapshot => rows_differ,
+                TableKind::Rollup(at) => rows_differ || rollups_differ[at],
+                TableKind::Daily | TableKind::Summary => metrics_differ,
+                TableKind::Retention => false,
+            };
             invalidate_days(&mut state.manifest, self, has_changed);
             metrics_differ.then(|| state.submit(&self.name, Task::Reshape(old)));
         }
@@ -260,23 +282,18 @@ impl Periodic for Cumulative {
         import::import(state, self, origin)
     }
 
-    fn describe_horizons(&self) -> serde_json::Value {
-        let describe = |one: Horizon| json!({ "name": one.name, "periods": one.periods, "actives": one.actives() });
-        self.horizons().map(describe).into()
-    }
-
-    fn describe_arrays(&self) -> serde_json::Value {
-        let describe = |array: Field| json!({ "name": array.name, "numeric": array.of.element().is_number() });
-        self.published_arrays().map(describe).collect()
+    fn describe(&self) -> JsonRow {
+        analysis::describe(self)
     }
 
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>) {
         let Timeline { closed_period, coverage, begin, restated, .. } = timeline(manifest, self);
-        let erased = manifest.erased.get(&self.name).map_or(0, |erased| erased.digests.len());
+        let models = self.lookups.iter().map(|lookup| &lookup.model.name).chain([&self.name]);
+        let erased: usize = models.filter_map(|model| Some(manifest.erased.get(model)?.digests.len())).sum();
         (format!("{:?}", (manifest.lineage, closed_period, erased, coverage, begin)), restated.values().max().copied())
     }
 
-    fn count(self: Arc<Self>, view: View<'_>, span: i32) -> Result<Figures> {
-        analysis::count(self, view, span)
+    fn count(self: Arc<Self>, view: View<'_>, question: &Question, span: i32) -> Result<Figures> {
+        analysis::count(self, view, question, span)
     }
 }

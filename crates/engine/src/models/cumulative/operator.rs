@@ -19,6 +19,7 @@ use dayroll_core::record::position::RecordPosition;
 use dayroll_core::record::{Meaning, Record};
 use dayroll_core::table::Table;
 use dayroll_state::Manifest;
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::erasure::Found;
 use dayroll_state::manifest::Import;
 use dayroll_state::period_aggregates::Added;
@@ -26,7 +27,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::days::{Task, invalidate_days, timeline};
-use super::render::{ModelView, aggregates};
+use super::lookups;
+use super::render::{self, Step};
+use super::view::aggregates;
 use crate::context::Context;
 use crate::operator::{
     Buffer, Noted, Operator, Part, Payload, Reject, Render, Routed, Router, Segments, View, Written,
@@ -215,7 +218,19 @@ impl Operator for Cumulative {
         Ok(())
     }
 
-    fn render(&self, view: View<'_>, task: &Render, transaction: &dyn SinkTransaction) -> Result<(Segments, Payload)> {
-        ModelView::new(view, self).render(task, transaction).map(|(segments, totals)| (segments, Payload::new(totals)))
+    fn render(
+        &self,
+        view: View<'_>,
+        task: &Render,
+        transaction: &dyn SinkTransaction,
+        shuffle: &ShuffleFile,
+    ) -> Result<(Segments, Payload)> {
+        Ok(match Step::deserialize(&task.step)? {
+            Step::SendVersions(periods) => (Vec::new(), Payload::new(lookups::send(view, self, &periods, shuffle)?)),
+            Step::Write(versions) => {
+                let (segments, totals) = render::render(view, self, task, &versions, (transaction, shuffle))?;
+                (segments, Payload::new(totals))
+            }
+        })
     }
 }

@@ -1,16 +1,20 @@
 //! Publishes closed days, many in one pass and commit.
 
 use anyhow::Result;
-use dayroll_connectors::sink::Change;
+use dayroll_connectors::sink::{Change, SinkTransaction};
 use dayroll_core::calendar::Day;
-use dayroll_core::model::cumulative::Cumulative;
-use dayroll_core::table::{Partition, Table};
+use dayroll_core::model::cumulative::{Cumulative, TableKind};
+use dayroll_core::period::Period;
+use dayroll_core::table::{Partition, SegmentId, Table};
 use dayroll_state::manifest::Published;
 use rayon::prelude::*;
 
 use super::days::{standing, sum_up_before, timeline, warming_up_through};
-use super::render::{Totals, first_to_read, pass_periods, write_tallies};
-use crate::publish::{PublishStats, Publisher, Standing};
+use super::lookups::Versions;
+use super::render::{Step, Totals, pass_periods};
+use super::rollups;
+use super::view::first_to_read;
+use crate::publish::{LazySegment, Outcome, PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, model::Wanted, operator::Render};
 
 /// Publishes the closed days that are not current in the sink, and that are `wanted` as they stand.
@@ -28,7 +32,9 @@ pub fn publish_days(
     tables.iter().try_for_each(|table| publisher.claim(&mut state.manifest, table))?;
     state.checkpoint()?;
     let warm_after = warming_up_through(model, timeline(&state.manifest, model));
-    let is_warming_up = |table: &Table, partition: Partition| table.name == model.name && partition.day() <= warm_after;
+    let is_warming_up = |table: &Table, partition: Partition| {
+        model.kind_of(&table.name).needs_snapshot() && partition.day() <= warm_after
+    };
     for table in &tables {
         let (timeline, published) = (timeline(&state.manifest, model), state.manifest.published(sink, &table.name));
         // The last two are left by a replay that changed the period.
@@ -63,20 +69,8 @@ pub fn publish_days(
         let end = model.periods.day_of(end).max(first + 1);
         let pass = rest.split_off(..rest.partition_point(|(day, _)| *day < end)).expect("it is in range");
         sum_up_before(state, model, first_to_read(model, first))?;
-        let (manifest, generation) = (&state.manifest, state.manifest.generation);
-        let (transaction, mut totals) = (publisher.sink.begin(generation)?, Totals::new(pass.len()));
-        let partitions = pass.iter().map(|(day, table)| (table.name.clone(), Partition::Day(*day))).collect();
-        let task = Render { operator: state.flow.index_of(&model.name), partitions };
-        let (segments, summaries) = state.executor.render(manifest, task, &*transaction)?;
-        summaries.into_iter().try_for_each(|summary| summary.open().map(|more| totals.add(model, more)))?;
-        let finish = |((&(day, table), mut segments), overflows): ((_, Vec<_>), &u64)| {
-            let (summed, more) = write_tallies(manifest, model, &*transaction, (day, table), &totals.tallies)?;
-            segments.extend(summed);
-            let published = Published { generation, segments: Vec::new(), overflows: overflows + more };
-            Ok((Change { table, partition: Partition::Day(day), segments: Some(segments) }, published))
-        };
-        let outcomes: Vec<_> =
-            pass.par_iter().zip(segments).zip(&totals.overflows).map(finish).collect::<Result<_>>()?;
+        let transaction = publisher.sink.begin(state.manifest.generation)?;
+        let outcomes = write_pass(state, model, pass, &*transaction)?;
         let segments = outcomes.iter().flat_map(|(change, _)| change.segments.iter().flatten());
         written.rows += segments.map(|segment| segment.rows).sum::<u64>();
         publisher.commit(state, transaction, outcomes, is_warming_up)?;
@@ -84,4 +78,55 @@ pub fn publish_days(
     }
     written.days.dedup();
     Ok(written)
+}
+
+/// Writes some days' partitions, of which none is seen before the transaction commits.
+fn write_pass<'t>(
+    state: &Checkpointer<'_>,
+    model: &Cumulative,
+    pass: &[(Day, &'t Table)],
+    transaction: &dyn SinkTransaction,
+) -> Result<Vec<Outcome<'t>>> {
+    let (manifest, shuffle, budget) = (&state.manifest, &state.executor.shuffle_file()?, state.flow.budget);
+    let (timeline, periods, generation) = (timeline(manifest, model), &model.periods, manifest.generation);
+    let run = |partitions, step: Step| {
+        let task = Render { operator: state.flow.index_of(&model.name), partitions, step: serde_json::to_value(step)? };
+        state.executor.render(manifest, task, transaction, shuffle)
+    };
+    let mut versions = Vec::new();
+    if !model.lookups.is_empty() && pass.iter().any(|(_, table)| model.kind_of(&table.name).needs_snapshot()) {
+        let step = Step::SendVersions(periods.first_from(pass[0].0)..=periods.last_through(pass[pass.len() - 1].0));
+        for sent in run(Vec::new(), step)?.1 {
+            versions.extend(sent.open::<Vec<Versions>>()?);
+        }
+    }
+    let partitions = pass.iter().map(|(day, table)| (table.name.clone(), Partition::Day(*day))).collect();
+    let (segments, summaries) = run(partitions, Step::Write(versions))?;
+    let mut totals = Totals { overflows: vec![0; pass.len()], ..Totals::default() };
+    summaries.into_iter().try_for_each(|summary| summary.open().map(|more| totals.add(model, more)))?;
+    totals.groups.sort_by_key(|some| (some.rollup, some.period));
+    // The tables that count over all keys are written here.
+    let finish = |((&(day, table), mut segments), &(mut overflows)): ((&(Day, &'t Table), Vec<_>), &u64)| {
+        let (partition, closed) = (Partition::Day(day), timeline.closed_under(periods, day));
+        let file = LazySegment::new(transaction, table, partition, SegmentId::Keys(0));
+        match model.kind_of(&table.name) {
+            TableKind::Daily | TableKind::Snapshot => {}
+            TableKind::Retention => {
+                file.write(&totals.tallies.retention(model, periods.first_from(day), Period::MIN))?
+            }
+            TableKind::Summary => {
+                let (batch, more) = totals.tallies.summary(model, &timeline.coverage, closed);
+                overflows += file.write(&batch).map(|()| more)?;
+            }
+            TableKind::Rollup(rollup) => {
+                for groups in closed.map(|period| rollups::of(&totals.groups, rollup, period)) {
+                    overflows += rollups::merge(model, groups, (shuffle, budget), |batch| file.write(&batch))?;
+                }
+            }
+        }
+        segments.extend(file.finish(generation)?);
+        let published = Published { generation, segments: Vec::new(), overflows };
+        Ok((Change { table, partition, segments: Some(segments) }, published))
+    };
+    pass.par_iter().zip(segments).zip(&totals.overflows).map(finish).collect()
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::model::cumulative::close::{Closer, Decision, SourceFacts, Wait};
+use dayroll_core::model::cumulative::lookup::Lookup;
 use dayroll_core::period::Period;
 use dayroll_core::table::Partition;
 
@@ -41,7 +42,7 @@ impl<'a> Closing<'a> {
     fn close(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<String> {
         let (model, timeline, sources) =
             (self.model, timeline(&state.manifest, self.model), self.model.inputs.sources());
-        if let Some(why) = state.flow.hold_on(&state.manifest, sources.iter().copied()) {
+        if let Some(why) = state.flow.hold_on(&state.manifest, model.all_sources()) {
             return Ok(format!("`dayroll resume`, since {why}"));
         }
         let describe = |source: usize, wait: Wait| match wait {
@@ -65,6 +66,15 @@ impl<'a> Closing<'a> {
             match closer.decide(open, now, evidence(*source), &facts[*source]) {
                 Decision::Wait(wait) => waiting_for = waiting_for.or_else(|| Some(describe(*source, wait))),
                 Decision::CloseThrough(own) => last = last.min(own),
+            }
+        }
+        // A dimension may be quiet for years, so it needs only to have been read since the period ended.
+        for source in model.lookups.iter().map(Lookup::source) {
+            let SourceFacts { caught_up_as_of, trouble, .. } = &facts[source];
+            last = last.min(caught_up_as_of.map_or(Period::MIN, |as_of| model.periods.of(as_of) - 1));
+            if last < open && waiting_for.is_none() {
+                let wait = trouble.clone().map_or(Wait::EndOfSource, Wait::Source);
+                waiting_for = Some(format!("{wait} (source {})", state.flow.sources[source].name));
             }
         }
         if let Some(what) = waiting_for {
@@ -135,7 +145,7 @@ impl Schedule for Closing<'_> {
         let is_due =
             |day: Day| tables.iter().any(|table| wanted(day, standing(checkpoint, model, sink, &table.name, day)));
         let has_work = !self.visited.contains(sink) || timeline(checkpoint, model).publishable().any(is_due);
-        if !has_work || state.flow.hold_on(&state.manifest, model.inputs.sources()).is_some() {
+        if !has_work || state.flow.hold_on(&state.manifest, model.all_sources()).is_some() {
             return Ok(false);
         }
         let written = publish_days(state, publisher, model, &wanted)?;

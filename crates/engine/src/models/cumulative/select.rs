@@ -3,33 +3,50 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::setting::Item;
 use dayroll_core::table::Batch;
-use dayroll_core::table::projection::{Failures, Projection};
+use dayroll_core::table::frame::{Failures, Frame};
+use dayroll_core::table::projection::Projection;
 use dayroll_core::value::Type;
 
 /// Each item is checked against all those before it.
 const MAX_ITEMS: usize = 2000;
 
-/// For a model that is complete but for this.
-pub fn read(list: &Item, model: &Cumulative) -> Result<Projection> {
-    if !(1..=MAX_ITEMS).contains(&list.items().len()) {
-        return Err(list.error(format!("expected 1 to {MAX_ITEMS} items, such as \"*\"")));
+/// The items of a `select`.
+pub fn items(list: &Item) -> Result<&[Item]> {
+    ensure!((1..=MAX_ITEMS).contains(&list.items().len()), list.error(format!("expected 1 to {MAX_ITEMS} items")));
+    Ok(list.items())
+}
+
+/// For a model that has its lookups.
+pub fn read(item: &Item, model: &Cumulative) -> Result<Projection> {
+    let twice = |name| item.error(format!("table \"{}\" would have two columns named \"{name}\"", model.name));
+    let mut select = model.empty_select().map_err(twice)?;
+    match item.get("select") {
+        Some(list) => items(list)?.iter().try_for_each(|item| item.read(|sql| select.add(sql)))?,
+        None => select.add("*").map_err(|why| item.error(why))?,
     }
-    let mut select = model.empty_select().map_err(|why| list.error(why))?;
-    list.items().iter().try_for_each(|item| item.read(|sql| select.add(sql)))?;
     Ok(select)
 }
 
-/// The rows as they are published, and how many of their values could not be computed.
-pub fn apply(model: &Cumulative, snapshot: Batch, day: Day) -> Result<(Batch, u64)> {
-    let Some(select) = &model.select else { return Ok((snapshot, 0)) };
-    let (batch, failures) = select.apply(snapshot, day).map_err(|why| anyhow!("model {}, {day}: {why}", model.name))?;
+/// Derives the columns at the `needed` places, or all.
+pub fn evaluate<'m>(
+    model: &'m Cumulative,
+    snapshot: Batch,
+    day: Day,
+    needed: Option<&BTreeSet<usize>>,
+) -> Result<Frame<'m>> {
+    model.select().evaluate(snapshot, day, needed).map_err(|why| anyhow!("model {}, {day}: {why}", model.name))
+}
+
+/// How many of the frame's values could not be computed since the last call.
+pub fn count_failures(model: &Cumulative, frame: &Frame<'_>, day: Day) -> u64 {
+    let failures = frame.take_failures();
     failures.iter().for_each(|failures| explain_once(model, day, failures));
-    Ok((batch, failures.iter().map(|failures| failures.count).sum()))
+    failures.iter().map(|failures| failures.count).sum()
 }
 
 /// Each partition's count is logged when it is committed. A reason for each batch would flood the log.
@@ -42,7 +59,7 @@ fn explain_once(model: &Cumulative, day: Day, Failures { column, reason, .. }: &
 
 /// What a row's derived columns take in memory, erring on the high side.
 pub fn bytes_per_key(model: &Cumulative) -> usize {
-    let derived = model.select.iter().flat_map(Projection::columns).filter(|(_, given)| given.is_none());
+    let derived = model.select().columns().filter(|(_, given)| given.is_none());
     let bytes = |of: Type| match of {
         Type::List(_) | Type::Map(_) => 96 + 48 * model.length as usize,
         Type::Text => 128,

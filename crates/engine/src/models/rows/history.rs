@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
-use dayroll_connectors::source::SourceConfig;
-use dayroll_core::calendar::Calendar;
 use dayroll_core::model::history::{Deletes, History, HistoryOrder};
 use dayroll_core::model::rows::{Input, RowModel, Strategy};
 use dayroll_core::setting::Item;
@@ -14,6 +12,7 @@ use dayroll_core::table::Field;
 use dayroll_core::table::Partitioner;
 
 use crate::model::Model;
+use crate::models::Declared;
 use crate::models::settings::{condition, find_source, non_keys, publish_every};
 
 const DELETES: [(&str, Deletes); 3] =
@@ -22,7 +21,15 @@ const DELETES: [(&str, Deletes); 3] =
 /// With whether they are dbt's.
 const COLUMN_NAMES: [(&str, bool); 2] = [("dayroll", false), ("dbt", true)];
 
-pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Arc<dyn Model>> {
+pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Arc<dyn Model>> {
+    Ok(Arc::new(read_model(name, item, declared)?))
+}
+
+pub(crate) fn read_model(
+    name: &str,
+    item: &Item,
+    Declared { sources, calendar, .. }: Declared<'_>,
+) -> Result<RowModel> {
     item.allow(&[
         "kind",
         "source",
@@ -94,12 +101,12 @@ pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calenda
         strategy: Strategy::History(history),
     };
     let settings = own.into_iter().chain(input.describe(scope)).map(|(setting, value)| (setting.to_owned(), value));
-    Ok(Arc::new(RowModel {
+    Ok(RowModel {
         name: name.to_owned(),
         tables,
         settings: settings.collect(),
         inputs: vec![input],
         partitioner: Partitioner { cell: None, calendar },
         publish_every: publish_every(item)?,
-    }))
+    })
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use dayroll_connectors::decode::Format;
 use dayroll_connectors::source::SourceConfig;
-use dayroll_core::calendar::Calendar;
 use dayroll_core::expr::{Expr, Selected};
 use dayroll_core::model::incremental::aggregate::{Aggregation, Slot};
 use dayroll_core::model::incremental::merge::{Merge, MergeOrder};
@@ -16,6 +15,7 @@ use dayroll_core::table::{Field, Identity, Table};
 use dayroll_core::value::Type;
 
 use crate::model::Model;
+use crate::models::Declared;
 use crate::models::inputs::{Selection, entries, find, unite};
 use crate::models::settings::{self, condition, non_keys, publish_every};
 
@@ -41,7 +41,11 @@ struct ParsedInput<'a> {
 }
 
 /// Checks a model's table in the configuration, and gives the model.
-pub fn read(name: &str, item: &Item, sources: &[SourceConfig], calendar: Calendar) -> Result<Arc<dyn Model>> {
+pub(crate) fn read(
+    name: &str,
+    item: &Item,
+    Declared { sources, calendar, .. }: Declared<'_>,
+) -> Result<Arc<dyn Model>> {
     let list = item.allow(&["kind", "inputs", "partition_by", "publish_every"])?.require("inputs")?;
     let parsed_inputs: Vec<ParsedInput<'_>> =
         entries(list)?.iter().map(|input| ParsedInput::read(input, sources)).collect::<Result<_>>()?;

@@ -19,6 +19,7 @@ use dayroll_state::keyed::{Keyed, Outcome};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::dependents;
 use crate::context::Context;
 use crate::operator::{Buffer, Noted, Operator, Part, Payload, Reject, Routed, Router, View, Written};
 
@@ -46,12 +47,13 @@ fn with_keyed<T>(view: View<'_>, model: &RowModel, newest_dump: Option<Dump>, wo
     let orders: Vec<Order> = model.inputs.iter().map(|input| order_of(input.source)).collect();
     let mut dumps = state.dumps.clone();
     dumps.sort_by_key(|dump| (dump.time, orders[0].rank(dump.origin)));
+    let watched = &dependents::watched(view.context, manifest, &model.name);
     work(&Keyed {
         shards: view.shards,
         model,
         id: state.id,
         tables: model.tables.iter().map(|table| &manifest.tables[&table.name]).collect(),
-        contexts: orders.iter().map(|order| change::Context { order, dumps: &dumps, newest_dump }).collect(),
+        contexts: orders.iter().map(|order| change::Context { order, dumps: &dumps, newest_dump, watched }).collect(),
         write_bytes: view.budget.render() / 3,
     })
 }
@@ -175,6 +177,7 @@ impl Operator for RowModel {
         let (outcomes, dumps): (Vec<_>, Vec<_>) =
             results.into_iter().map(Payload::open::<Applied>).collect::<Result<_>>()?;
         note_edits(manifest, self, &outcomes);
+        dependents::note(context, manifest, &self.name, &outcomes);
         dumps.into_iter().flatten().take(1).try_for_each(|name| judge_dump(self, &name, &outcomes))?;
 
         let count: usize = outcomes.iter().map(|outcome| outcome.changes).sum();

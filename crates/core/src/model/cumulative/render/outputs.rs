@@ -1,5 +1,6 @@
 //! The columns of the metrics' outputs, and the array of activity.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Decimal128Array, Int64Array};
@@ -54,17 +55,24 @@ fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Pe
 
 impl<'a> Outputs<'a> {
     /// For the snapshots from the roll's period on.
-    pub fn new(model: &Cumulative, key_series: &'a KeySeries, roll: &Roll<'_>) -> Self {
+    pub fn new(
+        model: &Cumulative,
+        key_series: &'a KeySeries,
+        roll: &Roll<'_>,
+        skipped: &BTreeSet<(usize, Output)>,
+        skips_activity: bool,
+    ) -> Self {
         // A key that is older than the state knows has whole arrays from the start.
         let (oldest, has_older_keys) = (roll.now - (model.length - 1), key_series.coverage.aggregates_from.is_some());
         let oldest = if has_older_keys { oldest } else { oldest.max(key_series.start) };
         let index = std::cell::LazyCell::new(|| RowIndex::new(key_series));
         let of_metric = |(at, metric): (usize, &Metric)| {
-            let (is_narrow, has_total) = (roll.is_narrow[at], model.shows_total(metric));
-            let mut lengths = if metric.gives(Output::Windows) && !is_narrow { metric.windows.clone() } else { vec![] };
+            let gives = |output| metric.gives(output) && !skipped.contains(&(at, output));
+            let (is_narrow, has_total) = (roll.is_narrow[at], gives(Output::Total) || model.adds_total(metric));
+            let mut lengths = if gives(Output::Windows) && !is_narrow { metric.windows.clone() } else { vec![] };
             lengths.extend((has_total && windows::has_total(metric)).then_some(FOREVER));
             OfMetric {
-                series: metric.gives(Output::Array).then(|| series_of(metric, is_narrow, key_series, oldest)).flatten(),
+                series: gives(Output::Array).then(|| series_of(metric, is_narrow, key_series, oldest)).flatten(),
                 windows: (!lengths.is_empty()).then(|| Windows::new(key_series, &index, metric, &lengths, roll.now)),
                 occurred: Occurred::new(key_series, metric, at),
                 totals: vec![
@@ -74,7 +82,8 @@ impl<'a> Outputs<'a> {
             }
         };
         let metrics = model.metrics.iter().enumerate().map(of_metric).collect();
-        Self { activity: CountSeries::new(key_series, oldest, Type::Int, |_| 1), metrics, now: None }
+        let activity = if skips_activity { None } else { CountSeries::new(key_series, oldest, Type::Int, |_| 1) };
+        Self { activity, metrics, now: None }
     }
 
     /// Brings it to the roll's period.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use dayroll_core::model::cumulative::{Cumulative, SNAPSHOT_DATE, seed};
-use dayroll_core::table::projection::Projection;
 
 pub struct Mismatch<'a> {
     /// The model has them, and cannot work them out from others.
@@ -31,13 +30,13 @@ fn subject(name: &str) -> Option<String> {
 
 /// The name that the model has for a file's column before its `select`. What that derives is never read.
 fn own_name<'a>(model: &'a Cumulative, found: &'a str) -> Option<&'a str> {
-    let mut published = model.select.iter().flat_map(Projection::columns);
+    let mut published = model.select().columns();
     published.find(|(field, _)| plain(&field.name) == plain(found)).map_or(Some(found), |(_, given)| given)
 }
 
 /// The names under which a snapshot may have one of the model's columns.
 pub fn names_in_files(model: &Cumulative, own: &str) -> Vec<String> {
-    let published = model.select.iter().flat_map(Projection::columns).map(|(field, _)| field.name.as_str());
+    let published = model.select().columns().map(|(field, _)| field.name.as_str());
     let names = published.filter(|name| *name != own).chain([own]);
     names.filter(|name| own_name(model, name) == Some(own)).map(str::to_owned).collect()
 }

@@ -1,0 +1,175 @@
+//! The versions that a lookup sees over some periods, in memory, and their join with snapshots.
+
+use std::ops::{Range, RangeInclusive};
+
+use arrow_array::ArrayRef;
+
+use super::Lookup;
+use crate::period::Period;
+use crate::table::coded::{Coded, Coder};
+use crate::table::{Batch, Column, row};
+use crate::value::Value;
+
+/// Of a history that is looked up on other columns than the model's key, which every worker holds whole.
+pub const MAX_KEYS: usize = 10_000_000;
+const MAX_VERSIONS: usize = 50_000_000;
+/// An Arrow array addresses its text with 31 bits.
+const MAX_COLUMN_BYTES: usize = 1 << 30;
+
+/// Stands for no version. Its columns are null.
+const NO_VERSION: u32 = 0;
+
+/// The periods that see one version of a key.
+#[derive(Clone)]
+struct Span {
+    key: u32,
+    version: u32,
+    periods: Range<Period>,
+}
+
+/// See the module.
+pub struct Dimension<'a> {
+    lookup: &'a Lookup,
+    keys: Coder,
+    /// By key, where its spans start; and then where the last key's end.
+    starts: Vec<u32>,
+    /// Ascending by key and time.
+    spans: Vec<Span>,
+    /// Per column: its distinct values, and each version's code.
+    columns: Vec<(ArrayRef, Vec<u32>)>,
+}
+
+/// Takes versions in any order.
+pub struct DimensionBuilder<'a> {
+    lookup: &'a Lookup,
+    keys: Coder,
+    spans: Vec<Span>,
+    columns: Vec<(Coder, Vec<u32>)>,
+    /// With `extend_back`, by key: when its first version starts, and the index of its span.
+    firsts: Vec<(i64, usize)>,
+}
+
+impl<'a> DimensionBuilder<'a> {
+    /// An empty one.
+    pub fn new(lookup: &'a Lookup) -> Self {
+        let columns = lookup.columns.iter().map(|_| (Coder::default(), vec![Coded::NULL])).collect();
+        Self { lookup, keys: Coder::default(), spans: Vec::new(), columns, firsts: Vec::new() }
+    }
+
+    /// Adds what a [`super::VersionWriter`] has made, if it is of one of these buckets.
+    pub fn add(&mut self, mut version: &[u8], buckets: &RangeInclusive<u8>) -> Result<(), String> {
+        let mut next = || {
+            let length = row::cells(version).next().map_or(0, <[u8]>::len);
+            version.split_off(..length).unwrap_or_default()
+        };
+        let mut number = || match row::value(next()) {
+            Value::Int(number) => number,
+            Value::Time(time) => time.0,
+            _ => 0,
+        };
+        if !buckets.contains(&(number() as u8)) {
+            return Ok(());
+        }
+        let (periods, start) = (Period(number() as i32)..Period(number() as i32), number());
+        self.columns.iter_mut().for_each(|(values, codes)| codes.push(values.code(next())));
+        let key = self.keys.code(version);
+        if self.lookup.extends_back {
+            self.firsts.resize(self.keys.count(), (i64::MAX, usize::MAX));
+            self.firsts[key as usize] = self.firsts[key as usize].min((start, self.spans.len()));
+        }
+        self.spans.push(Span { key, version: self.spans.len() as u32 + 1, periods });
+        if self.keys.count() > MAX_KEYS + 1 {
+            return Err(format!("over {MAX_KEYS} keys"));
+        }
+        if self.spans.len() > MAX_VERSIONS {
+            return Err(format!("over {MAX_VERSIONS} versions in the days that are published together"));
+        }
+        match self.columns.iter().position(|(values, _)| values.bytes() > MAX_COLUMN_BYTES) {
+            Some(at) => Err(format!("over 1 GiB of distinct values for {}", self.lookup.columns[at].0.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Sorts the versions by key and time.
+    pub fn finish(self) -> Dimension<'a> {
+        let Self { lookup, keys, mut spans, columns, firsts } = self;
+        firsts.iter().filter_map(|(_, at)| Some(*at).filter(|at| *at != usize::MAX)).for_each(|at| {
+            spans[at].periods.start = Period::MIN;
+        });
+        spans.retain(|span| !span.periods.is_empty());
+        spans.sort_unstable_by_key(|span| (span.key, span.periods.start));
+        let mut starts = vec![0; keys.count() + 1];
+        spans.iter().for_each(|span| starts[span.key as usize + 1] += 1);
+        (1..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
+        let columns = columns.into_iter().zip(&lookup.columns);
+        let columns = columns.map(|((values, codes), (field, _))| (values.values(field.of), codes)).collect();
+        Dimension { lookup, keys, starts, spans, columns }
+    }
+}
+
+impl Dimension<'_> {
+    /// A key's version in a period, and the first period in which that no longer holds.
+    #[inline]
+    fn version_of(&self, key: u32, period: Period) -> (u32, Period) {
+        let spans = &self.spans[self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize];
+        match spans.get(spans.partition_point(|span| span.periods.end <= period)) {
+            Some(span) if span.periods.start <= period => (span.version, span.periods.end),
+            later => (NO_VERSION, later.map_or(Period::MAX, |span| span.periods.start)),
+        }
+    }
+}
+
+/// What a row of a series found last.
+#[derive(Clone, Copy)]
+struct Cursor {
+    /// `None` where the dimension lacks it.
+    key: Option<u32>,
+    /// The first period for which it must look again.
+    until: Period,
+}
+
+/// Adds a lookup's columns to the snapshots of one series, in ascending order.
+pub struct Join {
+    /// A row's key is then found once.
+    is_on_key: bool,
+    /// By row of the series, as are each column's codes.
+    cursors: Vec<Cursor>,
+    codes: Vec<Vec<u32>>,
+}
+
+impl Join {
+    /// For a series with so many rows.
+    pub fn new(lookup: &Lookup, is_on_key: bool, rows: usize) -> Self {
+        let cursors = vec![Cursor { key: None, until: Period::MIN }; rows];
+        Self { is_on_key, cursors, codes: vec![vec![Coded::NULL; rows]; lookup.columns.len()] }
+    }
+
+    /// `rows` has the row in the series of each of the snapshot's.
+    pub fn append(&mut self, dimension: &Dimension<'_>, snapshot: &mut Batch, rows: &[u32], period: Period) {
+        let mut cells = Vec::new();
+        for (at, row) in rows.iter().map(|row| *row as usize).enumerate() {
+            let cursor = &mut self.cursors[row];
+            if !self.is_on_key || cursor.until == Period::MIN {
+                let key =
+                    dimension.lookup.key_in(snapshot, at, &mut cells).then(|| dimension.keys.find(&cells)).flatten();
+                if key != cursor.key {
+                    *cursor = Cursor { key, until: Period::MIN };
+                }
+            }
+            if cursor.until <= period {
+                let found = cursor.key.map_or((NO_VERSION, Period::MAX), |key| dimension.version_of(key, period));
+                cursor.until = found.1;
+                self.codes
+                    .iter_mut()
+                    .zip(&dimension.columns)
+                    .for_each(|(own, (_, all))| own[row] = all[found.0 as usize]);
+            }
+        }
+        for ((by_row, (values, _)), (field, _)) in
+            self.codes.iter().zip(&dimension.columns).zip(&dimension.lookup.columns)
+        {
+            let codes = rows.iter().map(|row| by_row[*row as usize]).collect();
+            snapshot.columns.push(Column::Coded(Coded { of: field.of, values: values.clone(), codes }));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Columns as codes into their distinct values, which spares writing and grouping from looking at each value.
+
+use std::hash::BuildHasher;
+
+use arrow_array::ArrayRef;
+use hashbrown::HashTable;
+
+use super::{arrow, row};
+use crate::value::{Type, Value};
+
+/// A column as indexes into its distinct values. The first of those is null, and no other.
+#[derive(Clone)]
+pub struct Coded {
+    pub of: Type,
+    pub values: ArrayRef,
+    pub codes: Vec<u32>,
+}
+
+impl Coded {
+    /// The code of null.
+    pub const NULL: u32 = 0;
+
+    /// Gives equal values one code.
+    pub fn new<'a>(of: Type, values: impl Iterator<Item = Value<'a>>) -> Self {
+        let (mut coder, mut cell) = (Coder::default(), Vec::new());
+        let code = |value: Value<'_>| {
+            cell.clear();
+            row::put(&mut cell, &value);
+            coder.code(&cell)
+        };
+        let codes = values.map(code).collect();
+        Self { of, values: coder.values(of), codes }
+    }
+
+    /// The value that a code stands for.
+    #[inline]
+    pub fn value_of(&self, code: u32) -> Value<'_> {
+        arrow::value_at(self.of, self.values.as_ref(), code as usize)
+    }
+
+    /// By code.
+    pub fn distinct(&self) -> impl Iterator<Item = Value<'_>> {
+        (0..self.values.len() as u32).map(|code| self.value_of(code))
+    }
+}
+
+/// Numbers distinct rows of cells in the order that they come. A lone null is 0.
+pub struct Coder {
+    /// Seeded at random, so that chosen values cannot make the table slow.
+    hasher: foldhash::fast::RandomState,
+    index: HashTable<u32>,
+    /// Where each starts in `bytes`, and then where the last ends.
+    starts: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl Default for Coder {
+    fn default() -> Self {
+        let mut coder = Self { hasher: Default::default(), index: HashTable::new(), starts: vec![0], bytes: vec![] };
+        coder.code(row::NULL);
+        coder
+    }
+}
+
+impl Coder {
+    /// The code of cells that have come before.
+    #[inline]
+    pub fn find(&self, cells: &[u8]) -> Option<u32> {
+        self.index.find(self.hasher.hash_one(cells), |code| self.cells(*code) == cells).copied()
+    }
+
+    /// Their code, which is the next if they are new.
+    #[inline]
+    pub fn code(&mut self, cells: &[u8]) -> u32 {
+        self.find(cells).unwrap_or_else(|| self.insert(cells))
+    }
+
+    fn insert(&mut self, cells: &[u8]) -> u32 {
+        let (code, Self { hasher, index, starts, bytes }) = (self.count() as u32, self);
+        bytes.extend_from_slice(cells);
+        starts.push(bytes.len());
+        let hash = |code: &u32| hasher.hash_one(&bytes[starts[*code as usize]..starts[*code as usize + 1]]);
+        index.insert_unique(hash(&code), code, hash);
+        code
+    }
+
+    /// Undoes [`Self::code`].
+    #[inline]
+    pub fn cells(&self, code: u32) -> &[u8] {
+        &self.bytes[self.starts[code as usize]..self.starts[code as usize + 1]]
+    }
+
+    /// How many codes there are, that of null included.
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The bytes of all distinct cells.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// By code, where each stands for one cell.
+    pub fn values(&self, of: Type) -> ArrayRef {
+        arrow::from_cells(of, (0..self.count() as u32).map(|code| self.cells(code)))
+    }
+}

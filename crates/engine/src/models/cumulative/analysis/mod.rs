@@ -1,0 +1,189 @@
+//! A cumulative model's summary, retention and rollups over its last periods, for the API.
+
+mod split;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use dayroll_core::error::{not_found, quoted, suggest, usage};
+use dayroll_core::model::cumulative::tally::{Counting, Tallies};
+use dayroll_core::model::cumulative::{Cumulative, Horizon, Metric, SNAPSHOT_DATE};
+use dayroll_core::period::Period;
+use dayroll_core::table::{Field, JsonRow, Partition};
+use dayroll_core::value::Type;
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
+use rayon::prelude::*;
+use serde_json::json;
+
+use self::split::Split;
+use super::days::last_warming_up;
+use super::lookups::{self, Received};
+use super::rollups;
+use super::snapshots::{Plan, Snapshots};
+use super::view::{ModelView, PASS_PERIODS};
+use crate::model::{Figure, Figures, Question};
+use crate::operator::View;
+
+/// Of one period, in a rollup that the API counts.
+const MOST_GROUPS: usize = 1000;
+
+pub fn describe(model: &Cumulative) -> JsonRow {
+    let horizon = |one: Horizon| json!({ "name": one.name, "periods": one.periods, "actives": one.actives() });
+    let array = |array: Field| json!({ "name": array.name, "numeric": array.of.element().is_number() });
+    let metric = |metric: &Metric| {
+        let (of, agg) = (metric.call.of, metric.call.function.metric);
+        let is_number = if let Type::Map(each) = of { each.is_number() } else { of.is_number() };
+        json!({ "name": metric.name, "agg": agg, "numeric": is_number, "map": matches!(of, Type::Map(_)) })
+    };
+    let rollups = model.rollups.iter().map(|rollup| {
+        let (groups, fields) = (Vec::from_iter(rollup.group_names()), rollup.fields());
+        let numbers = fields[rollup.leading()..].iter().filter(|field| field.of.is_number());
+        json!({ "table": rollup.table, "groups": groups, "numbers": Vec::from_iter(numbers.map(|field| &field.name)) })
+    });
+    let parts = [
+        ("horizons", model.horizons().map(horizon).into()),
+        ("arrays", model.published_arrays().map(array).collect()),
+        ("attributes", split::attributes(model).into()),
+        ("metrics", model.declared().map(metric).collect()),
+        ("rollups", rollups.collect()),
+    ];
+    parts.into_iter().map(|(name, part)| (name.to_owned(), part)).collect()
+}
+
+/// Hands `count` each share's snapshots and some of the ascending periods, on all cores. Its snapshots have the
+/// `columns`, if any are given.
+fn for_each_share<T: Send>(
+    stored: ModelView<'_>,
+    periods: &[Period],
+    (columns, shuffle): (BTreeSet<usize>, &ShuffleFile),
+    count: impl Fn(Snapshots<'_>, &[Period]) -> Result<T> + Sync,
+    take: impl FnMut(T) + Send,
+) -> Result<()> {
+    let (model, take) = (stored.model, std::sync::Mutex::new(take));
+    for pass in periods.chunks(2 * PASS_PERIODS as usize) {
+        let (first, last, makes_rows) = (pass[0], pass[pass.len() - 1], !columns.is_empty());
+        let versions = makes_rows.then(|| lookups::send(stored.view, model, &(first..=last), shuffle)).transpose()?;
+        let lookups = versions.as_ref().map(|versions| Received::new(model, versions, shuffle)).transpose()?;
+        let plan = Plan { lookups, columns: Some(model.needs(columns.clone())) };
+        let reach = model.growth_reach().max(if makes_rows { model.reach() } else { 0 });
+        let needed = first - (reach - 1)..=last;
+        stored.shares(&needed, &plan)?.par_iter().with_max_len(1).try_for_each(|share| {
+            let key_series = stored.key_series(share, needed.clone())?;
+            let counted = count(Snapshots::new(model, &plan, share, &key_series)?, pass)?;
+            take.lock().expect("no holder panics")(counted);
+            anyhow::Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+pub fn count(model: Arc<Cumulative>, view: View<'_>, question: &Question, span: i32) -> Result<Figures> {
+    let (stored @ ModelView { timeline, .. }, shuffle) =
+        (ModelView::new(view, &model), ShuffleFile::local(&std::env::temp_dir()));
+    let newest_first = timeline.publishable().rev().flat_map(|day| timeline.closed_under(&model.periods, day).rev());
+    let mut periods: Vec<Period> = newest_first.take(span as usize).collect();
+    periods.reverse();
+    let shuffle = &shuffle?;
+    if let Some(table) = &question.rollup {
+        return count_rollup(stored, table, periods, shuffle);
+    }
+    let metric = question.metric.as_ref().map(|name| find_metric(&model, name)).transpose()?;
+    let (mut split, counting) = (
+        Split::new(&model, question)?,
+        Counting { cohorts_from: periods.first().copied().unwrap_or_default(), metric },
+    );
+    if question.by.is_some() {
+        let (mut counts, last) = (split::Counts::new(), &periods[periods.len().saturating_sub(1)..]);
+        let count = |snapshots: Snapshots<'_>, last: &[Period]| {
+            Ok(split.count_values(&snapshots.with_forgotten().frame(last[0])?))
+        };
+        for_each_share(stored, last, (split.columns(), shuffle), count, |more| split::add(&mut counts, more))?;
+        split.choose_values(counts);
+    }
+    let mut tallies = Vec::from_iter((0..split.groups()).map(|_| Tallies::default()));
+    let count = |snapshots: Snapshots<'_>, pass: &[Period]| {
+        let mut snapshots = snapshots.with_forgotten();
+        let tally = |&period: &Period| match split.columns().is_empty() {
+            true => Ok((period, vec![snapshots.renderer.tally(period, counting)])),
+            false => {
+                let groups = split.group_rows(&snapshots.frame(period)?);
+                Ok((period, snapshots.renderer.tally_by(period, counting, &groups, split.groups())))
+            }
+        };
+        pass.iter().map(tally).collect::<Result<Vec<_>>>()
+    };
+    for_each_share(stored, &periods, (split.columns(), shuffle), count, |counted| {
+        for (period, by_group) in counted {
+            tallies.iter_mut().zip(by_group).for_each(|(all, more)| all.add(&model, period, more));
+        }
+    })?;
+    let mut groups = split.describe();
+    if groups.is_some() && !tallies[tallies.len() - 1].has_keys() {
+        tallies.pop();
+        groups.iter_mut().for_each(|groups| drop(groups.pop()));
+    }
+    // Per horizon, the last period whose count of active keys may be too low.
+    let warm_after = model.horizons().map(|horizon| last_warming_up(&model, timeline, horizon.periods));
+    let known = timeline.coverage.clone();
+    Ok(Box::new(move |figure, span| {
+        let (periods, mut rows) = (&periods[periods.len().saturating_sub(span as usize)..], Vec::new());
+        for (&period, (group, tallies)) in itertools::iproduct!(periods, tallies.iter().enumerate()) {
+            let (batch, fields) = match figure {
+                Figure::Retention => (tallies.retention(&model, period, periods[0]), model.retention_fields()),
+                _ => (tallies.summary(&model, &known, [period].into_iter()).0, model.summary_fields()),
+            };
+            let metric = metric.map(|at| &model.metrics[at]).filter(|_| figure == Figure::Summary);
+            let total =
+                metric.map(|one| (one.name.clone(), tallies.total(&model, &known, one, period).to_json(one.call.of)));
+            for mut row in batch.to_json(&fields, Some(SNAPSHOT_DATE), Partition::Day(model.periods.day_of(period))) {
+                row.extend(
+                    total.clone().into_iter().chain(groups.as_ref().map(|_| ("_group".to_owned(), group.into()))),
+                );
+                rows.push(row);
+            }
+        }
+        let mut answer = JsonRow::from_iter([("rows".to_owned(), rows.into())]);
+        answer.extend(groups.clone().map(|groups| ("groups".to_owned(), groups.into())));
+        if figure == Figure::Summary {
+            // For each count of active keys, in how many of the first periods it is warming up.
+            let rows = warm_after.map(|last| periods.partition_point(|period| Some(*period) <= last));
+            let counts = model.horizons().into_iter().map(Horizon::actives);
+            answer.insert("warming_up".to_owned(), counts.zip(rows).collect());
+        }
+        answer
+    }))
+}
+
+fn find_metric(model: &Cumulative, name: &str) -> Result<usize> {
+    let advice = || suggest(name, model.declared().map(|metric| metric.name.as_str()));
+    let found = model.declared().position(|metric| metric.name == name);
+    found.ok_or_else(|| usage(format!("there is no metric {}; {}", quoted(name), advice())))
+}
+
+fn count_rollup(stored: ModelView<'_>, table: &str, periods: Vec<Period>, shuffle: &ShuffleFile) -> Result<Figures> {
+    let (model, mut groups) = (stored.model, Vec::new());
+    let at = model.rollups.iter().position(|rollup| rollup.table == table);
+    let at = at.ok_or_else(|| not_found(format!("{} has no rollup {}", model.name, quoted(table))))?;
+    let count = |mut snapshots: Snapshots<'_>, pass: &[Period]| {
+        let send = |&period: &Period| rollups::send(model, at, period, &snapshots.frame(period)?, shuffle);
+        pass.iter().map(send).collect::<Result<Vec<_>>>()
+    };
+    let columns = model.rollups[at].columns().into_iter().chain([0]).collect();
+    for_each_share(stored, &periods, (columns, shuffle), count, |sent| groups.extend(sent.into_iter().flatten()))?;
+    groups.sort_by_key(|some| some.period);
+    let (fields, mut by_period) = (model.rollups[at].fields(), Vec::new());
+    for period in periods {
+        let (rows, day): (&mut Vec<JsonRow>, _) = (by_period.push_mut(Vec::new()), model.periods.day_of(period));
+        rollups::merge(model, rollups::of(&groups, at, period), (shuffle, stored.view.budget), |batch| {
+            let advice = || usage(format!("{table} has over {MOST_GROUPS} groups on {day}; query its table instead"));
+            ensure!(rows.len() + batch.rows <= MOST_GROUPS, advice());
+            rows.extend(batch.to_json(&fields, Some(SNAPSHOT_DATE), Partition::Day(day)));
+            Ok(())
+        })?;
+    }
+    Ok(Box::new(move |_, span| {
+        let rows = by_period[by_period.len().saturating_sub(span as usize)..].concat();
+        JsonRow::from_iter([("rows".to_owned(), rows.into())])
+    }))
+}

@@ -1,0 +1,115 @@
+//! One cumulative model's stored aggregates, read in shares of the keys that fit a worker's memory.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use dayroll_core::aggregate::Accumulator;
+use dayroll_core::calendar::Day;
+use dayroll_core::model::cumulative::rollup::Rollup;
+use dayroll_core::model::cumulative::timeline::Timeline;
+use dayroll_core::model::cumulative::{Cumulative, KeySeries, Metric, Output};
+use dayroll_core::period::Period;
+use dayroll_state::period_aggregates::PeriodAggregates;
+
+use super::days::timeline;
+use super::select;
+use super::shares::{self, Share};
+use super::snapshots::Plan;
+use crate::operator::View;
+
+/// The most periods that are rendered from one read of the aggregates, and committed together.
+pub const PASS_PERIODS: i32 = 64;
+const ROW_GROUP_ROWS: usize = 128 << 10;
+const SAMPLED_BUCKETS: usize = 16;
+
+pub fn aggregates<'a>(view: View<'a>, model: &'a Cumulative) -> PeriodAggregates<'a> {
+    PeriodAggregates { shards: view.shards, model, id: view.manifest.models[&model.name].id }
+}
+
+/// The first stored period that rendering the days from `first` on needs.
+pub fn first_to_read(model: &Cumulative, first: Day) -> Period {
+    model.periods.first_from(first) - (model.reach() - 1)
+}
+
+/// One model's part of a view.
+#[derive(Clone, Copy)]
+pub struct ModelView<'a> {
+    pub view: View<'a>,
+    pub model: &'a Cumulative,
+    pub timeline: &'a Timeline,
+}
+
+impl<'a> ModelView<'a> {
+    pub fn new(view: View<'a>, model: &'a Cumulative) -> Self {
+        Self { view, model, timeline: timeline(view.manifest, model) }
+    }
+
+    pub fn periods_to_read(self, first: Day, last: Day) -> RangeInclusive<Period> {
+        let closed = self.timeline.closed_period.unwrap_or(Period::MIN);
+        first_to_read(self.model, first)..=self.model.periods.last_through(last).min(closed)
+    }
+
+    /// What a key takes in a worker's memory, erring on the high side.
+    fn bytes_per_key(self, periods: &RangeInclusive<Period>, keys: usize, key_bytes: usize, carried: usize) -> usize {
+        let Self { model, timeline, .. } = self;
+        let days = model.periods.day_of(*periods.start())..=model.periods.day_of(*periods.end());
+        let most_cells = |day: Day| keys * timeline.closed_under(&model.periods, day).count();
+        let cells: usize = timeline.days.range(days).map(|(day, log)| most_cells(*day).min(log.records as usize)).sum();
+        // The buffer of the variable states grows by doubling.
+        let cell_bytes = 4 + 8 * (model.shape.width + model.metrics.len() - model.stored().count()) + 2 * carried;
+        // Arrays that reach back before what is known have nulls, and cannot be packed.
+        let is_known = |metric: &Metric| metric.known(&timeline.coverage).aggregates_from <= *periods.start();
+        let is_count = |metric: &&Metric| metric.call.accumulator == Accumulator::Count;
+        let arrays = || model.metrics.iter().filter(|metric| metric.gives(Output::Array));
+        let counts = 1 + arrays().filter(is_count).filter(|metric| is_known(metric)).count();
+        let (others, length) = (arrays().count() + 1 - counts, model.length as usize);
+        let packed = counts * (2 * length + PASS_PERIODS as usize);
+        let general = if others > 0 { length * (17 * others + 32) } else { 0 };
+        let windows = model.metrics.iter().map(|metric| metric.windows.len()).sum::<usize>();
+        let occurrences = model.metrics.iter().filter(|metric| model.shows_occurrences(metric)).count();
+        let scalars = 16 * (windows + 2 * model.extras.len()) + 128 * occurrences;
+        // Any other window keeps a change of its value for a row that enters, and for one that leaves.
+        let slid =
+            model.metrics.iter().filter(|metric| !is_count(metric)).map(|metric| metric.windows.len()).sum::<usize>();
+        let changes = if slid > 0 { cells * (8 + 16 * slid + carried) / keys } else { 0 };
+        // A total, or a column of lists or maps, may hold as much as all of a key's rows.
+        let is_large = |metric: &&Metric| {
+            metric.call.of.is_nested() || (metric.call.accumulator.grows() && model.shows_total(metric))
+        };
+        let large = if model.metrics.iter().any(|metric| is_large(&metric)) { 2 * cells * carried / keys } else { 0 };
+        let lifetimes = if model.shows_lifetimes() { 3 * cell_bytes } else { 0 };
+        // A key is in two rosters, its column and three stages of its pages, and those buffers grow by doubling.
+        128 + 8 * key_bytes / keys
+            + cells * cell_bytes / keys
+            + packed
+            + general
+            + scalars
+            + changes
+            + large
+            + lifetimes
+    }
+
+    /// The keys in the shards that are here, in shares whose `periods` fit a worker's memory.
+    pub fn shares(self, periods: &RangeInclusive<Period>, plan: &Plan<'_>) -> Result<Vec<Share>> {
+        let (aggregates, budget) = (aggregates(self.view, self.model), self.view.budget);
+        let census = aggregates.census()?;
+        let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
+        let (keys, bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
+        let sample = buckets.iter().step_by(buckets.len() / SAMPLED_BUCKETS + 1).map(|(place, _)| *place);
+        let carried = match self.model.shape.variable.first() {
+            Some(_) => aggregates.mean_row_bytes(sample, periods)?.saturating_sub(bytes / keys.max(1)),
+            None => 0,
+        };
+        let looked_up =
+            plan.lookups.as_ref().map(|all| all.bytes_per_key(self.view, keys.max(1), PASS_PERIODS as usize));
+        let grouped = self.model.rollups.iter().map(Rollup::bytes_per_row).max();
+        let after = select::bytes_per_key(self.model) + looked_up.unwrap_or(0) + grouped.unwrap_or(0);
+        let most_keys = budget.render() / (self.bytes_per_key(periods, keys.max(1), bytes, carried) + after);
+        Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
+    }
+
+    /// Reads one share's periods into memory.
+    pub fn key_series(self, share: &Share, periods: RangeInclusive<Period>) -> Result<KeySeries> {
+        aggregates(self.view, self.model).key_series(self.timeline, &share.places, |key| share.has(key), periods)
+    }
+}
