@@ -10,6 +10,9 @@ use sketches_ddsketch::{Config, DDSketch};
 use crate::recount::{Event, Model, decimal};
 use crate::workload::pick;
 
+/// An event's time, and what a metric takes from it.
+type Timed = (DateTime<Utc>, Option<Taken>);
+
 pub const OUTPUTS: [&str; 9] =
     ["array", "windows", "total", "latest", "bits", "days", "first_date", "last_date", "streak"];
 
@@ -165,7 +168,7 @@ impl AnyMetric {
     }
 
     /// By the text of `by`, which is empty without one, the times and values of the events that it takes, ascending.
-    fn take(&self, periods: &[&Vec<&Event>]) -> BTreeMap<String, Vec<(DateTime<Utc>, Option<Taken>)>> {
+    fn take(&self, periods: &[&Vec<&Event>]) -> BTreeMap<String, Vec<Timed>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
         for event in periods.iter().copied().flatten().filter(|event| !self.likes_only || event.action == Some("like"))
         {

@@ -130,7 +130,12 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
 
     let mut tallies = Tallies::default();
     for _ in 0..2 {
-        tallies.add(&model, last, codec::decode(&codec::encode(&renderer.tally(last, FIRST))).unwrap());
+        tallies.add(
+            &model,
+            last,
+            codec::decode(&codec::encode(&renderer.tally(last, tally::Counting { cohorts_from: FIRST, metric: None })))
+                .unwrap(),
+        );
     }
     let (summary, _) = tallies.summary(&model, &Default::default(), [last].into_iter());
     let summary = summary.to_json(&model.summary_fields(), None, crate::table::Partition::Whole);
