@@ -19,6 +19,7 @@ mod deploy;
 mod files;
 mod functions;
 mod inputs;
+mod lookups;
 mod metrics;
 mod ports;
 mod properties;

@@ -26,7 +26,7 @@ sinks.lake = { type = 'parquet', path = 'lake' }
 type = 'kafka'
 brokers = '127.0.0.1:1'
 topic = 'events'
-columns = { user = 'int64', serial = 'int64', day = 'date' }
+columns = { user = 'int64', serial = 'int64', day = 'date', at = 'timestamp' }
 [models.users]
 kind = 'cumulative'
 source = 'events'
@@ -34,12 +34,19 @@ key = 'user'
 event_time = 'day'
 begin = '2020-01-01'
 metrics = [{ name = 'events' }]
+lookups = [{ model = 'versions', select = ['serial'] }]
+rollups = [{ table = 'parities', select = ['serial & 1 as parity', 'sum(serial) as total'] }]
 [models.latest]
 kind = 'incremental'
 inputs = [{ source = 'events', strategy = 'merge', key = 'user', version = 'serial' }]
 [models.log]
 kind = 'incremental'
 inputs = [{ source = 'events', strategy = 'append' }]
+[models.versions]
+kind = 'history'
+source = 'events'
+key = 'user'
+updated_at = 'at'
 ";
 
 #[derive(Clone, Copy)]
@@ -76,22 +83,43 @@ fn read_rows(folder: &Path, columns: &[&str]) -> Result<Vec<String>> {
     Ok(rows)
 }
 
+/// That of the user's version at the end of the day.
+fn last_serial(events: &[Event], user: u8, day: usize) -> Option<usize> {
+    let own = events.iter().filter(|event| event.user == user && event.day <= day);
+    own.max_by_key(|event| (event.day, event.serial)).map(|event| event.serial)
+}
+
+fn parities(events: &[Event], day: usize) -> Vec<String> {
+    let mut totals = BTreeMap::new();
+    for serial in (0..8).filter_map(|user| last_serial(events, user, day)) {
+        *totals.entry(serial % 2).or_insert(0) += serial;
+    }
+    totals.iter().map(|(parity, total)| format!("{parity} {total}")).collect()
+}
+
 fn snapshot(events: &[Event], day: usize) -> Vec<String> {
     let row = |user: u8| {
         let own = || events.iter().filter(move |event| event.user == user);
         let first = own().map(|event| event.day).min().filter(|first| *first <= day)?;
         let counts: Vec<usize> =
             (first..=day).rev().map(|day| own().filter(|event| event.day == day).count()).collect();
-        Some(format!("{user} {counts:?}"))
+        Some(format!("{user} {counts:?} {}", last_serial(events, user, day)?))
     };
     (0..8).filter_map(row).collect()
 }
+
+type Recount = fn(&[Event], usize) -> Vec<String>;
+
+/// The cumulative model's tables, each with the columns that are compared.
+const BY_DAY: [(&str, &[&str], Recount); 2] =
+    [("users", &["user", "events_array", "serial"], snapshot), ("parities", &["parity", "total"], parities)];
 
 impl World {
     pub fn script(&self) -> Script {
         let text = |event: &Option<Event>| match event {
             Some(Event { user, serial, day }) => {
-                format!(r#"{{"user":{user},"serial":{serial},"day":"2020-01-0{}"}}"#, day + 1)
+                let day = format!("2020-01-0{}", day + 1);
+                format!(r#"{{"user":{user},"serial":{serial},"day":"{day}","at":"{day}T12:{serial:02}:00Z"}}"#)
             }
             None => "broken".to_owned(),
         };
@@ -106,18 +134,20 @@ impl World {
         self.events.iter().zip(offsets).flat_map(|(events, end)| &events[..*end]).flatten().copied().collect()
     }
 
-    fn published_day(&self, day: usize) -> Result<Option<Vec<String>>> {
-        let folder = self.folder.join(format!("lake/users/snapshot_date=2020-01-0{}", day + 1));
-        folder.exists().then(|| read_rows(&folder, &["user", "events_array"])).transpose()
+    fn published_day(&self, table: &str, columns: &[&str], day: usize) -> Result<Option<Vec<String>>> {
+        let folder = self.folder.join(format!("lake/{table}/snapshot_date=2020-01-0{}", day + 1));
+        folder.exists().then(|| read_rows(&folder, columns)).transpose()
     }
 
     /// A day that can be seen has all shards, as of one checkpoint.
     pub fn check_whole_days(&self) -> Result<()> {
-        for day in 0..DAYS as usize {
-            let Some(rows) = self.published_day(day)? else { continue };
-            let is_whole =
-                self.checkpoints.borrow().iter().any(|offsets| snapshot(&self.events_before(offsets), day) == rows);
-            ensure!(is_whole, "day {day} differs from the recount of every checkpoint: {rows:?}");
+        for (table, columns, recount) in BY_DAY {
+            for day in 0..DAYS as usize {
+                let Some(rows) = self.published_day(table, columns, day)? else { continue };
+                let is_whole =
+                    self.checkpoints.borrow().iter().any(|offsets| recount(&self.events_before(offsets), day) == rows);
+                ensure!(is_whole, "day {day} of {table} differs from the recount of every checkpoint: {rows:?}");
+            }
         }
         Ok(())
     }
@@ -131,8 +161,11 @@ impl World {
             ensure!(found == expected, "{name} differs from the recount: it has {found:?}, not {expected:?}");
             Ok(())
         };
-        for day in 0..DAYS as usize {
-            compare(&format!("day {day}"), self.published_day(day)?.unwrap_or_default(), snapshot(&events, day))?;
+        for (table, columns, recount) in BY_DAY {
+            for day in 0..DAYS as usize {
+                let rows = self.published_day(table, columns, day)?.unwrap_or_default();
+                compare(&format!("day {day} of {table}"), rows, recount(&events, day))?;
+            }
         }
         let mut by_serial = events.clone();
         by_serial.sort_by_key(|event| event.serial);
@@ -143,6 +176,6 @@ impl World {
         compare("log", table("log", &["user", "serial"])?, events.iter().map(text).collect())?;
         compare("rejects", table("rejects", &["payload"])?, vec!["broken".to_owned(); records - events.len()])?;
         let counts = manifest.models.values().map(|model| format!("{} of {}", model.counts.applied, model.counts.read));
-        compare("the counts", counts.collect(), vec![format!("{} of {records}", events.len()); 3])
+        compare("the counts", counts.collect(), vec![format!("{} of {records}", events.len()); 4])
     }
 }

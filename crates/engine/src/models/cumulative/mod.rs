@@ -125,16 +125,15 @@ impl Model for Cumulative {
             }
             stored.timeline.coverage.metrics.retain(|name, _| stored.definition.state_order.contains(name));
             stored.timeline.summed_until = None;
+            let [was, is] = [&old, &stored.definition].map(|definition| {
+                let mut but_rollups = definition.clone();
+                but_rollups.shown.retain(|setting, _| !setting.starts_with(&rollup_setting("")));
+                but_rollups
+            });
             let of_metrics = |definition: &Definition| {
                 Vec::from_iter(definition.shown.clone().into_iter().filter(|(setting, _)| setting.contains("metric")))
             };
-            let metrics_differ = is_reshaped || of_metrics(&old) != of_metrics(&stored.definition);
-            let but_rollups = |definition: &Definition| {
-                let mut rest = definition.clone();
-                rest.shown.retain(|setting, _| !setting.starts_with(&rollup_setting("")));
-                rest
-            };
-            let rows_differ = but_rollups(&old) != but_rollups(&stored.definition);
+            let (metrics_differ, rows_differ) = (is_reshaped || of_metrics(&was) != of_metrics(&is), was != is);
             let settings = self.rollups.iter().map(|rollup| rollup_setting(&rollup.table));
             let rollups_differ =
                 Vec::from_iter(settings.map(|one| old.shown.get(&one) != stored.definition.shown.get(&one)));

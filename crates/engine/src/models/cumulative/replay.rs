@@ -5,6 +5,7 @@ use dayroll_connectors::source::SourceConfig;
 use dayroll_connectors::source::shortfall::{PerDay, Shortfall};
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
+use dayroll_core::model::cumulative::lookup::Lookup;
 use dayroll_core::model::cumulative::{Cumulative, Extra, Output};
 use dayroll_core::model::definition::Definition;
 use dayroll_core::period::{Period, Periods};
@@ -28,7 +29,15 @@ pub fn inherit(name: &str, old: &ModelState, new: &mut ModelState, can_read_on: 
 
 pub fn take_over(state: &mut Checkpointer<'_>, model: &Cumulative, old: &Replaced<'_>) -> Result<Vec<String>> {
     let Some(before) = old.manifest.models.get(&model.name) else { return Ok(Vec::new()) };
-    let lines = keep_lacking_days(state, model, old)?;
+    let mut lines = keep_lacking_days(state, model, old)?;
+    let has_lost = |lookup: &&Lookup| old.shortfalls[lookup.source()].as_ref().is_some_and(Shortfall::has_lost);
+    for lookup in model.lookups.iter().filter(has_lost) {
+        let columns = Vec::from_iter(lookup.columns.iter().map(|(field, _)| field.name.as_str())).join(", ");
+        lines.push(format!(
+            "{}: lost: the looked-up {columns} will follow only the versions that the source of {} still gives",
+            model.name, lookup.model.name
+        ));
+    }
     if let Some(closed) = before.timeline.closed_period {
         let end = Periods::new(before.timeline.grain, state.flow.calendar).end_of(closed);
         state.manifest.model_mut(&model.name).timeline.close(&model.periods, model.periods.of(end) - 1);

@@ -41,8 +41,10 @@ type Buckets = Vec<(u8, ByteBuf)>;
 pub fn read(item: &Item, model: &Cumulative) -> Result<Rollup> {
     let (table, list) = (item.allow(&["table", "where", "select"])?.require("table")?.text()?, item.require("select")?);
     let (filter, sql) = (condition(item, "where", model.select().scope())?, items(list)?.iter().map(Item::text));
-    Rollup::new(model, table, filter, &sql.collect::<Result<Vec<_>>>()?)
-        .map_err(|(at, why)| list.items()[at].error(why))
+    let rollup = Rollup::new(model, table, filter, &sql.collect::<Result<Vec<_>>>()?)
+        .map_err(|(at, why)| list.items()[at].error(why))?;
+    let why = "the table would have no column but snapshot_date; add one, such as \"count(*) as keys\"";
+    if rollup.fields().is_empty() { Err(list.error(why)) } else { Ok(rollup) }
 }
 
 /// Writes the groups of a frame's rows for the rollup with this index.

@@ -32,7 +32,8 @@ impl<'a> Snapshots<'a> {
     pub fn new(model: &'a Cumulative, plan: &'a Plan<'a>, share: &Share, key_series: &'a KeySeries) -> Result<Self> {
         let mut joins = Vec::new();
         for (received, (at, lookup)) in plan.lookups.iter().cycle().zip(model.lookups.iter().enumerate()) {
-            let own = lookup.is_on_key_of(model).then(|| received.load(at, Some(&share.places))).transpose()?;
+            let own =
+                lookup.is_on_key_of(model).then(|| received.load(at, Some((key_series, &share.places)))).transpose()?;
             joins.push((Join::new(lookup, own.is_some(), key_series.firsts.len()), own));
         }
         let renderer = plan.columns.iter().fold(Renderer::new(model, key_series), Renderer::only);

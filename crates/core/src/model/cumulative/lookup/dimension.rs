@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use arrow_array::ArrayRef;
 
 use super::Lookup;
+use crate::model::cumulative::KeySeries;
 use crate::period::Period;
 use crate::table::coded::{Coded, Coder};
 use crate::table::{Batch, Column, row};
@@ -43,6 +44,8 @@ pub struct Dimension<'a> {
 pub struct DimensionBuilder<'a> {
     lookup: &'a Lookup,
     keys: Coder,
+    /// Whether it passes over the versions of keys that it does not have yet.
+    has_all_keys: bool,
     spans: Vec<Span>,
     columns: Vec<(Coder, Vec<u32>)>,
     /// With `extend_back`, by key: when its first version starts, and the index of its span.
@@ -53,16 +56,28 @@ impl<'a> DimensionBuilder<'a> {
     /// An empty one.
     pub fn new(lookup: &'a Lookup) -> Self {
         let columns = lookup.columns.iter().map(|_| (Coder::default(), vec![Coded::NULL])).collect();
-        Self { lookup, keys: Coder::default(), spans: Vec::new(), columns, firsts: Vec::new() }
+        Self { lookup, keys: Coder::default(), has_all_keys: false, spans: Vec::new(), columns, firsts: Vec::new() }
+    }
+
+    /// For a lookup on the model's own key. It takes only the series' keys, since a history may have far more.
+    pub fn for_series(lookup: &'a Lookup, series: &KeySeries) -> Self {
+        let rows = Vec::from_iter(0..series.firsts.len() as u32);
+        let (batch, mut keys, mut cells) =
+            (Batch::new(rows.len(), series.key_columns(&rows)), Coder::default(), vec![]);
+        for row in 0..rows.len() {
+            lookup.key_in(&batch, row, &mut cells);
+            keys.code(&cells);
+        }
+        Self { keys, has_all_keys: true, ..Self::new(lookup) }
     }
 
     /// Adds what a [`super::VersionWriter`] has made, if it is of one of these buckets.
     pub fn add(&mut self, mut version: &[u8], buckets: &RangeInclusive<u8>) -> Result<(), String> {
-        let mut next = || {
-            let length = row::cells(version).next().map_or(0, <[u8]>::len);
+        let mut next = |cells: usize| {
+            let length = row::cells(version).take(cells).map(<[u8]>::len).sum();
             version.split_off(..length).unwrap_or_default()
         };
-        let mut number = || match row::value(next()) {
+        let mut number = || match row::value(next(1)) {
             Value::Int(number) => number,
             Value::Time(time) => time.0,
             _ => 0,
@@ -71,12 +86,18 @@ impl<'a> DimensionBuilder<'a> {
             return Ok(());
         }
         let (periods, start) = (Period(number() as i32)..Period(number() as i32), number());
-        self.columns.iter_mut().for_each(|(values, codes)| codes.push(values.code(next())));
-        let key = self.keys.code(version);
+        let cells = next(self.lookup.on.len());
+        let key = if self.has_all_keys { self.keys.find(cells) } else { Some(self.keys.code(cells)) };
+        let Some(key) = key else { return Ok(()) };
         if self.lookup.extends_back {
             self.firsts.resize(self.keys.count(), (i64::MAX, usize::MAX));
-            self.firsts[key as usize] = self.firsts[key as usize].min((start, self.spans.len()));
+            let first = &mut self.firsts[key as usize];
+            if periods.is_empty() && first.0 < start {
+                return Ok(());
+            }
+            *first = (*first).min((start, self.spans.len()));
         }
+        self.columns.iter_mut().for_each(|(values, codes)| codes.push(values.code(next(1))));
         self.spans.push(Span { key, version: self.spans.len() as u32 + 1, periods });
         if self.keys.count() > MAX_KEYS + 1 {
             return Err(format!("over {MAX_KEYS} keys"));
@@ -92,7 +113,7 @@ impl<'a> DimensionBuilder<'a> {
 
     /// Sorts the versions by key and time.
     pub fn finish(self) -> Dimension<'a> {
-        let Self { lookup, keys, mut spans, columns, firsts } = self;
+        let Self { lookup, keys, mut spans, columns, firsts, .. } = self;
         firsts.iter().filter_map(|(_, at)| Some(*at).filter(|at| *at != usize::MAX)).for_each(|at| {
             spans[at].periods.start = Period::MIN;
         });

@@ -136,7 +136,7 @@ impl<'a> VersionWriter<'a> {
         };
         let numbers = [place.map_or(0, |place| place.bucket.into()), from.0.into(), until.0.into()].map(Value::Int);
         let start = if lookup.extends_back { Value::Time(valid.start) } else { Value::Null };
-        let cells = lookup.columns.iter().map(|(_, column)| column).chain(&history.key).map(value);
+        let cells = history.key.iter().chain(lookup.columns.iter().map(|(_, column)| column)).map(value);
         self.version.clear();
         numbers.into_iter().chain([start]).chain(cells).for_each(|value| row::put(&mut self.version, &value));
         Some((place, &self.version))

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, anyhow, ensure};
 use dayroll_core::calendar::Day;
-use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::model::cumulative::lookup::{Dimension, DimensionBuilder, Lookup, MAX_KEYS, VersionWriter};
+use dayroll_core::model::cumulative::{Cumulative, KeySeries};
 use dayroll_core::model::key::Place;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
@@ -145,10 +145,11 @@ impl<'a> Received<'a> {
         self.whole[at].as_ref()
     }
 
-    /// The versions of the keys in some places, or all.
-    pub fn load(&self, at: usize, places: Option<&RangeInclusive<Place>>) -> Result<Dimension<'a>> {
-        let lookup = &self.model.lookups[at];
-        let mut dimension = DimensionBuilder::new(lookup);
+    /// The versions of a series' keys, which lie in these places; or all.
+    pub fn load(&self, at: usize, only: Option<(&KeySeries, &RangeInclusive<Place>)>) -> Result<Dimension<'a>> {
+        let (lookup, (series, places)) = (&self.model.lookups[at], only.unzip());
+        let mut dimension =
+            series.map_or_else(|| DimensionBuilder::new(lookup), |series| DimensionBuilder::for_series(lookup, series));
         for Versions { to, block, .. } in self.versions.iter().filter(|one| one.lookup == at) {
             let buckets = match to.as_ref().zip(places) {
                 None => 0..=u8::MAX,
