@@ -53,8 +53,8 @@ fn malformed_records_are_rejected_with_their_reasons() {
     let rejects = assert_rejected(&[
         (b"{\"user\":\"a\xffb\0\"}", "not UTF-8"),
         (br#"{"user":"ab","at":"2026-03-01"#, "not valid JSON"),
-        (br#"{"user":"ab","at":"2026-03-01"} {}"#, "not valid JSON"),
-        (br#"[{"user":"ab","at":"2026-03-01"}]"#, "not an array"),
+        (br#"{"user":"ab","at":"2026-03-01"} {"#, "not valid JSON"),
+        (br#"["ab","2026-03-01"]"#, "not an array"),
         (br#"{"user":{"id":"ab"},"at":"2026-03-01"}"#, "column user"),
         (br#"{"user":"ab"}"#, "no time"),
         (br#"{"user":"ab","at":"2026-02-30T12:00:00Z"}"#, "column at"),

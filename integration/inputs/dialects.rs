@@ -52,9 +52,17 @@ fn a_file_with_lone_carriage_returns_is_read_on_when_it_grows() {
     let pipeline = copying(FILES, COLUMNS);
     pipeline.write("in/1.csv", "id,note,n\r1,a,1\r");
     pipeline.ok("backfill");
-    pipeline.append("in/1.csv", "2,b,2\r");
+    pipeline.append("in/1.csv", "2,b,2\r\n");
     pipeline.ok("backfill");
     assert_eq!(copied(&pipeline), json!([[1, "a", 1], [2, "b", 2]]));
+}
+
+#[test]
+fn a_line_feed_among_lone_carriage_returns_is_no_part_of_a_cell() {
+    let pipeline = copying(FILES, "a = 'string', b = 'string'");
+    pipeline.write("in/1.csv", "a,b\r1,x\r\n\"2\",y\r3,z\n");
+    pipeline.ok("backfill");
+    assert_eq!(copied(&pipeline), json!([["1", "x"], ["2", "y"], ["3", "z"]]));
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn record(id: u64) -> Value {
     json!({ "id": id, "note": format!("}}{{ {id}"), "inner": [{ "id": 0 }] })
 }
 
-fn forms(records: &[Value]) -> [String; 6] {
+fn forms(records: &[Value]) -> [String; 7] {
     let each = |print: fn(&Value) -> String, between: &str| Vec::from_iter(records.iter().map(print)).join(between);
     [
         json!(records).to_string(),
@@ -23,6 +23,7 @@ fn forms(records: &[Value]) -> [String; 6] {
         each(Value::to_string, ""),
         each(Value::to_string, ",\n"),
         each(Value::to_string, "\r"),
+        each(|record| format!("\x1E{record}"), "\n[]\n"),
     ]
 }
 
@@ -99,6 +100,7 @@ fn kafka_connects_wrapper_is_taken_off_unless_the_paths_go_by_it() {
     let lines = [
         json!({ "schema": schema, "payload": payload }),
         json!({ "schema": null, "payload": { "id": 2, "price": "1234" } }),
+        json!({ "schema": { "type": "string" }, "payload": r#"{"id":4}"# }),
         json!({ "schema": "v1", "payload": { "id": 9 }, "id": 3 }),
     ]
     .map(|line| line.to_string());
@@ -110,13 +112,14 @@ fn kafka_connects_wrapper_is_taken_off_unless_the_paths_go_by_it() {
             json!([
                 [1, "12.34", "2026-03-01T10:00:00Z", "2026-03-01"],
                 [2, "1234.00", null, null],
-                [3, null, null, null]
+                [3, null, null, null],
+                [4, null, null, null]
             ])
         );
     }
     let [pipeline, _] = copying_lines("", "id = { type = 'int64', path = 'payload.id' }", &lines);
     pipeline.ok("backfill");
-    assert_eq!(copied(&pipeline), json!([[1], [2], [9]]));
+    assert_eq!(copied(&pipeline), json!([[1], [2], [4], [9]]));
 }
 
 #[test]

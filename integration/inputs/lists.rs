@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{copied, copying, copying_lines};
+use crate::cluster::{await_sharing, make_cluster, replica};
 use crate::support::activity::FILES;
 use crate::support::kafka::Topic;
 use crate::support::tables::column;
-use crate::support::{Pipeline, assert_mentions, python_bytes};
+use crate::support::{Pipeline, assert_mentions, eventually, python_bytes};
 
 const COLUMNS: &str = "id = 'int64', second = { type = 'int64', path = 'sizes[1]' }, \
     page = { type = 'string', path = 'params[key=page.url].value.text' }, plan = { type = 'string', path = 'props.tags[0]' }";
@@ -142,4 +143,27 @@ fn elements_count_in_run_and_keep_their_order() {
     process.stop().succeeded();
     pipeline.ok("backfill");
     assert_eq!(copied(&pipeline), json!([["a", 1], ["b", 2]]));
+}
+
+#[test]
+fn elements_keep_their_order_between_replicas() {
+    let topic = Topic::new(2);
+    let mut pipeline = copying(&format!("{}\nunnest = 'items'", topic.source()), OF_ELEMENTS);
+    pipeline.set("models.t.inputs", "[{ source = 's', strategy = 'merge', key = 'sku' }]").set("state.shards", 4);
+    make_cluster(pipeline.set("models.t.publish_every", "0s"));
+    let mut replicas = [0, 1].map(|disk| replica(&pipeline, disk));
+    await_sharing(&mut replicas, 4);
+    for partition in 0..2 {
+        let items = Vec::from_iter((0..60).map(|n| json!({ "sku": format!("{partition}-{}", n % 20), "n": 59 - n })));
+        topic.send(partition, [json!({ "items": items }).to_string()]);
+    }
+    let expected = Vec::from_iter((0..40).map(|n| n / 2));
+    eventually(|| {
+        // A partition can be swapped while it is read.
+        let rows = std::panic::catch_unwind(|| pipeline.table("t")).unwrap_or_default();
+        let mut found = Vec::from_iter(rows.iter().map(|row| row["n"].as_i64().unwrap()));
+        found.sort_unstable();
+        (found == expected).then_some(()).ok_or(format!("{found:?}"))
+    });
+    assert_eq!(pipeline.counts("t"), [120, 0, 0, 0, 0]);
 }

@@ -40,6 +40,16 @@ fn missing_values_are_null_and_counted_and_unread_fields_cost_nothing() {
 }
 
 #[test]
+fn a_text_that_was_cut_within_an_emoji_and_a_zero_date_in_any_format_are_kept() {
+    let pipeline = copying(FILES, "note = 'string', day = { type = 'date', format = '%Y%m%d' }");
+    pipeline.write("in/1.csv", b"note,day\na\xF0\x9F\x98,00000000\ncaf\xE9,20260301\n");
+    pipeline.write("in/2.jsonl", b"{\"note\":\"b\\n\xF0\x9F\",\"\xE9\":1}");
+    pipeline.ok("backfill");
+    assert_eq!(copied(&pipeline), json!([["a\u{fffd}", null], ["b\n\u{fffd}", null]]));
+    assert_mentions(&pipeline.ok("rejects").stdout, &["not UTF-8"]);
+}
+
+#[test]
 fn on_error_null_spares_every_column_but_the_key() {
     let lines = [r#"{"id":1,"note":{"a":1},"price":"free","at":"soon"}"#, r#"{"id":"x","price":1}"#];
     for pipeline in copying_lines("on_error = 'null'", COLUMNS, &lines).map(|pipeline| merging(pipeline, "")) {
@@ -65,6 +75,16 @@ fn an_id_that_went_through_a_float_is_a_reject() {
             assert_mentions(reason.as_str().unwrap(), &["column id", "float"]);
         }
     }
+}
+
+#[test]
+fn a_float_is_no_id_within_an_expression_or_without_its_point_either() {
+    let mut pipeline = copying(FILES, "buyer = 'string', shop_id = 'int64'");
+    pipeline
+        .set("models.t.inputs", "[{ source = 's', strategy = 'merge', key = 'k', select = ['lower(buyer) as k'] }]");
+    pipeline.write("in/1.csv", "buyer,shop_id\n4.52E+16,1\na,5e16\n5e16,1\nb,1e3\n");
+    pipeline.ok("backfill");
+    assert_eq!((copied(&pipeline), pipeline.counts("t")), (json!([["5e16"], ["b"]]), [2, 0, 0, 0, 2]));
 }
 
 #[test]

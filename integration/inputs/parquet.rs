@@ -49,7 +49,7 @@ fn bytes_of_a_fixed_length_are_text_or_a_uuid() {
     });
     pipeline.write("in/a.parquet", python_bytes("parquet_fixed", json!([row])));
     pipeline.ok("backfill");
-    let expected = json!([["né", "ORD-000000000042", uuid, raw, 42], [null, null, null, null, null]]);
+    let expected = json!([[null, null, null, null, null], ["né", "ORD-000000000042", uuid, raw, 42]]);
     assert_eq!(copied(&pipeline), expected);
 }
 

@@ -29,7 +29,9 @@ pub fn versions(pipeline: &Pipeline) -> String {
     let describe = |row: &Value| {
         format!("{},{} {}-{}", row["id"], row["plan"].as_str().unwrap(), day(&row["valid_from"]), day(&row["valid_to"]))
     };
-    Vec::from_iter(pipeline.table("h").iter().map(describe)).join("; ")
+    let mut rows = pipeline.table("h");
+    rows.sort_by_key(|row| (row["id"].as_i64(), row["valid_from"].to_string()));
+    Vec::from_iter(rows.iter().map(describe)).join("; ")
 }
 
 #[test]
@@ -74,6 +76,17 @@ fn other_files_of_one_date_correct_each_other_unless_the_setting_joins_them() {
     put(&pipeline, "2026-03-01/part-2026-03-01.csv", "1,a 2,a");
     put(&pipeline, "2026-03-01/part-2026-03-02.csv", "1,a");
     assert_eq!(versions(&pipeline), "1,a 1-; 2,a 1-2");
+}
+
+#[test]
+fn each_hour_of_a_date_is_a_dump_unless_one_writer_made_them_all() {
+    let pipeline = history("true");
+    put(&pipeline, "dt=2026-03-01/hour=01/part-0.csv", "1,a 2,a 3,a");
+    put(&pipeline, "dt=2026-03-01/hour=02/part-0.csv", "1,b 2,a");
+    let joined = pipeline.fork();
+    assert_eq!(versions(&pipeline), "1,b 1-; 2,a 1-");
+    joined.write("in/dt=2026-03-01/_SUCCESS", "");
+    assert_eq!(versions(&joined), "1,b 1-; 2,a 1-; 3,a 1-");
 }
 
 #[test]

@@ -87,8 +87,8 @@ fn read_sample(opening: &str, folder: &Path) -> Result<Sample> {
     sample::read(&job)
 }
 
-/// Reads the sample, and adds to `opening` the CSV settings that it needs and the user has not given.
-fn sample_with_dialect(opening: &mut String, folder: &Path) -> Result<Sample> {
+/// Reads the sample under the quoting that gives the fewest rejects, and adds that to `opening`.
+fn sample_with_quoting(opening: &mut String, folder: &Path) -> Result<Sample> {
     let (given, mut best) = (opening.clone(), read_sample(opening, folder));
     // A key that is given twice is an error, so those that the user has given stay.
     for more in DIALECTS {
@@ -101,19 +101,26 @@ fn sample_with_dialect(opening: &mut String, folder: &Path) -> Result<Sample> {
             (*opening, best) = (format!("{given}{more}"), tried);
         }
     }
-    let mut sample = best?;
-    let mut add = |sample: &mut Sample, more: &str| {
-        if let Ok(again) = read_sample(&format!("{opening}{more}"), folder) {
-            *sample = again;
-            opening.push_str(more);
-        }
-    };
-    if sample.header.is_some() && csv::lacks_header(&sample.fields) {
-        add(&mut sample, "header = false\n");
+    best
+}
+
+/// Reads the sample, and adds to `opening` the CSV settings that it needs and the user has not given.
+fn sample_with_dialect(opening: &mut String, folder: &Path) -> Result<Sample> {
+    let mut headless = format!("{opening}header = false\n");
+    let mut sample = sample_with_quoting(opening, folder)?;
+    if sample.header.is_some()
+        && csv::lacks_header(&sample.fields)
+        && let Ok(again) = sample_with_quoting(&mut headless, folder)
+    {
+        (sample, *opening) = (again, headless);
     }
     let nulls = Vec::from_iter(csv::null_words(&sample.fields).into_iter().map(literal));
-    if sample.header.is_some() && !nulls.is_empty() {
-        add(&mut sample, &format!("null = [{}]\n", nulls.join(", ")));
+    let with_nulls = format!("{opening}null = [{}]\n", nulls.join(", "));
+    if sample.header.is_some()
+        && !nulls.is_empty()
+        && let Ok(again) = read_sample(&with_nulls, folder)
+    {
+        (sample, *opening) = (again, with_nulls);
     }
     Ok(sample)
 }

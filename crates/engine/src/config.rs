@@ -9,6 +9,7 @@ use dayroll_connectors::source::{self, SourceConfig};
 use dayroll_core::calendar::Calendar;
 use dayroll_core::setting::Item;
 use dayroll_core::table::{MAX_NAME_BYTES, Table, builtin};
+use dayroll_core::value::Type;
 use dayroll_io::clock::Clock;
 use dayroll_state::config::StateConfig;
 
@@ -65,6 +66,8 @@ fn mark_columns(source: &mut SourceConfig, index: usize, models: &[Arc<dyn Model
             let non_keys = used.non_keys.iter().filter(|(key, _)| *key == at);
             column.is_essential |= used.essential.contains(&at) || non_keys.clone().next().is_some();
             column.is_id |= non_keys.clone().next().is_some() && !column.of.is_time();
+            // A key may be an expression over it.
+            column.is_id |= column.is_essential && column.of == Type::Text;
             column.non_keys.extend(non_keys.flat_map(|(_, words)| words.clone()));
         }
     }

@@ -78,13 +78,19 @@ impl Column {
 
     /// Whether a later path's value goes before this one.
     pub(super) fn passes_over(&self, text: &str) -> bool {
-        let is_missing = self.of != Type::Text && is_missing_word(text);
+        let is_missing = self.of != Type::Text && self.is_missing(text);
         text.is_empty() || is_missing || self.non_keys.iter().chain(&self.nulls).any(|word| word == text)
     }
 
     /// Whether this value, which cannot be read, stands as null.
     pub(super) fn tolerates(&self, text: &str) -> bool {
-        !self.is_essential && (self.is_null_on_error || is_missing_word(text))
+        !self.is_essential && (self.is_null_on_error || self.is_missing(text))
+    }
+
+    /// A zero date is spelled as the column's other dates are, such as `00000000` or `00/00/0000`.
+    fn is_missing(&self, text: &str) -> bool {
+        let is_zero_date = || text.matches('0').count() >= 8 && text.bytes().all(|byte| b"0-/:. TZ+".contains(&byte));
+        is_missing_word(text) || (self.of.is_time() && is_zero_date())
     }
 
     /// `format` is the column's own, unless the text has been turned into ISO 8601.
@@ -110,6 +116,10 @@ impl Column {
             _ => self.parse(&text, format, calendar),
         };
         match value {
+            // In a text, `5e16` could as well be a hash.
+            Ok(Value::Int(id)) if self.is_id && id.unsigned_abs() >> 53 > 0 && text.contains(['e', 'E']) => {
+                Err(format!("{} {LOST_DIGITS}", quoted(&text)))
+            }
             Ok(value) => Ok(Reading::Value(value)),
             Err(_) if self.non_keys.iter().any(|word| *word == text) => Ok(Reading::NonKey),
             Err(_) if self.tolerates(&text) => Ok(Reading::Unreadable),

@@ -17,22 +17,29 @@ pub fn is_named_in(wanted: &Field) -> bool {
     wanted.inner.iter().any(|field| NAMES.contains(&field.name.as_str()))
 }
 
-/// True of every wrapper, and of few other records.
-pub fn may_be_wrapped(bytes: &[u8]) -> bool {
-    matches!(parser(bytes).next_object(), Ok(Some(name)) if NAMES.contains(&name))
-}
-
-/// `None` unless the object has these two fields and no other, each an object or null.
-pub fn unwrap(bytes: &[u8]) -> Option<Wrapped<'_>> {
+/// The values of the wrapper's fields, if the object has no other.
+fn parts_of(bytes: &[u8]) -> Option<[Option<&[u8]>; 2]> {
     let (mut json, mut parts) = (parser(bytes), [None; 2]);
     let mut key = json.next_object().ok()?;
     while let Some(name) = key {
         let at = NAMES.iter().position(|own| *own == name)?;
-        parts[at] = take_raw(&mut json).ok().filter(|part| part.starts_with(b"{") || *part == b"null");
+        parts[at] = Some(take_raw(&mut json).ok()?);
         key = json.next_key().ok()?;
     }
-    json.finish().ok()?;
-    Some(Wrapped { schema: parts[0]?, payload: parts[1]? })
+    json.finish().ok().map(|()| parts)
+}
+
+/// Whether a wrapper could differ from this record in its values only.
+pub fn may_be_wrapped(bytes: &[u8]) -> bool {
+    parts_of(bytes).is_some()
+}
+
+/// `None` unless the object has these two fields and no other, each an object or null. A connector that reads lines or
+/// messages as text has the payload's object in a string.
+pub fn unwrap(bytes: &[u8]) -> Option<Wrapped<'_>> {
+    let [Some(schema), Some(payload)] = parts_of(bytes)? else { return None };
+    let is_object = |part: &[u8]| part.starts_with(b"{") || part == b"null";
+    (is_object(schema) && (is_object(payload) || payload.starts_with(b"\"{"))).then_some(Wrapped { schema, payload })
 }
 
 impl<'a> Wrapped<'a> {
@@ -43,7 +50,7 @@ impl<'a> Wrapped<'a> {
         known: &mut KnownSchema<'a>,
         found: &mut [Found<'a>],
     ) -> Result<(), String> {
-        wanted.read_json(self.payload, found)?;
+        wanted.read_document(self.payload, found)?;
         known.update(Some(self.schema), true, columns)?.apply_where_listed(columns, found)
     }
 }

@@ -165,7 +165,8 @@ impl Cells {
         let line_end = self.dialect.line_end;
         let lines = || bytes.split(|byte| *byte == line_end).filter(|line| !line.trim_ascii().is_empty());
         if memchr::memchr(line_end, bytes).is_some() && lines().all(is_a_row) {
-            return Err(format!("two quotes join {} lines that each read as a row", lines().count()));
+            let advice = self.dialect.advice(bytes, true);
+            return Err(format!("two quotes join {} lines that each read as a row{advice}", lines().count()));
         }
         Ok(())
     }

@@ -156,15 +156,12 @@ impl Dialect {
     }
 
     /// Names the setting under which a record that cannot be split might be.
-    pub(super) fn advice(self, bytes: &[u8], is_about_quotes: bool) -> &'static str {
+    pub(super) fn advice(self, bytes: &[u8], is_about_quotes: bool) -> String {
         let is_escaped = |pair: &[u8]| pair[0] == b'\\' && [self.quote, Some(self.separator)].contains(&Some(pair[1]));
-        if self.escape.is_none() && (bytes.windows(2).any(is_escaped) || bytes.ends_with(b"\\")) {
-            r#"; if the file escapes with a backslash, set the source's `escape` to '\'"#
-        } else if is_about_quotes {
-            r#"; if the file's quotes are plain text, set the source's `quote` to """#
-        } else {
-            ""
-        }
+        let may_escape = self.escape.is_none() && (bytes.windows(2).any(is_escaped) || bytes.ends_with(b"\\"));
+        let escape = r#"; if the file escapes with a backslash, set the source's `escape` to '\'"#;
+        let quote = r#"; if the file's quotes are plain text, set the source's `quote` to """#;
+        [may_escape.then_some(escape), is_about_quotes.then_some(quote)].into_iter().flatten().collect()
     }
 }
 

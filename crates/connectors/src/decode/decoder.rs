@@ -208,7 +208,8 @@ impl<'a> Decoder<'a> {
     /// Queues the elements of what was just found. Where that stands as a whole, as a reject does, returns its outcome.
     fn start_elements(&mut self, found: Outcome, record: &mut [Value<'a>]) -> Option<Outcome> {
         let (mut list, name) = (std::mem::take(&mut self.found[self.columns.len()]), self.unnest()?);
-        let (elements, earlier) = (list.elements.take(), self.rest.as_ref().map_or(0, |rest| rest.count - 1));
+        let (elements, earlier) =
+            (list.elements.take(), self.rest.as_ref().map_or(0, |rest| rest.count.saturating_sub(1)));
         self.presence[self.columns.len()] += u64::from(list.present);
         let elements = match (found, elements) {
             (Ok(Meaning::Row), Some(elements)) if earlier + elements.len() > MOST_PARTS => Err(Err(too_many())),

@@ -51,7 +51,7 @@ impl<'a> Envelope<'a> {
                     return Ok(());
                 }
                 let wrapped = connect::unwrap(parts.key).filter(|_| !connect::is_named_in(&self.key));
-                self.key.read_json(wrapped.map_or(parts.key, |wrapped| wrapped.payload), found)
+                self.key.read_document(wrapped.map_or(parts.key, |wrapped| wrapped.payload), found)
             }
         };
         outcome.map_err(|why| format!("the record's key: {why}"))

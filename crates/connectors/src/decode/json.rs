@@ -32,6 +32,20 @@ impl Field {
         outcome.map_err(|error| why_unreadable(bytes, &error))
     }
 
+    /// The same, where the object may be held in a JSON string.
+    pub fn read_document<'a>(&self, bytes: &'a [u8], found: &mut [Found<'a>]) -> Result<(), String> {
+        if !bytes.starts_with(b"\"") {
+            return self.read_json(bytes, found);
+        }
+        let mut json = parser(bytes);
+        let text = json.next_str().map_err(|error| format!("not valid JSON: {error}"))?;
+        if !text.trim_ascii_start().starts_with('{') {
+            return Err("expected a JSON object, not a text that holds none".to_owned());
+        }
+        self.read_json_in(text.as_bytes(), found);
+        Ok(())
+    }
+
     /// Gives a text to the paths that end here, and to those that go on.
     pub fn offer_bytes<'a>(&self, text: &'a [u8], found: &mut [Found<'a>]) {
         self.read_json_in(text, found);
@@ -59,9 +73,11 @@ impl Field {
     }
 
     fn read_object<'a>(&self, json: &mut Jiter<'a>, found: &mut [Found<'a>]) -> Result<(), JiterError> {
+        // As bytes, since the name of a field that no column reads need not be UTF-8.
         let mut key = json.next_object_bytes()?;
         while let Some(name) = key {
-            match self.inner.iter().find(|field| field.name.as_bytes() == name) {
+            let name = if name.contains(&b'\\') { unescape_name(name).into() } else { Cow::Borrowed(name) };
+            match self.inner.iter().find(|field| field.name.as_bytes() == &*name) {
                 Some(field) => field.read(json, found)?,
                 None => json.next_skip()?,
             }
@@ -88,23 +104,25 @@ impl Field {
     #[inline]
     fn read<'a>(&self, json: &mut Jiter<'a>, found: &mut [Found<'a>]) -> Result<(), JiterError> {
         let (kind, start) = (json.peek()?, json.current_index());
-        let is_nested = kind == Peek::Object || kind == Peek::Array;
         let text = match kind {
             Peek::Object if !self.inner.is_empty() => return self.read_object(json, found),
-            Peek::Array if !self.elements.is_empty() => {
-                self.read_list(json, &self.targets, found).map(|()| Some(json.slice_to_current(start).into()))?
+            Peek::Object | Peek::Array => {
+                match kind == Peek::Array && !self.elements.is_empty() {
+                    true => self.read_list(json, &self.targets, found)?,
+                    false => json.known_skip(kind)?,
+                }
+                let text = Some(json.slice_to_current(start)).filter(|_| self.takes_json);
+                text.map_or(Err(Native::NOT_SCALAR), |text| to_text(text.into()).map(Some))
             }
-            _ => read_bytes(json, kind)?,
+            _ => read_text(json, kind)?,
         };
-        if let Some(text) = text.as_ref().filter(|_| kind == Peek::String && self.is_parent()) {
-            self.read_json_in(text, found);
+        if kind == Peek::String && self.is_parent() {
+            match &text {
+                Ok(Some(text)) => self.read_json_in(text.as_bytes(), found),
+                _ => self.read_json_in(&json.slice_to_current(start)[1..], found),
+            }
         }
         let Some((&(column, rank), others)) = self.targets.split_first() else { return Ok(()) };
-        let text = match text.map(to_text).transpose() {
-            _ if is_nested && !self.takes_json => Err(Native::NOT_SCALAR),
-            _ if kind == Peek::NaN => Err(Native::NotANumber),
-            text => text,
-        };
         match text {
             Ok(text) => {
                 others.iter().for_each(|&(at, rank)| found[at].offer(rank, text.clone(), kind == Peek::String));
@@ -116,28 +134,49 @@ impl Field {
     }
 }
 
-#[inline]
-pub(super) fn to_text(bytes: Cow<'_, [u8]>) -> Result<Cow<'_, str>, Native> {
-    let text = match bytes {
-        Cow::Borrowed(bytes) => str::from_utf8(bytes).ok().map(Cow::Borrowed),
-        Cow::Owned(bytes) => String::from_utf8(bytes).ok().map(Cow::Owned),
-    };
-    text.ok_or(Native::NOT_UTF8)
+#[cold]
+fn unescape_name(name: &[u8]) -> Vec<u8> {
+    Jiter::new(&[b"\"", name, b"\""].concat()).next_str().map_or(name, str::as_bytes).to_vec()
 }
 
-/// A string's content, or any other value as it is written. `None` for null. Only a string with escapes is copied.
 #[inline]
-pub(super) fn read_bytes<'a>(json: &mut Jiter<'a>, kind: Peek) -> Result<Option<Cow<'a, [u8]>>, JiterError> {
+pub(super) fn to_text(bytes: Cow<'_, [u8]>) -> Result<Cow<'_, str>, Native> {
+    match bytes {
+        Cow::Borrowed(bytes) => str::from_utf8(bytes).map(Cow::Borrowed).or_else(|_| with_half_an_emoji(bytes)),
+        Cow::Owned(bytes) => String::from_utf8(bytes).map(Cow::Owned).or_else(|bad| with_half_an_emoji(bad.as_bytes())),
+    }
+}
+
+/// A text that was cut after so many bytes may end within an emoji. Other faults are those of another encoding.
+#[cold]
+fn with_half_an_emoji(bytes: &[u8]) -> Result<Cow<'static, str>, Native> {
+    let is_only_cut = bytes.utf8_chunks().all(|chunk| matches!(chunk.invalid(), [] | [0xF0, 0x9F, ..]));
+    is_only_cut.then(|| String::from_utf8_lossy(bytes).into_owned().into()).ok_or(Native::NOT_UTF8)
+}
+
+/// A single value's text, `None` for null, or why it has none.
+type Scalar<'a> = Result<Option<Cow<'a, str>>, Native>;
+
+/// A string's content, or any other value as it is written. Only a string with escapes is copied.
+#[inline]
+pub(super) fn read_text<'a>(json: &mut Jiter<'a>, kind: Peek) -> Result<Scalar<'a>, JiterError> {
     let start = json.current_index();
-    Ok(match kind {
-        Peek::Null => json.known_null().map(|()| None)?,
-        Peek::String => {
-            let (length, quoted) = (json.known_bytes()?.len(), json.slice_to_current(start));
-            // Every escape is longer than what it stands for.
-            let is_plain = quoted.len() == length + 2;
-            Some(if is_plain { quoted[1..=length].into() } else { Jiter::new(quoted).next_bytes()?.to_vec().into() })
+    if kind == Peek::String
+        && let Ok(length) = json.known_str().map(str::len)
+    {
+        let quoted = json.slice_to_current(start);
+        if quoted.len() != length + 2 {
+            return Ok(Ok(Some(Jiter::new(quoted).next_str()?.to_owned().into())));
         }
-        _ => json.known_skip(kind).map(|()| Some(json.slice_to_current(start).into()))?,
+        // SAFETY: every escape is longer than what it stands for, so these are the bytes that jiter just returned as a str.
+        return Ok(Ok(Some(unsafe { str::from_utf8_unchecked(&quoted[1..=length]) }.into())));
+    }
+    json.known_skip(kind)?;
+    Ok(match (kind, to_text(json.slice_to_current(start).into())) {
+        (Peek::Null, _) => Ok(None),
+        (Peek::NaN, _) => Err(Native::NotANumber),
+        (Peek::String, Ok(quoted)) => Ok(Some(Jiter::new(quoted.as_bytes()).next_str()?.to_owned().into())),
+        (_, text) => text.map(Some),
     })
 }
 

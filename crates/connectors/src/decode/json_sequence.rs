@@ -44,9 +44,10 @@ pub fn start_of(bytes: &[u8]) -> Start {
     }
 }
 
-/// The length of what may stand between two objects: spaces, commas, an array's brackets and byte-order marks.
+/// The length of what may stand between two objects: spaces, commas, an array's brackets, byte-order marks and the
+/// separator of RFC 7464.
 pub fn gap(bytes: &[u8]) -> usize {
-    bytes.iter().take_while(|byte| byte.is_ascii_whitespace() || b",[]\xEF\xBB\xBF".contains(byte)).count()
+    bytes.iter().take_while(|byte| byte.is_ascii_whitespace() || b",[]\x1E\xEF\xBB\xBF".contains(byte)).count()
 }
 
 /// The objects of a line or message that holds nothing else, and is not just one object.
@@ -57,10 +58,11 @@ pub fn objects(bytes: &[u8]) -> Option<Vec<&[u8]>> {
         all.push(&rest[..length]);
         rest = &rest[length + gap(&rest[length..])..];
     }
-    let whole = bytes.trim_ascii();
+    let text = bytes.trim_ascii();
+    let whole = text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text);
     // An array that is not closed has been cut short.
     let is_whole = whole.starts_with(b"[") == whole.ends_with(b"]");
-    (is_whole && all.first().is_some_and(|first| first.len() < whole.len())).then_some(all)
+    (is_whole && all.first().map_or(whole.starts_with(b"["), |first| first.len() < text.len())).then_some(all)
 }
 
 fn first_key(bytes: &[u8]) -> Option<Vec<u8>> {

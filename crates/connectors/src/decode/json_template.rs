@@ -13,7 +13,7 @@ use dayroll_core::value::{TimeFormat, Type, Value};
 use jiter::{Jiter, Peek};
 
 use super::column::Reading;
-use super::json::{read_bytes, to_text};
+use super::json::read_text;
 use super::{Column, Field, Found};
 
 /// Records that keep missing are not worth the attempt.
@@ -253,14 +253,14 @@ impl<'a> JsonTemplate<'a> {
 fn convert<'a>(seen: Seen<'a>, column: &Column, calendar: &Calendar) -> Option<Value<'a>> {
     let text = match seen {
         Seen::Absent => None,
-        Seen::Plain(text) | Seen::Integer(_, text) => Some(text.into()),
+        Seen::Plain(text) | Seen::Integer(_, text) => Some(str::from_utf8(text).ok()?.into()),
         Seen::Other(text) => {
             let mut json = Jiter::new(text);
-            json.peek().and_then(|kind| read_bytes(&mut json, kind)).ok()?
+            json.peek().and_then(|kind| read_text(&mut json, kind)).ok()?.ok()?
         }
     };
     let Some(text) = text else { return Some(Value::Null) };
-    match column.read(to_text(text).ok()?, &column.format, calendar) {
+    match column.read(text, &column.format, calendar) {
         Ok(Reading::Value(value)) => Some(value),
         _ => None,
     }
@@ -297,6 +297,18 @@ mod tests {
             _ => {}
         }
         text
+    }
+
+    #[test]
+    fn only_a_record_that_may_be_connects_wrapper_is_never_learned() {
+        let columns = [Column::new("n", Type::Int)];
+        for (record, hits) in [(r#"{"schema":"v1","n":1}"#, 1), (r#"{"schema":null,"payload":7}"#, 0)] {
+            let mut decoder = Decoder::new(&columns, &Layout::Json, Calendar::UTC, None);
+            for _ in 0..2 {
+                decoder.decode(Parts::of(record.as_bytes()), &mut [Value::Null, Value::Null]);
+            }
+            assert_eq!(decoder.template.hits, hits, "{record}");
+        }
     }
 
     #[test]

@@ -106,6 +106,7 @@ impl Native {
         let micros = match self {
             Self::Unfit(why) => return Err(why.to_owned()),
             Self::NotANumber => return Err("NaN is no value".to_owned()),
+            Self::Double(number) if column.is_id && number.is_nan() => return Err("NaN is no id".to_owned()),
             _ if column.is_id && self.skips_whole_numbers() => return Err(format!("{} {LOST_DIGITS}", self.to_text())),
             Self::Time(micros) | Self::WallClock(micros) => micros,
             Self::Days(days) if days.unsigned_abs() >= i32::MAX as u64 => days.signum() * i64::MAX,

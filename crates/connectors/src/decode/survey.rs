@@ -46,7 +46,11 @@ impl Layout {
         let mut add_text = |text| {
             for object in super::json_sequence::objects(text).unwrap_or(vec![text]) {
                 let object = connect::unwrap(object).map_or(object, |wrapped| wrapped.payload);
-                Json::parse(object, true).iter().for_each(|value| add_json(&mut paths, &[], value));
+                let mut add = |value: &Json<'_>| add_json(&mut paths, &[], value);
+                match Json::parse(object, true) {
+                    Ok(Json::Str(held)) => Json::parse(held.as_bytes(), true).iter().for_each(add),
+                    value => value.iter().for_each(&mut add),
+                }
             }
         };
         match self {

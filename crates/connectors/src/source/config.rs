@@ -111,6 +111,7 @@ fn read_column(name: &str, item: &Item, common: Column, (is_debezium, calendar):
         of if of.is_time() => column.format = format.parsed()?,
         _ => return Err(format.error("only a number, a date or a timestamp has a format")),
     }
-    column.format.check_zone(column.zone.as_ref().unwrap_or(calendar)).map_err(|why| format.error(why))?;
+    let zone = column.zone.as_ref();
+    column.format.check_zone(zone.unwrap_or(calendar), zone.is_some()).map_err(|why| format.error(why))?;
     Ok(column)
 }

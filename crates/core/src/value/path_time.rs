@@ -30,10 +30,12 @@ pub fn time_in_path(path: &str, calendar: &Calendar) -> Option<Instant> {
         let year = r"((?:19|20)\d\d)";
         // A letter after the digits would make them part of a hash.
         let time = r"(?:[T_-]?(\d\d)(?:_?(\d\d)(?:_?(\d\d))?)?(Z)?)?(?:[^a-z\d]|$)";
+        let [month, day, hour, minute] =
+            ["month|mm?", "day|dd?", "hour|hr|hh?", "minute|m"].map(|name| format!(r"/(?:\w*_)?(?:{name})=(\d\d?)"));
         let forms = [
-            format!(r"(?:^|/)year={year}/month=(\d\d?)/day=(\d\d?)(?:/hour=(\d\d?)(?:/minute=(\d\d?))?)?/"),
+            format!(r"(?:^|[/_])(?:year|yyyy|y)={year}{month}{day}(?:{hour}(?:{minute})?)?/"),
             format!(r"(?:^|\D){year}/(\d\d?)/(\d\d?)(?:/(\d\d)/|[^a-z\d]|$)"),
-            format!(r"(?:^|\D){year}_(\d\d)_(\d\d){time}"),
+            format!(r"(?:^|\D){year}[_.](\d\d)[_.](\d\d){time}"),
             format!(r"(?:^|\D){year}(\d\d)(\d\d){time}"),
         ];
         forms.map(|form| Regex::new(&format!("(?i){form}")).expect("the pattern is valid"))
@@ -67,6 +69,9 @@ mod tests {
             ("dt=2024-03-01/export_20240302.csv", "2024-03-01T00:00"),
             ("year=2024/month=3/day=1/a.csv", "2024-03-01T00:00"),
             ("x/year=2024/month=03/day=01/hour=07/a.csv", "2024-03-01T07:00"),
+            ("y=2024/m=03/d=01/h=07/m=30/PT1H.json", "2024-03-01T07:30"),
+            ("p_year=2024/p_month=03/p_day=01/a.csv", "2024-03-01T00:00"),
+            ("logs-2024.03.01.json", "2024-03-01T00:00"),
             ("2024/03/01/a.csv", "2024-03-01T00:00"),
             ("2024/03/01.csv", "2024-03-01T00:00"),
             ("logs/2024/03/01/10/a", "2024-03-01T10:00"),

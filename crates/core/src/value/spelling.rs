@@ -16,9 +16,9 @@ pub fn to_iso(text: &str) -> Option<(String, String)> {
             format!(r"{year}[-/.](?<month>\d\d?)[-/.]{day}{time}"),
             format!(r"{day}\.?[- /]{month}[- /,]+{year}{time}"),
             format!("{month} {day},? {year}{time}"),
-            // C's and Java's, and then Oracle's.
+            // C's and Java's, and then Oracle's and RFC 822's.
             format!(r"{month} {day} {clock}(?<zone> \S+)? {year}"),
-            format!(r"{day}-{month}-(?<year>\d\d){time}"),
+            format!(r"{day}[- ]{month}[- ](?<year>\d\d){time}"),
         ];
         let weekday = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?";
         forms.map(|form| Regex::new(&format!("(?i)^{weekday}{form}$")).expect("the pattern is valid"))

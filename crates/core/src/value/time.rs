@@ -65,10 +65,11 @@ impl FromStr for TimeFormat {
 }
 
 impl TimeFormat {
-    /// Fails where a pattern has letters that stand for a zone other than the calendar's.
-    pub fn check_zone(&self, calendar: &Calendar) -> Result<(), String> {
+    /// Fails where a pattern has letters that stand for a zone other than the calendar's. `is_chosen` says that the
+    /// calendar is the column's own.
+    pub fn check_zone(&self, calendar: &Calendar, is_chosen: bool) -> Result<(), String> {
         match self {
-            Self::Pattern { zone: Some(zone @ Zone::Abbreviation(name)), .. } if !zone.may_be(calendar) => {
+            Self::Pattern { zone: Some(zone @ Zone::Abbreviation(name)), .. } if !zone.may_be(calendar, is_chosen) => {
                 Err(format!("{name} is ambiguous, and not a time of {}; {WAY_OUT}", calendar.name()))
             }
             _ => Ok(()),
@@ -120,7 +121,7 @@ impl TimeFormat {
         }
         let bounded = |micros: Option<i128>| {
             let micros = micros.and_then(|micros| i64::try_from(micros).ok());
-            let storable = micros.filter(|micros| Instant::STORABLE.contains(&Instant(*micros)));
+            let storable = micros.and_then(|micros| Some(nearest_storable(Instant(micros))?.0));
             storable.ok_or("lies outside the years 1 to 9999; check the unit in `format`")
         };
         match self {
@@ -133,7 +134,8 @@ impl TimeFormat {
             }
             Self::EpochDays => {
                 let days = parse_scaled(text, 0).map_err(|_| "is not a whole number of days")?;
-                Ok(Reading::WallClock(bounded(days.checked_mul(MICROS_PER_DAY.into()))?))
+                let micros = days.checked_mul(MICROS_PER_DAY.into()).filter(|_| days <= Day::MAX.0.into());
+                Ok(Reading::WallClock(bounded(micros)?))
             }
             Self::Pattern { text: pattern, items, zone } => read_pattern(text, items, zone.as_ref(), calendar)
                 .map_err(|why| format!("does not match the `format` {pattern:?}: {why}")),
@@ -424,7 +426,10 @@ mod tests {
             "Sun Mar 01 15:30:00 UTC 2026",
             "Mon Mar 02 00:30:00 JST 2026",
             "Sun Mar 01 16:30:00 GMT+01:00 2026",
+            "Sun Mar 01 16:30:00 CET 2026",
             "Mon Mar  2 00:30:00 2026",
+            "01 Mar 26 16:30 +0100",
+            "2026-03-01 23:30:00 Singapore",
             "2026-03-01T16:30+01:00[Europe/Paris]",
             "2026-03-01T15:30Z[UTC]",
             "Mar 2, 2026, 12:30:00\u{202f}AM",
@@ -455,10 +460,24 @@ mod tests {
             let format: TimeFormat = format!("%d.%m.%YT%H:%M{zone}").parse().unwrap();
             let expected = Instant(instant("2026-03-01T00:00:00Z").0 + hour * 3_600_000_000);
             assert_eq!(format.instant(&format!("01.03.2026T20:00{zone}"), &tokyo()), Ok(expected), "{zone}");
-            assert_eq!(format.check_zone(&tokyo()), Ok(()));
+            assert_eq!(format.check_zone(&tokyo(), false), Ok(()));
         }
-        for (format, calendar) in [("%F %T PST", tokyo()), ("%F %T MSK", Calendar::UTC)] {
-            assert!(format.parse::<TimeFormat>().unwrap().check_zone(&calendar).unwrap_err().contains("`timezone`"));
+        for (letters, zone, is_chosen, is_taken) in [
+            ("PST", "Asia/Tokyo", true, false),
+            ("MSK", "UTC", false, false),
+            ("PT", "UTC", false, false),
+            ("PT", "America/Los_Angeles", false, true),
+            ("PST", "Asia/Singapore", false, false),
+            ("SGT", "Asia/Singapore", false, true),
+            ("AST", "Asia/Riyadh", true, true),
+        ] {
+            let format: TimeFormat = format!("%F %T {letters}").parse().unwrap();
+            let outcome = format.check_zone(&zone.parse().unwrap(), is_chosen);
+            assert_eq!(
+                outcome.map_err(|why| why.contains("`timezone`")),
+                is_taken.then_some(()).ok_or(true),
+                "{letters}"
+            );
         }
     }
 
@@ -468,6 +487,7 @@ mod tests {
         for text in ["infinity", "Infinity", "9999-12-31 23:59:59", "9999-12-31T23:59:59-08:00"] {
             assert_eq!(TimeFormat::Iso.instant(text, &new_york), Ok(*ends.end()), "{text}");
         }
+        assert_eq!(TimeFormat::Epoch { exponent: 3 }.instant("253402318799000", &new_york), Ok(*ends.end()));
         assert_eq!(TimeFormat::Iso.instant("0001-01-01T00:00:00", &tokyo()), Ok(*ends.start()));
         assert_eq!(TimeFormat::Iso.day("9999-12-31T23:59:59Z", &tokyo()), Ok(Day::MAX));
         assert_eq!(

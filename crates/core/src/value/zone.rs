@@ -13,9 +13,19 @@ pub enum Zone {
     /// Minutes ahead of UTC.
     Offset(i32),
     Named(Tz),
-    /// Such as CST, which has three meanings. It can only be that of the calendar's zone.
+    /// Such as CST, which has three meanings. In a pattern it can only be that of the calendar's zone.
     Abbreviation(String),
 }
+
+/// The abbreviations that have one meaning in the world, with their hours ahead of UTC.
+#[rustfmt::skip]
+const UNAMBIGUOUS: [(&str, i32); 15] = [
+    ("WET", 0), ("WEST", 1), ("CET", 1), ("CEST", 2), ("EET", 2), ("EEST", 3), ("SAST", 2), ("HKT", 8),
+    ("SGT", 8), ("JST", 9), ("KST", 9), ("AEST", 10), ("AEDT", 11), ("NZST", 12), ("NZDT", 13),
+];
+
+/// North America's, for winter and summer alike.
+const SEASONLESS: [(&str, &str); 4] = [("PT", "PST"), ("MT", "MST"), ("CT", "CST"), ("ET", "EST")];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -29,6 +39,10 @@ fn zone_of(calendar: &Calendar) -> Tz {
 fn abbreviations(zone: Tz) -> impl Iterator<Item = Option<String>> {
     let moments = (40..112).filter_map(|half_years| DateTime::from_timestamp(half_years * 15_778_476, 0));
     moments.map(move |moment| zone.offset_from_utc_datetime(&moment.naive_utc()).abbreviation().map(str::to_owned))
+}
+
+fn is_of_some_zone(name: &str) -> bool {
+    TZ_VARIANTS.into_iter().flat_map(abbreviations).any(|known| known.as_deref() == Some(name))
 }
 
 impl Zone {
@@ -45,32 +59,35 @@ impl Zone {
             return Some(Self::Offset(sign * (60 * part("hours")? + part("minutes")?)));
         }
         let name = text.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(text);
-        if name.contains('/') {
-            // Oracle writes names in capitals.
-            let alike = || TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
-            return name.parse().ok().or_else(alike).map(Self::Named);
+        if (2..=5).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_uppercase()) {
+            return (name.len() > 2).then(|| Self::Abbreviation(name.to_owned()));
         }
-        let is_abbreviation = (3..=5).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_uppercase());
-        is_abbreviation.then(|| Self::Abbreviation(name.to_owned()))
+        // Oracle writes names in capitals.
+        let alike =
+            || TZ_VARIANTS.into_iter().find(|zone| name.contains('/') && zone.name().eq_ignore_ascii_case(name));
+        name.parse().ok().or_else(alike).map(Self::Named)
     }
 
     /// The one that a strftime pattern has as plain text, which chrono only passes over.
     pub fn in_pattern(format: &str) -> Option<Self> {
         let words = r"[A-Za-z]+(?:/[\w/+-]+|[+-]\d\d?(?::?\d\d)?)?|\+\d\d(?::?\d\d)?|-\d\d:?\d\d";
         let plain = pattern(r"%[-_0#.:\d]*.").replace_all(format, " ");
-        let is_known = |zone: &Self| match zone {
-            Self::Abbreviation(name) if !name.ends_with('T') => {
-                TZ_VARIANTS.into_iter().flat_map(abbreviations).any(|known| known.as_ref() == Some(name))
-            }
-            _ => true,
+        let is_known =
+            |zone: &Self| !matches!(zone, Self::Abbreviation(name) if !name.ends_with('T') && !is_of_some_zone(name));
+        let parse = |word: &str| {
+            let seasonless = SEASONLESS.iter().any(|(own, _)| *own == word);
+            Self::parse(word).or_else(|| seasonless.then(|| Self::Abbreviation(word.to_owned())))
         };
-        pattern(words).find_iter(&plain).filter_map(|word| Self::parse(word.as_str())).find(is_known)
+        pattern(words).find_iter(&plain).filter_map(|word| parse(word.as_str())).find(is_known)
     }
 
-    /// Whether the calendar's zone may be meant. One that has no abbreviations of its own may have any.
-    pub fn may_be(&self, calendar: &Calendar) -> bool {
+    /// Whether the calendar's zone may be meant. One with numbers for names may have any that no other zone has, and
+    /// any at all if it `is_chosen` for this.
+    pub fn may_be(&self, calendar: &Calendar, is_chosen: bool) -> bool {
         let Self::Abbreviation(name) = self else { return true };
-        abbreviations(zone_of(calendar)).any(|own| own.is_none_or(|own| own == *name))
+        let name = SEASONLESS.iter().find(|(own, _)| own == name).map_or(name.as_str(), |(_, winter)| winter);
+        let own = Vec::from_iter(abbreviations(zone_of(calendar)));
+        own.contains(&Some(name.to_owned())) || (own.contains(&None) && (is_chosen || !is_of_some_zone(name)))
     }
 
     /// The moment at which clocks there show `local`.
@@ -84,7 +101,11 @@ impl Zone {
             DateTime::from_timestamp_micros(local).map(|at| zone_of(calendar).from_local_datetime(&at.naive_utc()));
         let mut moments = moments.into_iter().flat_map(|moments| [moments.earliest(), moments.latest()]).flatten();
         let moment = moments.find(|moment| moment.offset().abbreviation() == Some(name));
-        moment.map(|moment| Instant(moment.timestamp_micros())).ok_or_else(|| {
+        let elsewhere = || {
+            let (_, hours) = UNAMBIGUOUS.iter().find(|(own, _)| own == name)?;
+            Some(local - i64::from(*hours) * 3_600_000_000)
+        };
+        moment.map(|moment| moment.timestamp_micros()).or_else(elsewhere).map(Instant).ok_or_else(|| {
             format!("is in {name}, which is ambiguous and not the time of {} then; {WAY_OUT}", calendar.name())
         })
     }

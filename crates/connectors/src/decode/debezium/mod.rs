@@ -170,7 +170,7 @@ impl<'a> Events<'a> {
         event.time().into_iter().for_each(|own| *time = Value::Time(own));
         match row {
             Some(document @ [b'"', ..]) => {
-                mongodb::read_document(&self.fields, document, found)?;
+                self.fields.read_document(document, found)?;
                 return Ok(meaning);
             }
             Some(row) => self.fields.read_json(row, found)?,

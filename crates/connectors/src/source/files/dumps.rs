@@ -84,7 +84,11 @@ fn top_of<'a>(mut folder: &'a str, time: Option<Instant>, found: &Found, parts: 
             Parts::Folder => time.is_some(),
             Parts::Table => true,
         };
-        if !is_within || time_in_path(above, calendar) != time {
+        // After a dashed date an hour is no part of the time, and yet each hour has its own dump.
+        let is_hourly = parts != Parts::Table
+            && own.split_once('=').is_some_and(|(name, _)| ["hour", "hr", "hh"].contains(&name))
+            && final_markers(&found.markers, above).next().is_none();
+        if !is_within || is_hourly || time_in_path(above, calendar) != time {
             break;
         }
         folder = above;

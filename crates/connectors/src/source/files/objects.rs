@@ -15,7 +15,13 @@ pub fn is_sequence(head: &[u8]) -> bool {
     match (head.first(), start_of(line)) {
         (Some(b'['), _) => matches!(head[1..].trim_ascii_start(), [] | [b'{' | b']', ..]),
         (_, Start::Object(length)) => matches!(line[length..].trim_ascii(), [b'{' | b',', ..]),
-        (Some(b'{'), Start::Unfinished) => matches!(after.trim_ascii_start(), [next, ..] if *next != b'{'),
+        (Some(b'{'), Start::Unfinished) => match start_of(head) {
+            _ if after.trim_ascii_start().starts_with(b"\"") => true,
+            Start::Object(_) => true,
+            // A line that was cut short can take in the next as its last value, but no more.
+            Start::Unfinished => after.trim_ascii().contains(&b'\n'),
+            Start::Broken => false,
+        },
         (Some(b'{'), Start::Broken) => Objects::new(line, Sequel::End).nth(2).is_some(),
         _ => false,
     }
@@ -97,9 +103,10 @@ mod tests {
 
     #[test]
     fn a_broken_first_line_makes_no_sequence() {
-        for line in [r#"{"id":"#, "{", r#"{"id":1,"t{"id":2}"#, "[1, 2]", r#"{"id":1} and"#, "text"] {
+        for line in [r#"{"id":"#, "{", r#"{"id":1,"t{"id":2}"#, "[1, 2]", r#"{"id":1} and"#, "text", "{\ntext"] {
             assert!(!is_sequence(format!("{line}\n{{\"id\":2}}\n").as_bytes()), "{line}");
         }
         assert!(is_sequence(b"{\n  \"id\": 1\n}\n") && is_sequence(b"[]"));
+        assert!(is_sequence(b"{\"all\":[\n{\"id\":1}\n]}") && is_sequence(b"{\"all\":[\n{\"id\":1},\n{\"id\":2},"));
     }
 }

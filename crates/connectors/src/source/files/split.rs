@@ -69,11 +69,15 @@ impl Iterator for Splitter<'_> {
         while self.consumed < self.bytes.len() {
             // Not only at the start: files joined with `cat` keep their marks.
             let marked = self.bytes[self.consumed..].starts_with(BYTE_ORDER_MARK);
-            let start = self.consumed + if marked { BYTE_ORDER_MARK.len() } else { 0 };
+            let mut start = self.consumed + if marked { BYTE_ORDER_MARK.len() } else { 0 };
+            // Other programs add their own line ends to a file of lone carriage returns.
+            let ends_in_returns = self.dialect.is_some_and(|dialect| dialect.line_end == b'\r');
+            start += usize::from(ends_in_returns && self.bytes.get(start) == Some(&b'\n'));
             let (length, lines) = self.measure(&self.bytes[start..])?;
             let record = &self.bytes[start..start + length];
             // Python on Windows ends its lines with two carriage returns.
             let record = record.strip_suffix(b"\r\r").or(record.strip_suffix(b"\r")).unwrap_or(record);
+            let record = record.strip_suffix(b"\n").filter(|_| ends_in_returns).unwrap_or(record);
             self.consumed = self.bytes.len().min(start + length + 1);
             self.lines += lines;
             if !self.is_blank(record) {

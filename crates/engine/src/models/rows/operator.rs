@@ -239,6 +239,7 @@ fn judge_dump(model: &RowModel, name: &str, outcomes: &[Outcome]) -> Result<()> 
         missing as f64 <= most * live as f64,
         "model {}: dump {name} lacks {missing} of the {live} live keys, which is over max_delete_ratio ({most})\n  \
          It may be empty or cut short, and nothing of it was applied. Replace or remove it.\n  \
+         If it is one of several parts, set the source's `dump` to \"folder\".\n  \
          If the keys are really gone: dayroll backfill --accept-bad-input",
         model.name
     );
