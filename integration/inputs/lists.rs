@@ -95,7 +95,7 @@ fn unnest_makes_a_record_of_each_element_and_one_reject_of_a_bad_one() {
         pipeline.ok("backfill");
         assert_eq!(copied(&pipeline), json!([[1, -5, "/a", "pro", "a", 1], [1, -5, "/a", "pro", "c", 3]]), "{index}");
         assert_eq!(pipeline.counts("t"), [2, 0, 0, 0, 1]);
-        assert_mentions(&pipeline.ok("rejects").stdout, &["column n", "many"]);
+        assert_mentions(pipeline.table("rejects")[0]["reason"].as_str().unwrap(), &["items[1]", "column n", "many"]);
     }
     for pipeline in in_every_format("unnest = 'sizes'", "sizes = 'int64'") {
         pipeline.ok("backfill");

@@ -8,7 +8,7 @@ use dayroll_core::value::Value;
 use super::column::Reading;
 use super::envelope::Envelope;
 use super::found::Element;
-use super::framed::{Frames, Plan};
+use super::framed::{Frames, Plan, Registered, schema_id};
 use super::json_template::JsonTemplate;
 use super::{Column, Field, Found, Layout, Native, Parts, TOMBSTONE};
 use super::{arrow, connect, csv, debezium, folders, json_mend, json_sequence, protobuf};
@@ -158,7 +158,7 @@ impl<'a> Decoder<'a> {
         self.rest = None;
         let found = self.find(parts, &mut record[self.columns.len()..]);
         if found.is_err()
-            && self.may_be_json(parts.value)
+            && self.json_start(parts.value) == Some(0)
             && let Some(objects) = json_sequence::objects(parts.value)
         {
             self.found.fill(Found::default());
@@ -255,8 +255,14 @@ impl<'a> Decoder<'a> {
         outcome
     }
 
-    fn may_be_json(&self, bytes: &[u8]) -> bool {
-        matches!(self.layout, Layout::Json | Layout::Debezium | Layout::Framed(_)) && bytes.len() <= MAX_RECORD_BYTES
+    /// Where the JSON starts, in a record that is meant to be JSON.
+    fn json_start(&self, bytes: &[u8]) -> Option<usize> {
+        match (self.layout, schema_id(bytes)) {
+            _ if bytes.len() > MAX_RECORD_BYTES => None,
+            (Layout::Framed(schemas), Some(id)) => matches!(schemas[&id], Ok(Registered::Json)).then_some(5),
+            (Layout::Json | Layout::Debezium | Layout::Framed(_), _) => Some(0),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -269,7 +275,8 @@ impl<'a> Decoder<'a> {
     /// `None` unless mending is enough, and leaves no declared column unreadable.
     #[cold]
     fn find_in_mended(&mut self, parts: Parts<'a>, time: &mut [Value<'a>]) -> Option<Meaning> {
-        let value = self.may_be_json(parts.value).then(|| json_mend::mend(parts.value))??;
+        let (frame, json) = parts.value.split_at(self.json_start(parts.value)?);
+        let value = [frame, &json_mend::mend(json)?].concat();
         let (mut other, mut own_time) =
             (Decoder::new(self.columns, self.layout, self.calendar, self.origin), [Value::Null]);
         let meaning = other.find_in_value(Parts { value: &value, ..parts }, &mut own_time).ok()?;

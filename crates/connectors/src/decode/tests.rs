@@ -60,6 +60,12 @@ fn bad_json_gets_its_reason() {
 }
 
 #[test]
+fn half_an_emoji_is_mended_behind_a_frame_that_looks_like_a_quote() {
+    let layout = Layout::Framed(Arc::new([(u32::from(b'"'), Ok(framed::Registered::Json))].into()));
+    assert_eq!(decode(&layout, b"\0\0\0\0\"{\"anonymous_id\":\"\\ud83d\"}"), pair(Some("\u{fffd}"), None));
+}
+
+#[test]
 fn csv_cells_are_found_by_header() {
     let layout = Layout::Csv(Header::read(b"\"N\",other, Anonymous ID", Dialect::default()).unwrap());
     assert_eq!(decode(&layout, b"1,\xff,a"), pair(Some("a"), Some("1")));

@@ -11,6 +11,10 @@ use crate::decode::{Column, DecimalFormat, Native};
 /// PostgreSQL's infinities come as numbers near the ends of an int64.
 const INFINITE: i64 = 9_223_372_000_000_000_000;
 
+/// Its infinite dates overflow to these days.
+const LAST_DAY: &str = "-2147472692";
+const FIRST_DAY: &str = "-2147472691";
+
 #[derive(Clone, Copy)]
 pub enum Encoding {
     /// There is no schema.
@@ -106,6 +110,8 @@ impl Encoding {
             }
             Self::Plain | Self::Decimal { .. } => return Ok(None),
             _ if is_quoted || column.of.is_number() => return Ok(None),
+            Self::Days if text == LAST_DAY => "infinity".to_owned(),
+            Self::Days if text == FIRST_DAY => "-infinity".to_owned(),
             Self::Days => TimeFormat::EpochDays.day(text, &Calendar::UTC).map(|day: Day| day.to_string())?,
             Self::Timestamp { exponent } => {
                 let time = match text.parse::<i64>() {

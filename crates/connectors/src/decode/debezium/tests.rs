@@ -28,6 +28,7 @@ fn a_schema_says_how_values_are_encoded() {
         ("org.apache.kafka.connect.data.Decimal", json!("+y4="), "float64", "-12.34"),
         ("io.debezium.data.VariableScaleDecimal", json!({"scale": -1, "value": "AP8="}), "int64", "2550"),
         ("io.debezium.time.Date", json!(20513), "date", "2026-03-01"),
+        ("io.debezium.time.Date", json!(-2147472692), "date", "9999-12-31"),
         ("io.debezium.time.Timestamp", json!(1772379000250_i64), "timestamp", "2026-03-01T15:30:00.250Z"),
         ("io.debezium.time.MicroTimestamp", json!(1772379000000001_i64), "string", "2026-03-01T15:30:00.000001Z"),
         ("io.debezium.time.MicroTimestamp", json!(9223372036825200000_i64), "date", "9999-12-31"),
