@@ -160,6 +160,7 @@ fn numbers() {
         "UTC",
         "round(n); round(n, i); round(n, -19); round(x); round(x, i); round(x, 400); round(x, -308); round(x, -400);
         round(price); round(price, 2); round(price, 5); round(price, -1); round(price, -20); round(n / 7, 2);
+        round(n % 10000 / 200, 2); round(price::double, 2); round(n % 100000 / 2, -1);
         floor(n); floor(x); floor(price); ceil(n); ceil(x); ceil(price); sign(n); sign(x); sign(price);
         abs(n); abs(x); abs(price); sqrt(n); sqrt(x); sqrt(price); ln(n); ln(x); pow(x, y); pow(n, i); pow(2, price);
         n & m; n | m; n << bits; n >> bits; bit_count(n); bit_count(n & 127); n | m & 12; n & m >> 2 | 1 << 2 + 1;
@@ -231,7 +232,8 @@ fn lists_and_maps() {
         list_sum(ns); list_sum(xs); list_sum(prices); list_sum(oks); list_sum(ns[2:4]); list_min(ns); list_max(xs);
         list_min(words); list_max(days); list_max(prices); list_max(oks); list_max(nested); list_contains(ns, n);
         list_contains(ns, 2.0); list_contains(xs, i); list_contains(words, part); list_contains(prices, 1);
-        list_contains(days, '2026-01-01'); list_contains(nested, ns); coalesce(ns, nested[1]); ns is null",
+        list_contains(days, '2026-01-01'); list_contains(nested, ns); coalesce(ns, nested[1]); ns is null;
+        ns[:1] = nested[1][:1]; ns < nested[1]; words >= words[2:]; greatest(ns, nested[1])",
     );
 }
 

@@ -329,3 +329,18 @@ fn each_replica_shows_the_whole_cluster_also_after_the_owner_is_gone() {
     pages.remove(owner).shows(json!({ "verdict": ["● no answer", "red"] }));
     pages[0].shows(view([6, 7]));
 }
+
+#[test]
+fn maps_and_lists_are_shown_as_text() {
+    let mut pipeline = from_files(&[json!({ "user": "ann", "action": MARKUP, "at": time("03-01") }).to_string()]);
+    pipeline.set("models.users.windows", "[2]").set(
+        "models.users.metrics",
+        "[{ name = 'kinds', by = 'action', outputs = ['array', 'windows'] }, { name = 'recent', agg = 'last_k', k = 2, of = 'action' }]",
+    );
+    pipeline.set("models.users.select", "['kinds_array as history', 'kinds_2d', 'recent']").ok("backfill");
+    let (_serve, address) = serving(&pipeline, "serve");
+    let (page, map) = (Page::open(&address, "?key=ann&date=2026-03-02"), format!("{{{MARKUP}: 1}}"));
+    page.shows(json!({ "row/kinds_2d": map, "row/recent": format!("[{MARKUP}]") }));
+    page.act("press", &["text=Arrays as a table", "Enter"]);
+    page.shows(json!({ "arrays": [["day", "history"], ["2026-03-02", "{}"], ["2026-03-01", map]], "images": 0 }));
+}

@@ -118,6 +118,8 @@ fn mistakes_are_named() {
         (&["action"], "no column \"action\""),
         (&["likes_7d + 1"], "give the column a name"),
         (&["sum(likes_7d) as all_likes"], "add a metric"),
+        (&["likes_array || activity_array as both"], "joins no list of int64"),
+        (&["concat('x', likes_array) as both"], "cast it to text"),
         (&["*", "0 as LIKES_7d"], "selected already"),
         (&["md5(user) as user"], "always published"),
         (&["snapshot_date + 1 as snapshot_date"], "always published"),

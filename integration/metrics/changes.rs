@@ -105,7 +105,8 @@ fn what_is_added_is_null_until_it_can_be_known() {
 
 #[test]
 fn an_import_gives_no_wrong_value_and_keeps_what_its_columns_say() {
-    let (workload, records) = long_life(&mut Rng::with_seed(4));
+    let (mut workload, records) = long_life(&mut Rng::with_seed(4));
+    workload.model.extras = vec!["last_active_date"];
     let (old, pipeline) = (workload.pipeline(FILES), workload.pipeline(FILES));
     workload.write(&old, 1, &records);
     old.ok("backfill --from 2026-05-10 --to 2026-05-10");

@@ -71,11 +71,13 @@ fn a_late_event_from_long_ago_an_erasure_and_get_agree_with_the_recount() {
     assert_same_rows(&on_days(&pipeline.table(USERS), "2026-05-28"..), &expected, "the last days");
     for row in expected.into_iter().filter(|row| row["user"] == 0) {
         let found = pipeline.ok(&format!("get users 0 --date {}", row["snapshot_date"].as_str().unwrap())).json();
-        assert_same_rows(&[found], &[row], "get");
+        // Reading JSON may change a float's last bit, so both are read.
+        assert_same_rows(&[found], &[row.to_string().parse().unwrap()], "get");
     }
     pipeline.ok("erase users 0");
-    records.retain(|record| record.event.as_ref().is_none_or(|event| event.user != 0));
-    assert_same_rows(&pipeline.table(USERS), &workload.model.recount(&records).snapshots, "erased");
+    let mut others = workload.model.recount(&records).snapshots;
+    others.retain(|row| row["user"] != 0);
+    assert_same_rows(&pipeline.table(USERS), &others, "erased");
 }
 
 #[test]

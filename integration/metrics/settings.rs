@@ -20,7 +20,8 @@ fn a_wrong_metric_is_refused_with_its_place_and_a_remedy() {
         ("when = \"action = 'like'\"", "1.when", "To choose events, use `where`"),
         ("when = 'm > 0'", "1.when", "sees the metrics above it"),
         ("when = 'likes'", "1.when", "expected a condition"),
-        ("outputs = ['streaks']", "1.outputs", "did you mean \"streak\""),
+        ("outputs = ['last']", "1.outputs", "the choices are array, windows, total, latest, bits"),
+        ("agg = 'max', of = 'sum(1)'", "1.of", "a metric has `agg`"),
         ("outputs = ['bits'], windows = [3]", "1.windows", "neither \"windows\" nor \"days\""),
     ] {
         pipeline.set("models.users.metrics", format!("[{{ name = 'likes' }}, {{ name = 'm', {settings} }}]"));

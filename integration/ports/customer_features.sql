@@ -68,7 +68,7 @@ WITH payments AS (
         coalesce(sum(paid) FILTER (age < 30 AND category = 'travel'), 0) / sum(paid) FILTER (age < 30) AS travel_share_30d
     FROM known
     GROUP BY customer_id, snapshot_date
-    HAVING min(age) < 90
+    HAVING min(age) <= 90
 )
 SELECT
     * EXCLUDE (ages, paid_ages, spend_by_category) REPLACE (coalesce(card_testing_days_30d, 0) AS card_testing_days_30d),

@@ -176,7 +176,9 @@ fn compare(left: &Value, right: &Value) -> Ordering {
             left.as_f64().unwrap().total_cmp(&right.as_f64().unwrap()).then(left.as_i64().cmp(&right.as_i64()))
         }
         (Value::Array(left), Value::Array(right)) => in_turn(left.iter().zip(right)).then(left.len().cmp(&right.len())),
-        (Value::Object(left), Value::Object(right)) => in_turn(left.values().zip(right.values())),
+        (Value::Object(left), Value::Object(right)) => {
+            left.keys().cmp(right.keys()).then_with(|| in_turn(left.values().zip(right.values())))
+        }
         _ => right.is_null().cmp(&left.is_null()),
     }
 }

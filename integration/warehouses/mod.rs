@@ -3,6 +3,7 @@
 mod contract;
 mod delta;
 mod hangs;
+mod nested;
 mod outages;
 mod postgres;
 pub mod stores;

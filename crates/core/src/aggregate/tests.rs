@@ -76,7 +76,17 @@ fn the_stored_forms_never_change() {
         .map(|name| call(name, Type::Int, 2.0))
         .into_iter()
         .chain(["sum", "last"].map(|name| call(name, Type::Int, 0.0).by_text()));
-    let expected: [(u8, &[u8]); 9] = [(0, &[]); 9];
+    let expected: [(u8, &[u8]); 9] = [
+        (9, &[10, 0, 0, 6]),
+        (8, &[2, 2, 18, 6]),
+        (12, &[0, 12, 2, 18, 1, 2, 2, 4, 2, 18, 6, 2, 4, 6]),
+        (15, &[4, 6, 6, 18, 6, 4, 18, 1]),
+        (11, &[0, 8, 2, 18, 1, 0, 2, 18, 6, 0]),
+        (14, &[0, 16, 65, 104, 171, 184, 224, 237, 227, 42, 92, 132, 0, 217, 238, 42, 179, 190]),
+        (13, &[0, 12, 3, 1, 0, 0, 1, 1, 3, 3, 0, 55, 1, 2]),
+        (129, &[0, 12, 1, 97, 3, 1, 1, 1, 1, 98, 3, 12, 0, 0]),
+        (135, &[0, 12, 1, 97, 3, 4, 18, 1, 1, 98, 3, 6, 18, 6]),
+    ];
     assert_eq!(Vec::from_iter(calls.map(two)), expected.map(|(code, bytes)| (code, bytes.to_vec())));
 
     let (mut occurrences, mut words, mut carried) =

@@ -29,7 +29,7 @@ fn pair(nodes: Vec<Node>) -> Box<[Node; 2]> {
 
 impl Scope {
     pub(super) fn bind(&self, tree: &Sql) -> Result<Expr, String> {
-        let refusal = "must be a whole item of an aggregate input's `select`, or be in a rollup's";
+        let refusal = "must be a whole item of an aggregate input's `select`, or be in a rollup's; a metric has `agg`";
         self.bind_with(tree, &mut |_, call| Err(format!("`{call}` {refusal}")))
     }
 

@@ -53,10 +53,17 @@ fn zero_digits(number: i128, digits: i64) -> Option<i128> {
     Some(number.checked_add(number.signum() * (unit / 2))? / unit * unit)
 }
 
+/// The float 6.425 is a little less than that, and so no half, though a hundred times it comes out as 642.5.
+fn round_product(number: f64, unit: f64) -> f64 {
+    let product = number * unit;
+    let is_less_than_half = product.abs().fract() == 0.5 && number.abs().mul_add(unit, -product.abs()) < 0.0;
+    if is_less_than_half { product.trunc() } else { product.round() }
+}
+
 fn round_float(number: f64, places: i64) -> f64 {
     let unit = 10_f64.powf(places.unsigned_abs() as f64);
     let rounded = match places {
-        0.. => (number * unit).round() / unit,
+        0.. => round_product(number, unit) / unit,
         _ if unit.is_finite() => (number / unit).round() * unit,
         _ => 0.0,
     };

@@ -33,13 +33,21 @@ fn joined(x: Arguments<'_>) -> Outcome {
     owned(joined)
 }
 
+/// DuckDB joins two lists into one, so their texts would be another result.
+fn as_texts(call: Call) -> Result<Call, String> {
+    match call.arguments.iter().filter_map(|argument| argument.of).find(|of| of.is_nested()) {
+        Some(of) => Err(format!("it joins no {of}; for that as JSON, cast it to text")),
+        None => call.cast_all(Type::Text),
+    }
+}
+
 pub fn join(call: Call) -> Bound {
-    call.cast_all(Type::Text)?.gives(Type::Text, joined)
+    as_texts(call)?.gives(Type::Text, joined)
 }
 
 /// As `||`, but it skips nulls.
 pub fn concat(call: Call) -> Bound {
-    call.cast_all(Type::Text)?.always_gives(Type::Text, joined)
+    as_texts(call)?.always_gives(Type::Text, joined)
 }
 
 pub fn length(x: Arguments<'_>) -> Outcome {

@@ -78,9 +78,15 @@ fn read_aggregate(name: String, item: &Item, scope: &Scope) -> Result<Metric> {
     Ok(metric)
 }
 
+/// No other is suggested: `last` is more like `last_date` than like `latest`.
+fn output(name: &str) -> Result<Output, String> {
+    let found = Output::NAMES.iter().find(|(known, _)| *known == name).map(|(_, output)| *output);
+    let choices = || Output::NAMES.map(|(known, _)| known).join(", ");
+    found.ok_or_else(|| format!("unknown value \"{name}\"; the choices are {}", choices()))
+}
+
 fn read_outputs(item: &Item, metric: &mut Metric, windows: &[i32]) -> Result<()> {
-    let names =
-        |list: &Item| list.items().iter().map(|name| name.choice(&Output::NAMES)).collect::<Result<BTreeSet<_>>>();
+    let names = |list: &Item| list.items().iter().map(|name| name.read(output)).collect::<Result<BTreeSet<_>>>();
     metric.outputs = item.optional("outputs", names)?;
     if let Some(array) = item.get("array") {
         let agg = metric.call.function.metric.unwrap_or_default();
