@@ -8,7 +8,7 @@ CHECKED = --release --locked --features test-hooks --target-dir target/test --co
 
 help:
 	@echo 'make build       build target/release/dayroll'
-	@echo 'make demo        run the main job on generated events, with no broker'
+	@echo 'make demo        from generated events to actives by country, with no broker'
 	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
 	@echo 'make test        run every test, with Kafka, PostgreSQL, S3, Kubernetes, dbt and Chromium; ARGS=NAME picks some'
 	@echo 'make compat      build the last release, upgrade from it, and check that all it offered remains'
@@ -23,7 +23,7 @@ build:
 	scripts/cargo build --release --locked
 
 demo: build
-	target/release/dayroll demo
+	target/release/dayroll demo --product
 
 demo-kafka: build
 	@scripts/setup kafka

@@ -132,8 +132,15 @@ fn every_example_configuration_is_run() {
     let names =
         fs::read_dir(repository("config")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let found: BTreeSet<String> = names.filter(|name| name.ends_with(".toml")).collect();
-    let tests = ["analysis/columns.rs", "lookups/example.rs", "ports/mod.rs", "rows/examples.rs", "warehouses/mod.rs"]
-        .map(|file| fs::read_to_string(repository("integration").join(file)).unwrap());
+    let tests = [
+        "analysis/columns.rs",
+        "demo.rs",
+        "lookups/example.rs",
+        "ports/mod.rs",
+        "rows/examples.rs",
+        "warehouses/mod.rs",
+    ]
+    .map(|file| fs::read_to_string(repository("integration").join(file)).unwrap());
     for name in found.iter().filter(|name| !EXAMPLES.contains(&name.as_str())) {
         assert!(tests.concat().contains(&format!("example(\"{name}\")")), "no test runs {name}");
     }

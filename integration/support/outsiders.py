@@ -1,6 +1,7 @@
 """Other people's readers and writers. Each line of input is [function, arguments], and gets a line in answer."""
 
 import base64
+import contextlib
 import datetime
 import decimal
 import io
@@ -104,6 +105,15 @@ def run_duckdb(database, script, query):
     with duckdb.connect(database) as connection:
         connection.execute(f"set timezone = 'UTC'; {script}").fetchall()
         return rows_of(connection.sql(query).to_arrow_table())
+
+
+def query_in_folder(folder: str, query: str) -> list[list[str]]:
+    """The header and the rows, as DuckDB writes them. A null is empty, and paths start at the folder."""
+    with contextlib.chdir(folder), duckdb.connect() as connection:
+        connection.execute("set timezone = 'UTC'")
+        result = connection.sql(query)
+        rows = result.select("coalesce(columns(*)::varchar, '')").fetchall()
+        return [result.columns, *map(list, rows)]
 
 
 def evaluate_in_duckdb(zone: str, columns: dict[str, str], rows: list[dict], expressions: list[str]) -> list[dict]:

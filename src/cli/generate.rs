@@ -1,18 +1,20 @@
 //! `dayroll generate`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::value_parser;
-use dayroll_core::calendar::{Calendar, Day};
+use dayroll_core::calendar::{Calendar, Day, Instant};
+use dayroll_core::error::usage;
 use dayroll_io::clock::{Clock, Uptime};
 use dayroll_io::flag::Flag;
 use indicatif::HumanCount;
 
 use super::{print, signals};
+use crate::generate::product::{MAX_USERS, Product};
 use crate::generate::topic::Topic;
-use crate::generate::{Generator, JsonLines, Outlet};
+use crate::generate::{Discard, Generator, JsonLines, Outlet};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +30,14 @@ pub struct Arguments {
     /// The partitions of a topic that is created
     #[arg(long, default_value_t = 6, value_parser = value_parser!(i32).range(1..))]
     partitions: i32,
-    /// How many users there are to draw from; low ids are the most active
+    /// A product's life in place of even traffic: sign-ups, decaying retention, weekends, platforms, purchases, a
+    /// launch and late events
+    #[arg(long, conflicts_with = "events")]
+    product: bool,
+    /// Also write each user's country and changes of plan to this file or, with --topic, to this topic
+    #[arg(long, value_name = "FILE|NAME", requires = "product", conflicts_with = "live")]
+    accounts: Option<String>,
+    /// How many users there are to draw from; low ids are the most active. With --product, how many sign up
     #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u64).range(1..=1 << 53))]
     users: u64,
     /// The same seed gives the same events
@@ -55,18 +64,46 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
+    let Arguments { seed, users, days, .. } = *arguments;
+    ensure!(!arguments.product || users <= MAX_USERS, usage(format!("--product takes at most {MAX_USERS} --users")));
+    let name = arguments.out.as_deref().map_or(arguments.topic.as_deref(), Path::to_str);
+    ensure!(
+        arguments.accounts.as_deref().is_none_or(|accounts| Some(accounts) != name),
+        usage("--accounts needs a file or topic of its own")
+    );
     let mut outlet: Box<dyn Outlet> = match (&arguments.out, &arguments.brokers, &arguments.topic) {
         (Some(path), ..) => Box::new(JsonLines::create(path, arguments.live)?),
         (None, Some(brokers), Some(topic)) => Box::new(Topic::open(brokers, topic, arguments.partitions)?),
         _ => unreachable!("clap requires one of them"),
     };
-    let (clock, mut generator) = (Clock::from_environment(), Generator::new(arguments.seed, arguments.users));
-    if !arguments.live {
-        let start = arguments.start.unwrap_or(Calendar::UTC.day_of(clock.now()) - arguments.days);
-        generator.history(arguments.events, start, arguments.days, &mut *outlet)?;
-        let last = start + (arguments.days - 1);
-        return print(&format!("wrote {} events, from {start} to {last}", HumanCount(arguments.events)));
-    }
+    let (outlet, clock) = (&mut *outlet, Clock::from_environment());
+    let (mut standard, mut product) = (Generator::new(seed, users), Product::new(seed, users));
+    let start = arguments.start.unwrap_or(Calendar::UTC.day_of(clock.now()) - days);
+    let events = match (arguments.live, arguments.product) {
+        (true, true) => return trickle(arguments, &clock, outlet, |now, outlet| product.emit(now, outlet)),
+        (true, false) => return trickle(arguments, &clock, outlet, |now, outlet| standard.emit(now, outlet)),
+        (false, true) => {
+            product.history(start, days, outlet, &mut *accounts(arguments)?)? + product.stragglers(outlet)?
+        }
+        (false, false) => standard.history(arguments.events, start, days, outlet).map(|()| arguments.events)?,
+    };
+    print(&format!("wrote {} events, from {start} to {}", HumanCount(events), start + (days - 1)))
+}
+
+fn accounts(arguments: &Arguments) -> Result<Box<dyn Outlet>> {
+    Ok(match (&arguments.accounts, &arguments.brokers) {
+        (None, _) => Box::new(Discard),
+        (Some(path), None) => Box::new(JsonLines::create(path.as_ref(), false)?),
+        (Some(topic), Some(brokers)) => Box::new(Topic::open(brokers, topic, arguments.partitions)?),
+    })
+}
+
+fn trickle(
+    arguments: &Arguments,
+    clock: &Clock,
+    outlet: &mut dyn Outlet,
+    mut emit: impl FnMut(Instant, &mut dyn Outlet) -> Result<()>,
+) -> Result<()> {
     let (stop, started, mut sent) = (Flag::default(), Uptime::now(), 0);
     signals::watch(&stop)?;
     let limit = arguments.duration.unwrap_or(Duration::MAX);
@@ -75,7 +112,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         std::thread::sleep(Duration::from_millis(100));
         elapsed = started.elapsed().min(limit);
         while sent < (elapsed.as_secs_f64() * f64::from(arguments.rate)) as u64 {
-            generator.emit(clock.now(), &mut *outlet)?;
+            emit(clock.now(), outlet)?;
             sent += 1;
         }
         outlet.flush()?;

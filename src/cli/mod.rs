@@ -33,7 +33,7 @@ use crate::config::Config;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 done, 1 failed, 2 bad usage or configuration.\nNew here? Try: dayroll demo"
+    after_help = "Exit status: 0 done, 1 failed, 2 bad usage or configuration.\nNew here? Try: dayroll demo --product"
 )]
 struct Cli {
     #[command(subcommand)]

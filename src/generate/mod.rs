@@ -1,5 +1,6 @@
-//! Seeded events for demos and benchmarks: a few heavy users and a long tail.
+//! Seeded events, and where they go. The standard workload is here: a few heavy users and a long tail.
 
+pub mod product;
 pub mod topic;
 
 use std::io::Write;
@@ -31,9 +32,8 @@ impl Generator {
 
     pub fn emit(&mut self, time: Instant, outlet: &mut dyn Outlet) -> Result<()> {
         let user = (self.random.f64().powi(3) * self.users as f64) as u64;
-        let (kind, id, page) = (KINDS[self.random.u32(..10) as usize], self.random.u64(..), self.random.u32(..5000));
-        let time = chrono::DateTime::from_timestamp_micros(time.0).unwrap_or_default();
-        let time = time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+        let (kind, id, page) = (action(&mut self.random), self.random.u64(..), self.random.u32(..5000));
+        let time = timestamp(time);
         self.json.clear();
         write!(
             self.json,
@@ -53,6 +53,28 @@ impl Generator {
             }
         }
         outlet.flush()
+    }
+}
+
+fn action(random: &mut fastrand::Rng) -> &'static str {
+    KINDS[random.u32(..10) as usize]
+}
+
+fn timestamp(time: Instant) -> String {
+    let time = chrono::DateTime::from_timestamp_micros(time.0).unwrap_or_default();
+    time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+}
+
+/// For records that nobody asked for.
+pub struct Discard;
+
+impl Outlet for Discard {
+    fn put(&mut self, _: u64, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
     }
 }
 
