@@ -11,14 +11,14 @@ use crate::support::tables::assert_same_rows;
 use crate::workload::Workload;
 
 /// Asks again while the answer is being counted.
-fn get(address: &str, path: &str) -> (u16, Value) {
+pub fn get(address: &str, path: &str) -> (u16, Value) {
     eventually(|| match http_get(address, &format!("/api/v1/{path}")) {
         (202, body) => Err(body),
         (code, body) => Ok((code, serde_json::from_str(&body).unwrap())),
     })
 }
 
-fn rows(address: &str, path: &str) -> Vec<Value> {
+pub fn rows(address: &str, path: &str) -> Vec<Value> {
     let (code, body) = get(address, &format!("models/users/{path}"));
     assert_eq!(code, 200, "{body}");
     body["rows"].as_array().unwrap().clone()

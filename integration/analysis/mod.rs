@@ -6,7 +6,10 @@ mod columns;
 mod erase;
 mod import;
 mod page;
+mod page_splits;
 mod select;
+mod shop;
+mod splits;
 
 use serde_json::Value;
 

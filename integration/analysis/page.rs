@@ -12,40 +12,40 @@ use crate::support::{Pipeline, assert_mentions, eventually, python};
 const MARKUP: &str = "<img src=x onerror=\"document.title='run'\">";
 
 /// Its number in `browser.py`.
-struct Page(Value);
+pub struct Page(pub Value);
 
 impl Page {
-    fn open(address: &str, query: &str) -> Self {
+    pub fn open(address: &str, query: &str) -> Self {
         Self::open_with(&format!("http://{address}/{query}"), 1280, None)
     }
 
-    fn open_with(url: &str, width: u32, password: Option<&str>) -> Self {
+    pub fn open_with(url: &str, width: u32, password: Option<&str>) -> Self {
         Self(python("browser.open_page", json!([url, width, password])))
     }
 
     /// Calls a method of Playwright's `Page`.
     #[track_caller]
-    fn act(&self, method: &str, arguments: &[&str]) -> Value {
+    pub fn act(&self, method: &str, arguments: &[&str]) -> Value {
         python("browser.act", json!([self.0, method, arguments]))
     }
 
-    fn choose(&self, id: &str, option: &str) {
+    pub fn choose(&self, id: &str, option: &str) {
         self.act("select_option", &[id, option]);
     }
 
-    fn look_up(&self, key: &str) {
+    pub fn look_up(&self, key: &str) {
         self.act("fill", &["#key input", key]);
         self.act("press", &["#key input", "Enter"]);
     }
 
     /// What a screen reader is given.
-    fn spoken(&self, selector: &str) -> String {
+    pub fn spoken(&self, selector: &str) -> String {
         python("browser.spoken", json!([self.0, selector])).as_str().unwrap().to_owned()
     }
 
     /// Waits until each JSON pointer into what is shown has its value, and returns all that is shown.
     #[track_caller]
-    fn shows(&self, expected: Value) -> Value {
+    pub fn shows(&self, expected: Value) -> Value {
         eventually(|| {
             let shown = python("browser.shown", json!([self.0]));
             let differs = |(at, value): &(&String, &Value)| shown.pointer(&format!("/{at}")) != Some(value);

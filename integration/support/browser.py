@@ -1,7 +1,9 @@
 """One Chromium for all tests, each with a page of its own. Each line of input is [function, arguments] as JSON."""
 
+import csv
 import http.client
 import http.server
+import io
 import json
 import shutil
 import sys
@@ -13,6 +15,7 @@ from playwright.sync_api import sync_playwright
 
 SHOWN = """() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
+  const visible = (selector) => all(selector).filter((part) => part.checkVisibility());
   const text = (selector) => document.querySelector(selector).innerText;
   const chart = (id) => window.Chart?.getChart(id);
   const series = (id, read) =>
@@ -20,8 +23,7 @@ SHOWN = """() => {
   const values = (one) => one.data.map((value) => (Object.is(value, -0) ? "-0" : value));
   const dashed = (_, at) => chart("actives").getDatasetMeta(at).dataset.segments
     .filter(({ style }) => style?.borderDash?.length).map(({ start, end }) => [start, end]);
-  const rows = (selector) => all(`${selector} tr`).filter((row) => row.checkVisibility())
-    .map((row) => [...row.cells].map((cell) => cell.innerText));
+  const rows = (selector) => visible(`${selector} tr`).map((row) => [...row.cells].map((cell) => cell.innerText));
   const facts = (selector) =>
     Object.fromEntries(all(`${selector} dt`).map((dt) => [dt.innerText, dt.nextSibling.innerText]));
   const [red, green] = getComputedStyle(document.querySelector("#verdict")).color.match(/\\d+/g).map(Number);
@@ -29,7 +31,11 @@ SHOWN = """() => {
     verdict: [text("#verdict"), green > 2 * red ? "green" : red > 2 * green ? "red" : "grey"],
     notice: text("#notice"),
     outage: text("#outage"),
-    choices: all("select").map((select) => select.value),
+    choices: all("#model, #last, #horizon, #cells").map((select) => select.value),
+    split: Object.fromEntries(visible("#by, #active, #state, #chart").map(({ id, value }) => [id, value])),
+    filters: visible("#filters button").map((button) => button.innerText),
+    downloads: visible("[id$=-csv]:enabled").length,
+    focus: document.activeElement.id,
     figures: facts("#figures"),
     labels: chart("actives")?.data.labels,
     actives: series("actives", values),
@@ -39,6 +45,9 @@ SHOWN = """() => {
     tooltip: chart("growth")?.tooltip.body?.flatMap(({ lines }) => lines),
     actives_table: rows("#actives-table"),
     growth_table: rows("#growth-table"),
+    metric: series("metric", values),
+    metric_note: text("#metric-note"),
+    metric_table: rows("#metric-table"),
     retention: rows("#retention"),
     no_retention: document.querySelector("#retention caption")?.innerText,
     form: all("#lookup input").map((input) => input.value),
@@ -89,6 +98,16 @@ def act(number, method, arguments):
 def spoken(number, selector):
     """What a screen reader is given."""
     return pages[number][0].locator(selector).aria_snapshot()
+
+
+def download(number, button):
+    """The file that a button gives."""
+    page = pages[number][0]
+    with page.expect_download() as started:
+        page.press(f"{button}:enabled", "Enter")
+    text = started.value.path().read_bytes().decode()
+    rows = csv.reader(io.StringIO(text.removeprefix("\ufeff"), newline=""), strict=True)
+    return {"name": started.value.suggested_filename, "text": text, "rows": list(rows)}
 
 
 def proxy(address, prefix):

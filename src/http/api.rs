@@ -112,7 +112,7 @@ fn counted(analyst: &Arc<Analyst>, path: &[String], query: Option<String>, figur
     let last = last.filter(|last| (1..=MOST_PERIODS).contains(last));
     let last = last.ok_or_else(|| usage(format!("last: expected a number from 1 to {MOST_PERIODS}")))?;
     let question = Question { rollup: path.get(1).cloned(), ..question(&query)? };
-    Ok(analyst.count(&model, question, last)?.map(|count| (count.figures)(figure, last).into()))
+    analyst.count(&model, question, last)?.map(|count| Ok((count.figures)(figure, last)?.into())).transpose()
 }
 
 pub fn routes(job: &Arc<Job>) -> Router {

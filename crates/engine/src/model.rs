@@ -173,7 +173,7 @@ pub enum Figure {
 }
 
 /// Gives the API's answer for so many of the last periods that were counted.
-pub type Figures = Box<dyn Fn(Figure, i32) -> JsonRow + Send + Sync>;
+pub type Figures = Box<dyn Fn(Figure, i32) -> Result<JsonRow> + Send + Sync>;
 
 /// By their indexes in a source's scope.
 #[derive(Default)]

@@ -1,87 +1,64 @@
-// The summary as figures, and as charts that each have a table of their values.
+// The summary as figures, and as the charts of active users and growth.
 
-import { element, number, table, update } from "./common.js";
+import { byId, element, number, update } from "./common.js";
+import { PALETTE, WARMING_UP, draw, groupsOf } from "./draw.js";
 import { periodOf } from "./time.js";
 
-const WARMING_UP = "warming up";
-
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
-
-/** Churn is drawn downwards, but is a count like the others. */
-const valueOf = ({ data, warmingUp }, at) => number(Math.abs(data[at])) + (at < warmingUp ? ` (${WARMING_UP})` : "");
-
-function draw(id, type, model, labels, datasets) {
-  const rows = labels.map((label, at) => [label, ...datasets.map((dataset) => valueOf(dataset, at))]);
-  update(`${id}-table`, table([model.period, ...datasets.map(({ label }) => label)], rows.reverse()));
-  const data = { labels, datasets };
-  const existing = Chart.getChart(id);
-  if (existing) {
-    datasets.forEach((dataset, at) => (dataset.hidden = !existing.isDatasetVisible(at)));
-    existing.data = data;
-    return existing.update();
-  }
-  Chart.defaults.color = colour("faint");
-  const stacked = type === "bar";
-  const options = {
-    animation: false,
-    maintainAspectRatio: false,
-    locale: "en",
-    interaction: { mode: "index", intersect: false },
-    plugins: {
-      legend: { position: "bottom", labels: { boxWidth: 10, boxHeight: 10 } },
-      tooltip: { callbacks: { label: ({ dataset, dataIndex }) => `${dataset.label}: ${valueOf(dataset, dataIndex)}` } },
-    },
-    scales: {
-      x: { stacked, grid: { display: false }, ticks: { maxTicksLimit: 6, maxRotation: 0, autoSkipPadding: 16 } },
-      y: { stacked, beginAtZero: true, grid: { color: colour("rule") }, ticks: { precision: 0 } },
-    },
-  };
-  new Chart(id, { type, data, options });
-}
-
-function series(label, name, data) {
-  const pointRadius = data.length > 1 ? 0 : 3;
-  return { label, data, borderColor: colour(name), backgroundColor: colour(name), pointRadius };
-}
-
-function showFigures(model, { rows, warming_up }) {
-  const last = rows.at(-1);
+function showFigures(model, periods, { rows, warming_up }) {
+  const ofLast = rows.filter((row) => periodOf(model, row) === periods.at(-1));
+  const total = (actives) => ofLast.reduce((sum, row) => sum + row[actives], 0);
   const mark = (actives) =>
-    last && warming_up[actives] === rows.length ? [" ", element("small", {}, WARMING_UP)] : [];
+    periods.length && warming_up[actives] === periods.length ? [" ", element("small", {}, WARMING_UP)] : [];
   const figure = (label, ...content) => element("div", {}, element("dt", {}, label), element("dd", {}, ...content));
   const names = model.horizons.map(({ actives }) => actives);
   const [shortest, , longest] = names;
-  const ratio = last?.[longest] ? `${Math.round((100 * last[shortest]) / last[longest])}%` : "–";
-  const when = last ? `, ${periodOf(model, last)}` : "";
+  const ratio = total(longest) ? `${Math.round((100 * total(shortest)) / total(longest))}%` : "–";
+  const when = periods.length ? `, ${periods.at(-1)}` : "";
   update("figures", [
-    ...names.map((name) => figure(name.toUpperCase() + when, last ? number(last[name]) : "–", ...mark(name))),
+    ...names.map((name) => figure(name.toUpperCase() + when, when ? number(total(name)) : "–", ...mark(name))),
     figure(`${shortest} / ${longest}`.toUpperCase(), ratio, ...mark(longest)),
   ]);
 }
 
-export function showSummary(model, summary, horizon) {
-  showFigures(model, summary);
-  const { rows, warming_up } = summary;
-  const labels = rows.map((row) => periodOf(model, row));
-  const column = (name) => rows.map((row) => row[name]);
-  const line = ({ actives }, at) => ({
-    ...series(actives.toUpperCase(), ["blue", "teal", "amber"][at], column(actives)),
-    warmingUp: warming_up[actives],
-    segment: { borderDash: ({ p0DataIndex }) => (p0DataIndex < warming_up[actives] ? [3, 3] : undefined) },
+function showActives({ model, periods, nameOf }, summary) {
+  const names = summary.groups ? [byId("active").value] : model.horizons.map(({ actives }) => actives);
+  const line = (group, name, at) => ({
+    label: group.label ?? name.toUpperCase(),
+    colour: summary.groups ? group.colour : PALETTE[at],
+    values: group.rows.map((row) => row[name]),
+    warmingUp: summary.warming_up[name],
   });
-  const lines = model.horizons.map(line);
-  draw("actives", "line", model, labels, lines);
-  const ends = lines
-    .filter((line) => line.warmingUp)
-    .map((line) => `${line.label} through ${labels[line.warmingUp - 1]}`);
+  const lines = groupsOf(summary).flatMap((group) => names.map((name, at) => line(group, name, at)));
+  draw("actives", "line", { model, periods, name: nameOf(summary.groups ? names[0] : "actives") }, lines);
+  const ends = names
+    .filter((name) => summary.warming_up[name] && lines.length)
+    .map((name) => `${name.toUpperCase()} through ${periods[summary.warming_up[name] - 1]}`);
   const note = `Dashed while warming up: ${ends.join(", ")}. The window reaches back before the data, so the count may be too low.`;
   update("warming-up", ends.length ? [note] : []);
+}
 
-  // Not `-count`, which makes -0.
-  const churned = column(`${horizon}_churned`).map((count) => 0 - count);
-  draw("growth", "bar", model, labels, [
-    series("new", "blue", column(`${horizon}_new`)),
-    series("resurrected", "teal", column(`${horizon}_resurrected`)),
-    series("churned", "red", churned),
-  ]);
+function showGrowth({ model, periods, nameOf }, summary) {
+  const [horizon, chosen] = [byId("horizon").value, byId("state").value];
+  const count = (row, state) =>
+    state === "net"
+      ? count(row, "new") + count(row, "resurrected") - count(row, "churned")
+      : row[`${horizon}_${state}`];
+  const bars = ({ label, colour, rows }, state) => ({
+    label,
+    colour,
+    values: rows.map((row) => count(row, state)),
+    isDownwards: state === "churned",
+  });
+  const states = Object.entries({ new: "blue", resurrected: "teal", churned: "red" });
+  const series = summary.groups
+    ? groupsOf(summary).map((group) => bars(group, chosen))
+    : states.map(([state, colour]) => bars({ label: state, colour, rows: summary.rows }, state));
+  draw("growth", "bar", { model, periods, name: nameOf(`${horizon}-${summary.groups ? chosen : "growth"}`) }, series);
+}
+
+/** `scene` has the `model`, its `periods` as text, and `nameOf`, which names a download. */
+export function showSummary(scene, summary) {
+  showFigures(scene.model, scene.periods, summary);
+  showActives(scene, summary);
+  showGrowth(scene, summary);
 }

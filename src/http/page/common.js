@@ -21,8 +21,10 @@ export function facts(lines) {
 /** The parts of a <table>. Each row starts with its heading, and a cell is a <td> or what goes in one. */
 export function table(headings, rows) {
   const cell = (content) => (content instanceof HTMLTableCellElement ? content : element("td", {}, content));
-  const line = ([heading, ...cells]) => element("tr", {}, element("th", { scope: "row" }, heading), ...cells.map(cell));
-  const head = element("tr", {}, ...headings.map((text) => element("th", { scope: "col" }, text)));
+  // The style cuts a long heading short.
+  const heading = (scope, text) => element("th", { scope, ...(text.length > 24 && { title: text }) }, text);
+  const line = ([first, ...cells]) => element("tr", {}, heading("row", first), ...cells.map(cell));
+  const head = element("tr", {}, ...headings.map((text) => heading("col", text)));
   return [element("thead", {}, head), element("tbody", {}, ...rows.map(line))];
 }
 

@@ -2,17 +2,24 @@
 
 import { showSummary } from "./charts.js";
 import { api, byId, element, ofModel, say, update } from "./common.js";
+import { offer } from "./csv.js";
+import { erase } from "./draw.js";
+import { showFilters } from "./filters.js";
 import { showHealth, showVerdict } from "./health.js";
 import { lookUp, prepareLookup, question, suggestDate } from "./lookup.js";
+import { prepareMetrics, showMetric } from "./metrics.js";
 import { showRetention } from "./retention.js";
-import { useZone } from "./time.js";
+import { periodsOf, useZone } from "./time.js";
 
 const REFRESH_MILLIS = 5000;
+/** The server has waited for the count already. */
+const RETRY_MILLIS = 200;
+const COUNTING = "Counting…";
 const STATUS_SECONDS = 5;
 /** A year of cohorts takes seconds to draw, so late events redraw it only about twice a minute. */
 const REST_MILLIS_PER_CELL = 0.5;
 /** Each is both a <select> and a parameter of the address. */
-const CHOICES = ["last", "horizon", "cells"];
+const CHOICES = ["last", "horizon", "cells", "by", "active", "state", "chart"];
 
 let models;
 let model;
@@ -24,16 +31,18 @@ let outage;
 /** What retention was last drawn from. */
 let drawn;
 
-/** Returns a function that runs `work` at once, and from then on while the page is visible. */
+/** Returns a function that runs `work` at once, and from then on while the page is visible: soon if it gives true. */
 function repeated(work) {
   let [timer, latest] = [undefined, 0];
   return async function refresh() {
     clearTimeout(timer);
     const turn = ++latest;
+    let isUnfinished = false;
     try {
-      await work(() => turn === latest);
+      isUnfinished = await work(() => turn === latest);
     } finally {
-      if (turn === latest && !document.hidden) timer = setTimeout(refresh, REFRESH_MILLIS);
+      const wait = isUnfinished ? RETRY_MILLIS : REFRESH_MILLIS;
+      if (turn === latest && !document.hidden) timer = setTimeout(refresh, wait);
     }
   };
 }
@@ -47,22 +56,38 @@ const refreshHealth = repeated(async (isLatest) => {
   showHealth(model, status, outage);
 });
 
+/** The API's parameters for what is shown. */
+function asked() {
+  const by = view.get("by") ? [["by", view.get("by")]] : [];
+  return new URLSearchParams([["last", byId("last").value], ...by, ...only(view, ["where"])]);
+}
+
+/** Returns false while it is being counted. */
+async function showCohorts(scene, summary, isLatest) {
+  // Retention is far larger, and an event that changes it changes the summary too. Users who swap groups may not.
+  const [cells, basis] = [byId("cells").value, JSON.stringify(summary)];
+  const mayDiffer = drawn?.basis !== basis || view.has("where") || summary.groups;
+  const isDue = drawn?.cells !== cells || (mayDiffer && performance.now() > drawn.restsUntil);
+  if (!isDue || model.period === "hour") return true;
+  const retention = await api(ofModel(model, "retention"), scene.question);
+  if (!retention || !isLatest()) return false;
+  showRetention(scene, retention, cells);
+  drawn = { cells, basis, restsUntil: performance.now() + REST_MILLIS_PER_CELL * retention.rows.length };
+  return true;
+}
+
 /** Returns a notice. */
 async function showCounts(isLatest) {
   if (model.kind !== "cumulative") return "";
-  const [last, horizon, cells] = CHOICES.map((id) => byId(id).value);
-  const summary = await api(ofModel(model, "summary"), { last });
-  if (!summary || !isLatest()) return "Counting…";
-  showSummary(model, summary, horizon);
-  // Retention is far larger, and an event that changes it changes the summary too.
-  const basis = JSON.stringify(summary);
-  const isDue = drawn?.cells !== cells || (drawn.basis !== basis && performance.now() > drawn.restsUntil);
-  if (isDue && model.period !== "hour") {
-    const retention = await api(ofModel(model, "retention"), { last });
-    if (!retention || !isLatest()) return "Counting…";
-    showRetention(model, summary.rows, retention.rows, cells);
-    drawn = { cells, basis, restsUntil: performance.now() + REST_MILLIS_PER_CELL * retention.rows.length };
-  }
+  const question = asked();
+  const summary = await api(ofModel(model, "summary"), question);
+  if (!summary || !isLatest()) return COUNTING;
+  const nameOf = (what) => [model.name, what, ...(summary.groups ? ["by", question.get("by")] : [])].join("-");
+  const scene = { model, question, nameOf, periods: periodsOf(model, summary) };
+  showSummary(scene, summary);
+  if (!(await showCohorts(scene, summary, isLatest)) || !(await showMetric(scene, summary, isLatest))) return COUNTING;
+  const hasUsers = summary.rows.some((row) => row[model.horizons.at(-1).actives] > 0);
+  if (question.has("where") && !hasUsers) return "No active user passes the filters.";
   return summary.rows.length ? "" : `No ${model.period} is closed yet.`;
 }
 
@@ -70,11 +95,19 @@ const refreshCounts = repeated(async (isLatest) => {
   const notice = await showCounts(isLatest).catch((error) => (outage ? "" : error.message));
   const isKnown = !view.has("model") || view.get("model") === model.name;
   if (isLatest()) say("notice", isKnown ? notice : `There is no model ${view.get("model")}, so this is ${model.name}.`);
+  return notice === COUNTING;
 });
 
+function clearMetric() {
+  erase("metric");
+  say("metric-note", "");
+}
+
 function clearCounts() {
-  ["actives", "growth"].forEach((id) => Chart.getChart(id)?.destroy());
-  ["figures", "warming-up", "actives-table", "growth-table", "retention"].forEach((id) => update(id, [], true));
+  ["actives", "growth"].forEach(erase);
+  ["figures", "warming-up", "retention"].forEach((id) => update(id, [], true));
+  offer("retention");
+  clearMetric();
   drawn = undefined;
 }
 
@@ -85,6 +118,9 @@ function choose(chosen) {
   document.querySelectorAll(".periods").forEach((word) => (word.textContent = `${model.period}s`));
   byId("cohorts").hidden ||= model.period === "hour";
   byId("horizon").replaceChildren(...(model.horizons ?? []).map(({ name }) => element("option", {}, name)));
+  const actives = (model.horizons ?? []).map(({ actives }) => new Option(actives.toUpperCase(), actives));
+  byId("active").replaceChildren(...actives);
+  prepareMetrics(model);
   prepareLookup(model);
   if (status || outage) showHealth(model, status, outage);
 }
@@ -99,13 +135,23 @@ function show(isAsked = false) {
   const named = models.find(({ name }) => name === (view.get("model") ?? models[0].name));
   const isAnother = (named ?? models[0]) !== model;
   // What the user has asked for does not wait for a selection.
-  if ((isAnother || differs(...CHOICES)) && !getSelection().isCollapsed) getSelection().removeAllRanges();
+  if ((isAnother || differs(...CHOICES, "where")) && !getSelection().isCollapsed) getSelection().removeAllRanges();
   if (isAnother) choose(named ?? models[0]);
-  if (isAnother || differs("last")) clearCounts();
+  const isAnotherQuestion = isAnother || differs("last", "by", "where");
+  if (isAnotherQuestion) clearCounts();
+  else if (differs("chart")) clearMetric();
   for (const id of CHOICES) {
     const options = [...byId(id).options];
     const option = options.find(({ value }) => value === view.get(id)) ?? options.find((one) => one.defaultSelected);
     byId(id).selectedIndex = option?.index ?? 0;
+  }
+  if (isAnotherQuestion) {
+    const filter = (filters) =>
+      go(
+        [...CHOICES, "key", "date"],
+        filters.map((filter) => ["where", filter]),
+      );
+    showFilters(model, asked(), filter);
   }
   if (isAsked || isAnother || differs("key", "date")) {
     lookUp(model, only(view, named ? ["key", "date"] : []));
@@ -124,11 +170,12 @@ function go(kept, more, isAsked) {
 function listen() {
   byId("model").onchange = () => go(["last", "cells"], []);
   for (const id of CHOICES) {
-    byId(id).onchange = () => go([...CHOICES.filter((other) => other !== id), "key", "date"], [[id, byId(id).value]]);
+    const kept = [...CHOICES.filter((other) => other !== id), "where", "key", "date"];
+    byId(id).onchange = () => go(kept, byId(id).value ? [[id, byId(id).value]] : []);
   }
   byId("lookup").onsubmit = (event) => {
     event.preventDefault();
-    go(CHOICES, question(), true);
+    go([...CHOICES, "where"], question(), true);
   };
   window.onpopstate = () => show();
   document.onvisibilitychange = () => {

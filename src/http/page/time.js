@@ -28,3 +28,6 @@ export function periodOf(model, row, ago = 0) {
   else date.setUTCDate(date.getUTCDate() - ago * (model.period === "week" ? 7 : 1));
   return date.toISOString().slice(0, 10);
 }
+
+/** Those of a summary, which has a row for each period and group. */
+export const periodsOf = (model, { rows }) => rows.filter((row) => !row._group).map((row) => periodOf(model, row));

@@ -1,4 +1,4 @@
-//! Counts models' summaries and retention for the API, from the last checkpoint.
+//! Counts models' summaries, retention and rollups for the API, from the last checkpoint.
 
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
@@ -7,6 +7,7 @@ use anyhow::Result;
 use dayroll_core::error::{NotFound, Usage, not_found, usage};
 use dayroll_core::table::Generation;
 use dayroll_io::clock::Uptime;
+use dayroll_state::Manifest;
 use dayroll_state::follower::{Checkpoint, Follower};
 
 use crate::model::{Figures, Periodic, Question};
@@ -15,7 +16,7 @@ use crate::{budget::Budget, definition, job::Job, operator::View};
 /// How long a request waits for a count before it is told to come back.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Late events alone start a new count only after this many times the last one's work.
+/// Late events alone start a new count only after this many times as long as the last one took.
 const REST_PER_WORK: u32 = 20;
 
 const MOST_KEPT: usize = 16;
@@ -25,13 +26,15 @@ pub struct Count {
     basis: String,
     restated: Option<Generation>,
     rests_until: Uptime,
+    /// How many keys had been erased.
+    erased: usize,
     /// How many periods were asked for.
     span: i32,
     pub figures: Figures,
 }
 
-/// A model's name, and what is asked of it.
-type Topic = (String, Question);
+/// A model's name and what is asked of it. A split's groups depend on its span, so that is part of it.
+type Topic = (String, Question, Option<i32>);
 
 /// Why there is no count, and the kind of error to make of that.
 type Failure = (fn(String) -> anyhow::Error, String);
@@ -43,7 +46,16 @@ struct Counts {
     is_counting: bool,
 }
 
+fn erased(manifest: &Manifest) -> usize {
+    manifest.erased.values().map(|erased| erased.digests.len()).sum()
+}
+
 impl Counts {
+    /// A count from before an erasure may name what was erased, so it does not stand in while the next is made.
+    fn forget_before(&mut self, erased: usize) {
+        self.kept.retain(|(_, count)| !count.as_ref().is_ok_and(|count| count.erased < erased));
+    }
+
     /// A failure is told once.
     fn last(&mut self, topic: &Topic) -> Result<Option<Arc<Count>>> {
         let Some(at) = self.kept.iter().position(|(known, _)| known == topic) else { return Ok(None) };
@@ -87,15 +99,17 @@ impl Analyst {
         question: Question,
         span: i32,
     ) -> Result<Option<Arc<Count>>> {
-        let (job, topic) = (&*self.job, (model.name().to_owned(), question));
-        let (basis, restated) = self.state.read(&job.state, |Checkpoint { manifest, .. }| {
-            definition::check_readable(job, manifest, &**model).map(|()| model.basis(manifest))
+        let own_span = question.by.is_some().then_some(span);
+        let (job, topic) = (&*self.job, (model.name().to_owned(), question, own_span));
+        let ((basis, restated), erased) = self.state.read(&job.state, |Checkpoint { manifest, .. }| {
+            definition::check_readable(job, manifest, &**model).map(|()| (model.basis(manifest), erased(manifest)))
         })?;
         let is_fresh = |count: &Count| count.restated == restated || Uptime::now() < count.rests_until;
         let is_current = |count: &Count| count.span >= span && count.basis == basis && is_fresh(count);
         let (deadline, mut has_begun) = (Uptime::now() + PATIENCE, false);
         let mut counts = self.counts.lock().expect("no holder panics");
         loop {
+            counts.forget_before(erased);
             let last = counts.last(&topic)?;
             let has_ended = has_begun && !counts.is_counting;
             if last.as_deref().is_some_and(is_current) || has_ended || Uptime::now() >= deadline {
@@ -123,8 +137,9 @@ impl Analyst {
                 definition::check_readable(job, manifest, &**model)?;
                 let (started, (basis, restated)) = (Uptime::now(), model.basis(manifest));
                 let figures = model.clone().count(View { budget, ..job.view(manifest, shards) }, &topic.1, span)?;
-                let rests_until = Uptime::now() + REST_PER_WORK * budget.workers as u32 * started.elapsed();
-                Ok(Count { basis, restated, rests_until, span, figures })
+                let rests_until = Uptime::now() + REST_PER_WORK * started.elapsed();
+                tracing::debug!("{}: counted {span} periods for the API in {:.1?}", topic.0, started.elapsed());
+                Ok(Count { basis, restated, rests_until, erased: erased(manifest), span, figures })
             })
         };
         // In the pipeline's own pool, its rounds would queue behind the count's long tasks.

@@ -124,7 +124,7 @@ impl Cumulative {
     }
 
     /// The metrics that are added up over all keys. No state that grows with them is.
-    pub(super) fn summarized(&self) -> impl Iterator<Item = &Metric> {
+    pub fn summarized(&self) -> impl Iterator<Item = &Metric> {
         self.declared().filter(|metric| !metric.call.function.is_attribute && !metric.call.accumulator.grows())
     }
 

@@ -174,14 +174,19 @@ impl Tallies {
         (batch(&model.summary_fields(), &rows), overflows)
     }
 
+    /// Each cohort from `oldest` on, by its first period: how many keys it has in `period`, and how many are active.
+    pub fn cohorts(&self, period: Period, oldest: Period) -> impl Iterator<Item = (Period, [i64; 2])> {
+        let cohorts = self.0.get(&period).into_iter().flat_map(move |tally| tally.cohorts.range(oldest..));
+        cohorts.map(|(first, counts)| (*first, *counts))
+    }
+
     /// A row for each cohort from `oldest` on that has begun by `period`.
     pub fn retention(&self, model: &Cumulative, period: Period, oldest: Period) -> Batch {
-        let row = |(first, [size, active]): (&Period, &[i64; 2])| {
-            let counts = [i64::from(period - *first), *size, *active].map(Value::Int);
-            [Value::Date(model.periods.day_of(*first))].into_iter().chain(counts).collect()
+        let row = |(first, [size, active]): (Period, [i64; 2])| {
+            let counts = [i64::from(period - first), size, active].map(Value::Int);
+            [Value::Date(model.periods.day_of(first))].into_iter().chain(counts).collect()
         };
-        let rows: Vec<_> =
-            self.0.get(&period).into_iter().flat_map(|tally| tally.cohorts.range(oldest..)).map(row).collect();
+        let rows: Vec<_> = self.cohorts(period, oldest).map(row).collect();
         batch(&model.retention_fields(), &rows)
     }
 }

@@ -287,9 +287,7 @@ impl Periodic for Cumulative {
 
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>) {
         let Timeline { closed_period, coverage, begin, restated, .. } = timeline(manifest, self);
-        let models = self.lookups.iter().map(|lookup| &lookup.model.name).chain([&self.name]);
-        let erased: usize = models.filter_map(|model| Some(manifest.erased.get(model)?.digests.len())).sum();
-        (format!("{:?}", (manifest.lineage, closed_period, erased, coverage, begin)), restated.values().max().copied())
+        (format!("{:?}", (manifest.lineage, closed_period, coverage, begin)), restated.values().max().copied())
     }
 
     fn count(self: Arc<Self>, view: View<'_>, question: &Question, span: i32) -> Result<Figures> {

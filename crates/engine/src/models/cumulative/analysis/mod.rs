@@ -1,32 +1,33 @@
 //! A cumulative model's summary, retention and rollups over its last periods, for the API.
 
+mod answer;
 mod split;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use dayroll_core::error::{not_found, quoted, suggest, usage};
 use dayroll_core::model::cumulative::tally::{Counting, Tallies};
-use dayroll_core::model::cumulative::{Cumulative, Horizon, Metric, SNAPSHOT_DATE};
+use dayroll_core::model::cumulative::{Cumulative, Horizon, Metric};
 use dayroll_core::period::Period;
-use dayroll_core::table::{Field, JsonRow, Partition};
+use dayroll_core::table::{Field, JsonRow};
 use dayroll_core::value::Type;
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use rayon::prelude::*;
 use serde_json::json;
 
+use self::answer::{Answers, rows_of};
 use self::split::Split;
-use super::days::last_warming_up;
 use super::lookups::{self, Received};
 use super::rollups;
 use super::snapshots::{Plan, Snapshots};
 use super::view::{ModelView, PASS_PERIODS};
-use crate::model::{Figure, Figures, Question};
+use crate::model::{Figures, Question};
 use crate::operator::View;
 
-/// Of one period, in a rollup that the API counts.
-const MOST_GROUPS: usize = 1000;
+/// Of a rollup, in one answer.
+const MOST_ROWS: usize = 50_000;
 
 pub fn describe(model: &Cumulative) -> JsonRow {
     let horizon = |one: Horizon| json!({ "name": one.name, "periods": one.periods, "actives": one.actives() });
@@ -34,7 +35,10 @@ pub fn describe(model: &Cumulative) -> JsonRow {
     let metric = |metric: &Metric| {
         let (of, agg) = (metric.call.of, metric.call.function.metric);
         let is_number = if let Type::Map(each) = of { each.is_number() } else { of.is_number() };
-        json!({ "name": metric.name, "agg": agg, "numeric": is_number, "map": matches!(of, Type::Map(_)) })
+        json!({
+            "name": metric.name, "agg": agg, "numeric": is_number, "map": matches!(of, Type::Map(_)),
+            "summarized": model.summarized().any(|own| own.name == metric.name),
+        })
     };
     let rollups = model.rollups.iter().map(|rollup| {
         let (groups, fields) = (Vec::from_iter(rollup.group_names()), rollup.fields());
@@ -79,26 +83,28 @@ fn for_each_share<T: Send>(
 }
 
 pub fn count(model: Arc<Cumulative>, view: View<'_>, question: &Question, span: i32) -> Result<Figures> {
-    let (stored @ ModelView { timeline, .. }, shuffle) =
-        (ModelView::new(view, &model), ShuffleFile::local(&std::env::temp_dir()));
+    let stored @ ModelView { timeline, .. } = ModelView::new(view, &model);
+    let shuffle = &ShuffleFile::local(&std::env::temp_dir())?;
     let newest_first = timeline.publishable().rev().flat_map(|day| timeline.closed_under(&model.periods, day).rev());
     let mut periods: Vec<Period> = newest_first.take(span as usize).collect();
     periods.reverse();
-    let shuffle = &shuffle?;
     if let Some(table) = &question.rollup {
         return count_rollup(stored, table, periods, shuffle);
     }
     let metric = question.metric.as_ref().map(|name| find_metric(&model, name)).transpose()?;
-    let (mut split, counting) = (
-        Split::new(&model, question)?,
-        Counting { cohorts_from: periods.first().copied().unwrap_or_default(), metric },
-    );
+    let counting = Counting { cohorts_from: periods.first().copied().unwrap_or_default(), metric };
+    let mut split = Split::new(&model, question)?;
     if question.by.is_some() {
-        let (mut counts, last) = (split::Counts::new(), &periods[periods.len().saturating_sub(1)..]);
-        let count = |snapshots: Snapshots<'_>, last: &[Period]| {
-            Ok(split.count_values(&snapshots.with_forgotten().frame(last[0])?))
+        // In all periods, or a value that has died out would be among the others however few there are.
+        let count = |snapshots: Snapshots<'_>, pass: &[Period]| {
+            let (mut snapshots, mut counts) = (snapshots.with_forgotten(), split::Counts::new());
+            for period in pass {
+                split.count_values(&snapshots.frame(*period)?, &mut counts);
+            }
+            Ok(counts)
         };
-        for_each_share(stored, last, (split.columns(), shuffle), count, |more| split::add(&mut counts, more))?;
+        let mut counts = split::Counts::new();
+        for_each_share(stored, &periods, (split.columns(), shuffle), count, |more| split::add(&mut counts, more))?;
         split.choose_values(counts);
     }
     let mut tallies = Vec::from_iter((0..split.groups()).map(|_| Tallies::default()));
@@ -118,41 +124,8 @@ pub fn count(model: Arc<Cumulative>, view: View<'_>, question: &Question, span: 
             tallies.iter_mut().zip(by_group).for_each(|(all, more)| all.add(&model, period, more));
         }
     })?;
-    let mut groups = split.describe();
-    if groups.is_some() && !tallies[tallies.len() - 1].has_keys() {
-        tallies.pop();
-        groups.iter_mut().for_each(|groups| drop(groups.pop()));
-    }
-    // Per horizon, the last period whose count of active keys may be too low.
-    let warm_after = model.horizons().map(|horizon| last_warming_up(&model, timeline, horizon.periods));
-    let known = timeline.coverage.clone();
-    Ok(Box::new(move |figure, span| {
-        let (periods, mut rows) = (&periods[periods.len().saturating_sub(span as usize)..], Vec::new());
-        for (&period, (group, tallies)) in itertools::iproduct!(periods, tallies.iter().enumerate()) {
-            let (batch, fields) = match figure {
-                Figure::Retention => (tallies.retention(&model, period, periods[0]), model.retention_fields()),
-                _ => (tallies.summary(&model, &known, [period].into_iter()).0, model.summary_fields()),
-            };
-            let metric = metric.map(|at| &model.metrics[at]).filter(|_| figure == Figure::Summary);
-            let total =
-                metric.map(|one| (one.name.clone(), tallies.total(&model, &known, one, period).to_json(one.call.of)));
-            for mut row in batch.to_json(&fields, Some(SNAPSHOT_DATE), Partition::Day(model.periods.day_of(period))) {
-                row.extend(
-                    total.clone().into_iter().chain(groups.as_ref().map(|_| ("_group".to_owned(), group.into()))),
-                );
-                rows.push(row);
-            }
-        }
-        let mut answer = JsonRow::from_iter([("rows".to_owned(), rows.into())]);
-        answer.extend(groups.clone().map(|groups| ("groups".to_owned(), groups.into())));
-        if figure == Figure::Summary {
-            // For each count of active keys, in how many of the first periods it is warming up.
-            let rows = warm_after.map(|last| periods.partition_point(|period| Some(*period) <= last));
-            let counts = model.horizons().into_iter().map(Horizon::actives);
-            answer.insert("warming_up".to_owned(), counts.zip(rows).collect());
-        }
-        answer
-    }))
+    let answers = Answers::new((model.clone(), timeline), periods, split.describe(), tallies, metric);
+    Ok(Box::new(move |figure, span| Ok(answers.give(figure, span as usize))))
 }
 
 fn find_metric(model: &Cumulative, name: &str) -> Result<usize> {
@@ -172,18 +145,25 @@ fn count_rollup(stored: ModelView<'_>, table: &str, periods: Vec<Period>, shuffl
     let columns = model.rollups[at].columns().into_iter().chain([0]).collect();
     for_each_share(stored, &periods, (columns, shuffle), count, |sent| groups.extend(sent.into_iter().flatten()))?;
     groups.sort_by_key(|some| some.period);
-    let (fields, mut by_period) = (model.rollups[at].fields(), Vec::new());
-    for period in periods {
-        let (rows, day): (&mut Vec<JsonRow>, _) = (by_period.push_mut(Vec::new()), model.periods.day_of(period));
+    let (fields, mut newest_first, mut count) = (model.rollups[at].fields(), Vec::new(), 0);
+    for &period in periods.iter().rev() {
+        let mut rows = Vec::new();
         rollups::merge(model, rollups::of(&groups, at, period), (shuffle, stored.view.budget), |batch| {
-            let advice = || usage(format!("{table} has over {MOST_GROUPS} groups on {day}; query its table instead"));
-            ensure!(rows.len() + batch.rows <= MOST_GROUPS, advice());
-            rows.extend(batch.to_json(&fields, Some(SNAPSHOT_DATE), Partition::Day(day)));
+            count += batch.rows;
+            if count <= MOST_ROWS {
+                rows.extend(rows_of(model, period, &batch, &fields));
+            }
             Ok(())
         })?;
+        if count > MOST_ROWS {
+            break;
+        }
+        newest_first.push(rows);
     }
+    // The refusal is kept like any answer, or a page that stays open would have it counted over and over.
+    let advice = format!("{table} has over {MOST_ROWS} rows in these periods; ask for fewer, or query its table");
     Ok(Box::new(move |_, span| {
-        let rows = by_period[by_period.len().saturating_sub(span as usize)..].concat();
-        JsonRow::from_iter([("rows".to_owned(), rows.into())])
+        let asked = newest_first.get(..periods.len().min(span as usize)).ok_or_else(|| usage(advice.clone()))?;
+        Ok(JsonRow::from_iter([("rows".to_owned(), asked.iter().rev().flatten().cloned().collect())]))
     }))
 }
