@@ -50,6 +50,16 @@ fn a_text_that_was_cut_within_an_emoji_and_a_zero_date_in_any_format_are_kept() 
 }
 
 #[test]
+fn a_number_that_stands_for_null_does_so_in_parquet_too() {
+    let pipeline = copying(&format!("{FILES}\nnull = ['-999']"), "id = 'int64', n = 'int64'");
+    pipeline.write("in/1.jsonl", r#"{"id":1,"n":-999}"#);
+    let rows = json!([{ "id": 2, "n": -999 }, { "id": 3, "n": 9 }]);
+    pipeline.write("in/2.parquet", python_bytes("parquet_file", json!([rows, {}])));
+    pipeline.ok("backfill");
+    assert_eq!(copied(&pipeline), json!([[1, null], [2, null], [3, 9]]));
+}
+
+#[test]
 fn on_error_null_spares_every_column_but_the_key() {
     let lines = [r#"{"id":1,"note":{"a":1},"price":"free","at":"soon"}"#, r#"{"id":"x","price":1}"#];
     for pipeline in copying_lines("on_error = 'null'", COLUMNS, &lines).map(|pipeline| merging(pipeline, "")) {

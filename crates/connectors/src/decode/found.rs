@@ -109,6 +109,9 @@ impl<'a> Found<'a> {
         let Some((_, text)) = self.text.take() else { return Ok(Reading::Value(Value::Null)) };
         let Some(native) = self.native.take() else { return column.read(text, format, calendar) };
         match native.to_value(column, calendar) {
+            _ if !column.nulls.is_empty() && column.nulls.contains(&native.to_text()) => {
+                Ok(Reading::Value(Value::Null))
+            }
             Err(_) if column.tolerates(&native.to_text()) => Ok(Reading::Unreadable),
             value => value.map(Reading::Value),
         }
