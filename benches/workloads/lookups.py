@@ -17,6 +17,7 @@ from .active_users import CUMULATED, DAILY, DAYS, FIRST_DAY, MODEL, USERS, dates
 VERSIONS_PER_KEY = 4
 PLAIN = "plain"
 
+PROFILE = {"user_id": "int64", "plan": "string", "country": "string", "updated_at": "timestamp"}
 LOOKED_UP = {"plan": "VARCHAR", "country": "VARCHAR"}
 # All three engines understand the SQL.
 ROLLUPS: list[dict[str, str | list[str]]] = [
@@ -53,7 +54,7 @@ def settings(profiles: Path) -> dict[str, object]:
     return {
         "sources.profiles.type": "files",
         "sources.profiles.path": profiles,
-        "sources.profiles.columns": "{user_id = 'int64', plan = 'string', country = 'string', updated_at = 'timestamp'}",
+        **{f"sources.profiles.columns.{name}": kind for name, kind in PROFILE.items()},
         "models.profiles": "{kind = 'history', source = 'profiles', key = 'user_id', updated_at = 'updated_at'}",
         f"{model}.lookups": f"[{{model = 'profiles', select = {list(LOOKED_UP)}}}]",
         f"{model}.rollups": f"[{', '.join(rollups)}]",

@@ -22,8 +22,8 @@ fn profile(person: &str, at: &str, more: Value) -> String {
 /// From March 1 to 9, ann is on `free` from the 3rd and on `pro` from the 7th.
 fn nine_days(scene: &Scene) -> Pipeline {
     let pipeline = scene.pipeline(FILES);
-    let event = |at| json!({ "person": "ann", "account": 1, "amount": 1, "at": time(at) }).to_string();
-    write(&pipeline, "events", 0, &["03-01", "03-09"].map(event));
+    let event = |(person, at)| json!({ "person": person, "account": 1, "amount": 1, "at": time(at) }).to_string();
+    write(&pipeline, "events", 0, &[("ann", "03-01"), ("ann", "03-09")].map(event));
     let changes = [("03-03", "free"), ("03-07", "pro")].map(|(at, plan)| profile("ann", at, json!({ "plan": plan })));
     write(&pipeline, "changes", 0, &changes);
     pipeline.ok("backfill");
@@ -54,8 +54,23 @@ fn a_late_change_makes_the_days_stale_that_it_touches_and_no_others() {
         (true, profile("ann", "03-02", team()), vec![1, 2]),
         (true, profile("ann", "03-02", json!({ "plan": "free" })), vec![]),
         (true, profile("ann", "03-03", team()), vec![1, 2, 3, 4, 5, 6]),
+        // Bob has rows from the 8th on, and Cy has none.
+        (false, profile("bob", "03-02", team()), vec![8, 9]),
+        (true, profile("bob", "03-20", team()), vec![8, 9]),
+        (true, profile("cy", "03-05", team()), vec![]),
+        (false, profile("cy", "03-05", json!({ "subject": "accounts" })), vec![5, 6, 7, 8, 9]),
     ];
-    let starts = [false, true].map(|extends_back| nine_days(&Scene { extends_back, ..Scene::default() }));
+    let starts = [false, true].map(|extends_back| {
+        let pipeline = nine_days(&Scene { extends_back, ..Scene::default() });
+        write(
+            &pipeline,
+            "events",
+            1,
+            &[json!({ "person": "bob", "account": 1, "amount": 1, "at": time("03-08") }).to_string()],
+        );
+        pipeline.ok("backfill");
+        pipeline
+    });
     for (extends_back, change, touched) in cases {
         let pipeline = starts[usize::from(extends_back)].fork();
         write(&pipeline, "changes", 1, std::slice::from_ref(&change));
@@ -64,6 +79,15 @@ fn a_late_change_makes_the_days_stale_that_it_touches_and_no_others() {
         let touched = Vec::from_iter(touched.iter().map(|day| format!("2026-03-{day:02}")));
         assert_eq!(pipeline.status()["models"][USERS]["stale_days"], json!(touched), "{change}");
     }
+}
+
+#[test]
+fn past_so_many_touched_keys_each_counts_as_having_rows() {
+    let (mut pipeline, long) = (nine_days(&Scene::default()), "k".repeat(1000));
+    let strangers = Vec::from_iter((0..6000).map(|number| profile(&format!("{long}{number}"), "03-04", json!({}))));
+    write(&pipeline, "changes", 1, &strangers);
+    pipeline.set("state.checkpoint_every", "1h").ok("backfill --from 2026-01-01 --to 2026-01-01");
+    assert_eq!(pipeline.status()["models"][USERS]["stale_days"], json!(days("2026-03-04", "2026-03-09")));
 }
 
 #[test]

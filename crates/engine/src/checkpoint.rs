@@ -83,8 +83,9 @@ impl<'a> Checkpointer<'a> {
     /// Brings the shards up to the manifest. Returns the keys that an erasure has found in them.
     pub fn flush(&mut self) -> Result<BTreeSet<KeyDigest>> {
         let (flow, mut erased) = (self.flow, BTreeSet::new());
-        // Noting a write can append rejects.
+        // Noting a write can append rejects, and call for tasks.
         while self.executor.backlog() != Backlog::Empty {
+            let mut follow_ups = Vec::new();
             self.change(|executor, manifest| {
                 let mut results: BTreeMap<usize, Vec<Payload>> = BTreeMap::new();
                 for (operator, written) in executor.flush(manifest)? {
@@ -94,10 +95,11 @@ impl<'a> Checkpointer<'a> {
                 let today = Partition::Day(flow.today());
                 let reject = &mut |manifest: &mut _, rows: &_| executor.append(manifest, REJECTS, today, rows);
                 for (operator, results) in results {
-                    flow.operators[operator].note_written(flow, manifest, results, reject)?;
+                    follow_ups.extend(flow.operators[operator].note_written(flow, manifest, results, reject)?);
                 }
                 Ok(())
             })?;
+            follow_ups.into_iter().for_each(|(model, task)| self.submit(&model, task));
         }
         Ok(erased)
     }

@@ -73,7 +73,7 @@ pub trait Operator: Send + Sync {
         manifest: &mut Manifest,
         results: Vec<Payload>,
         reject: Reject<'_>,
-    ) -> Result<()>;
+    ) -> Result<FollowUps>;
 
     /// Writes partitions from the shards of the view, and sums them up. The shuffle file has what earlier steps
     /// of the same pass have left, and takes what later ones need. Stored tables need none of this.
@@ -90,6 +90,9 @@ pub struct Render {
     /// Which step of a pass it is, as the operator puts it.
     pub step: serde_json::Value,
 }
+
+/// Tasks that a write calls for, each after its model's name. They go into the same checkpoint.
+pub type FollowUps = Vec<(String, serde_json::Value)>;
 
 /// Those of each partition of a [`Render`].
 pub type Segments = Vec<Vec<Segment>>;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 use dayroll_core::calendar::Instant;
+use dayroll_core::model::history::dependent::TouchedKey;
 use dayroll_core::model::keyed::change::{Change, Changes, Context, Effects};
 use dayroll_core::model::keyed::pages::Store;
 use dayroll_core::model::rows::RowModel;
@@ -22,6 +23,8 @@ use super::tables::{Edited, StoredPartition, StoredTable};
 
 /// Changes lie all over memory. Fetching this many together lets their cache misses overlap.
 const GATHERED: usize = 256;
+/// For the touched keys of one write to all shards, which is about 100,000 of them.
+const TOUCHED_KEY_BYTES: usize = 5 << 20;
 
 /// About what a change takes while it is applied, beside its own bytes.
 const WORKING_BYTES: usize = 256;
@@ -54,6 +57,8 @@ pub struct Outcome {
     pub not_in_dump: u64,
     /// For each watched lookup's index, the periods that see something else: from each first to its furthest last.
     pub touched: BTreeMap<usize, BTreeMap<Period, Period>>,
+    /// Those of lookups on a model's own key are here instead, until they would be too many.
+    pub touched_keys: BTreeMap<usize, Vec<TouchedKey>>,
     /// Of an erasure from a history, when the first erased version starts.
     pub erased_from: Option<Instant>,
 }
@@ -64,6 +69,8 @@ struct Pass<'k> {
     write: SortedWrite,
     row_key: Vec<u8>,
     outcome: Outcome,
+    /// The bytes that its `touched_keys` may still take.
+    room: usize,
 }
 
 /// One key in a pass. Its pages are stored under its own key and their numbers.
@@ -77,7 +84,8 @@ struct Visit<'v, 'k> {
 impl Keyed<'_> {
     fn pass(&self, shard: Shard) -> Pass<'_> {
         let outcome = Outcome { edited: self.tables.iter().map(|_| BTreeMap::new()).collect(), ..Outcome::default() };
-        Pass { keyed: self, shard, write: SortedWrite::default(), row_key: Vec::new(), outcome }
+        let room = TOUCHED_KEY_BYTES / self.shards.count();
+        Pass { keyed: self, shard, write: SortedWrite::default(), row_key: Vec::new(), outcome, room }
     }
 
     /// `batches` are in the order read.
@@ -191,6 +199,12 @@ impl Pass<'_> {
             outcome.rejects.push(Refusal { input, position: changes[at].position, reason, payload });
         }
         for (lookup, periods) in effects.touched.drain(..) {
+            let is_on_key = keyed.contexts[input].watched[lookup].dependent.is_on_key;
+            if let Some(room) = self.room.checked_sub(key.len() + size_of::<TouchedKey>()).filter(|_| is_on_key) {
+                outcome.touched_keys.entry(lookup).or_default().push(TouchedKey { cells: key[1..].to_vec(), periods });
+                self.room = room;
+                continue;
+            }
             let last = outcome.touched.entry(lookup).or_default().entry(*periods.start()).or_insert(Period::MIN);
             *last = (*last).max(*periods.end());
         }

@@ -1,5 +1,6 @@
 //! Reads keys' series for rendering, and measures what is stored without decoding it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
@@ -7,11 +8,13 @@ use dayroll_core::model::cumulative::accumulators::Block;
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{KeySeries, KeySeriesBuilder};
+use dayroll_core::model::history::dependent::TouchedKey;
 use dayroll_core::model::key::{Key, Place};
 use dayroll_core::period::Period;
 use rayon::prelude::*;
 
 use super::lifetimes::Sum;
+use super::write::first_of;
 use super::{ALL_BUCKETS, PeriodAggregates};
 use crate::shards::Space;
 
@@ -39,6 +42,29 @@ impl PeriodAggregates<'_> {
             Ok(buckets)
         };
         Ok(self.shards.held().into_par_iter().map(of_shard).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Of each touched key that is here, the first and last of its periods in which it has begun.
+    pub fn begun(&self, touched: &[TouchedKey]) -> Result<BTreeSet<(Period, Period)>> {
+        let (mut by_place, mut begun) = (BTreeMap::<Place, Vec<&TouchedKey>>::new(), BTreeSet::new());
+        for one in touched {
+            let place = self.model.key.with_key(&one.cells, |key| Some(key.place(self.shards.count())));
+            if let Some(place) = place.filter(|place| self.shards.holds(place.shard)) {
+                by_place.entry(place).or_default().push(one);
+            }
+        }
+        for (Place { shard, bucket }, touched) in by_place {
+            let mut index = new_first_seen_index(0);
+            self.scan_buckets(Space::FirstSeen, shard, bucket..=bucket, |_, block| {
+                block.for_each(|key, row| index.add(key, row))
+            })?;
+            for TouchedKey { cells, periods } in touched {
+                let first = self.model.key.with_key(cells, |key| Some(first_of(index.row(index.slot_of(key)?))));
+                let first = first.filter(|first| first <= periods.end());
+                begun.extend(first.map(|first| (first.max(*periods.start()), *periods.end())));
+            }
+        }
+        Ok(begun)
     }
 
     /// The mean size of the stored rows that rendering `periods` reads, in a sample of places.

@@ -28,7 +28,7 @@ pub struct Added {
     pub spoils_sum: bool,
 }
 
-fn first_of(row: AccumulatorRow<'_>) -> Period {
+pub(super) fn first_of(row: AccumulatorRow<'_>) -> Period {
     Period::from_word(row.words[0])
 }
 

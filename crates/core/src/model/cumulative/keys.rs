@@ -60,6 +60,12 @@ impl KeyColumns {
         Ok(Some(Key::from_bytes(&scratch.cells)))
     }
 
+    /// What `take` makes of the key that has these cells, if they are one.
+    pub fn with_key<T>(&self, cells: &[u8], take: impl FnOnce(Key<'_>) -> Option<T>) -> Option<T> {
+        let (values, mut scratch) = (Vec::from_iter(row::cells(cells).map(row::value)), KeyScratch::default());
+        take(self.key(values.iter(), &mut scratch).ok()??)
+    }
+
     /// Decodes one part of a key.
     pub(crate) fn value_of(&self, key: Key<'_>, part: usize) -> Value<'static> {
         match &self.0[..] {

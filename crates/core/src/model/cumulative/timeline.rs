@@ -2,7 +2,6 @@
 //! Where it counts in other periods, a day stands for those that are published under it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -144,10 +143,18 @@ impl Timeline {
         }
     }
 
-    /// Marks the days of closed periods whose looked-up columns have changed.
-    pub fn restate_all(&mut self, periods: &Periods, changed: RangeInclusive<Period>, generation: Generation) {
-        let days = periods.day_of(*changed.start()).through(periods.day_of(*changed.end()));
-        self.restated.extend(days.filter(|day| periods.grain.starts_on(*day)).map(|day| (day, generation)));
+    /// Marks the days of closed periods whose looked-up columns have changed: from each first to its last.
+    pub fn restate_all(&mut self, periods: &Periods, mut changed: Vec<(Period, Period)>, generation: Generation) {
+        changed.sort_unstable();
+        let mut unmarked = Period::MIN;
+        for (first, last) in changed {
+            let first = unmarked.max(first);
+            if first <= last {
+                let days = periods.day_of(first).through(periods.day_of(last));
+                self.restated.extend(days.filter(|day| periods.grain.starts_on(*day)).map(|day| (day, generation)));
+                unmarked = last + 1;
+            }
+        }
     }
 
     /// Moves `begin`, and the counts with it. Returns whether events came or went, so the first-seen index is wrong.

@@ -2,6 +2,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use serde::{Deserialize, Serialize};
+
 use super::versions::Version;
 use crate::calendar::Instant;
 use crate::period::{Period, Periods};
@@ -18,6 +20,15 @@ pub struct Dependent {
     pub columns: Vec<usize>,
     pub periods: Periods,
     pub extends_back: bool,
+    /// Whether it is on the model's own key.
+    pub is_on_key: bool,
+}
+
+/// A history's key, and some periods that see something else for it. They are stale if the model has a row for it then.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TouchedKey {
+    pub cells: Vec<u8>,
+    pub periods: RangeInclusive<Period>,
 }
 
 /// A dependent, with its closed periods that can be published again.

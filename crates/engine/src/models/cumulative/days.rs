@@ -8,6 +8,7 @@ use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, TableKind};
 use dayroll_core::model::definition::Definition;
+use dayroll_core::model::history::dependent::TouchedKey;
 use dayroll_core::period::Period;
 use dayroll_core::table::{Generation, Partition};
 use dayroll_state::Manifest;
@@ -28,6 +29,8 @@ pub enum Task {
     Reshape(Definition),
     /// The keys that the manifest has as erased.
     Erase,
+    /// Asks in which of their periods these keys of a looked-up history have rows.
+    FindRows(Vec<TouchedKey>),
 }
 
 pub fn timeline<'m>(manifest: &'m Manifest, model: &Cumulative) -> &'m Timeline {

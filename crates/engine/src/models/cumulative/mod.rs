@@ -37,8 +37,9 @@ use dayroll_core::table::{Field, Generation, JsonRow};
 use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
 
+pub(super) use self::days::Task;
 pub use self::days::close_through;
-use self::days::{Task, days_that_are, invalidate_days, timeline, warming_up_through, why_not_before};
+use self::days::{days_that_are, invalidate_days, timeline, warming_up_through, why_not_before};
 use crate::model::{
     AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Question, Replaced, Schedule, TakeRows, Wanted,
 };

@@ -32,7 +32,7 @@ use super::render::{self, Step};
 use super::view::aggregates;
 use crate::context::Context;
 use crate::operator::{
-    Buffer, Noted, Operator, Part, Payload, Reject, Render, Routed, Router, Segments, View, Written,
+    Buffer, FollowUps, Noted, Operator, Part, Payload, Reject, Render, Routed, Router, Segments, View, Written,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +40,8 @@ enum Outcome {
     Added(Added),
     /// With the first period in which one of the keys had a row.
     Erased(Option<Period>),
+    /// The first and last of some periods that look up something else.
+    LookedUp(Vec<(Period, Period)>),
 }
 
 /// Which periods a chunk's records count for, so that none is counted both in an import and from the source.
@@ -176,6 +178,9 @@ impl Operator for Cumulative {
             Task::AddTo(sum, periods) => aggregates.add_periods_to(sum, periods, coverage)?,
             Task::Forget(sum) => aggregates.forget(sum)?,
             Task::Reshape(old) => aggregates.reshape(&old, coverage)?,
+            Task::FindRows(keys) => {
+                return Ok(vec![Written::of(Outcome::LookedUp(Vec::from_iter(aggregates.begun(&keys)?)))]);
+            }
             Task::Erase => {
                 let erase = |shard| {
                     let Found { keys, first } = aggregates.erase(shard, view.manifest.erasure_filter(&self.name))?;
@@ -194,12 +199,19 @@ impl Operator for Cumulative {
         Some(serde_json::json!(Task::RemoveIdsThrough(self.periods.first_from(oldest) - 1)))
     }
 
-    fn note_written(&self, _: &Context, manifest: &mut Manifest, results: Vec<Payload>, _: Reject<'_>) -> Result<()> {
+    fn note_written(
+        &self,
+        _: &Context,
+        manifest: &mut Manifest,
+        results: Vec<Payload>,
+        _: Reject<'_>,
+    ) -> Result<FollowUps> {
         let (generation, state) = (manifest.generation.next(), manifest.model_mut(&self.name));
         let (mut late, mut erased_from) = (Vec::<Touched>::new(), Vec::new());
         for result in results {
             match result.open()? {
                 Outcome::Erased(first) => erased_from.extend(first),
+                Outcome::LookedUp(changed) => state.timeline.restate_all(&self.periods, changed, generation),
                 Outcome::Added(added) => {
                     late.extend(added.late);
                     state.timeline.summed_until.take_if(|_| added.spoils_sum);
@@ -215,7 +227,7 @@ impl Operator for Cumulative {
         if let Some(first) = erased_from.into_iter().min().map(|first| self.periods.day_of(first)) {
             invalidate_days(manifest, self, |_, day| day >= first);
         }
-        Ok(())
+        Ok(Vec::new())
     }
 
     fn render(

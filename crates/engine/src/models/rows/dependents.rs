@@ -2,11 +2,11 @@
 
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::history::dependent::Watched;
-use dayroll_core::period::Period;
 use dayroll_state::Manifest;
 use dayroll_state::keyed::Outcome;
 
-use crate::context::Context;
+use crate::models::cumulative::Task;
+use crate::{context::Context, operator::FollowUps};
 
 /// The lookups of this model by others that have closed a period.
 pub fn watched<'c>(context: &'c Context, manifest: &Manifest, history: &str) -> Vec<Watched<'c>> {
@@ -20,20 +20,18 @@ pub fn watched<'c>(context: &'c Context, manifest: &Manifest, history: &str) -> 
 }
 
 /// A change makes days stale, as a late event does. An erasure has them written again however old they are.
-pub fn note(context: &Context, manifest: &mut Manifest, history: &str, outcomes: &[Outcome]) {
+/// Only a model's shards know since when it has a key, so they are asked about the touched ones.
+pub fn note(context: &Context, manifest: &mut Manifest, history: &str, outcomes: &[Outcome]) -> FollowUps {
+    let mut follow_ups = Vec::new();
     let (generation, erased_from) =
         (manifest.generation.next(), outcomes.iter().filter_map(|one| one.erased_from).min());
     for (at, watched @ Watched { dependent, .. }) in watched(context, manifest, history).iter().enumerate() {
         let (periods, timeline) = (&dependent.periods, &mut manifest.model_mut(&dependent.model).timeline);
-        let mut touched = Vec::from_iter(outcomes.iter().filter_map(|one| one.touched.get(&at)).flatten());
-        touched.sort_unstable();
-        let mut unmarked = Period::MIN;
-        for (first, last) in touched {
-            let first = unmarked.max(*first);
-            if first <= *last {
-                timeline.restate_all(periods, first..=*last, generation);
-                unmarked = *last + 1;
-            }
+        let touched = outcomes.iter().filter_map(|one| one.touched.get(&at)).flatten();
+        timeline.restate_all(periods, touched.map(|(first, last)| (*first, *last)).collect(), generation);
+        let keys = Vec::from_iter(outcomes.iter().filter_map(|one| one.touched_keys.get(&at)).flatten().cloned());
+        if !keys.is_empty() {
+            follow_ups.push((dependent.model.clone(), serde_json::json!(Task::FindRows(keys))));
         }
         let start = erased_from.map(|start| if dependent.extends_back { Instant(i64::MIN) } else { start });
         let Some(erased) = start.and_then(|start| watched.ending_in(start..Instant(i64::MAX))) else { continue };
@@ -42,4 +40,5 @@ pub fn note(context: &Context, manifest: &mut Manifest, history: &str, outcomes:
             manifest.invalidate(table, |partition| partition.day().is_some_and(|day| days.binary_search(&day).is_ok()));
         }
     }
+    follow_ups
 }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dependents;
 use crate::context::Context;
-use crate::operator::{Buffer, Noted, Operator, Part, Payload, Reject, Routed, Router, View, Written};
+use crate::operator::{Buffer, FollowUps, Noted, Operator, Part, Payload, Reject, Routed, Router, View, Written};
 
 /// Rejects are stored in blocks of about this size.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -173,16 +173,16 @@ impl Operator for RowModel {
         manifest: &mut Manifest,
         results: Vec<Payload>,
         reject: Reject<'_>,
-    ) -> Result<()> {
+    ) -> Result<FollowUps> {
         let (outcomes, dumps): (Vec<_>, Vec<_>) =
             results.into_iter().map(Payload::open::<Applied>).collect::<Result<_>>()?;
         note_edits(manifest, self, &outcomes);
-        dependents::note(context, manifest, &self.name, &outcomes);
+        let follow_ups = dependents::note(context, manifest, &self.name, &outcomes);
         dumps.into_iter().flatten().take(1).try_for_each(|name| judge_dump(self, &name, &outcomes))?;
 
         let count: usize = outcomes.iter().map(|outcome| outcome.changes).sum();
         let mut rejects = outcomes.iter().flat_map(|outcome| outcome.rejects.iter()).peekable();
-        let Some(Refusal { input, reason: example, .. }) = rejects.peek().cloned() else { return Ok(()) };
+        let Some(Refusal { input, reason: example, .. }) = rejects.peek().cloned() else { return Ok(follow_ups) };
 
         // Only a history rejects this late, and it has one input.
         let (source, mut rejected) = (&context.sources[self.inputs[input].source], 0);
@@ -207,7 +207,7 @@ impl Operator for RowModel {
             );
             manifest.source_mut(&source.name).guard.sample.alarm = Some(alarm);
         }
-        Ok(())
+        Ok(follow_ups)
     }
 }
 

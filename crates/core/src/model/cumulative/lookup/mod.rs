@@ -56,6 +56,7 @@ impl Lookup {
             columns: self.columns.iter().map(|(_, column)| *column).collect(),
             periods: model.periods,
             extends_back: self.extends_back,
+            is_on_key: self.is_on_key_of(model),
         }
     }
 
