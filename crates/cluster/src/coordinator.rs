@@ -13,7 +13,7 @@ use dayroll_engine::operator::{Render, Written};
 use dayroll_engine::{checkpoint::Checkpointer, feed::Sources, job::Job, maintenance};
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::checkpoint_store::in_parallel;
-use dayroll_state::checkpoint_store::shuffle::{ShuffleBlock, ShuffleFile};
+use dayroll_state::checkpoint_store::shuffle::{LazyShuffleFile, ShuffleBlock, ShuffleFile};
 use dayroll_state::{Lock, Manifest, Slot};
 
 use crate::rounds::{OpenWatchers, Rounds};
@@ -25,6 +25,8 @@ pub struct Coordinator<'a> {
     watch: OpenWatchers,
     rounds: Rounds,
     writes: Vec<DeferredWrite>,
+    /// It stays empty, and opens the workers' blocks.
+    shuffle: LazyShuffleFile,
     /// What the last round has left in the shuffle store, if there was one.
     buffers: Option<BTreeMap<Shard, Vec<ShuffleBlock>>>,
 }
@@ -38,7 +40,14 @@ impl<'a> Coordinator<'a> {
         // Before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
         shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
         dispatcher.run::<()>(&manifest, shards, |_| Task::Restore)?;
-        let executor = Self { dispatcher, watch, rounds: Rounds::default(), writes: Vec::new(), buffers: None };
+        let executor = Self {
+            dispatcher,
+            watch,
+            rounds: Rounds::default(),
+            writes: Vec::new(),
+            shuffle: Default::default(),
+            buffers: None,
+        };
         let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
         maintenance::adopt(job, &mut state).map(|()| state)
     }
@@ -127,17 +136,11 @@ impl Executor for Coordinator<'_> {
         self.dispatcher.entry.bytes()
     }
 
-    fn shuffle_file(&self) -> Result<ShuffleFile> {
-        self.dispatcher.shuffle.shuffle_file(&self.dispatcher.lock.dir.scratch_folder())
+    fn shuffle_file(&self) -> Result<&ShuffleFile> {
+        self.shuffle.get_or_try(|| self.dispatcher.shuffle.shuffle_file(&self.dispatcher.lock.dir.scratch_folder()))
     }
 
-    fn render(
-        &self,
-        manifest: &Manifest,
-        task: Render,
-        transaction: &dyn SinkTransaction,
-        _: &ShuffleFile,
-    ) -> Result<Rendered> {
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
         let (tables, partitions) = (self.dispatcher.job.operators[task.operator].tables(), task.partitions.clone());
         let task = Task::Render { task, with_partition_column: transaction.wants_partition_column() };
         let replies = self.dispatcher.run::<RenderedFiles>(manifest, self.dispatcher.all_shards(), |_| task.clone())?;

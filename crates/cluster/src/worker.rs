@@ -117,7 +117,11 @@ fn apply(
     let mut written = Vec::new();
     for write in writes {
         match write {
-            DeferredWrite::Maintenance(task) => written.extend(task.run(job, view)?),
+            DeferredWrite::Maintenance(task) => written.extend(task.run(
+                job,
+                view,
+                &shuffle.shuffle_file(&StateDir::new(&job.state.dir).scratch_folder())?,
+            )?),
             DeferredWrite::Append { table, partition, numbers, rows } => {
                 let rows = match rows {
                     Block::Here(rows) => rows,

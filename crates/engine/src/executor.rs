@@ -50,17 +50,11 @@ pub trait Executor {
     /// The size of the last checkpoint.
     fn checkpoint_bytes(&self, committed: &Manifest) -> u64;
 
-    /// For one pass of rendering. It opens the blocks of all its tasks, until the next checkpoint.
-    fn shuffle_file(&self) -> Result<ShuffleFile>;
+    /// It opens the blocks that tasks have written since the last checkpoint.
+    fn shuffle_file(&self) -> Result<&ShuffleFile>;
 
     /// Has all shards rendered into the transaction.
-    fn render(
-        &self,
-        manifest: &Manifest,
-        task: Render,
-        transaction: &dyn SinkTransaction,
-        shuffle: &ShuffleFile,
-    ) -> Result<Rendered>;
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered>;
 
     /// Gets segments of a stored table ready to be read.
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>>;
@@ -109,8 +103,8 @@ pub struct Maintenance {
 
 impl Maintenance {
     /// On the shards of the view.
-    pub fn run(self, flow: &Dataflow, view: View<'_>) -> Result<Vec<(usize, Written)>> {
-        let written = flow.operators[self.operator].maintain(view, self.task)?;
+    pub fn run(self, flow: &Dataflow, view: View<'_>, shuffle: &ShuffleFile) -> Result<Vec<(usize, Written)>> {
+        let written = flow.operators[self.operator].maintain(view, self.task, shuffle)?;
         Ok(written.into_iter().map(|written| (self.operator, written)).collect())
     }
 }

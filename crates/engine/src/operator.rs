@@ -59,7 +59,7 @@ pub trait Operator: Send + Sync {
     fn buffer(&self) -> Box<dyn Buffer + '_>;
 
     /// Carries out a task that this model has submitted, on every shard of the view.
-    fn maintain(&self, view: View<'_>, task: serde_json::Value) -> Result<Vec<Written>>;
+    fn maintain(&self, view: View<'_>, task: serde_json::Value, shuffle: &ShuffleFile) -> Result<Vec<Written>>;
 
     /// A task that must go into the checkpoint after `committed`.
     fn before_checkpoint(&self, _committed: &Manifest, _manifest: &Manifest) -> Option<serde_json::Value> {

@@ -59,4 +59,9 @@ pub struct ModelStatus {
     #[serde(flatten)]
     pub counts: Counts,
     pub overflowed_sums: u64,
+    /// With `alias`: the aliases that belong to a key, and those of them that more than one key has claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub links: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contested_aliases: Option<i64>,
 }

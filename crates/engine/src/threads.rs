@@ -7,7 +7,7 @@ use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Partition, Table};
-use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
+use dayroll_state::checkpoint_store::shuffle::{LazyShuffleFile, ShuffleFile};
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 
 use crate::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
@@ -23,6 +23,7 @@ pub struct Threads<'a> {
     buffers: Buffers<'a>,
     maintenance: Vec<Maintenance>,
     feed: Option<Feed>,
+    shuffle: LazyShuffleFile,
 }
 
 impl<'a> Threads<'a> {
@@ -30,7 +31,7 @@ impl<'a> Threads<'a> {
     pub fn open(flow: &'a Dataflow, lock: &'a Lock, manifest: &Manifest) -> Result<Self> {
         let shards = lock.open_shards(manifest, flow.budget.rocksdb())?;
         let buffers = Buffers::new(flow, shards.count());
-        Ok(Self { flow, lock, shards, buffers, maintenance: Vec::new(), feed: None })
+        Ok(Self { flow, lock, shards, buffers, maintenance: Vec::new(), feed: None, shuffle: Default::default() })
     }
 }
 
@@ -86,14 +87,15 @@ impl Executor for Threads<'_> {
 
     fn flush(&mut self, manifest: &mut Manifest) -> Result<Vec<(usize, Written)>> {
         let (view, mut written) = (self.flow.view(manifest, &self.shards), Vec::new());
-        for task in self.maintenance.drain(..) {
-            written.extend(task.run(self.flow, view)?);
+        for task in std::mem::take(&mut self.maintenance) {
+            written.extend(task.run(self.flow, view, self.shuffle_file()?)?);
         }
         written.extend(self.buffers.write(view)?);
         Ok(written)
     }
 
     fn checkpoint(&mut self, manifest: &mut Manifest, slot: Option<Slot>) -> Result<()> {
+        self.shuffle = Default::default();
         self.shards.reopen_purged()?;
         slot.map_or(Ok(()), |slot| self.lock.checkpoint(slot, manifest, &self.shards))
     }
@@ -102,19 +104,15 @@ impl Executor for Threads<'_> {
         self.lock.dir.bytes(committed)
     }
 
-    fn shuffle_file(&self) -> Result<ShuffleFile> {
-        ShuffleFile::local(&self.flow.state.dir)
+    fn shuffle_file(&self) -> Result<&ShuffleFile> {
+        self.shuffle.get_or_try(|| ShuffleFile::local(&self.flow.state.dir))
     }
 
-    fn render(
-        &self,
-        manifest: &Manifest,
-        task: Render,
-        transaction: &dyn SinkTransaction,
-        shuffle: &ShuffleFile,
-    ) -> Result<Rendered> {
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
         let (operator, view) = (&self.flow.operators[task.operator], self.flow.view(manifest, &self.shards));
-        operator.render(view, &task, transaction, shuffle).map(|(segments, summary)| (segments, vec![summary]))
+        operator
+            .render(view, &task, transaction, self.shuffle_file()?)
+            .map(|(segments, summary)| (segments, vec![summary]))
     }
 
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {

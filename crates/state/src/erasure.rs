@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block, DAMAGED};
-use dayroll_core::model::erased::{ErasureFilter, KeyDigest};
+use dayroll_core::model::cumulative::alias::LinkCounts;
+use dayroll_core::model::erased::{Erased, ErasureFilter, KeyDigest};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use dayroll_core::table::{Partition, row};
@@ -21,12 +22,29 @@ pub struct Found {
     pub keys: BTreeSet<KeyDigest>,
     /// Of a cumulative model: the first period in which one of them has a row.
     pub first: Option<Period>,
+    /// Their aliases, which are to be shut out too.
+    pub aliases: Vec<KeyDigest>,
+    pub links: LinkCounts,
 }
 
 impl PeriodAggregates<'_> {
-    /// Removes the keys' rows and event ids. `Shards::reopen_purged` must follow.
-    pub fn erase(&self, shard: Shard, mut erasure_filter: ErasureFilter<'_>) -> Result<Found> {
-        let (Self { shards, model, id }, mut found) = (*self, Found::default());
+    /// Removes the keys' rows and event ids, and their aliases with theirs. `Shards::reopen_purged` must follow.
+    pub fn erase(&self, shard: Shard, salt: &str, erased: &Erased) -> Result<Found> {
+        let mut found = Found::default();
+        self.erase_rows(shard, ErasureFilter::new(salt, Some(erased)), &mut found)?;
+        if self.model.alias.is_some() {
+            let (unlinked, mut with_aliases) =
+                (self.unlink(shard, ErasureFilter::new(salt, Some(erased)))?, erased.clone());
+            with_aliases.add(&unlinked.aliases);
+            self.anonymous().erase_rows(shard, ErasureFilter::new(salt, Some(&with_aliases)), &mut found)?;
+            found.keys.extend(unlinked.found);
+            (found.aliases, found.links) = (unlinked.aliases, unlinked.counts);
+        }
+        if found.keys.is_empty() { Ok(found) } else { self.shards.purge(shard).map(|()| found) }
+    }
+
+    fn erase_rows(&self, shard: Shard, mut erasure_filter: ErasureFilter<'_>, found: &mut Found) -> Result<()> {
+        let Self { shards, model, id } = *self;
         for space in [Space::FirstSeen, Space::Periods, Space::CompactedBase, Space::Summed] {
             shards.rewrite(shard, (space, id), |_, bytes| {
                 let (block, mut gone) = (Block::open(bytes)?, BTreeSet::new());
@@ -54,9 +72,8 @@ impl PeriodAggregates<'_> {
                 let is_erased = erasure_filter.catches(model.key.values(owner_of_event(event)?));
                 Ok(if is_erased { Rewritten::Gone } else { Rewritten::Same })
             })?;
-            shards.purge(shard)?;
         }
-        Ok(found)
+        Ok(())
     }
 }
 

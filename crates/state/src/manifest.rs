@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dayroll_core::calendar::Instant;
 use dayroll_core::model::Counts;
+use dayroll_core::model::cumulative::alias::LinkCounts;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::definition::Definition;
 use dayroll_core::model::erased::{Erased, ErasureFilter};
@@ -65,6 +66,7 @@ pub struct ModelState {
     /// Of a cumulative model.
     pub timeline: Timeline,
     pub import: Option<Import>,
+    pub links: LinkCounts,
     /// Of a history: the complete dumps that it has read.
     pub dumps: Vec<Dump>,
     /// Of an incremental model: how many of its sums are null for not fitting their type.

@@ -31,6 +31,8 @@ pub(crate) enum Space {
     Ids = b'i',
     Keyed = b'k',
     Periods = b'l',
+    Links = b'n',
+    AliasesByKey = b'o',
     FirstSeen = b'r',
     State = b's',
     Summed = b't',

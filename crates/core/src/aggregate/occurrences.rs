@@ -22,6 +22,9 @@ pub(crate) struct Occurrences {
     pub latest: Vec<u8>,
 }
 
+/// The periods in which one id was active, and the occurrences in them.
+pub(crate) type Occurring = (std::ops::RangeInclusive<Period>, Occurrences);
+
 impl Occurrences {
     pub const FIRST: u8 = 1;
     pub const LAST: u8 = 2;
@@ -58,6 +61,36 @@ impl Occurrences {
         self.streak = later.streak.wrapping_add(if is_one_streak { self.streak } else { 0 });
         self.first = if self.first == Period::MIN { later.first } else { self.first };
         (self.last, self.count, self.latest) = (later.last, self.count.wrapping_add(later.count), later.latest);
+    }
+
+    /// Those of a key, from those of its ids, which ascend by their first periods and all lie before `end`. Where two
+    /// overlap, it is not known which periods they share. A test of a whole period then tells nothing.
+    pub fn of_parts(mut parts: Vec<Occurring>, is_test: bool, end: Period) -> Self {
+        let is_whole = |(_, part): &Occurring| part.known_from == Period::MIN;
+        if !is_test {
+            parts.retain(|part| part.1.last != Period::MIN || !is_whole(part));
+            parts
+                .iter_mut()
+                .filter(|part| is_whole(part))
+                .for_each(|(periods, part)| *periods = part.first..=part.last);
+            parts.sort_by_key(|(periods, _)| *periods.start());
+        }
+        if parts.windows(2).all(|pair| pair[0].0.end() < pair[1].0.start() && is_whole(&pair[1])) {
+            return parts
+                .into_iter()
+                .map(|(_, part)| part)
+                .reduce(|mut all, later| (all.join(later), all).1)
+                .unwrap_or(Self::NONE);
+        }
+        let mut all = Self::unknown_before(end);
+        if !is_test && parts.iter().all(is_whole) {
+            parts.sort_by_key(|(_, part)| part.last);
+            let [.., (_, before), (_, latest)] = &parts[..] else { unreachable!("one part overlaps no other") };
+            all.first = parts.iter().map(|(_, part)| part.first).fold(Period::MAX, Period::min);
+            (all.last, all.latest) = (latest.last, latest.latest.clone());
+            all.stated = Self::FIRST | Self::LAST | if before.last < latest.last { Self::LATEST } else { 0 };
+        }
+        all
     }
 
     pub fn decode(mut bytes: &[u8]) -> Self {

@@ -54,6 +54,17 @@ pub struct ShuffleFile {
     shared: Option<(Shuffle, tempfile::TempPath)>,
 }
 
+/// One that is made when it is first needed.
+#[derive(Default)]
+pub struct LazyShuffleFile(std::cell::OnceCell<ShuffleFile>);
+
+impl LazyShuffleFile {
+    /// `make` is called until it has succeeded once.
+    pub fn get_or_try(&self, make: impl FnOnce() -> Result<ShuffleFile>) -> Result<&ShuffleFile> {
+        self.0.get().map_or_else(|| make().map(|file| self.0.get_or_init(|| file)), Ok)
+    }
+}
+
 /// The owner has moved on, or has been replaced. The work is done again if it is still wanted.
 fn gone(name: &str) -> anyhow::Error {
     outage_if(true, format!("{WORK}/{name} is gone, or does not match its checksum"))

@@ -98,23 +98,39 @@ impl PeriodAggregates<'_> {
 
     /// The rows of some keys in one period, from their stored events.
     fn add_up(&self, shard: Shard, period: Period, keys: &AccumulatorTable) -> Result<AccumulatorTable> {
-        let shape = &self.model.shape;
-        let (mut rows, mut first, mut words) =
-            (AccumulatorTable::new(shape, keys.len()), Vec::new(), vec![0; shape.width]);
-        let Some(mut cursor) = self.shards.cursor(shard, &self.ids_key(period), self.ids_key(period + 1))? else {
-            return Ok(rows);
+        let mut rows = AccumulatorTable::new(&self.model.shape, keys.len());
+        let keys = keys.iter().map(|(key, _)| key).collect();
+        self.for_each_event_of(shard, period, keys, |key, _, event| rows.add(key, event.row)).map(|()| rows)
+    }
+
+    /// Hands `take` the stored events of some keys in one period.
+    pub(super) fn for_each_event_of(
+        &self,
+        shard: Shard,
+        period: Period,
+        mut keys: Vec<Key<'_>>,
+        mut take: impl FnMut(Key<'_>, EventId, Event<'_>),
+    ) -> Result<()> {
+        let cursor = if keys.is_empty() {
+            None
+        } else {
+            self.shards.cursor(shard, &self.ids_key(period), self.ids_key(period + 1))?
         };
-        for (key, _) in keys.iter() {
+        let Some(mut cursor) = cursor else { return Ok(()) };
+        let (shape, mut first, mut words) = (&self.model.shape, Vec::new(), vec![0; self.model.shape.width]);
+        keys.sort_unstable();
+        for key in keys {
             self.put_event_key(&mut first, period, key, EventId::NONE);
-            cursor.seek(&first);
+            advance_to(&mut cursor, &first);
             let prefix = &first[..first.len() - size_of::<EventId>()];
-            while let Some((_, event)) = cursor.item().filter(|(found, _)| found.starts_with(prefix)) {
-                rows.add(key, Event::decode(shape, event, &mut words)?.row);
+            while let Some((id, event)) =
+                cursor.item().and_then(|(found, event)| found.strip_prefix(prefix).zip(Some(event)))
+            {
+                take(key, EventId(id.try_into().ok().context(DAMAGED)?), Event::decode(shape, event, &mut words)?);
                 cursor.next();
             }
-            cursor.status().context("cannot read the state")?;
         }
-        Ok(rows)
+        cursor.status().context("cannot read the state")
     }
 
     /// Forgets which events these periods have counted, and keeps their aggregates.

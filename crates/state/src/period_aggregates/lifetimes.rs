@@ -1,18 +1,20 @@
 //! Lifetime aggregates: sums of many periods, with one row for each key. Lifetime columns start from them.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use dayroll_core::model::cumulative::accumulators::Block;
 use dayroll_core::model::cumulative::coverage::Coverage;
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
+use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{ALL_BUCKETS, PeriodAggregates};
+use super::{Received, Span};
 use crate::shards::Space;
 
 /// Summed at once, which bounds the memory for it.
@@ -42,21 +44,60 @@ impl PeriodAggregates<'_> {
         self.clear(sum.space())
     }
 
-    /// Merges some stored periods into a sum.
-    pub fn add_periods_to(&self, sum: Sum, periods: Range<Period>, coverage: &Coverage) -> Result<()> {
+    /// Has `fill` sum up each span of the shards that are here, and merges that into a sum.
+    fn add_to(
+        &self,
+        sum: Sum,
+        coverage: &Coverage,
+        fill: impl Fn(Span, &mut Lifetimes<'_>) -> Result<()> + Sync,
+    ) -> Result<()> {
         self.shards.held().into_par_iter().try_for_each(|shard| {
             ALL_BUCKETS.step_by(BUCKETS_AT_ONCE.into()).try_for_each(|first| {
                 let mut lifetimes = match sum {
                     Sum::CompactedBase => Lifetimes::for_base(self.model, coverage),
                     Sum::Running => Lifetimes::for_running_sum(self.model, coverage),
                 };
+                fill((shard, first..=first + (BUCKETS_AT_ONCE - 1)), &mut lifetimes)?;
                 let mut writer = self.writer(shard);
-                let buckets = first..=first + (BUCKETS_AT_ONCE - 1);
-                self.scan_periods(shard, periods.start..=periods.end - 1, buckets, |period, block| {
-                    block.for_each(|key, row| lifetimes.add_period(key, period, row))
-                })?;
                 self.merge_buckets(&mut writer, sum.space(), &lifetimes.table)?;
                 writer.finish()
+            })
+        })
+    }
+
+    /// Merges some stored periods into a sum.
+    pub fn add_periods_to(&self, sum: Sum, periods: Range<Period>, coverage: &Coverage) -> Result<()> {
+        self.add_to(sum, coverage, |(shard, buckets), lifetimes| {
+            self.scan_periods(shard, periods.start..=periods.end - 1, buckets, |period, block| {
+                block.for_each(|key, row| lifetimes.add_period(key, period, row))
+            })
+        })
+    }
+
+    /// With `alias`, merges some periods into the compacted bases. The aliases whose links can no longer change go into
+    /// their keys', and `receive` gives their rows for a span. Any other keeps a base of its own.
+    pub fn compact_with_aliases(
+        &self,
+        periods: RangeInclusive<Period>,
+        timeline: &Timeline,
+        receive: impl Fn(&Span) -> Result<Received> + Sync,
+    ) -> Result<()> {
+        self.add_to(Sum::CompactedBase, &timeline.coverage, |span, lifetimes| {
+            let (received, spans) = (receive(&span)?, [span]);
+            for period in timeline.periods_with_events(&self.model.periods, periods.clone()) {
+                let block = self.united(&spans, period, &received, &|_| true)?.to_block();
+                Block::open(&block)?.for_each(|key, row| lifetimes.add_period(key, period, row))?;
+            }
+            Ok(())
+        })?;
+        self.anonymous().add_to(Sum::CompactedBase, &timeline.coverage, |(shard, buckets), lifetimes| {
+            let links = self.links(shard, &buckets)?;
+            self.anonymous().scan_periods(shard, periods.clone(), buckets, |period, block| {
+                block.for_each(|alias, row| {
+                    if !links.get(alias).is_some_and(|link| timeline.has_settled(&self.model.periods, link.time)) {
+                        lifetimes.add_period(alias, period, row);
+                    }
+                })
             })
         })
     }

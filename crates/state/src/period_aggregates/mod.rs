@@ -1,8 +1,10 @@
 //! A cumulative model's blocks in RocksDB: its aggregates by (period, bucket), and its first-seen index by bucket.
 //! Writing is a merge, so new rows never have to read the old ones.
 
+mod anonymous;
 pub(crate) mod event_ids;
 mod lifetimes;
+mod links;
 mod read;
 mod write;
 
@@ -16,11 +18,16 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rocksdb::WriteBatch;
 
+pub use self::anonymous::Received;
 pub use self::lifetimes::Sum;
+pub use self::read::Reading;
 pub use self::write::Added;
 use crate::shards::{Shards, Space};
 
 const ALL_BUCKETS: RangeInclusive<u8> = 0..=u8::MAX;
+
+/// Some buckets of a shard.
+pub type Span = (Shard, RangeInclusive<u8>);
 
 type RowsByPeriod = BTreeMap<Period, AccumulatorTable>;
 

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use dayroll_core::aggregate::shape::AccumulatorRow;
+use dayroll_core::model::cumulative::accumulators::AccumulatorTable;
 use dayroll_core::model::cumulative::accumulators::Block;
+use dayroll_core::model::cumulative::alias::{Section, first_seen_shape};
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{KeySeries, KeySeriesBuilder};
@@ -13,10 +16,19 @@ use dayroll_core::model::key::{Key, Place};
 use dayroll_core::period::Period;
 use rayon::prelude::*;
 
+use super::Span;
+use super::anonymous::{Received, is_in};
 use super::lifetimes::Sum;
 use super::write::first_of;
 use super::{ALL_BUCKETS, PeriodAggregates};
 use crate::shards::Space;
+
+/// The sums, and then the periods, that some snapshots are made of.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Reading {
+    pub sums: Vec<Sum>,
+    pub periods: RangeInclusive<Period>,
+}
 
 impl PeriodAggregates<'_> {
     /// One for each key that is active in each of the periods.
@@ -87,48 +99,81 @@ impl PeriodAggregates<'_> {
         Ok(bytes / rows.max(1))
     }
 
-    /// The `wanted` keys of some places, over some periods.
+    /// What has to be read to render some periods.
+    pub fn reading(&self, timeline: &Timeline, periods: &RangeInclusive<Period>) -> Reading {
+        let (known, counts_from) = (&timeline.coverage, self.model.periods.first_from(timeline.counts_from()));
+        let (start, has_lifetimes) = ((*periods.start()).max(counts_from), self.model.shows_lifetimes());
+        let summed_until = timeline.summed_until.filter(|until| has_lifetimes && *until <= start);
+        let has_base = known.aggregates_from.is_some_and(|first| has_lifetimes || start < first);
+        let sums = [has_base.then_some(Sum::CompactedBase), summed_until.map(|_| Sum::Running)];
+        let first = if has_lifetimes { summed_until.unwrap_or(counts_from) } else { start };
+        Reading { sums: sums.into_iter().flatten().collect(), periods: first..=*periods.end() }
+    }
+
+    /// The `wanted` keys of some places, over some periods. With `alias`, it needs what was sent for those or more.
     pub fn key_series(
         &self,
         timeline: &Timeline,
-        places: &RangeInclusive<Place>,
-        wanted: impl Fn(Key<'_>) -> bool,
+        (places, wanted): (&RangeInclusive<Place>, impl Fn(Key<'_>) -> bool),
         periods: RangeInclusive<Period>,
+        received: Option<&Received>,
     ) -> Result<KeySeries> {
         let (first, last) = (places.start(), places.end());
-        let spans =
-            self.shards.held().into_iter().filter(|shard| (first.shard..=last.shard).contains(shard)).map(|shard| {
-                let start = if shard == first.shard { first.bucket } else { 0 };
-                (shard, start..=if shard == last.shard { last.bucket } else { u8::MAX })
-            });
-        let mut first_seen = new_first_seen_index(0);
-        for (shard, buckets) in spans.clone() {
-            self.scan_buckets(Space::FirstSeen, shard, buckets, |_, block| {
+        let shards = self.shards.held().into_iter().filter(|shard| (first.shard..=last.shard).contains(shard));
+        let spans = Vec::from_iter(shards.map(|shard| {
+            let start = if shard == first.shard { first.bucket } else { 0 };
+            (shard, start..=if shard == last.shard { last.bucket } else { u8::MAX })
+        }));
+        let (start, end) =
+            ((*periods.start()).max(self.model.periods.first_from(timeline.counts_from())), *periods.end());
+        let first_seen = self.first_seen(&spans, &wanted, received)?;
+        let mut key_series = KeySeriesBuilder::new(self.model, &timeline.coverage, &first_seen, start..=end);
+        drop(first_seen);
+        let reading = received.map_or_else(|| self.reading(timeline, &periods), |received| received.reading.clone());
+        for ((shard, buckets), sum) in spans.iter().flat_map(|span| reading.sums.iter().map(move |sum| (span, sum))) {
+            self.scan_buckets(sum.space(), *shard, buckets.clone(), |_, block| key_series.add_lifetimes(&block))?;
+        }
+        let Some(received) = received else {
+            for (shard, buckets) in spans {
+                self.scan_periods(shard, reading.periods.clone(), buckets, |period, block| {
+                    key_series.add(period, &block, &wanted)
+                })?;
+            }
+            return Ok(key_series.finish());
+        };
+        received.blocks(Section::Lifetimes).try_for_each(|block| key_series.add_lifetimes(&block?))?;
+        key_series.join_lifetimes();
+        for period in timeline.periods_with_events(&self.model.periods, *reading.periods.start()..=end) {
+            let block = self.united(&spans, period, received, &wanted)?.to_block();
+            key_series.add(period, &Block::open(&block)?, &wanted)?;
+        }
+        Ok(key_series.finish())
+    }
+
+    fn first_seen(
+        &self,
+        spans: &[Span],
+        wanted: &impl Fn(Key<'_>) -> bool,
+        received: Option<&Received>,
+    ) -> Result<AccumulatorTable> {
+        let mut first_seen =
+            received.map_or_else(|| new_first_seen_index(0), |_| AccumulatorTable::new(&first_seen_shape(), 0));
+        for (shard, buckets) in spans {
+            self.scan_buckets(Space::FirstSeen, *shard, buckets.clone(), |_, block| {
                 block.for_each(|key, row| {
                     if wanted(key) {
-                        first_seen.add(key, row)
+                        first_seen.add(key, AccumulatorRow::plain(&[row.words[0]; 2]))
                     }
                 })
             })?;
         }
-        let (known, counts_from) = (&timeline.coverage, self.model.periods.first_from(timeline.counts_from()));
-        let (start, end) = ((*periods.start()).max(counts_from), *periods.end());
-        let mut key_series = KeySeriesBuilder::new(self.model, known, &first_seen, start..=end);
-        drop(first_seen);
-
-        let has_lifetimes = self.model.shows_lifetimes();
-        let summed_until = timeline.summed_until.filter(|until| has_lifetimes && *until <= start);
-        let has_base = known.aggregates_from.is_some_and(|first| has_lifetimes || start < first);
-        let sums = [has_base.then_some(Sum::CompactedBase), summed_until.map(|_| Sum::Running)];
-        let read_from = if has_lifetimes { summed_until.unwrap_or(counts_from) } else { start };
-        for (shard, buckets) in spans {
-            for sum in sums.into_iter().flatten() {
-                self.scan_buckets(sum.space(), shard, buckets.clone(), |_, block| key_series.add_lifetimes(&block))?;
-            }
-            self.scan_periods(shard, read_from..=end, buckets, |period, block| {
-                key_series.add(period, &block, &wanted)
+        for block in received.iter().flat_map(|received| received.blocks(Section::FirstSeen)) {
+            block?.for_each(|key, row| {
+                if is_in(spans, key, self.shards.count()) && wanted(key) {
+                    first_seen.add(key, row)
+                }
             })?;
         }
-        Ok(key_series.finish())
+        Ok(first_seen)
     }
 }

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use dayroll_core::aggregate::shape::AccumulatorRow;
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block};
+use dayroll_core::model::cumulative::alias::LinkCounts;
 use dayroll_core::model::cumulative::fold::{Folded, new_first_seen_index};
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
@@ -21,11 +22,12 @@ use crate::shards::Space;
 /// What came of writing one shard's fold.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Added {
-    /// The closed periods that got rows, ascending.
+    /// The closed periods that got rows, or whose rows now belong to another key.
     pub late: Vec<Touched>,
     pub duplicates: BTreeMap<Period, u64>,
     /// A period in the running sum has changed in a way that no merge can make up for.
     pub spoils_sum: bool,
+    pub links: LinkCounts,
 }
 
 pub(super) fn first_of(row: AccumulatorRow<'_>) -> Period {
@@ -34,7 +36,22 @@ pub(super) fn first_of(row: AccumulatorRow<'_>) -> Period {
 
 impl PeriodAggregates<'_> {
     /// Writes one shard's fold, less the events that `dedupe` has counted before.
-    pub fn add(&self, shard: Shard, folded: Folded, timeline: &Timeline) -> Result<Added> {
+    pub fn add(&self, shard: Shard, mut folded: Folded, timeline: &Timeline) -> Result<Added> {
+        let aliased = folded.aliased.take();
+        let mut added = self.add_own(shard, folded, timeline)?;
+        if let Some((anonymous, links)) = aliased.map(|both| *both) {
+            let more = self.anonymous().add_own(shard, anonymous, timeline)?;
+            let (counts, moved) = self.link(shard, &links, timeline)?;
+            added.late.extend(more.late.into_iter().chain(moved));
+            more.duplicates
+                .into_iter()
+                .for_each(|(period, count)| *added.duplicates.entry(period).or_default() += count);
+            (added.spoils_sum, added.links) = (added.spoils_sum || more.spoils_sum, counts);
+        }
+        Ok(added)
+    }
+
+    fn add_own(&self, shard: Shard, folded: Folded, timeline: &Timeline) -> Result<Added> {
         let Sifted { rows, corrected, duplicates } = match self.model.dedupe {
             Some(_) => self.sift(shard, &folded.records)?,
             None => Sifted { rows: folded.periods, ..Sifted::default() },
@@ -44,7 +61,7 @@ impl PeriodAggregates<'_> {
             || (is_summed(&rows) && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
         let late = self.add_rows(shard, rows, timeline)?;
         corrected.iter().try_for_each(|(period, rows)| self.replace_rows(shard, *period, rows))?;
-        Ok(Added { late, duplicates, spoils_sum })
+        Ok(Added { late, duplicates, spoils_sum, links: LinkCounts::default() })
     }
 
     /// Overwrites rows that a period already has.

@@ -121,15 +121,20 @@ impl AccumulatorTable {
 
     fn write_block(&self, slots: impl ExactSizeIterator<Item = usize>, block: &mut Vec<u8>) {
         let shape = &self.states.shape;
-        block.push(BLOCK_VERSION);
-        put_number(block, shape.parts.len() as u64);
-        block.extend(shape.parts.iter().map(|(_, accumulator)| accumulator.code()));
-        put_number(block, slots.len() as u64);
+        put_header(block, shape, slots.len());
         for slot in slots {
             self.keys.get(slot).put_with_length(block);
             shape.put(block, self.row(slot));
         }
     }
+}
+
+/// Starts a block of so many rows.
+pub(super) fn put_header(block: &mut Vec<u8>, shape: &Shape, rows: usize) {
+    block.push(BLOCK_VERSION);
+    put_number(block, shape.parts.len() as u64);
+    block.extend(shape.parts.iter().map(|(_, accumulator)| accumulator.code()));
+    put_number(block, rows as u64);
 }
 
 /// A stored block whose header has been read.

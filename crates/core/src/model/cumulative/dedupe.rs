@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 pub use super::route::EventId;
 use super::route::RoutedRows;
 use super::{Cumulative, accumulators::DAMAGED};
+use crate::aggregate::Accumulator;
 use crate::aggregate::shape::{AccumulatorRow, Shape, put_word, take_word};
 use crate::{calendar::Instant, model::key::Key, period::Period};
 
@@ -54,6 +55,30 @@ impl<'a> Event<'a> {
         let time = Instant(take_word(&mut rest).context(DAMAGED)? as i64);
         let row = shape.take(bytes, &mut rest, words).filter(|_| rest.is_empty());
         Ok(Self { time, row: row.context(DAMAGED)? })
+    }
+}
+
+/// Of an event as a row of a block: its time and the halves of its id, and then the model's metrics.
+pub fn event_shape(metrics: &Shape) -> Shape {
+    Shape::new([Accumulator::Count; 3].into_iter().chain(metrics.parts.iter().map(|(_, accumulator)| *accumulator)))
+}
+
+impl<'a> Event<'a> {
+    /// As a row of the [`event_shape`], whose words go in `words`.
+    pub fn to_row<'w>(self, EventId(id): EventId, words: &'w mut Vec<u64>) -> AccumulatorRow<'w>
+    where
+        'a: 'w,
+    {
+        let id = u128::from_be_bytes(id);
+        words.clear();
+        words.extend([self.time.0 as u64, (id >> 64) as u64, id as u64].iter().chain(self.row.words));
+        AccumulatorRow { words, ..self.row }
+    }
+
+    /// Undoes [`Self::to_row`].
+    pub fn from_row(row: AccumulatorRow<'a>) -> (EventId, Self) {
+        let id = EventId((u128::from(row.words[1]) << 64 | u128::from(row.words[2])).to_be_bytes());
+        (id, Self { time: Instant(row.words[0] as i64), row: row.skip(3) })
     }
 }
 

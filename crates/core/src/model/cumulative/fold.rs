@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::alias::{Aliased, LinkTable};
 use super::{accumulators::AccumulatorTable, route::RoutedRows};
 use crate::{aggregate::Accumulator, aggregate::shape::Shape, period::Period};
 
@@ -10,6 +11,8 @@ pub struct Fold {
     shape: Shape,
     folded: Folded,
     memory: usize,
+    /// With `alias`, once it has had anything: the events without a key, and the links.
+    aliased: Option<Box<(Fold, LinkTable)>>,
 }
 
 /// The content of a fold.
@@ -18,16 +21,22 @@ pub struct Folded {
     pub periods: BTreeMap<Period, AccumulatorTable>,
     /// With `dedupe`, records stay apart until they have been compared with those counted before.
     pub records: RoutedRows,
+    pub aliased: Option<Box<(Folded, LinkTable)>>,
 }
 
 impl Fold {
     /// An empty fold.
     pub fn new(shape: &Shape) -> Self {
-        Self { shape: shape.clone(), folded: Folded::default(), memory: 0 }
+        Self { shape: shape.clone(), folded: Folded::default(), memory: 0, aliased: None }
     }
 
     /// Merges routed records in.
     pub fn add(&mut self, rows: &RoutedRows) {
+        if let Some(Aliased { anonymous, links }) = rows.aliased.as_deref() {
+            let own = self.aliased.get_or_insert_with(|| Box::new((Self::new(&self.shape), LinkTable::default())));
+            own.0.add(anonymous);
+            links.iter().for_each(|(alias, link)| own.1.add(alias, link));
+        }
         if !rows.ids.is_empty() {
             return self.hold(rows);
         }
@@ -51,28 +60,30 @@ impl Fold {
             held.push(&self.shape, rows.keys.get(index), *period, rows.row(&self.shape, index));
         }
         held.ids.extend_from_slice(&rows.ids);
-        let RoutedRows { keys, periods, words, carried, ids } = held;
+        let RoutedRows { keys, periods, words, carried, ids, .. } = held;
         self.memory = keys.memory() + allocated(periods) + allocated(words) + allocated(carried) + allocated(ids);
     }
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        self.memory
+        self.memory + self.aliased.as_ref().map_or(0, |own| own.0.memory() + own.1.memory())
     }
 
     /// Empties the fold into accumulator rows that, added to another, come to the same.
     pub fn take_rows(&mut self) -> RoutedRows {
-        let Folded { periods, records: mut rows } = self.take();
+        let aliased = self.aliased.take().map(|mut own| Aliased { anonymous: own.0.take_rows(), links: own.1.rows });
+        let Folded { periods, records: mut rows, .. } = self.take();
         for (period, table) in periods {
             table.iter().for_each(|(key, row)| rows.push(&self.shape, key, period, row));
         }
-        rows
+        RoutedRows { aliased: aliased.map(Box::new), ..rows }
     }
 
     /// Empties it.
     pub fn take(&mut self) -> Folded {
         self.memory = 0;
-        std::mem::take(&mut self.folded)
+        let aliased = self.aliased.take().map(|mut own| Box::new((own.0.take(), own.1)));
+        Folded { aliased, ..std::mem::take(&mut self.folded) }
     }
 }
 

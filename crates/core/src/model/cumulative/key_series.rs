@@ -7,12 +7,14 @@ use anyhow::{Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, StringArray};
+use itertools::Itertools;
 
 use super::Cumulative;
+use super::Extra;
 use super::accumulators::{AccumulatorTable, Block};
 use super::derived::{Tester, Tracker};
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
-use crate::aggregate::occurrences::Occurrences;
+use crate::aggregate::occurrences::{Occurrences, Occurring};
 use crate::aggregate::shape::{AccumulatorRow, Part, States, push_words};
 use crate::table::packed::{PAGE_ROWS, SharedPages};
 use crate::table::{Column, arrow};
@@ -22,6 +24,8 @@ use crate::{model::key::Key, period::Period};
 pub struct KeySeries {
     /// `Period::MIN` for a key that is older than the state knows.
     pub firsts: Vec<Period>,
+    /// From when on each row is a key, and not only an alias. Empty unless that is shown.
+    pub(super) identified: Vec<Period>,
     pub start: Period,
     pub end: Period,
     pub coverage: Coverage,
@@ -198,11 +202,14 @@ pub struct KeySeriesBuilder<'a> {
     model: &'a Cumulative,
     tester: Tester<'a>,
     first_seen: AccumulatorTable,
+    /// Occurrences that wait for `join_lifetimes`, each after its tracked metric's index and its row.
+    unjoined: Vec<((usize, usize), Occurring)>,
     key_series: KeySeries,
 }
 
 impl<'a> KeySeriesBuilder<'a> {
-    /// For the keys in `first_seen` that have begun by the end of `periods`.
+    /// For the keys in `first_seen` that have begun by the end of `periods`. With `alias`, its rows have the
+    /// [`first_seen_shape`](super::alias::first_seen_shape).
     pub fn new(
         model: &'a Cumulative,
         coverage: &Coverage,
@@ -213,6 +220,7 @@ impl<'a> KeySeriesBuilder<'a> {
         let first = |slot: &usize| Period::from_word(first_seen.row(*slot).words[0]);
         let mut slots: Vec<usize> = (0..first_seen.len()).filter(|slot| first(slot) <= end).collect();
         let key = |slot: &usize| first_seen.keys.get(*slot);
+        let identified = |slot: &usize| Period::from_word(first_seen.row(*slot).words[1]);
         let sure = |first: Period| if Some(first) == coverage.unsure_first { Period::MIN } else { first };
         if model.key.is_one_number() {
             slots.sort_by_cached_key(|slot| (sure(first(slot)), key(slot).to_int()));
@@ -229,6 +237,7 @@ impl<'a> KeySeriesBuilder<'a> {
         let tester = Tester::new(&model.metrics);
         let key_series = KeySeries {
             firsts: slots.iter().map(first).map(sure).collect(),
+            identified: slots.iter().filter(|_| model.has(Extra::Identified)).map(identified).collect(),
             start,
             end,
             coverage: coverage.clone(),
@@ -239,7 +248,7 @@ impl<'a> KeySeriesBuilder<'a> {
             carried: Vec::new(),
             keys: Vec::new(),
         };
-        Self { model, tester, first_seen: sorted, key_series }
+        Self { model, tester, first_seen: sorted, unjoined: Vec::new(), key_series }
     }
 
     /// Adds the block's accumulator rows for which `wanted` holds. The first-seen index must have all of those.
@@ -305,16 +314,38 @@ impl<'a> KeySeriesBuilder<'a> {
 
     /// Adds a block of lifetime aggregates, before any period. It passes over keys that the first-seen index lacks.
     pub fn add_lifetimes(&mut self, block: &Block<'_>) -> Result<()> {
-        let Self { model, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, .. } = self;
+        let Self {
+            model,
+            first_seen,
+            unjoined,
+            key_series: KeySeries { before, occurrences_before, coverage, .. },
+            ..
+        } = self;
         let mut tracked = Self::tracked(model, coverage, occurrences_before);
         block.for_each(|key, stored| {
             let (Some(row), lifetime) = (first_seen.slot_of(key), Lifetime::stored_as(stored)) else { return };
             before.add(row, lifetime.last, lifetime.metrics);
-            for (tracker, by_row) in &mut tracked {
+            for (at, (tracker, by_row)) in tracked.iter_mut().enumerate() {
                 let unknown = Occurrences::unknown_before(coverage.activity_from());
-                by_row[row].join(lifetime.occurrences(model.shape.width, tracker.metric).unwrap_or(unknown));
+                let own = lifetime.occurrences(model.shape.width, tracker.metric).unwrap_or(unknown);
+                match model.alias {
+                    None => by_row[row].join(own),
+                    Some(_) => unjoined.push(((at, row), (lifetime.first..=lifetime.last, own))),
+                }
             }
         })
+    }
+
+    /// With `alias`, to follow the last lifetime aggregate: a key may have had several, of any periods.
+    pub fn join_lifetimes(&mut self) {
+        let Self { model, unjoined, key_series: KeySeries { occurrences_before, coverage, .. }, .. } = self;
+        let mut tracked = Self::tracked(model, coverage, occurrences_before);
+        unjoined.sort_by_key(|(owner, (periods, _))| (*owner, *periods.start()));
+        for ((at, row), parts) in &unjoined.drain(..).chunk_by(|(owner, _)| *owner) {
+            let (tracker, by_row) = &mut tracked[at];
+            let parts = parts.map(|(_, part)| part).collect();
+            by_row[row] = Occurrences::of_parts(parts, !tracker.metric.is_stored(), coverage.activity_from());
+        }
     }
 
     /// Sorts each period by row, and makes the key's columns.

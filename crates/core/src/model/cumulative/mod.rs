@@ -4,6 +4,7 @@
 //! Those rows combine in any order and grouping. A snapshot is always rendered from them, never from the one before it.
 
 pub mod accumulators;
+pub mod alias;
 pub mod close;
 pub mod coverage;
 pub mod dedupe;
@@ -59,6 +60,8 @@ pub struct Cumulative {
     pub scope: Scope,
     pub periods: Periods,
     pub key: KeyColumns,
+    /// The column with the id that a visitor has before there is a key.
+    pub alias: Option<usize>,
     pub time: usize,
     /// The column with each event's id.
     pub dedupe: Option<usize>,
@@ -177,6 +180,13 @@ impl Cumulative {
         self.has(Extra::LastActive) || self.metrics.iter().any(shows)
     }
 
+    /// Whether old periods can be kept as one sum for each key. A key's and its aliases' sums add up only where no
+    /// event can be in two of them, and nothing depends on a period as a whole.
+    pub fn can_sum_up(&self) -> bool {
+        let is_additive = || self.dedupe.is_none() && !self.metrics.iter().any(|metric| self.shows_occurrences(metric));
+        self.alias.is_none() || is_additive()
+    }
+
     /// The columns that expressions read.
     pub fn expression_columns(&self) -> BTreeSet<usize> {
         columns_of(self.filter.iter().chain(self.metrics.iter().flat_map(Metric::expressions)))
@@ -184,12 +194,13 @@ impl Cumulative {
 
     /// The columns without which no record can be placed.
     pub fn essential_columns(&self) -> impl Iterator<Item = usize> {
-        self.key.columns().chain([self.time])
+        self.key.columns().filter(|_| self.alias.is_none()).chain([self.time])
     }
 
     /// Every column that it reads.
     pub fn needed_columns(&self) -> BTreeSet<usize> {
-        self.expression_columns().into_iter().chain(self.essential_columns()).chain(self.dedupe).collect()
+        let ids = self.key.columns().chain(self.alias).chain(self.dedupe);
+        self.expression_columns().into_iter().chain(ids).chain([self.time]).collect()
     }
 
     /// The settings that a stored state must agree with. `source` is the name of the model's `source`, if it has one.
@@ -205,6 +216,7 @@ impl Cumulative {
             ("timezone", Some(self.periods.calendar.name().to_owned())),
             ("period", Some(self.periods.grain.name().to_owned())),
             ("key", Some(describe(self.key.columns().collect()))),
+            ("alias", self.alias.map(|alias| describe(vec![alias]))),
             ("event_time", Some(describe(vec![self.time]))),
             ("non_keys", self.key.0[0].non_keys.describe()),
             ("dedupe", self.dedupe.map(|id| describe(vec![id]))),

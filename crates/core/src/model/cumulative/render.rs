@@ -206,6 +206,7 @@ impl<'a> Renderer<'a> {
         match extra {
             Extra::FirstActive => columns.push(self.dates(&shown.pick(&key_series.firsts))),
             Extra::LastActive => columns.push(self.dates(&shown.pick(&roll.lifetimes.last))),
+            Extra::Identified => columns.push(flags(&shown.pick(&key_series.identified), |from| from <= roll.now)),
             Extra::DaysActive => {
                 let windows = roll.active_periods.iter().zip(&model.windows);
                 columns.extend(windows.map(|(totals, window)| numbers(shown, unknown_over(*window), totals)))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::alias::{Aliased, Link};
 use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::calendar::{Day, Instant};
@@ -46,6 +47,8 @@ pub struct RoutedRows {
     pub carried: Vec<u8>,
     /// With `dedupe`, each record's id and time.
     pub ids: Vec<(EventId, Instant)>,
+    /// With `alias`, what is placed by that and not by a key.
+    pub aliased: Option<Box<Aliased>>,
 }
 
 impl RoutedRows {
@@ -84,6 +87,7 @@ impl Routed {
             words: Vec::with_capacity(share * model.shape.width),
             carried: Vec::new(),
             ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
+            aliased: model.alias.map(|_| Box::default()),
         };
         Self {
             shards: std::iter::repeat_with(rows).take(shards).collect(),
@@ -172,14 +176,52 @@ impl<'a> Router<'a> {
 
     #[inline]
     fn place(&mut self, record: &[Value<'_>], wanted: &RangeInclusive<Period>) -> Result<(), String> {
-        let when = self.note_time(&record[self.model.time]);
-        let Self { model, timeline, routed, .. } = self;
+        let (model, when) = (self.model, self.note_time(&record[self.model.time]));
         let key_values = || model.key.columns().map(|column| &record[column]);
-        if self.erased.catches(key_values()) || !passes(model.filter.as_ref(), record)? {
-            routed.counts.filtered += 1;
+        if self.erased.catches(key_values()) {
+            self.routed.counts.filtered += 1;
             return Ok(());
         }
-        let Some(key) = model.key.key(key_values(), &mut self.scratch)? else {
+        let passes = passes(model.filter.as_ref(), record)?;
+        let Some(alias) = model.alias else {
+            return self.add(record, passes.then(key_values).map(|values| (values, false)), when, wanted);
+        };
+        // Both are texts, which need no scratch.
+        let (ids, mut scratch) =
+            ([model.key.0[0].column, alias].map(|column| &record[column]), <[KeyScratch; 2]>::default());
+        let [own, other] = &mut scratch;
+        let [key, alias] =
+            [(ids[0], own), (ids[1], other)].map(|(id, scratch)| model.key.key([id].into_iter(), scratch));
+        // An alias that cannot be a key is no reason to lose an event that has one.
+        let (is_anonymous, is_erased) = (matches!(key, Ok(None)), self.erased.catches([ids[1]].into_iter()));
+        let counts = passes && !(is_anonymous && is_erased);
+        self.add(record, counts.then(|| ([ids[usize::from(is_anonymous)]].into_iter(), is_anonymous)), when, wanted)?;
+        let oldest = self.timeline.accepts_from.unwrap_or(EARLIEST_PLAUSIBLE.min(model.begin.unwrap_or(Day::MAX)));
+        if let (Ok(Some(key)), Ok(Some(alias)), Some((time, day)), false) = (key, alias, when, is_erased)
+            && (oldest..=Day::MAX).contains(&day)
+        {
+            let shard = alias.place(self.routed.shards.len()).shard;
+            let link = Link { key, time, is_contested: false };
+            self.routed.shards[shard].aliased.get_or_insert_default().links.push(alias, link);
+        }
+        Ok(())
+    }
+
+    /// `id` has the values to count the record under and whether they are an alias, or is `None` if it is filtered.
+    #[inline(always)]
+    fn add<'v>(
+        &mut self,
+        record: &[Value<'_>],
+        id: Option<(impl Iterator<Item = &'v Value<'v>>, bool)>,
+        when: Option<(Instant, Day)>,
+        wanted: &RangeInclusive<Period>,
+    ) -> Result<(), String> {
+        let Self { model, timeline, routed, .. } = self;
+        let Some((values, is_alias)) = id else {
+            routed.counts.filtered += 1;
+            return Ok(());
+        };
+        let Some(key) = model.key.key(values.map(|value| -> &Value<'_> { value }), &mut self.scratch)? else {
             routed.counts.no_key += 1;
             return Ok(());
         };
@@ -203,7 +245,9 @@ impl<'a> Router<'a> {
         }
 
         let shard = key.place(routed.shards.len()).shard;
-        let RoutedRows { keys, periods, words, carried, ids } = &mut routed.shards[shard];
+        let rows = &mut routed.shards[shard];
+        let RoutedRows { keys, periods, words, carried, ids, .. } =
+            if is_alias { &mut rows.aliased.get_or_insert_default().anonymous } else { rows };
         let before = words.len();
         for metric in &model.metrics {
             metric.measure(record, time, words, carried).inspect_err(|_| words.truncate(before))?;

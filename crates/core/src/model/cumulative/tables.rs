@@ -37,17 +37,19 @@ pub enum Extra {
     Totals,
     Datelist,
     GrowthState,
+    Identified,
 }
 
 impl Extra {
     /// As `extra_columns` spells them.
-    pub const NAMES: [(&str, Self); 6] = [
+    pub const NAMES: [(&str, Self); 7] = [
         ("first_active_date", Self::FirstActive),
         ("last_active_date", Self::LastActive),
         ("days_active", Self::DaysActive),
         ("totals", Self::Totals),
         ("datelist_int", Self::Datelist),
         ("growth_state", Self::GrowthState),
+        ("is_identified", Self::Identified),
     ];
 
     /// Its name in `extra_columns`.
@@ -150,6 +152,7 @@ impl Cumulative {
                 self.window_fields(&format!("{}s_active", self.periods.grain.name()), &self.windows, Type::Int)
             }
             Extra::Totals => self.added_totals().flat_map(|total| self.output_fields(total)).collect(),
+            Extra::Identified => vec![Field::scalar(extra.name(), Type::Bool)],
             Extra::Datelist => vec![Field::scalar(extra.name(), Type::Int)],
             Extra::GrowthState => {
                 self.horizons().map(|horizon| Field::scalar(format!("{}_state", horizon.name), Type::Text)).into()

@@ -46,6 +46,7 @@ fn model(dedupe: Option<usize>) -> Cumulative {
             field: Field::scalar("user", Type::Int),
             non_keys: Default::default(),
         }]),
+        alias: None,
         time: 1,
         dedupe,
         filter: None,

@@ -95,6 +95,23 @@ impl Timeline {
         last.and_then(|(_, log)| log.last).map(|last| last.min(limit))
     }
 
+    /// Those in the range that lie under a day with a record, ascending.
+    pub fn periods_with_events(
+        &self,
+        periods: &Periods,
+        range: RangeInclusive<Period>,
+    ) -> impl Iterator<Item = Period> {
+        let (first, last) = range.into_inner();
+        let days = self.days.range(periods.day_of(first)..).map(|(day, _)| periods.under(*day));
+        days.flat_map(move |under| first.max(*under.start()).through(*under.end()))
+            .take_while(move |period| *period <= last)
+    }
+
+    /// Whether no event can come any more that is earlier than this time, or as early.
+    pub fn has_settled(&self, periods: &Periods, time: Instant) -> bool {
+        Some(periods.calendar.day_of(time)) < self.accepts_from
+    }
+
     /// Both days included.
     pub fn records_between(&self, first: Day, last: Day) -> u64 {
         self.days.range(first..).take_while(|(day, _)| **day <= last).map(|(_, log)| log.records).sum()

@@ -28,6 +28,7 @@ pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Ar
         "source",
         "inputs",
         "key",
+        "alias",
         "non_keys",
         "event_time",
         "dedupe",
@@ -51,6 +52,7 @@ pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Ar
     let (inputs, scope) = inputs::read(item, sources, calendar)?;
     let scope = &scope;
     let key = read_key(item, scope)?;
+    let alias = item.optional("alias", |name| read_alias(name, &key, scope))?;
     let grain = item.optional("period", |name| name.choice(&Grain::NAMES))?.unwrap_or_default();
     let periods = Periods::new(grain, calendar);
     let event_time = item.require("event_time")?;
@@ -63,7 +65,7 @@ pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Ar
     let [_, middle, longest] = Horizon::all_of(grain).map(|horizon| horizon.periods);
     let dedupe = item.optional("dedupe", |name| {
         let id = column(name, scope, &[Type::Int, Type::Text])?;
-        let is_key = key.columns().any(|part| part == id);
+        let is_key = key.columns().chain(alias).any(|part| part == id);
         ensure!(!is_key, name.error("expected the column with each event's id, which is not the key"));
         Ok(id)
     })?;
@@ -82,6 +84,7 @@ pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Ar
         scope: scope.clone(),
         periods,
         key,
+        alias,
         dedupe,
         time,
         filter: condition(item, "where", scope)?,
@@ -108,6 +111,9 @@ pub(crate) fn read(name: &str, item: &Item, declared: Declared<'_>) -> Result<Ar
             restate_every: minutes(&late, "restate_every", 60)?,
         },
     };
+    if let Some(list) = item.get("extra_columns").filter(|_| model.has(Extra::Identified) && alias.is_none()) {
+        return Err(list.error("is_identified needs the model's `alias`"));
+    }
     inputs::fit(&mut model, item)?;
     for lookup in list(item, "lookups") {
         model.lookups.push(lookups::config::read(lookup, &model, declared)?);
@@ -125,6 +131,17 @@ fn read_key(model: &Item, scope: &Scope) -> Result<KeyColumns> {
         parts.push(KeyPart { column, field: Field::scalar(name, *of), non_keys: non_keys(model, *of)? });
     }
     if parts.is_empty() { Err(list.error("expected one or more columns")) } else { Ok(KeyColumns(parts)) }
+}
+
+fn read_alias(item: &Item, key: &KeyColumns, scope: &Scope) -> Result<usize> {
+    let alias = item.read(|name| scope.find(name))?;
+    let [KeyPart { column, field, .. }] = &key.0[..] else {
+        return Err(item.error("an alias stands for the whole key, which must then be one column"));
+    };
+    ensure!(*column != alias, item.error("expected the column with the id before signing in, which is not the key"));
+    let is_text = field.of == Type::Text && scope.columns[alias].1 == Type::Text;
+    ensure!(is_text, item.error("an alias is published in the key's column, so declare both as strings"));
+    Ok(alias)
 }
 
 fn read_begin(item: &Item, periods: &Periods) -> Result<Day> {

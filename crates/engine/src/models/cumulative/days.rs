@@ -1,6 +1,6 @@
 //! Where each day of a cumulative model stands in a sink, and what follows from closing one.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use dayroll_connectors::sink::SinkConfig;
@@ -15,6 +15,8 @@ use dayroll_state::Manifest;
 use dayroll_state::period_aggregates::Sum;
 use serde::{Deserialize, Serialize};
 
+use super::aliases::Sent;
+use super::shuffle::{Request, gather};
 use crate::{checkpoint::Checkpointer, context::Context, publish::Standing};
 
 /// What a change to the manifest asks of every shard.
@@ -24,6 +26,8 @@ pub enum Task {
     RemoveThrough(Period),
     RemoveIdsThrough(Period),
     AddTo(Sum, Range<Period>),
+    /// With `alias`, in place of adding to the compacted base.
+    Compact(RangeInclusive<Period>, Sent),
     Forget(Sum),
     /// From this definition to the configured one.
     Reshape(Definition),
@@ -127,16 +131,23 @@ pub fn drop_old_days(state: &mut Checkpointer<'_>, model: &Cumulative) -> Result
     if timeline.renders_from >= Some(renders_from) {
         return Ok(());
     }
-    timeline.renders_from = Some(renders_from);
-    timeline.restated = timeline.restated.split_off(&renders_from);
     let oldest_needed = periods.first_from(renders_from) - (model.reach().max(model.growth_reach()) - 1);
     let dropped = timeline.coverage.activity_from().max(periods.first_from(first))..oldest_needed;
     if !dropped.is_empty() {
+        let all = dropped.start..=dropped.end - 1;
+        let aliases = gather(state, model, Request::Compact(all.clone()))?.aliases;
+        let timeline = &mut state.manifest.model_mut(&model.name).timeline;
         (timeline.coverage.aggregates_from, timeline.summed_until) = (Some(oldest_needed), None);
-        state.submit(&model.name, Task::AddTo(Sum::CompactedBase, dropped));
+        state.submit(
+            &model.name,
+            aliases.map_or(Task::AddTo(Sum::CompactedBase, dropped), |sent| Task::Compact(all, sent)),
+        );
     }
+    let timeline = &mut state.manifest.model_mut(&model.name).timeline;
+    (timeline.renders_from, timeline.restated) = (Some(renders_from), timeline.restated.split_off(&renders_from));
     state.submit(&model.name, Task::RemoveThrough(oldest_needed - 1));
-    Ok(())
+    // Which links have settled must not change between sending their rows and compacting them.
+    model.alias.map_or(Ok(()), |_| state.flush().map(drop))
 }
 
 /// Has the lifetime aggregate end shortly before `start`, so that lifetime columns need not read every period.
@@ -144,7 +155,7 @@ pub fn sum_up_before(state: &mut Checkpointer<'_>, model: &Cumulative, start: Pe
     /// Each move of it rewrites a row for many keys.
     const STEP: i32 = 32;
     let (timeline, periods) = (timeline(&state.manifest, model), &model.periods);
-    let is_of_use = model.shows_lifetimes() && state.flow.state.keep_days.is_none();
+    let is_of_use = model.shows_lifetimes() && model.can_sum_up() && state.flow.state.keep_days.is_none();
     let days = timeline.first_day().zip(timeline.closed_through);
     let Some((first, closed)) = days.filter(|_| is_of_use) else { return Ok(()) };
     // It stays clear of the days that `run` restates.

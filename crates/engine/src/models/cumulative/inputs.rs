@@ -50,7 +50,8 @@ fn read_selection<'a>(item: &'a Item, sources: &'a [SourceConfig]) -> Result<Sel
 pub fn fit(model: &mut Cumulative, item: &Item) -> Result<()> {
     let Inputs::United(inputs) = &model.inputs else { return Ok(()) };
     for (input, item) in inputs.iter().zip(list(item, "inputs")) {
-        for column in model.essential_columns() {
+        let has_alias = model.alias.is_some_and(|alias| input.cells[alias].is_some());
+        for column in model.key.columns().filter(|_| !has_alias).chain([model.time]) {
             let name = &model.scope.columns[column].0;
             let why = format!("every input needs the model's key and time; select \"EXPRESSION as {name}\"");
             ensure!(input.cells[column].is_some(), item.get("select").unwrap_or(item).error(why));
@@ -68,7 +69,7 @@ pub fn column_use(model: &Cumulative, source: usize, time: usize) -> ColumnUse {
     let essential = inputs.required_for(source, model.essential_columns().collect());
     let in_expressions = inputs.made_of(source, model.expression_columns().into_iter().chain(model.dedupe).collect());
     let non_keys = |part: &KeyPart| {
-        let columns = inputs.copied_from(source, BTreeSet::from([part.column]));
+        let columns = inputs.copied_from(source, [part.column].into_iter().chain(model.alias).collect());
         Vec::from_iter(columns.into_iter().map(|column| (column, part.non_keys.words())))
     };
     let goes_by_time = inputs.made_of(source, BTreeSet::from([model.time])).contains(&time);

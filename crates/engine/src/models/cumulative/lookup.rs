@@ -7,6 +7,7 @@ use dayroll_core::model::cumulative::keys::KeyScratch;
 use dayroll_core::model::cumulative::lookup::Join;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, Renderer, SNAPSHOT_DATE};
+use dayroll_core::model::key::Key;
 use dayroll_core::model::parse_key;
 use dayroll_core::period::Period;
 use dayroll_core::table::{JsonRow, Partition};
@@ -45,7 +46,7 @@ pub fn snapshot_row(view: View<'_>, model: &Cumulative, key: &[String], as_of: A
     let values = parse_key(&Vec::from_iter(model.key.fields()), key, &view.context.calendar).map_err(usage)?;
     let key = model.key.key(values.iter(), &mut scratch).map_err(usage)?;
     let key = key.ok_or_else(|| usage("the key is empty, or among `non_keys`"))?;
-    let (day, place) = (model.periods.day_of(period), key.place(view.shards.count()));
+    let day = model.periods.day_of(period);
     if day < timeline.counts_from() {
         return Ok(Vec::new());
     }
@@ -56,7 +57,24 @@ pub fn snapshot_row(view: View<'_>, model: &Cumulative, key: &[String], as_of: A
     let unsummed =
         timeline.summed_until.filter(is_changed).map(|_| Timeline { summed_until: None, ..timeline.clone() });
     let timeline = unsummed.as_ref().unwrap_or(timeline);
-    let key_series = aggregates(view, model).key_series(timeline, &(place..=place), |other| other == key, periods)?;
+    let stored = aggregates(view, model);
+    let series_of = |key: Key<'_>| {
+        let place = key.place(view.shards.count());
+        let received = model.alias.map(|_| stored.receive_for(key, stored.reading(timeline, &periods))).transpose()?;
+        stored.key_series(
+            timeline,
+            (&(place..=place), |other: Key<'_>| other == key),
+            periods.clone(),
+            received.as_ref(),
+        )
+    };
+    let mut key_series = series_of(key)?;
+    if model.alias.is_some()
+        && key_series.firsts.is_empty()
+        && let Some(link) = stored.link_of(key)?.get(key)
+    {
+        key_series = series_of(link.key)?;
+    }
     let (mut snapshot, mut cells) = (Renderer::new(model, &key_series).snapshot(period), Vec::new());
     if snapshot.rows == 0 {
         return Ok(Vec::new());

@@ -1,5 +1,6 @@
 //! `kind = "cumulative"`: a row per key and period, rendered from the stored aggregates of each period.
 
+mod aliases;
 mod analysis;
 pub(super) mod config;
 mod days;
@@ -16,6 +17,7 @@ mod rollups;
 mod schedule;
 mod select;
 mod shares;
+mod shuffle;
 mod snapshots;
 mod view;
 
@@ -236,6 +238,8 @@ impl Model for Cumulative {
             kept_days: timeline.kept.iter().copied().collect(),
             warming_up_through: warming_up_through(self, timeline),
             overflowed_sums: overflows.max().unwrap_or(0),
+            links: self.alias.map(|_| state.links.links),
+            contested_aliases: self.alias.map(|_| state.links.contested),
             ..ModelStatus::default()
         })
     }

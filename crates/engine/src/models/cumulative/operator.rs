@@ -12,6 +12,7 @@ use dayroll_core::model::cumulative::fold::Fold;
 use dayroll_core::model::cumulative::route::{self, RoutedRows};
 use dayroll_core::model::cumulative::timeline::Touched;
 use dayroll_core::model::cumulative::unite::Union;
+use dayroll_core::model::key::Place;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use dayroll_core::position::Offset;
@@ -27,8 +28,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::days::{Task, invalidate_days, timeline};
-use super::lookups;
-use super::render::{self, Step};
+use super::render;
+use super::shuffle::{Step, send};
 use super::view::aggregates;
 use crate::context::Context;
 use crate::operator::{
@@ -38,8 +39,7 @@ use crate::operator::{
 #[derive(Serialize, Deserialize)]
 enum Outcome {
     Added(Added),
-    /// With the first period in which one of the keys had a row.
-    Erased(Option<Period>),
+    Erased(Found),
     /// The first and last of some periods that look up something else.
     LookedUp(Vec<(Period, Period)>),
 }
@@ -139,7 +139,7 @@ impl Operator for Cumulative {
     }
 
     fn routed_bytes(&self) -> usize {
-        (12 + 8 * self.shape.width) * self.inputs.most_events()
+        (12 + 8 * self.shape.width + self.alias.map_or(0, |_| 32)) * self.inputs.most_events()
     }
 
     fn router<'a>(
@@ -169,22 +169,29 @@ impl Operator for Cumulative {
         Box::new((self, Fold::new(&self.shape)))
     }
 
-    fn maintain(&self, view: View<'_>, task: serde_json::Value) -> Result<Vec<Written>> {
-        let (aggregates, coverage) = (aggregates(view, self), &timeline(view.manifest, self).coverage);
+    fn maintain(&self, view: View<'_>, task: serde_json::Value, shuffle: &ShuffleFile) -> Result<Vec<Written>> {
+        let (own, timeline) = (aggregates(view, self), timeline(view.manifest, self));
+        let (mut all, coverage) = (own.with_anonymous(), &timeline.coverage);
         match serde_json::from_value(task)? {
-            Task::RebuildFirstSeenFrom(begin) => aggregates.rebuild_first_seen(begin)?,
-            Task::RemoveThrough(last) => aggregates.remove(Period::MIN..=last)?,
-            Task::RemoveIdsThrough(last) => aggregates.remove_ids(Period::MIN..=last)?,
-            Task::AddTo(sum, periods) => aggregates.add_periods_to(sum, periods, coverage)?,
-            Task::Forget(sum) => aggregates.forget(sum)?,
-            Task::Reshape(old) => aggregates.reshape(&old, coverage)?,
-            Task::FindRows(keys) => {
-                return Ok(vec![Written::of(Outcome::LookedUp(Vec::from_iter(aggregates.begun(&keys)?)))]);
-            }
+            Task::RebuildFirstSeenFrom(begin) => all.try_for_each(|one| one.rebuild_first_seen(begin))?,
+            Task::RemoveThrough(last) => all.try_for_each(|one| one.remove(Period::MIN..=last))?,
+            Task::RemoveIdsThrough(last) => own.remove_ids(Period::MIN..=last)?,
+            Task::AddTo(sum, periods) => all.try_for_each(|one| one.add_periods_to(sum, periods.clone(), coverage))?,
+            Task::Compact(periods, sent) => own.compact_with_aliases(periods, timeline, |(shard, buckets)| {
+                let [first, last] =
+                    [buckets.start(), buckets.end()].map(|bucket| Place { shard: *shard, bucket: *bucket });
+                sent.receive(&(first..=last), shuffle)
+            })?,
+            Task::Forget(sum) => all.try_for_each(|one| one.forget(sum))?,
+            Task::Reshape(old) => all.try_for_each(|one| one.reshape(&old, coverage))?,
+            Task::FindRows(keys) => return Ok(vec![Written::of(Outcome::LookedUp(Vec::from_iter(own.begun(&keys)?)))]),
             Task::Erase => {
                 let erase = |shard| {
-                    let Found { keys, first } = aggregates.erase(shard, view.manifest.erasure_filter(&self.name))?;
-                    Ok(Written { result: Payload::new(Outcome::Erased(first)), erased: keys })
+                    let mut found = own.erase(shard, &view.manifest.id, &view.manifest.erased[&self.name])?;
+                    Ok(Written {
+                        erased: std::mem::take(&mut found.keys),
+                        result: Payload::new(Outcome::Erased(found)),
+                    })
                 };
                 return view.shards.held().into_par_iter().map(erase).collect();
             }
@@ -192,10 +199,11 @@ impl Operator for Cumulative {
         Ok(Vec::new())
     }
 
-    /// A day that `state.keep_days` has shut needs no ids, though later snapshots still need its aggregates.
+    /// A day that `state.keep_days` has shut needs no ids, though later snapshots still need its aggregates. With
+    /// `alias` they need the ids too.
     fn before_checkpoint(&self, committed: &Manifest, manifest: &Manifest) -> Option<serde_json::Value> {
         let [before, now] = [committed, manifest].map(|manifest| timeline(manifest, self).accepts_from);
-        let oldest = now.filter(|_| self.dedupe.is_some() && now != before)?;
+        let oldest = now.filter(|_| self.dedupe.is_some() && self.alias.is_none() && now != before)?;
         Some(serde_json::json!(Task::RemoveIdsThrough(self.periods.first_from(oldest) - 1)))
     }
 
@@ -208,12 +216,18 @@ impl Operator for Cumulative {
     ) -> Result<FollowUps> {
         let (generation, state) = (manifest.generation.next(), manifest.model_mut(&self.name));
         let (mut late, mut erased_from) = (Vec::<Touched>::new(), Vec::new());
+        let mut erased_aliases = Vec::new();
         for result in results {
             match result.open()? {
-                Outcome::Erased(first) => erased_from.extend(first),
+                Outcome::Erased(found) => {
+                    erased_from.extend(found.first);
+                    erased_aliases.extend(found.aliases);
+                    state.links += found.links;
+                }
                 Outcome::LookedUp(changed) => state.timeline.restate_all(&self.periods, changed, generation),
                 Outcome::Added(added) => {
                     late.extend(added.late);
+                    state.links += added.links;
                     state.timeline.summed_until.take_if(|_| added.spoils_sum);
                     for (period, duplicates) in added.duplicates {
                         state.timeline.add_duplicates(self.periods.day_of(period), duplicates, &mut state.counts);
@@ -224,6 +238,9 @@ impl Operator for Cumulative {
         late.sort_by_key(|touched| touched.period);
         let reach = if self.shows_lifetimes() { Period::MAX.0 } else { self.reach() };
         state.timeline.restate(&self.periods, &late, reach, generation);
+        if let Some(erased) = manifest.erased.get_mut(&self.name).filter(|_| !erased_aliases.is_empty()) {
+            erased.add(&erased_aliases);
+        }
         if let Some(first) = erased_from.into_iter().min().map(|first| self.periods.day_of(first)) {
             invalidate_days(manifest, self, |_, day| day >= first);
         }
@@ -238,9 +255,9 @@ impl Operator for Cumulative {
         shuffle: &ShuffleFile,
     ) -> Result<(Segments, Payload)> {
         Ok(match Step::deserialize(&task.step)? {
-            Step::SendVersions(periods) => (Vec::new(), Payload::new(lookups::send(view, self, &periods, shuffle)?)),
-            Step::Write(versions) => {
-                let (segments, totals) = render::render(view, self, task, &versions, (transaction, shuffle))?;
+            Step::Send(request) => (Vec::new(), Payload::new(send(view, self, request, shuffle)?)),
+            Step::Write(shuffled) => {
+                let (segments, totals) = render::render(view, self, task, &shuffled, (transaction, shuffle))?;
                 (segments, Payload::new(totals))
             }
         })

@@ -10,9 +10,9 @@ use dayroll_state::manifest::Published;
 use rayon::prelude::*;
 
 use super::days::{standing, sum_up_before, timeline, warming_up_through};
-use super::lookups::Versions;
-use super::render::{Step, Totals, pass_periods};
+use super::render::{Totals, pass_periods};
 use super::rollups;
+use super::shuffle::{Request, Step, gather};
 use super::view::first_to_read;
 use crate::publish::{LazySegment, Outcome, PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, model::Wanted, operator::Render};
@@ -87,21 +87,16 @@ fn write_pass<'t>(
     pass: &[(Day, &'t Table)],
     transaction: &dyn SinkTransaction,
 ) -> Result<Vec<Outcome<'t>>> {
-    let (manifest, shuffle, budget) = (&state.manifest, &state.executor.shuffle_file()?, state.flow.budget);
+    let (manifest, shuffle, budget) = (&state.manifest, state.executor.shuffle_file()?, state.flow.budget);
     let (timeline, periods, generation) = (timeline(manifest, model), &model.periods, manifest.generation);
-    let run = |partitions, step: Step| {
-        let task = Render { operator: state.flow.index_of(&model.name), partitions, step: serde_json::to_value(step)? };
-        state.executor.render(manifest, task, transaction, shuffle)
-    };
-    let mut versions = Vec::new();
-    if !model.lookups.is_empty() && pass.iter().any(|(_, table)| model.kind_of(&table.name).needs_snapshot()) {
-        let step = Step::SendVersions(periods.first_from(pass[0].0)..=periods.last_through(pass[pass.len() - 1].0));
-        for sent in run(Vec::new(), step)?.1 {
-            versions.extend(sent.open::<Vec<Versions>>()?);
-        }
-    }
+    let (first, last) = (pass[0].0, periods.last_through(pass[pass.len() - 1].0));
+    let makes_rows = pass.iter().any(|(_, table)| model.kind_of(&table.name).needs_snapshot());
+    let looks_up = makes_rows.then(|| periods.first_from(first)..=last);
+    let shuffled = gather(state, model, Request::Render { reads: first_to_read(model, first)..=last, looks_up })?;
     let partitions = pass.iter().map(|(day, table)| (table.name.clone(), Partition::Day(*day))).collect();
-    let (segments, summaries) = run(partitions, Step::Write(versions))?;
+    let step = serde_json::to_value(Step::Write(shuffled))?;
+    let task = Render { operator: state.flow.index_of(&model.name), partitions, step };
+    let (segments, summaries) = state.executor.render(manifest, task, transaction)?;
     let mut totals = Totals { overflows: vec![0; pass.len()], ..Totals::default() };
     summaries.into_iter().try_for_each(|summary| summary.open().map(|more| totals.add(model, more)))?;
     totals.groups.sort_by_key(|some| (some.rollup, some.period));

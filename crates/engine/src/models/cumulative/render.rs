@@ -1,6 +1,5 @@
 //! Renders a cumulative model's days, many per read of its aggregates.
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
@@ -15,24 +14,17 @@ use indicatif::ProgressBar;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::lookups::{Received, Versions};
+use super::lookups::Received;
 use super::rollups::{self, Groups};
 use super::select;
 use super::shares::Share;
+use super::shuffle::Shuffled;
 use super::snapshots::{Plan, Snapshots};
 use super::view::{ModelView, PASS_PERIODS};
 use crate::operator::{Render, Segments, View};
 use crate::{budget::Budget, progress, publish::LazySegment};
 
 const SEGMENT_ROWS: usize = 4 << 20;
-
-/// What a pass asks of every shard, in this order.
-#[derive(Serialize, Deserialize)]
-pub enum Step {
-    /// For a model with lookups.
-    SendVersions(RangeInclusive<Period>),
-    Write(Vec<Versions>),
-}
 
 /// One partition to write.
 struct Due<'a> {
@@ -80,7 +72,7 @@ pub fn render(
     view: View<'_>,
     model: &Cumulative,
     task: &Render,
-    versions: &[Versions],
+    Shuffled { versions, aliases }: &Shuffled,
     (transaction, shuffle): (&dyn SinkTransaction, &ShuffleFile),
 ) -> Result<(Segments, Totals)> {
     let (stored, tables, budget) = (ModelView::new(view, model), model.tables(), view.budget);
@@ -97,6 +89,7 @@ pub fn render(
             .then(|| Received::new(model, versions, shuffle))
             .transpose()?,
         columns: all.iter().all(|due| due.kind != TableKind::Snapshot).then(only_rolled_up),
+        aliases: aliases.as_ref().zip(Some(shuffle)),
     };
     let shares = stored.shares(&stored.periods_to_read(all[0].day, all[all.len() - 1].day), &plan)?;
     let (days, keys) = (all.chunk_by(|a, b| a.day == b.day).count(), shares.iter().map(|share| share.keys));
@@ -132,7 +125,7 @@ impl Pass<'_> {
         let (stored @ ModelView { model, .. }, first, last) =
             (self.stored, days[0][0].0.day, days[days.len() - 1][0].0.day);
         let (key_series, mut totals) =
-            (stored.key_series(share, stored.periods_to_read(first, last))?, Totals::default());
+            (stored.key_series(share, stored.periods_to_read(first, last), &self.plan)?, Totals::default());
         let mut snapshots = Snapshots::new(model, &self.plan, share, &key_series)?;
         for files in days {
             for period in stored.timeline.closed_under(&model.periods, files[0].0.day) {

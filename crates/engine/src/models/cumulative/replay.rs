@@ -97,7 +97,10 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
         // Unread files with just as many records, of just the same keys, are the lost ones under other names.
         for day in lacking.clone().iter().filter(|day| is_files && published.get(day) == days.now.get(day)) {
             let periods = model.periods.under(*day);
-            if aggregates.count_rows(periods.clone())? == old_aggregates.count_rows(periods)? {
+            let count = |own: PeriodAggregates<'_>| {
+                own.with_anonymous().map(|one| one.count_rows(periods.clone())).sum::<Result<usize>>()
+            };
+            if count(aggregates)? == count(old_aggregates)? {
                 days.before.extend(published.get(day).map(|records| (*day, *records)));
                 lacking.remove(day);
             }
@@ -132,11 +135,15 @@ fn take_days(
     days: &[Day],
     settled: Option<Period>,
 ) -> Result<()> {
-    let ((ModelState { timeline, counts, import, .. }, aggregates), periods) = (new, &from.model.periods);
-    days.iter().try_for_each(|day| aggregates.copy(from, periods.under(*day)))?;
-    aggregates.copy_compacted_base(from, &old.timeline.coverage)?;
-    aggregates.rebuild_first_seen(periods.first_from(timeline.counts_from()))?;
-
+    let ((ModelState { timeline, counts, import, links, .. }, aggregates), periods) = (new, &from.model.periods);
+    for (aggregates, from) in aggregates.with_anonymous().zip(from.with_anonymous()) {
+        days.iter().try_for_each(|day| aggregates.copy(from, periods.under(*day)))?;
+        aggregates.copy_compacted_base(from, &old.timeline.coverage)?;
+        aggregates.rebuild_first_seen(periods.first_from(timeline.counts_from()))?;
+    }
+    if from.model.alias.is_some() {
+        *links += aggregates.copy_links(from)?;
+    }
     for day in days {
         timeline.replace_day(*day, old.timeline.days.get(day).copied().unwrap_or_default(), counts);
     }

@@ -7,7 +7,9 @@ use dayroll_core::model::cumulative::lookup::{Dimension, Join};
 use dayroll_core::model::cumulative::{Cumulative, KeySeries, Renderer};
 use dayroll_core::period::Period;
 use dayroll_core::table::frame::Frame;
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 
+use super::aliases::Sent;
 use super::lookups::Received;
 use super::select;
 use super::shares::Share;
@@ -18,6 +20,8 @@ pub struct Plan<'a> {
     pub lookups: Option<Received<'a>>,
     /// The places in the scope of `select` that are needed; `None` for all.
     pub columns: Option<BTreeSet<usize>>,
+    /// With `alias`, and the file that opens the blocks.
+    pub aliases: Option<(&'a Sent, &'a ShuffleFile)>,
 }
 
 pub struct Snapshots<'a> {

@@ -8,6 +8,7 @@ use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::rollup::Rollup;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, KeySeries, Metric, Output};
+use dayroll_core::model::key::Key;
 use dayroll_core::period::Period;
 use dayroll_state::period_aggregates::PeriodAggregates;
 
@@ -93,23 +94,29 @@ impl<'a> ModelView<'a> {
     pub fn shares(self, periods: &RangeInclusive<Period>, plan: &Plan<'_>) -> Result<Vec<Share>> {
         let (aggregates, budget) = (aggregates(self.view, self.model), self.view.budget);
         let census = aggregates.census()?;
-        let buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
+        let mut buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
         let (keys, bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
         let sample = buckets.iter().step_by(buckets.len() / SAMPLED_BUCKETS + 1).map(|(place, _)| *place);
         let carried = match self.model.shape.variable.first() {
             Some(_) => aggregates.mean_row_bytes(sample, periods)?.saturating_sub(bytes / keys.max(1)),
             None => 0,
         };
-        let looked_up =
-            plan.lookups.as_ref().map(|all| all.bytes_per_key(self.view, keys.max(1), PASS_PERIODS as usize));
+        plan.aliases.inspect(|(sent, _)| sent.add_to_census(self.view, &mut buckets));
+        let all_keys = buckets.iter().map(|(_, keys)| keys).sum::<usize>().max(1);
+        // A share also holds rows of its neighbours, and under `dedupe` one period's events.
+        let aliased = plan.aliases.map_or(0, |(sent, _)| 2 * sent.bytes(self.view) / all_keys + 128);
+        let (keys, bytes) = (all_keys, bytes.max(keys) * all_keys / keys.max(1));
+        let looked_up = plan.lookups.as_ref().map(|all| all.bytes_per_key(self.view, keys, PASS_PERIODS as usize));
         let grouped = self.model.rollups.iter().map(Rollup::bytes_per_row).max();
-        let after = select::bytes_per_key(self.model) + looked_up.unwrap_or(0) + grouped.unwrap_or(0);
-        let most_keys = budget.render() / (self.bytes_per_key(periods, keys.max(1), bytes, carried) + after);
+        let after = select::bytes_per_key(self.model) + looked_up.unwrap_or(0) + grouped.unwrap_or(0) + aliased;
+        let most_keys = budget.render() / (self.bytes_per_key(periods, keys, bytes, carried) + after);
         Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
     }
 
     /// Reads one share's periods into memory.
-    pub fn key_series(self, share: &Share, periods: RangeInclusive<Period>) -> Result<KeySeries> {
-        aggregates(self.view, self.model).key_series(self.timeline, &share.places, |key| share.has(key), periods)
+    pub fn key_series(self, share: &Share, periods: RangeInclusive<Period>, plan: &Plan<'_>) -> Result<KeySeries> {
+        let received = plan.aliases.map(|(sent, file)| sent.receive(&share.places, file)).transpose()?;
+        let keys = (&share.places, |key: Key<'_>| share.has(key));
+        aggregates(self.view, self.model).key_series(self.timeline, keys, periods, received.as_ref())
     }
 }

@@ -14,6 +14,7 @@ use dayroll_core::record::position::{Dump, Order};
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Table, builtin};
 use dayroll_state::Manifest;
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::keyed::refusals::Refusal;
 use dayroll_state::keyed::{Keyed, Outcome};
 use rayon::prelude::*;
@@ -145,7 +146,7 @@ impl Operator for RowModel {
         Box::new(ChangeBuffer { model: self, changes: Vec::new(), memory: 0 })
     }
 
-    fn maintain(&self, view: View<'_>, task: serde_json::Value) -> Result<Vec<Written>> {
+    fn maintain(&self, view: View<'_>, task: serde_json::Value, _: &ShuffleFile) -> Result<Vec<Written>> {
         let (manifest, shards) = (view.manifest, view.shards.held().into_par_iter().with_max_len(1));
         match serde_json::from_value(task)? {
             Task::Reshape(old) => {

@@ -130,6 +130,8 @@ stored! {
         counts: Counts,
         timeline: Timeline,
         import: Option<Import>,
+        #[serde(default, skip_serializing_if = "LinkCounts::is_zero")]
+        links: LinkCounts,
         dumps: Vec<Dump>,
         overflows: u64,
     }
@@ -156,6 +158,8 @@ stored! {
         knowledge as coverage: Coverage,
         summed_until: Option<Period>,
     }
+    #[derive(Default)]
+    struct LinkCounts for model::cumulative::alias::LinkCounts { links: i64, contested: i64 }
     struct DayLog for timeline::DayLog { records: u64, duplicates: u64, changed: Generation, last: Option<Period> }
     struct Evidence for close::Evidence { reached: Option<Instant>, ahead: Option<(Instant, Instant)> }
     struct Coverage for coverage::Coverage {
@@ -182,6 +186,12 @@ stored! {
         overflows: u64,
     }
     struct Segment for table::Segment { id: SegmentId, generation: Generation, rows: u64 }
+}
+
+impl LinkCounts {
+    fn is_zero(&self) -> bool {
+        self.links == 0
+    }
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -19,8 +19,9 @@ use serde_json::json;
 
 use self::answer::{Answers, rows_of};
 use self::split::Split;
-use super::lookups::{self, Received};
+use super::lookups::Received;
 use super::rollups;
+use super::shuffle::{Request, Shuffled, send};
 use super::snapshots::{Plan, Snapshots};
 use super::view::{ModelView, PASS_PERIODS};
 use crate::model::{Figures, Question};
@@ -67,13 +68,15 @@ fn for_each_share<T: Send>(
     let (model, take) = (stored.model, std::sync::Mutex::new(take));
     for pass in periods.chunks(2 * PASS_PERIODS as usize) {
         let (first, last, makes_rows) = (pass[0], pass[pass.len() - 1], !columns.is_empty());
-        let versions = makes_rows.then(|| lookups::send(stored.view, model, &(first..=last), shuffle)).transpose()?;
-        let lookups = versions.as_ref().map(|versions| Received::new(model, versions, shuffle)).transpose()?;
-        let plan = Plan { lookups, columns: Some(model.needs(columns.clone())) };
         let reach = model.growth_reach().max(if makes_rows { model.reach() } else { 0 });
         let needed = first - (reach - 1)..=last;
+        let request = Request::Render { reads: needed.clone(), looks_up: makes_rows.then_some(first..=last) };
+        let Shuffled { versions, aliases } = &send(stored.view, model, request, shuffle)?;
+        let lookups = makes_rows.then(|| Received::new(model, versions, shuffle)).transpose()?;
+        let plan =
+            Plan { lookups, columns: Some(model.needs(columns.clone())), aliases: aliases.as_ref().zip(Some(shuffle)) };
         stored.shares(&needed, &plan)?.par_iter().with_max_len(1).try_for_each(|share| {
-            let key_series = stored.key_series(share, needed.clone())?;
+            let key_series = stored.key_series(share, needed.clone(), &plan)?;
             let counted = count(Snapshots::new(model, &plan, share, &key_series)?, pass)?;
             take.lock().expect("no holder panics")(counted);
             anyhow::Ok(())

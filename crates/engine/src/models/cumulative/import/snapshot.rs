@@ -103,6 +103,10 @@ impl Importer<'_, '_> {
     ) -> Result<(Period, Vec<String>)> {
         let (flow, model, is_hourly) = (self.state.flow, self.model, self.model.periods.grain == Grain::Hour);
         ensure!(!is_hourly, usage("a model of hours cannot start from a snapshot; give --events"));
+        ensure!(
+            model.alias.is_none(),
+            usage("a snapshot has no links, which a model with `alias` needs; give --events")
+        );
         let files = SourceConfig { columns: columns(model), format: None, ..files };
         let found = feed::open_instead(flow, source, &files)?.field_names()?;
         let mismatch = Mismatch::new(model, &found);

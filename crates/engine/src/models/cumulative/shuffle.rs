@@ -1,0 +1,90 @@
+//! What one shard needs of the others before it can render or compact: looked-up versions, and its keys' aliases.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, bail};
+use dayroll_connectors::sink::{Change, SegmentWriter, SinkTransaction};
+use dayroll_core::model::cumulative::Cumulative;
+use dayroll_core::period::Period;
+use dayroll_core::table::{Partition, SegmentId, Table};
+use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
+use dayroll_state::period_aggregates::Reading;
+use serde::{Deserialize, Serialize};
+
+use super::aliases::{self, Sent};
+use super::days::timeline;
+use super::lookups::{self, Versions};
+use super::view::aggregates;
+use crate::checkpoint::Checkpointer;
+use crate::operator::{Render, View};
+
+/// What a pass asks of every shard, in this order.
+#[derive(Serialize, Deserialize)]
+pub enum Step {
+    Send(Request),
+    Write(Shuffled),
+}
+
+/// What each shard is to send.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Render {
+        /// The stored periods that are read.
+        reads: RangeInclusive<Period>,
+        /// Those that get rows with looked-up columns, if any do.
+        looks_up: Option<RangeInclusive<Period>>,
+    },
+    Compact(RangeInclusive<Period>),
+}
+
+/// Where it lies in shuffle files.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Shuffled {
+    pub versions: Vec<Versions>,
+    pub aliases: Option<Sent>,
+}
+
+/// On the shards that are here.
+pub fn send(view: View<'_>, model: &Cumulative, request: Request, to: &ShuffleFile) -> Result<Shuffled> {
+    let (reading, looks_up, only_settled) = match request {
+        Request::Render { reads, looks_up } => {
+            (aggregates(view, model).reading(timeline(view.manifest, model), &reads), looks_up, false)
+        }
+        Request::Compact(periods) => (Reading { sums: Vec::new(), periods }, None, true),
+    };
+    Ok(Shuffled {
+        versions: looks_up.map_or(Ok(Vec::new()), |periods| lookups::send(view, model, &periods, to))?,
+        aliases: model.alias.map(|_| aliases::send(view, model, &reading, only_settled, to)).transpose()?,
+    })
+}
+
+/// Has all shards do that. The blocks last until the next checkpoint.
+pub fn gather(state: &Checkpointer<'_>, model: &Cumulative, request: Request) -> Result<Shuffled> {
+    let mut all = Shuffled::default();
+    if model.alias.is_none()
+        && (model.lookups.is_empty() || !matches!(request, Request::Render { looks_up: Some(_), .. }))
+    {
+        return Ok(all);
+    }
+    let step = serde_json::to_value(Step::Send(request))?;
+    let task = Render { operator: state.flow.index_of(&model.name), partitions: Vec::new(), step };
+    for summary in state.executor.render(&state.manifest, task, &NoSink)?.1 {
+        let more: Shuffled = summary.open()?;
+        all.versions.extend(more.versions);
+        all.aliases = all.aliases.into_iter().chain(more.aliases).reduce(Sent::and);
+    }
+    Ok(all)
+}
+
+/// For a step that writes no partition.
+struct NoSink;
+
+impl SinkTransaction for NoSink {
+    fn create(&self, table: &Table, _: Partition, _: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
+        bail!("this step writes nothing of {}", table.name)
+    }
+
+    fn commit(self: Box<Self>, _: &[Change<'_>]) -> Result<()> {
+        bail!("this step has nothing to commit")
+    }
+}

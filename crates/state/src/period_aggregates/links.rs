@@ -1,0 +1,173 @@
+//! Each alias's link, by bucket and alias, and an index of the same shard's aliases by their keys.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use dayroll_core::model::cumulative::accumulators::DAMAGED;
+use dayroll_core::model::cumulative::alias::{Link, LinkCounts, LinkTable};
+use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
+use dayroll_core::model::erased::{ErasureFilter, KeyDigest};
+use dayroll_core::model::key::Key;
+use dayroll_core::model::shard::Shard;
+use dayroll_core::period::Period;
+
+use super::PeriodAggregates;
+use crate::shards::{Rewritten, Space, advance_to};
+use crate::sorted_write::SortedWrite;
+
+/// What one shard's links had of the erased keys.
+#[derive(Default)]
+pub struct Unlinked {
+    /// The keys and aliases that were given to `erase`, and were found.
+    pub found: BTreeSet<KeyDigest>,
+    /// The aliases of those keys.
+    pub aliases: Vec<KeyDigest>,
+    pub counts: LinkCounts,
+}
+
+impl PeriodAggregates<'_> {
+    fn put_link_key(&self, stored_key: &mut Vec<u8>, alias: Key<'_>) {
+        stored_key.clear();
+        Space::Links.put_key(stored_key, self.id, &[&[alias.bucket()]]);
+        alias.put_sortable(stored_key);
+    }
+
+    fn put_index_key(&self, stored_key: &mut Vec<u8>, ids: &[Key<'_>]) {
+        stored_key.clear();
+        Space::AliasesByKey.put_key(stored_key, self.id, &[]);
+        ids.iter().for_each(|id| id.put_sortable(stored_key));
+    }
+
+    /// Merges links into the stored ones. Returns the closed periods of the aliases that now belong to another key.
+    pub(super) fn link(
+        &self,
+        shard: Shard,
+        links: &LinkTable,
+        timeline: &Timeline,
+    ) -> Result<(LinkCounts, Vec<Touched>)> {
+        let mut sorted = Vec::from_iter(links.rows.iter().map(|(alias, link)| (alias.bucket(), alias, link)));
+        sorted.sort_unstable_by_key(|(bucket, alias, _)| (*bucket, *alias));
+        let (mut counts, mut moved, mut write) = (LinkCounts::default(), LinkTable::default(), SortedWrite::default());
+        let mut cursor =
+            self.shards.cursor(shard, &Space::Links.key(self.id, &[]), Space::Links.key(self.id + 1, &[]))?;
+        let (mut stored_key, mut value) = (Vec::new(), Vec::new());
+        for (_, alias, link) in sorted {
+            self.put_link_key(&mut stored_key, alias);
+            let old =
+                cursor.as_mut().and_then(|cursor| advance_to(cursor, &stored_key)).map(Link::decode).transpose()?;
+            let new = old.map_or(link, |old| old.and(link));
+            if old == Some(new) {
+                continue;
+            }
+            counts.note(old, Some(new));
+            new.encode(&mut value);
+            write.add(&stored_key, Some(&value));
+            if old.is_none_or(|old| old.key != new.key) {
+                for (owner, entry) in old.map(|old| (old.key, None)).into_iter().chain([(new.key, Some(&[][..]))]) {
+                    self.put_index_key(&mut stored_key, &[owner, alias]);
+                    write.add(&stored_key, entry);
+                }
+                timeline.closed_period.inspect(|_| moved.add(alias, new));
+            }
+        }
+        cursor.map(|cursor| cursor.status()).transpose().context("cannot read the state")?;
+        self.shards.write_sorted(shard, &mut write)?;
+        Ok((counts, self.anonymous().closed_periods_of(shard, &moved, timeline)?))
+    }
+
+    /// Each is marked as a first, since the alias's row is gone from every later snapshot.
+    fn closed_periods_of(&self, shard: Shard, aliases: &LinkTable, timeline: &Timeline) -> Result<Vec<Touched>> {
+        let (closed, mut periods) = (timeline.closed_period.unwrap_or(Period::MIN), BTreeSet::new());
+        for bucket in BTreeSet::from_iter(aliases.rows.iter().map(|(alias, _)| alias.bucket())) {
+            let mut first = Period::MAX;
+            self.scan_buckets(Space::FirstSeen, shard, bucket..=bucket, |_, block| {
+                block.for_each(|alias, row| {
+                    aliases.get(alias).inspect(|_| first = first.min(Period::from_word(row.words[0])));
+                })
+            })?;
+            periods.extend(Some(first).filter(|first| *first <= closed));
+            self.scan_periods(shard, first..=closed, bucket..=bucket, |period, block| {
+                match periods.contains(&period) {
+                    true => Ok(()),
+                    false => block.for_each(|alias, _| periods.extend(aliases.get(alias).map(|_| period))),
+                }
+            })?;
+        }
+        Ok(periods.into_iter().map(|period| Touched { period, is_a_first: true }).collect())
+    }
+
+    /// Those of the aliases in some buckets.
+    pub fn links(&self, shard: Shard, buckets: &RangeInclusive<u8>) -> Result<LinkTable> {
+        let (first, mut links) = (Space::Links.key(self.id, &[&[*buckets.start()]]), LinkTable::default());
+        let after = buckets
+            .end()
+            .checked_add(1)
+            .map_or(Space::Links.key(self.id + 1, &[]), |next| Space::Links.key(self.id, &[&[next]]));
+        self.shards.scan(shard, &first, after, |key, link| {
+            links.add(Key::from_sortable(&key[1..]).context(DAMAGED)?, Link::decode(link)?);
+            Ok(())
+        })?;
+        Ok(links)
+    }
+
+    /// A table that has this alias's link, if there is one.
+    pub fn link_of(&self, alias: Key<'_>) -> Result<LinkTable> {
+        let (mut stored_key, mut links) = (Vec::new(), LinkTable::default());
+        self.put_link_key(&mut stored_key, alias);
+        if let Some(link) = self.shards.get(alias.place(self.shards.count()).shard, &stored_key)? {
+            links.add(alias, Link::decode(&link)?);
+        }
+        Ok(links)
+    }
+
+    /// One shard's aliases of a key. The links have no time.
+    pub fn aliases_of(&self, shard: Shard, key: Key<'_>) -> Result<LinkTable> {
+        let (mut first, mut links) = (Vec::new(), LinkTable::default());
+        self.put_index_key(&mut first, &[key]);
+        // No key's length starts with this byte.
+        self.shards.scan(shard, &first, [&first[..], &[u8::MAX; 9]].concat(), |both, _| {
+            let alias = Key::from_sortable(&both[first.len() - Space::PREFIX_BYTES..]).context(DAMAGED)?;
+            links.add(alias, Link { key, time: Default::default(), is_contested: false });
+            Ok(())
+        })?;
+        Ok(links)
+    }
+
+    /// Merges in the links of another state, which may have other shards.
+    pub fn copy_links(&self, from: PeriodAggregates<'_>) -> Result<LinkCounts> {
+        let mut counts = LinkCounts::default();
+        for (shard, first) in
+            from.shards.held().into_iter().flat_map(|shard| (0..=u8::MAX).step_by(16).map(move |first| (shard, first)))
+        {
+            let mut by_shard = Vec::from_iter(Shard::all(self.shards.count()).map(|_| LinkTable::default()));
+            for (alias, link) in from.links(shard, &(first..=first + 15))?.rows.iter() {
+                by_shard[alias.place(self.shards.count()).shard].add(alias, link);
+            }
+            for (shard, links) in Shard::all(self.shards.count()).zip(&by_shard).filter(|(_, links)| links.memory() > 0)
+            {
+                counts += self.link(shard, links, &Timeline::default())?.0;
+            }
+        }
+        Ok(counts)
+    }
+
+    /// Removes the links that have an erased key or alias. The caller purges the shard.
+    pub fn unlink(&self, shard: Shard, mut erasure_filter: ErasureFilter<'_>) -> Result<Unlinked> {
+        let (mut unlinked, mut index, mut index_key) = (Unlinked::default(), SortedWrite::default(), Vec::new());
+        self.shards.rewrite(shard, (Space::Links, self.id), |key, link| {
+            let (alias, link) = (Key::from_sortable(&key[1..]).context(DAMAGED)?, Link::decode(link)?);
+            let found = [link.key, alias].map(|id| erasure_filter.find(self.model.key.values(id)));
+            if found == [None; 2] {
+                return Ok(Rewritten::Same);
+            }
+            unlinked.found.extend(found.into_iter().flatten());
+            unlinked.aliases.push(erasure_filter.digest(self.model.key.values(alias)));
+            unlinked.counts.note(Some(link), None);
+            self.put_index_key(&mut index_key, &[link.key, alias]);
+            index.add(&index_key, None);
+            Ok(Rewritten::Gone)
+        })?;
+        self.shards.write_sorted(shard, &mut index).map(|()| unlinked)
+    }
+}
