@@ -23,6 +23,7 @@ mod inputs;
 mod lookups;
 mod manual;
 mod metrics;
+mod people;
 mod ports;
 mod properties;
 mod released;

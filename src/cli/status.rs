@@ -78,6 +78,9 @@ pub fn describe_model(name: &str, model: &ModelStatus) -> Vec<String> {
     if let (Some(first), Some(last), Some(_)) = (model.first_day, model.warming_up_through, model.last_day) {
         lines.push(line("warming up", format!("{first} to {last} (their windows reach back before the first event)")));
     }
+    if let Some((links, contested)) = model.links.zip(model.contested_aliases) {
+        lines.push(line("aliases", format!("{links} linked, {contested} of them claimed by more than one key")));
+    }
     if model.overflowed_sums > 0 {
         lines.push(line("overflowed", format!("{} values, published as null", model.overflowed_sums)));
     }
