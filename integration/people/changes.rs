@@ -9,11 +9,22 @@ use crate::support::tables::columns;
 fn a_link_makes_just_the_days_stale_from_its_aliases_first() {
     let mut pipeline = aliased(FILES, ADDITIVE);
     pipeline.set("models.users.extra_columns", "['is_identified']").set("models.users.rollups", "[]");
-    write(&pipeline, 1, &[event(Some("bob"), None, 0, "like"), event(None, Some("phone"), 2, "like"), event(Some("bob"), None, 4, "like")]);
+    write(
+        &pipeline,
+        1,
+        &[
+            event(Some("bob"), None, 0, "like"),
+            event(None, Some("phone"), 2, "like"),
+            event(Some("bob"), None, 4, "like"),
+        ],
+    );
     pipeline.ok("backfill");
     let people = || {
-        let rows = Vec::from_iter(pipeline.table("users").into_iter().filter(|row| row["snapshot_date"] == "2026-01-05"));
-        BTreeSet::from_iter(columns(&rows, &["user", "is_identified", "likes_3d"]).as_array().unwrap().iter().map(Value::to_string))
+        let rows =
+            Vec::from_iter(pipeline.table("users").into_iter().filter(|row| row["snapshot_date"] == "2026-01-05"));
+        BTreeSet::from_iter(
+            columns(&rows, &["user", "is_identified", "likes_3d"]).as_array().unwrap().iter().map(Value::to_string),
+        )
     };
     assert_eq!(people(), [r#"["bob",true,1]"#, r#"["phone",false,1]"#].map(String::from).into());
 
@@ -44,7 +55,8 @@ fn an_erased_key_takes_its_aliases_with_it_for_good() {
     pipeline.ok("backfill");
     assert_mentions(&pipeline.ok("erase users u2").stdout, &["1 of 1 keys"]);
     let links = links(&first);
-    let aliases = Vec::from_iter(links.iter().filter(|(_, claims)| claims.first().unwrap().1 == "u2").map(|(alias, _)| *alias));
+    let aliases =
+        Vec::from_iter(links.iter().filter(|(_, claims)| claims.first().unwrap().1 == "u2").map(|(alias, _)| *alias));
     assert!(aliases.len() > 1 && !aliases.contains(&"u0"), "{aliases:?}");
     assert_eq!(pipeline.status()["models"]["users"]["links"], links.len() - aliases.len());
     pipeline.fails(&format!("get users {}", aliases[0]), 1, &["has no row"]);
@@ -98,7 +110,10 @@ fn dropped_days_follow_a_later_link_as_a_whole() {
     let mut expected = on_last_day(&expected);
     // Bob's devices were used over the same days, so it is not known what any one day came to.
     let bob = expected.iter_mut().find(|row| row["user"] == "bob").unwrap();
-    assert_eq!((&bob["likes_total"], &bob["likes_first_date"], &bob["busy_total"]), (&json!(3), &json!("2026-01-01"), &json!(0)));
+    assert_eq!(
+        (&bob["likes_total"], &bob["likes_first_date"], &bob["busy_total"]),
+        (&json!(3), &json!("2026-01-01"), &json!(0))
+    );
     bob["busy_total"] = Value::Null;
     assert_same_rows(&on_last_day(&pipeline), &expected, "keep_days");
 }

@@ -107,7 +107,9 @@ fn id<'e>(event: &'e Value, column: &str) -> Option<&'e str> {
 /// By alias, each link's time and key, ascending.
 fn links(events: &[Value]) -> BTreeMap<&str, BTreeSet<(&str, &str)>> {
     let mut links = BTreeMap::<_, BTreeSet<_>>::new();
-    for (event, (user, device)) in events.iter().filter_map(|event| Some((event, id(event, "user").zip(id(event, "device"))?))) {
+    for (event, (user, device)) in
+        events.iter().filter_map(|event| Some((event, id(event, "user").zip(id(event, "device"))?)))
+    {
         links.entry(device).or_default().insert((event["at"].as_str().unwrap(), user));
     }
     links

@@ -5,7 +5,11 @@ use super::*;
 fn in_any_order(seed: u64, metrics: &str, settings: &[(&str, &str)], days: u64) {
     let mut rng = Rng::with_seed(seed);
     let (mut all, mut pipeline) = (events(&mut rng, 480, 0..days), aliased(FILES, metrics));
-    if seed % 2 == 0 { rng.shuffle(&mut all) } else { all.reverse() }
+    if seed % 2 == 0 {
+        rng.shuffle(&mut all)
+    } else {
+        all.reverse()
+    }
     for (key, value) in settings {
         pipeline.set(key, value);
     }
@@ -16,7 +20,8 @@ fn in_any_order(seed: u64, metrics: &str, settings: &[(&str, &str)], days: u64) 
     assert_same_tables(&pipeline, &reference(&with_final_keys(&all), metrics, settings), &format!("seed {seed}"));
 
     let (links, status) = (links(&all), &pipeline.status()["models"]["users"]);
-    let is_contested = |claims: &&BTreeSet<(&str, &str)>| claims.iter().any(|claim| claim.1 != claims.first().unwrap().1);
+    let is_contested =
+        |claims: &&BTreeSet<(&str, &str)>| claims.iter().any(|claim| claim.1 != claims.first().unwrap().1);
     let expected = json!([links.len(), links.values().filter(is_contested).count(), []]);
     assert_eq!(json!([status["links"], status["contested_aliases"], status["stale_days"]]), expected, "seed {seed}");
 }
@@ -79,10 +84,14 @@ fn a_kill_at_any_step_of_moving_days_changes_nothing() {
 #[test]
 fn a_key_with_very_many_aliases_fits_a_small_memory() {
     let devices = Vec::from_iter((0..6000).map(|number| format!("device{number}")));
-    let of_device = |device: &String| [event(None, Some(device), 0, "like"), event(Some("bot"), Some(device), 1, "identify")];
+    let of_device =
+        |device: &String| [event(None, Some(device), 0, "like"), event(Some("bot"), Some(device), 1, "identify")];
     let mut pipeline = aliased(FILES, ADDITIVE);
     write(&pipeline, 1, &Vec::from_iter(devices.iter().flat_map(of_device)));
     pipeline.set("state.memory", "2MiB").ok("backfill");
-    assert_eq!(crate::support::tables::columns(&pipeline.table("users"), &["user", "likes_total"]), json!([["bot", 6000]]));
+    assert_eq!(
+        crate::support::tables::columns(&pipeline.table("users"), &["user", "likes_total"]),
+        json!([["bot", 6000]])
+    );
     assert_eq!(pipeline.ok("get users device17").json()["likes_total"], 6000);
 }

@@ -21,13 +21,19 @@ updated_at = "at"
 fn add_plans(pipeline: &mut Pipeline, topic: &Topic) {
     pipeline.write("dayroll.toml", pipeline.read("dayroll.toml") + &PLANS.replace("SOURCE", &topic.source()));
     pipeline.set("models.users.lookups", "[{ model = 'plans', select = ['plan'] }]");
-    pipeline.set("models.users.rollups", "[{ table = 'by_state', select = ['plan', 'weekly_state', 'count(*) as people'] }]");
+    pipeline.set(
+        "models.users.rollups",
+        "[{ table = 'by_state', select = ['plan', 'weekly_state', 'count(*) as people'] }]",
+    );
 }
 
 #[test]
 fn replicas_join_aliases_across_shards_and_outlive_their_owner() {
     let (topic, plans, mut all) = (Topic::new(3), Topic::new(1), events(&mut Rng::with_seed(10), 400, 0..6));
-    plans.send(0, ["u2", "u4"].map(|user| json!({ "user": user, "plan": "pro", "at": "2026-01-03T00:00:00Z" }).to_string()));
+    plans.send(
+        0,
+        ["u2", "u4"].map(|user| json!({ "user": user, "plan": "pro", "at": "2026-01-03T00:00:00Z" }).to_string()),
+    );
     let mut pipeline = aliased(&topic.source(), BY_OCCURRENCE);
     add_plans(&mut pipeline, &plans);
     make_cluster(&mut pipeline);
@@ -69,7 +75,9 @@ fn run_restates_only_the_last_days_for_a_link() {
     let mut run = pipeline.start("run");
     pipeline.await_status(&mut run, |status| status["models"]["users"]["last_day"] == "2026-01-04");
     topic.send(0, texts(&[event(Some("ann"), Some("phone"), 3, "identify")]));
-    pipeline.await_status(&mut run, |status| status["models"]["users"]["stale_days"] == json!(["2026-01-01", "2026-01-02"]));
+    pipeline.await_status(&mut run, |status| {
+        status["models"]["users"]["stale_days"] == json!(["2026-01-01", "2026-01-02"])
+    });
     run.stop();
     let days_of = |user: &str| pipeline.table("users").iter().filter(|row| row["user"] == user).count();
     assert_eq!([days_of("phone"), days_of("ann")], [2, 2]);

@@ -1,5 +1,6 @@
 //! From a sample's values to the text of a configuration with one cumulative model. No I/O.
 
+mod alias;
 pub mod csv;
 mod types;
 
@@ -24,7 +25,10 @@ const NON_KEYS: [&str; 7] = ["undefined", "null", "NULL", "None", "nil", "NaN", 
 const KEY_WORDS: &str = "user uid customer member account client distinct visitor player person anonymous device email";
 /// Their ids are those of a record, and not of whose it is.
 const RECORD_WORDS: &str = "event message insert request trace row record";
-const TIME_WORDS: &str = "event timestamp time datetime ts when occurred created at date";
+const TIME_WORDS: &str = "event timestamp time datetime ts when occurred created at date collector";
+/// A device's clock may be wrong by years, so trackers send a time beside it that their collector has corrected.
+const DEVICE_CLOCK_WORDS: &str = "original client dvce device sent";
+const CORRECTED_WORDS: &str = "derived corrected";
 /// Their dates are about the user or the future, and not when the event was.
 const OTHER_DATES: &str = "birth birthday birthdate born dob expires expiry expiration due until";
 /// These may be the event's, where nothing else is.
@@ -112,8 +116,8 @@ impl Column<'_> {
     }
 }
 
-/// The indexes of the key, the time and the kind of event.
-fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Option<usize>, Option<usize>)> {
+/// The indexes of the key, and of the alias, the time and the kind of event.
+fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, [Option<usize>; 3])> {
     let paths = || columns.iter().map(|column| column.field.path.as_str());
     let named = |flag: &str, name: &String| {
         let unknown = || usage(format!("{flag}: the sample has no \"{name}\"; {}", suggest(name, paths())));
@@ -126,7 +130,8 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
 
     let times = all().filter(|(_, column)| column.guess.of.is_time() && !is_among(column.field, OTHER_DATES));
     let likeliest = times.min_by_key(|(_, Column { field, guess, .. })| {
-        (is_among(field, EARLIER_DATES), is_rare(field), field.rank(TIME_WORDS), guess.of == Type::Date)
+        let clock = (is_among(field, DEVICE_CLOCK_WORDS), !is_among(field, CORRECTED_WORDS));
+        (is_among(field, EARLIER_DATES), is_rare(field), clock, field.rank(TIME_WORDS), guess.of == Type::Date)
     });
     let time = choices.time.as_ref().map(|name| named("--time", name)).transpose()?.or(likeliest.map(|(at, _)| at));
 
@@ -143,7 +148,9 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
         let by_name = (rank == UNRANKED, is_unique && is_among(field, RECORD_WORDS), rank == UNRANKED && !is_id);
         (by_name, is_rare(field), rank, is_unique, std::cmp::Reverse(*distinct))
     });
-    let key = choices.key.as_ref().map(|name| named("--key", name)).transpose()?.or(likeliest.map(|(at, _)| at));
+    let (given, fields) = (choices.key.as_ref().map(|name| named("--key", name)).transpose()?, all().map(|(_, one)| one.field));
+    let (user, alias) = alias::choose(&Vec::from_iter(fields), given, most).unzip();
+    let key = given.or(user).or(likeliest.map(|(at, _)| at));
     let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;
 
     let kinds = all().filter(|(at, Column { field, name, guess, distinct })| {
@@ -152,8 +159,10 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
     });
     let kind = kinds.min_by_key(|(_, Column { field, .. })| (is_rare(field), field.rank(KIND_WORDS))).map(|(at, _)| at);
 
-    if columns[key].guess.of != Type::Int {
-        columns[key].guess = Guess { of: Type::Text, format: None, rival: None };
+    if columns[key].guess.of != Type::Int || alias.is_some() {
+        for id in alias.into_iter().chain([key]) {
+            columns[id].guess = Guess { of: Type::Text, format: None, rival: None };
+        }
     }
     if let Some(Column { guess, field: Sampled { path, values, .. }, .. }) = time.map(|at| &mut columns[at]) {
         match (&choices.time_format, &guess.format, &guess.rival) {
@@ -168,7 +177,7 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, Optio
             _ => {}
         }
     }
-    Ok((key, time, kind))
+    Ok((key, [alias, time, kind]))
 }
 
 /// All of the file from the source's columns on, and its key, time and metrics for the terminal.
@@ -180,8 +189,8 @@ pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) 
         Column { field, name: names.add("", field.subject()), guess, distinct: field.tally().len() }
     };
     let mut columns: Vec<Column<'_>> = fields.iter().map(column).collect();
-    let (key, time, kind) = choose(&mut columns, choices)?;
-    let chosen = [Some(key), time, kind].into_iter().flatten().filter(|at| *at >= unnamed);
+    let (key, [alias, time, kind]) = choose(&mut columns, choices)?;
+    let chosen = [Some(key), alias, time, kind].into_iter().flatten().filter(|at| *at >= unnamed);
     let used = Vec::from_iter((0..unnamed).chain(chosen));
 
     let mut lines = vec!["[sources.events.columns]".to_owned()];
@@ -194,7 +203,16 @@ pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) 
 
     lines.push("\n[models.active_users_cumulated]\nkind = \"cumulative\"\nsource = \"events\"".to_owned());
     lines.push(format!("# The sample has {} of these.\nkey = \"{}\"", columns[key].distinct, columns[key].name));
-    let non_keys = NON_KEYS.into_iter().filter(|word| fields[key].values.iter().any(|value| value == word));
+    let records = fields.iter().map(|field| field.values.len()).max().unwrap_or(0);
+    let lacking = alias.map(|alias| {
+        let [no_key, no_alias] = [key, alias].map(|at| alias::percent_lacking(&fields[at], records));
+        (&columns[alias].name, format!("{no_key}% of the sample lacks the key, and {no_alias}% the alias"))
+    });
+    if let Some((name, shares)) = &lacking {
+        lines.push(format!("# Anonymous events count for the user that their id signs in as. {shares}.\nalias = \"{name}\""));
+    }
+    let ids = || alias.into_iter().chain([key]).flat_map(|at| &fields[at].values);
+    let non_keys = NON_KEYS.into_iter().filter(|word| ids().any(|value| value == word));
     let non_keys = Vec::from_iter(non_keys.map(literal)).join(", ");
     if !non_keys.is_empty() {
         lines.push(format!("# These stand where a producer had no key.\nnon_keys = [{non_keys}]"));
@@ -213,7 +231,7 @@ pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) 
     if let Some(Column { field, name, .. }) = kind.map(|at| &columns[at]) {
         for (value, count) in field.tally().into_iter().take(MOST_METRICS) {
             let (metric, condition) =
-                (names.add("num_", value), literal(&format!("{name} = '{}'", value.replace('\'', "''"))));
+                (names.add("num_", if words(value).is_empty() { name } else { value }), literal(&format!("{name} = '{}'", value.replace('\'', "''"))));
             lines.push(format!("\n# {count} of the sample's {} events.", field.values.len()));
             lines.push(format!("[[models.active_users_cumulated.metrics]]\nname = \"{metric}\"\nwhere = {condition}"));
             metrics += &format!(", {metric}");
@@ -221,14 +239,15 @@ pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) 
     }
     lines.push("\n[sinks.warehouse]\ntype = \"parquet\"\npath = \"warehouse\"\n".to_owned());
     let (key, time) = (&columns[key].name, time.map_or("_time", |at| &columns[at].name));
-    Ok((lines.join("\n"), format!("  key         {key}\n  time        {time}\n  metrics     {metrics}")))
+    let alias = lacking.map_or(String::new(), |(name, shares)| format!("\n  alias       {name} ({shares})"));
+    Ok((lines.join("\n"), format!("  key         {key}{alias}\n  time        {time}\n  metrics     {metrics}")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The key and the time, of fields that each have their values between spaces.
+    /// The key, any alias and the time, of fields that each have their values between spaces.
     fn chosen(fields: &[(&str, &str)]) -> Vec<String> {
         let sampled = |(path, values): &(&str, &str)| Sampled {
             path: path.to_string(),
@@ -238,7 +257,7 @@ mod tests {
         let choices = Choices { key: None, time: None, time_format: None };
         let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), 0, &choices).unwrap().0;
         let value =
-            |line: &str| Some(line.strip_prefix("key = ").or(line.strip_prefix("event_time = "))?.replace('"', ""));
+            |line: &str| Some(line.strip_prefix("key = ").or(line.strip_prefix("alias = ")).or(line.strip_prefix("event_time = "))?.replace('"', ""));
         text.lines().filter_map(value).collect()
     }
 
@@ -254,5 +273,43 @@ mod tests {
         ] {
             assert_eq!(chosen(fields), expected);
         }
+    }
+
+    #[test]
+    fn a_trackers_ids_and_corrected_time_are_found() {
+        let time = "2026-03-01T10:00:00Z 2026-03-01T11:00:00Z 2026-03-01T12:00:00Z";
+        let (user, device) = ("7", "a a b");
+        for (fields, expected) in [
+            (
+                &[("anonymousId", device), ("userId", user), ("originalTimestamp", time), ("sentAt", time), ("timestamp", time)][..],
+                &["user_id", "anonymous_id", "timestamp"][..],
+            ),
+            (
+                &[("domain_userid", device), ("network_userid", device), ("user_id", user), ("dvce_created_tstamp", time), ("collector_tstamp", time), ("derived_tstamp", time)],
+                &["user_id", "domain_userid", "derived_tstamp"],
+            ),
+            (
+                &[("client_event_time", time), ("device_id", device), ("event_time", time), ("user_id", user)],
+                &["user_id", "device_id", "event_time"],
+            ),
+            (&[("user_pseudo_id", device), ("user_id", user), ("ts", time)], &["user_id", "user_pseudo_id", "ts"]),
+            (&[("device_id", device), ("user_id", "7 7 8"), ("ts", time)], &["user_id", "ts"]),
+            (&[("anonymous_id", device), ("ts", time)], &["anonymous_id", "ts"]),
+        ] {
+            assert_eq!(chosen(fields), expected);
+        }
+    }
+
+    #[test]
+    fn the_shares_without_each_id_are_told_and_every_metric_has_a_name() {
+        let field = |path: &str, values: &[&str]| Sampled { path: path.into(), is_text: true, values: values.iter().map(|value| value.to_string()).collect() };
+        let fields = [
+            field("userId", &["u1", "", "undefined"]),
+            field("anonymousId", &["a", "b", "c"]),
+            field("event", &["購入", "購入", "$", "Page Viewed"]),
+        ];
+        let (_, said) = columns_and_model(&fields, 0, &Choices { key: None, time: None, time_format: None }).unwrap();
+        assert!(said.contains("anonymous_id (75% of the sample lacks the key, and 25% the alias)"), "{said}");
+        assert!(said.ends_with("num_events, num_event, num_event_2, num_page_viewed"), "{said}");
     }
 }

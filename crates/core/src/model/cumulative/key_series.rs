@@ -293,8 +293,9 @@ impl<'a> KeySeriesBuilder<'a> {
 
     /// Adds a period before the range. They must come in order.
     fn add_earlier(&mut self, period: Period, block: &Block<'_>) -> Result<()> {
-        let Self { model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, .. } =
-            self;
+        let Self {
+            model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, ..
+        } = self;
         let (mut tracked, mut words, mut carried) =
             (Self::tracked(model, coverage, occurrences_before), vec![], vec![]);
         block.for_each(|key, metrics| {
