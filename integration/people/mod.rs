@@ -83,7 +83,7 @@ fn event(user: Option<&str>, device: Option<&str>, day: u64, action: &str) -> Va
 fn events(rng: &mut Rng, count: usize, days: Range<u64>) -> Vec<Value> {
     let mut all = Vec::from_iter((0..count).map(|_| {
         let number = rng.u8(..8);
-        let user = format!("{}{number}", if number % 2 == 0 { "u" } else { "a-user-with-a-long-name-" });
+        let user = format!("{}{number}", if number.is_multiple_of(2) { "u" } else { "a-user-with-a-long-name-" });
         let device = match rng.u8(..20) {
             0 => format!("kiosk{}", rng.u8(..2)),
             1 => pick(rng, &["undefined", "", "u0"]).to_owned(),

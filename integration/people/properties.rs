@@ -5,7 +5,7 @@ use super::*;
 fn in_any_order(seed: u64, metrics: &str, settings: &[(&str, &str)], days: u64) {
     let mut rng = Rng::with_seed(seed);
     let (mut all, mut pipeline) = (events(&mut rng, 480, 0..days), aliased(FILES, metrics));
-    if seed % 2 == 0 {
+    if seed.is_multiple_of(2) {
         rng.shuffle(&mut all)
     } else {
         all.reverse()
