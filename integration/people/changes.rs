@@ -91,7 +91,7 @@ fn on_last_day(pipeline: &Pipeline) -> Vec<Value> {
 #[test]
 fn dropped_days_count_in_full_for_a_key_that_was_known_by_then() {
     let mut rng = Rng::with_seed(8);
-    let parts = [0..12, 40..46, 80..83].map(|days| events(&mut rng, 900, days));
+    let parts = [0..12, 40..46, 80..83].map(|days| events(&mut rng, if days.start == 0 { 1500 } else { 300 }, days));
     assert_eq!(links(&parts[0]).len(), links(&parts.concat()).len(), "every alias that gets a link has it early");
     let (pipeline, expected) = with_keep_days(&parts, BY_OCCURRENCE, &[("models.users.dedupe", "id")]);
     assert_same_rows(&on_last_day(&pipeline), &on_last_day(&expected), "keep_days");

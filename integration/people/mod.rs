@@ -60,7 +60,7 @@ summary_table = "summary"
 retention_table = "retention"
 late = {{ restate_days = 200, restate_every = "0s" }}
 metrics = {metrics}
-rollups = [{{ table = "by_state", select = ["weekly_state", "count(*) as people"] }}]
+rollups = [{{ table = "by_state", select = ["monthly_state", "count(*) as people"] }}]
 "#
     )
 }

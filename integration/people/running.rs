@@ -1,8 +1,8 @@
 //! Links that arrive while `run` is at work, alone or in a cluster.
 
 use super::*;
-use crate::cluster::{await_published, await_sharing, get, make_cluster, replica};
-use crate::support::eventually;
+use crate::cluster::{await_sharing, get, make_cluster, replica};
+use crate::support::{Process, eventually};
 use crate::support::kafka::Topic;
 
 const PLANS: &str = r#"
@@ -23,8 +23,15 @@ fn add_plans(pipeline: &mut Pipeline, topic: &Topic) {
     pipeline.set("models.users.lookups", "[{ model = 'plans', select = ['plan'] }]");
     pipeline.set(
         "models.users.rollups",
-        "[{ table = 'by_state', select = ['plan', 'weekly_state', 'count(*) as people'] }]",
+        "[{ table = 'by_state', select = ['plan', 'monthly_state', 'count(*) as people'] }]",
     );
+}
+
+fn await_read(pipeline: &Pipeline, run: &mut Process, records: usize) {
+    pipeline.await_status(run, |status| {
+        let (users, plans) = (&status["models"]["users"], &status["models"]["plans"]);
+        json!([users["read"], users["pending_partitions"], users["last_day"], plans["read"]]) == json!([records, 0, "2026-01-06", 2])
+    });
 }
 
 #[test]
@@ -50,12 +57,12 @@ fn replicas_join_aliases_across_shards_and_outlive_their_owner() {
     let mut replicas = vec![replica(&pipeline, 0), replica(&pipeline, 1)];
     let owner = await_sharing(&mut replicas, 4);
     (0..).zip(all[..200].chunks(70)).for_each(|(partition, part)| topic.send(partition, texts(part)));
-    await_published(&pipeline, &mut replicas, 200, "2026-01-06");
+    await_read(&pipeline, &mut replicas[0], 200);
     assert_same_tables(&pipeline, &expected(&all[..200]), "with two replicas");
 
     topic.send(0, texts(&all[200..]));
     replicas.remove(owner).kill();
-    await_published(&pipeline, &mut replicas, 400, "2026-01-06");
+    await_read(&pipeline, &mut replicas[0], 400);
     let expected = expected(&all);
     assert_same_tables(&pipeline, &expected, "after the owner was killed");
     let summary = eventually(|| match get(&mut replicas[0], "/api/v1/models/users/summary") {
