@@ -87,7 +87,7 @@ impl<'a> Window<'a> for Seen<'a> {
         self.0.len()
     }
 
-    fn put(&mut self, _: &Call, cells: &mut Vec<u8>) {
-        row::put(cells, &Value::Int(self.0.len() as i64));
+    fn result(&mut self, _: &Call) -> Option<Value<'_>> {
+        Some(Value::Int(self.0.len() as i64))
     }
 }

@@ -152,10 +152,10 @@ impl<'a> Window<'a> for Ranking<'a> {
         self.weight
     }
 
-    fn put(&mut self, _: &Call, cells: &mut Vec<u8>) {
+    fn result(&mut self, _: &Call) -> Option<Value<'_>> {
         while self.ranked.peek().is_some_and(|best| self.current.get(best.cell) != Some(&(best.count, best.time))) {
             self.ranked.pop();
         }
-        row::put(cells, &self.ranked.peek().map_or(Value::Null, |best| row::value(best.cell)));
+        Some(self.ranked.peek().map_or(Value::Null, |best| row::value(best.cell)))
     }
 }

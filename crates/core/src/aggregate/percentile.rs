@@ -12,7 +12,6 @@ use super::entries::{self, Entry};
 use super::window::Window;
 use super::{Aggregate, Call, Input, Parameter, Single, State};
 use crate::leb128::{put_bytes, put_number, take_number};
-use crate::table::row;
 use crate::value::{Type, Value};
 
 pub const QUANTILE: Parameter = Parameter { name: "quantile", range: 0.0..=1.0, is_whole: false, is_stored: false };
@@ -42,9 +41,13 @@ fn bin_and_count((key, mut payload): Entry<'_>) -> (i32, u64) {
     (bin, take_number(&mut payload).unwrap_or(0))
 }
 
+fn rank_of(quantile: f64, total: u64) -> u64 {
+    (quantile * total.saturating_sub(1) as f64) as u64
+}
+
 /// The value at the quantile's rank, among `total` in ascending bins.
 fn at_quantile(mut bins: impl Iterator<Item = (i32, u64)>, total: u64, quantile: f64) -> Value<'static> {
-    let (rank, mut passed) = ((quantile * total.saturating_sub(1) as f64) as u64, 0_u64);
+    let (rank, mut passed) = (rank_of(quantile, total), 0_u64);
     let found = bins.find(|(_, count)| {
         passed = passed.wrapping_add(*count);
         passed > rank
@@ -107,14 +110,21 @@ struct Histogram {
     /// Ascending. One that has emptied stays.
     bins: Vec<(i32, u64)>,
     total: u64,
+    /// The index of the last result's bin, and the count in those below. The next result lies near it.
+    cursor: (usize, u64),
+    /// The last result, after its bin.
+    last: Option<(i32, f64)>,
 }
 
 impl Histogram {
-    fn change(&mut self, state: &Single<'_>, by: fn(u64, u64) -> u64) {
+    #[inline]
+    fn change(&mut self, state: &Single<'_>, by: impl Fn(u64, u64) -> u64) {
         for (bin, count) in entries::iter(state.bytes).map(bin_and_count) {
-            match self.bins.binary_search_by_key(&bin, |(bin, _)| *bin) {
-                Ok(at) => self.bins[at].1 = by(self.bins[at].1, count),
-                Err(at) => self.bins.insert(at, (bin, count)),
+            let at = self.bins.partition_point(|(other, _)| *other < bin);
+            let is_new = self.bins.get(at).is_none_or(|(other, _)| *other != bin);
+            if is_new { self.bins.insert(at, (bin, count)) } else { self.bins[at].1 = by(self.bins[at].1, count) }
+            if at < self.cursor.0 {
+                self.cursor = (self.cursor.0 + usize::from(is_new), by(self.cursor.1, count));
             }
             self.total = by(self.total, count);
         }
@@ -132,10 +142,20 @@ impl<'a> Window<'a> for Histogram {
 
     fn clear(&mut self) {
         self.bins.clear();
-        self.total = 0;
+        (self.total, self.cursor) = (0, (0, 0));
     }
 
-    fn put(&mut self, call: &Call, cells: &mut Vec<u8>) {
-        row::put(cells, &at_quantile(self.bins.iter().copied(), self.total, call.parameter));
+    fn result(&mut self, call: &Call) -> Option<Value<'_>> {
+        let (rank, (at, below)) = (rank_of(call.parameter, self.total), &mut self.cursor);
+        while *below > rank && *at > 0 {
+            *at -= 1;
+            *below = below.wrapping_sub(self.bins[*at].1);
+        }
+        while below.wrapping_add(self.bins.get(*at)?.1) <= rank {
+            (*at, *below) = (*at + 1, below.wrapping_add(self.bins[*at].1));
+        }
+        let bin = self.bins[*at].0;
+        self.last.take_if(|(last, _)| *last != bin);
+        Some(Value::Float(self.last.get_or_insert_with(|| (bin, middle_of(bin))).1))
     }
 }

@@ -143,7 +143,9 @@ fn a_window_equals_the_merge_of_its_states() {
         let mut slider = Slider::new(call);
         for length in [1, 2, 7, 100] {
             let mut changes = Vec::new();
-            slider.slide(&states, length, (Period(10), Period(50)), |now, cell| {
+            slider.slide(&states, length, (Period(10), Period(50)), |now, result| {
+                let mut bytes = Vec::new();
+                let cell = result.map(|result| row::put_result(&mut bytes, result)).map(|()| &bytes[..]);
                 changes.push((now, cell.map(<[u8]>::to_vec)))
             });
             for now in Period(10).through(Period(50)) {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::accumulator::Words;
 use super::{Accumulator, Call, MAX_VALUES, Single, entries};
 use crate::period::Period;
-use crate::table::row;
+use crate::value::Value;
 
 /// Some consecutive states. They leave in the order in which they entered.
 pub trait Window<'a> {
@@ -23,8 +23,8 @@ pub trait Window<'a> {
         0
     }
 
-    /// Appends the cell of its result, as [`row::put_result`] does.
-    fn put(&mut self, call: &Call, cells: &mut Vec<u8>);
+    /// `None` if it does not fit its type.
+    fn result(&mut self, call: &Call) -> Option<Value<'_>>;
 }
 
 /// By a value's bytes.
@@ -66,6 +66,8 @@ struct Queue<'a> {
     older: Vec<Merged<'a>>,
     newer: Vec<Single<'a>>,
     all_newer: Option<Merged<'a>>,
+    /// What the last result was taken from.
+    both: Option<Merged<'a>>,
 }
 
 impl<'a> Window<'a> for Queue<'a> {
@@ -95,17 +97,40 @@ impl<'a> Window<'a> for Queue<'a> {
         self.all_newer = None;
     }
 
-    fn put(&mut self, call: &Call, cells: &mut Vec<u8>) {
-        let mut put = |state: Single<'_>| row::put_result(cells, call.finish_single(&state));
-        match (self.older.last(), &self.all_newer) {
+    fn result(&mut self, call: &Call) -> Option<Value<'_>> {
+        call.finish_single(&match (self.older.last(), &self.all_newer) {
             (Some(older), Some(newer)) => {
-                let mut both = older.clone();
+                let both = self.both.insert(older.clone());
                 both.add(self.accumulator, &newer.single());
-                put(both.single());
+                both.single()
             }
-            (Some(only), None) | (None, Some(only)) => put(only.single()),
-            (None, None) => put(Single::default()),
-        }
+            (Some(only), None) | (None, Some(only)) => only.single(),
+            (None, None) => Single::default(),
+        })
+    }
+}
+
+/// The window of exact sums and counts, from which a state can be taken off again.
+struct Running(Accumulator, Words);
+
+impl<'a> Window<'a> for Running {
+    fn enter(&mut self, state: &Single<'a>) {
+        self.0.combine(&mut self.1, &state.words);
+    }
+
+    fn leave(&mut self, state: &Single<'a>) {
+        // The sum is in two's complement, over three words. A count is its first word, and a mean's its fourth.
+        let [low, high, highest, count] = state.words;
+        let negated = [low.wrapping_neg(), (!high).wrapping_add((low == 0).into()), (!highest).wrapping_add((low | high == 0).into())];
+        self.0.combine(&mut self.1, &[negated[0], negated[1], negated[2], count.wrapping_neg()]);
+    }
+
+    fn clear(&mut self) {
+        self.1 = Words::default();
+    }
+
+    fn result(&mut self, call: &Call) -> Option<Value<'_>> {
+        self.0.finish(&self.1, call)
     }
 }
 
@@ -114,27 +139,32 @@ pub(crate) struct Slider<'a> {
     call: Call,
     grows: bool,
     window: Box<dyn Window<'a> + 'a>,
-    cell: Vec<u8>,
 }
 
 impl<'a> Slider<'a> {
     pub fn new(call: Call) -> Self {
         let accumulator = call.accumulator;
-        let own = accumulator.variable().and_then(|aggregate| aggregate.window());
-        let queue = || Box::new(Queue { accumulator, older: Vec::new(), newer: Vec::new(), all_newer: None }) as _;
-        Self { call, grows: accumulator.grows(), window: own.unwrap_or_else(queue), cell: Vec::new() }
+        let window: Box<dyn Window<'a>> = match accumulator.variable().and_then(|aggregate| aggregate.window()) {
+            Some(own) => own,
+            None if matches!(accumulator, Accumulator::Count | Accumulator::Sum | Accumulator::Avg) => {
+                Box::new(Running(accumulator, Words::default()))
+            }
+            None => Box::new(Queue { accumulator, older: Vec::new(), newer: Vec::new(), all_newer: None, both: None }),
+        };
+        Self { call, grows: accumulator.grows(), window }
     }
 
-    /// Hands `take` the cell of the result over the `length` periods that end with `first`, and with each later one
-    /// up to `last` in which a state enters or leaves. It is `None` over no state. `states` ascend.
+    /// Hands `take` the result over the `length` periods that end with `first`, and with each later one up to `last` in
+    /// which a state enters or leaves. It is `None` over no state, and holds `None` if it failed. `states` ascend.
+    #[inline]
     pub fn slide(
         &mut self,
         states: &[(Period, Single<'a>)],
         length: i32,
         (first, last): (Period, Period),
-        mut take: impl FnMut(Period, Option<&[u8]>),
+        mut take: impl FnMut(Period, Option<Option<Value<'_>>>),
     ) {
-        let Self { call, grows, window, cell } = self;
+        let Self { call, grows, window } = self;
         window.clear();
         // The window spans `oldest..next`. Those before `held` were put out early, for taking it past the limit.
         let start = states.partition_point(|(period, _)| *period <= first - length);
@@ -160,13 +190,7 @@ impl<'a> Slider<'a> {
                     held += 1;
                 }
             }
-            cell.clear();
-            if oldest < held {
-                row::put_result(cell, None);
-            } else if oldest < next {
-                window.put(call, cell);
-            }
-            take(now, (oldest < next).then_some(cell));
+            take(now, (oldest < next).then(|| if oldest < held { None } else { window.result(call) }));
             let enters = states.get(next).map_or(Period::MAX, |(period, _)| *period);
             now = if oldest < next { enters.min(states[oldest].0 + length) } else { enters };
         }

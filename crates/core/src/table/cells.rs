@@ -48,6 +48,7 @@ impl<'a> ColumnReader<'a> {
         match self.column {
             Column::Array(array) | Column::Keys(array, _) => value_at(self.of, array.as_ref(), row),
             Column::Coded(coded) => coded.value_of(coded.codes[row]),
+            Column::Maps(maps) => maps.value_at(self.of, row),
             Column::CountLists(lists) => {
                 let (page, counts) = self.next_counts(lists, row);
                 Value::list(counts.map(|at| lists.value_at(page, at)))
@@ -76,6 +77,7 @@ impl<'a> ColumnReader<'a> {
                 Cell::List(of.element(), &self.values)
             }
             Column::Array(array) | Column::Keys(array, _) => Cell::One(of, value_at(of, array.as_ref(), row)),
+            Column::Maps(maps) => Cell::One(of, maps.value_at(of, row)),
             Column::Coded(coded) => Cell::One(of, coded.value_of(coded.codes[row])),
             Column::CountLists(lists) => {
                 let (page, counts) = self.next_counts(lists, row);

@@ -1,11 +1,14 @@
 //! Columns as codes into their distinct values, which spares writing and grouping from looking at each value.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use arrow_array::ArrayRef;
+use arrow_buffer::{NullBuffer, OffsetBuffer};
 use hashbrown::HashTable;
 
-use super::{arrow, row};
+use super::{Column, arrow, row};
+use crate::short::are_same;
 use crate::value::{Type, Value};
 
 /// A column as indexes into its distinct values. The first of those is null, and no other.
@@ -38,9 +41,50 @@ impl Coded {
         arrow::value_at(self.of, self.values.as_ref(), code as usize)
     }
 
+    pub(super) fn to_array(&self) -> ArrayRef {
+        arrow::array(self.of, self.codes.iter().map(|code| self.value_of(*code)))
+    }
+
     /// By code.
     pub fn distinct(&self) -> impl Iterator<Item = Value<'_>> {
         (0..self.values.len() as u32).map(|code| self.value_of(code))
+    }
+}
+
+/// A column of maps, as its entries' texts and values.
+#[derive(Clone)]
+pub struct Maps {
+    /// Where each row's entries start, and then where the last row's end.
+    pub offsets: OffsetBuffer<i32>,
+    pub nulls: Option<NullBuffer>,
+    pub keys: Coded,
+    pub values: Column,
+}
+
+impl Maps {
+    /// Cuts the entries into maps of these lengths, or nulls.
+    pub fn new(lengths: &[Option<usize>], keys: Coded, values: Column) -> Self {
+        let (offsets, nulls) = arrow::ends_and_nulls(lengths);
+        Self { offsets, nulls, keys, values }
+    }
+
+    /// A row's entries; `None` if it is null.
+    #[inline]
+    pub fn entries(&self, row: usize) -> Option<Range<usize>> {
+        let is_null = self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        (!is_null).then(|| self.offsets[row] as usize..self.offsets[row + 1] as usize)
+    }
+
+    /// `of` is the type of the maps.
+    pub(super) fn value_at(&self, of: Type, row: usize) -> Value<'static> {
+        let key = |at: usize| self.keys.value_of(self.keys.codes[at]).to_text(Type::Text).unwrap_or_default();
+        let entry = |at| (key(at), self.values.value_at(of.element(), at).to_static());
+        self.entries(row).map_or(Value::Null, |entries| Value::map(entries.map(entry)))
+    }
+
+    pub(super) fn to_array(&self) -> ArrayRef {
+        let lengths = Vec::from_iter((1..self.offsets.len()).map(|end| Some(self.entries(end - 1)?.len())));
+        arrow::maps(&lengths, self.keys.to_array(), self.values.to_array())
     }
 }
 
@@ -66,7 +110,7 @@ impl Coder {
     /// The code of cells that have come before.
     #[inline]
     pub fn find(&self, cells: &[u8]) -> Option<u32> {
-        self.index.find(self.hasher.hash_one(cells), |code| self.cells(*code) == cells).copied()
+        self.index.find(self.hasher.hash_one(cells), |code| are_same(self.cells(*code), cells)).copied()
     }
 
     /// Their code, which is the next if they are new.

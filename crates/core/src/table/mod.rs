@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::cells::ColumnReader;
-use self::coded::Coded;
+use self::coded::{Coded, Maps};
 use self::packed::{PackedCounts, SharedPages};
 pub use self::partition::{Partition, Partitioner};
 use self::row::Rows;
@@ -198,6 +198,7 @@ pub enum Column {
     /// Lists of counts or sums, already in the form that a Parquet page has.
     CountLists(PackedCounts),
     Coded(Coded),
+    Maps(Box<Maps>),
 }
 
 impl Column {
@@ -206,7 +207,8 @@ impl Column {
         match self {
             Self::Array(array) | Self::Keys(array, _) => array.clone(),
             Self::CountLists(lists) => lists.to_array(),
-            Self::Coded(coded) => arrow::array(coded.of, coded.codes.iter().map(|code| coded.value_of(*code))),
+            Self::Coded(coded) => coded.to_array(),
+            Self::Maps(maps) => maps.to_array(),
         }
     }
 
@@ -216,6 +218,7 @@ impl Column {
         match self {
             Self::Array(array) | Self::Keys(array, _) => arrow::value_at(of, array.as_ref(), row),
             Self::Coded(coded) => coded.value_of(coded.codes[row]),
+            Self::Maps(maps) => maps.value_at(of, row),
             Self::CountLists(_) => unreachable!("packed lists are read in order"),
         }
     }

@@ -78,8 +78,8 @@ impl ParquetFile {
             partition.map(|date| Column::Array(arrow::array(Type::Date, std::iter::repeat_n(date, batch.rows))));
         let mut encoded = Vec::new();
         for (index, column) in batch.columns.iter().chain(&partition).enumerate() {
-            if let Some(chunk) = pages::encode(column, self.descriptor.column(encoded.len()))? {
-                encoded.push(Encoded::Ready(chunk));
+            if let Some(chunks) = pages::encode(column, |leaf| self.descriptor.column(encoded.len() + leaf))? {
+                encoded.extend(chunks.into_iter().map(Encoded::Ready));
                 continue;
             }
             // A map has a leaf for its keys, beside those of its values.

@@ -1,5 +1,7 @@
-//! Writes the commonest columns as ready-made pages: keys, lists of counts, numbers, flags and dates without nulls, and codes.
+//! Writes the commonest columns as ready-made pages: keys, lists of counts, numbers, flags and dates without nulls.
 //! The general writer handles each value several times over, which would take most of a backfill's time.
+
+mod nullable;
 
 use std::cell::RefCell;
 
@@ -10,14 +12,12 @@ use arrow_array::types::{Date32Type, Decimal128Type, Int64Type};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
-use dayroll_core::calendar::Instant;
 use dayroll_core::leb128::put_number;
 use dayroll_core::table::Column;
-use dayroll_core::table::coded::Coded;
 use dayroll_core::table::packed::{
     self, Dictionary, PAGE_ROWS, PackedCounts, PackedPage, SharedPages, pack, pack_bytes, width_for,
 };
-use dayroll_core::value::{Type, Value};
+use dayroll_core::value::Type;
 use parquet::basic::Encoding;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
@@ -45,23 +45,29 @@ pub struct ColumnChunk {
     pub summary: ColumnCloseResult,
 }
 
-/// `None` leaves the column to the general writer.
-pub fn encode(column: &Column, descriptor: ColumnDescPtr) -> Result<Option<ColumnChunk>> {
-    let (written, page) = (TrackedWrite::new(Vec::new()), Vec::new());
-    let chunk = ChunkBuilder { descriptor, written, page, dictionary_bytes: 0, uncompressed_bytes: 0, values: 0 };
-    match column {
-        Column::CountLists(lists) => chunk.count_lists(lists).map(Some),
-        Column::Keys(keys, shared) => chunk.keys(keys, shared.as_deref()).map(Some),
-        Column::Coded(coded) => chunk.coded(coded),
+/// A chunk for each of the column's leaves, which `descriptor` gives by number. `None` leaves it to the general writer.
+pub fn encode(column: &Column, descriptor: impl Fn(usize) -> ColumnDescPtr) -> Result<Option<Vec<ColumnChunk>>> {
+    let builder = |leaf| {
+        let (descriptor, written, page) = (descriptor(leaf), TrackedWrite::new(Vec::new()), Vec::new());
+        ChunkBuilder { descriptor, written, page, dictionary_bytes: 0, uncompressed_bytes: 0, values: 0 }
+    };
+    let chunk = builder(0);
+    let only = match column {
+        Column::Maps(maps) => return nullable::maps(maps, chunk, builder(1)),
+        Column::CountLists(lists) => Some(chunk.count_lists(lists)?),
+        Column::Keys(keys, shared) => Some(chunk.keys(keys, shared.as_deref())?),
+        Column::Coded(coded) => nullable::coded(coded, chunk)?,
         Column::Array(array) => match array.data_type() {
-            _ if array.null_count() > 0 => Ok(None),
-            DataType::Date32 => chunk.dates(array.as_primitive::<Date32Type>().values()),
-            DataType::Decimal128(..) => chunk.wide_decimals(array.as_primitive::<Decimal128Type>().values()),
-            DataType::Int64 => chunk.integers(array.as_primitive::<Int64Type>().values()).map(Some),
-            DataType::Boolean => chunk.flags(array.as_boolean().values()).map(Some),
-            _ => Ok(None),
+            DataType::Float64 => nullable::floats(array.as_primitive(), chunk)?,
+            _ if array.null_count() > 0 => None,
+            DataType::Date32 => chunk.dates(array.as_primitive::<Date32Type>().values())?,
+            DataType::Decimal128(..) => chunk.wide_decimals(array.as_primitive::<Decimal128Type>().values())?,
+            DataType::Int64 => Some(chunk.integers(array.as_primitive::<Int64Type>().values())?),
+            DataType::Boolean => Some(chunk.flags(array.as_boolean().values())?),
+            _ => None,
         },
-    }
+    };
+    Ok(only.map(|chunk| vec![chunk]))
 }
 
 /// The least and the greatest.
@@ -76,17 +82,6 @@ fn put_packed(bytes: &mut Vec<u8>, codes: &PackedPage) {
         put_number(bytes, 2 * codes.values.div_ceil(8) as u64 + 1);
         bytes.extend_from_slice(&codes.bits);
     }
-}
-
-/// It has no branch, which scattered nulls would mispredict.
-fn without_nulls<'a>(codes: &[u32], kept: &'a mut Vec<u32>) -> &'a [u32] {
-    kept.resize(codes.len(), Coded::NULL);
-    let mut count = 0;
-    for code in codes {
-        kept[count] = *code;
-        count += usize::from(*code != Coded::NULL);
-    }
-    &kept[..count]
 }
 
 struct ChunkBuilder {
@@ -208,41 +203,6 @@ impl ChunkBuilder {
             self.coded_page(&pack(page, width_for(span as u64), |day| (day - first) as u64))?;
         }
         self.finish(days.len(), Statistics::int32(Some(first), Some(last), None, Some(0), false)).map(Some)
-    }
-
-    /// Every file has the whole dictionary, so a large one is left to the general writer.
-    fn coded(mut self, coded @ Coded { values, codes, .. }: &Coded) -> Result<Option<ColumnChunk>> {
-        if !(2..=codes.len().max(PAGE_ROWS)).contains(&values.len()) {
-            return Ok(None);
-        }
-        let nulls = Some(codes.iter().filter(|code| **code == Coded::NULL).count() as u64);
-        let statistics = match coded.of {
-            Type::Text => Statistics::byte_array(None, None, None, nulls, false),
-            Type::Int | Type::Timestamp => Statistics::int64(None, None, None, nulls, false),
-            Type::Float => Statistics::double(None, None, None, nulls, false),
-            Type::Date => Statistics::int32(None, None, None, nulls, false),
-            _ => return Ok(None),
-        };
-        coded.distinct().skip(1).for_each(|value| match value {
-            Value::Text(text) => self.plain_text(&text),
-            Value::Int(number) | Value::Time(Instant(number)) => self.page.extend(number.to_le_bytes()),
-            Value::Float(number) => self.page.extend(number.to_le_bytes()),
-            Value::Date(day) => self.page.extend(day.0.to_le_bytes()),
-            _ => unreachable!("only the first value is null"),
-        });
-        self.dictionary_page(values.len() - 1)?;
-        let (width, mut present) = (width_for(values.len() as u64 - 2), Vec::new());
-        for page in codes.chunks(SCALAR_PAGE_ROWS) {
-            let present = if nulls == Some(0) { page } else { without_nulls(page, &mut present) };
-            match present.len() == page.len() {
-                true => self.definition_levels(page.len()),
-                false => self.levels(|runs| put_packed(runs, &pack(page, 1, |code| (code != Coded::NULL).into()))),
-            }
-            self.page.push(width as u8);
-            put_packed(&mut self.page, &pack(present, width, |code| (code - 1).into()));
-            self.data_page(page.len(), Encoding::RLE_DICTIONARY)?;
-        }
-        self.finish(codes.len(), statistics).map(Some)
     }
 
     fn flags(mut self, flags: &BooleanBuffer) -> Result<ColumnChunk> {

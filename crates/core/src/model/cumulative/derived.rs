@@ -36,13 +36,16 @@ impl<'a> Tracker<'a> {
 /// Works out a period's `when` tests.
 pub(super) struct Tester<'a> {
     metrics: &'a [Metric],
-    tests: Vec<&'a Expr>,
+    /// Each with the metrics that no test before it reads.
+    tests: Vec<(&'a Expr, Vec<usize>)>,
     record: Vec<Value<'static>>,
 }
 
 impl<'a> Tester<'a> {
     pub fn new(metrics: &'a [Metric]) -> Self {
-        let tests = metrics.iter().filter_map(|metric| metric.when.as_ref()).collect();
+        let mut known = std::collections::BTreeSet::new();
+        let with_new = |test: &'a Expr| (test, test.columns.iter().copied().filter(|above| known.insert(*above)).collect());
+        let tests = metrics.iter().filter_map(|metric| metric.when.as_ref()).map(with_new).collect();
         Self { metrics, tests, record: vec![Value::Null; metrics.len()] }
     }
 
@@ -54,9 +57,9 @@ impl<'a> Tester<'a> {
     /// Appends a word for each test to `words`, which end with a stored row from `start` on. One that fails is 0.
     #[inline]
     pub fn append(&mut self, words: &mut Vec<u64>, start: usize, carried: &[u8]) {
-        for test in &self.tests {
+        for (test, new) in &self.tests {
             let row = AccumulatorRow::new(&words[start..], carried);
-            for above in &test.columns {
+            for above in new {
                 self.record[*above] = self.metrics[*above].result(row).unwrap_or_default().to_static();
             }
             words.push((test.holds(&self.record) == Ok(true)).into());

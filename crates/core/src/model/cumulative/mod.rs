@@ -18,6 +18,7 @@ pub mod lookup;
 mod metric;
 mod occurred;
 mod render;
+mod results;
 mod roll;
 pub mod rollup;
 pub mod route;

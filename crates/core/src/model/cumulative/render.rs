@@ -28,7 +28,7 @@ pub struct Renderer<'a> {
     key_series: &'a KeySeries,
     roll: Roll<'a>,
     /// Made when the first snapshot needs them.
-    outputs: Option<Outputs<'a>>,
+    outputs: Option<Outputs>,
     /// The outputs that nothing reads, each after its metric's index.
     skipped: BTreeSet<(usize, Output)>,
     skips_activity: bool,

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Decimal128Array, Int64Array};
+use arrow_array::{Decimal128Array, Int64Array};
 use arrow_buffer::NullBuffer;
 
 use super::super::key_series::RowIndex;
 use super::super::occurred::Occurred;
+use super::super::results;
 use super::super::roll::{DATELIST_BITS, Roll};
 use super::super::series::CountSeries;
 use super::super::windows::{self, FOREVER, Windows};
@@ -21,18 +22,18 @@ use crate::table::{Column, arrow, row};
 use crate::value::{Type, Value};
 
 /// What snapshots need beside the roll.
-pub struct Outputs<'a> {
+pub struct Outputs {
     activity: Option<CountSeries>,
-    metrics: Vec<OfMetric<'a>>,
+    metrics: Vec<OfMetric>,
     /// The period of the last snapshot.
     now: Option<Period>,
 }
 
 /// Each is there only if a column needs it.
-struct OfMetric<'a> {
+struct OfMetric {
     /// Where its arrays can be packed.
     series: Option<CountSeries>,
-    windows: Option<Windows<'a>>,
+    windows: Option<Windows>,
     occurred: Occurred,
     /// Per row, the cell of a total that is a list or a map. It is made again only when it changes.
     totals: Vec<Vec<u8>>,
@@ -47,17 +48,17 @@ fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Pe
         Some(Value::Int(count)) => Some(count as u64),
         _ => None,
     };
-    let mut all = start.through(key_series.end).flat_map(|period| key_series.metrics_in(period));
     let is_count = metric.call.accumulator.is_large() && count(&vec![0; key_series.width]) == Some(0);
-    (is_count && all.all(|(_, metrics)| count(metrics.words).is_some()))
-        .then(|| CountSeries::new(key_series, start, Type::Int, |words| count(words).unwrap_or(0)))?
+    let has_failed = std::cell::Cell::new(false);
+    let count = |words: &[u64]| count(words).unwrap_or_else(|| has_failed.replace(true).into());
+    is_count.then(|| CountSeries::new(key_series, start, Type::Int, count))?.filter(|_| !has_failed.get())
 }
 
-impl<'a> Outputs<'a> {
+impl Outputs {
     /// For the snapshots from the roll's period on.
     pub fn new(
         model: &Cumulative,
-        key_series: &'a KeySeries,
+        key_series: &KeySeries,
         roll: &Roll<'_>,
         skipped: &BTreeSet<(usize, Output)>,
         skips_activity: bool,
@@ -115,13 +116,13 @@ fn decimals(of: Type, unscaled: &[i64], unknown: Option<NullBuffer>) -> Column {
 }
 
 impl<'a> Renderer<'a> {
-    fn outputs(&self) -> &Outputs<'a> {
+    fn outputs(&self) -> &Outputs {
         self.outputs.as_ref().expect("a snapshot has begun")
     }
 
-    fn counted(&self, (array, overflows): (ArrayRef, u64)) -> Column {
+    fn counted(&self, (column, overflows): (Column, u64)) -> Column {
         self.overflows.set(self.overflows.get() + overflows);
-        Column::Array(array)
+        column
     }
 
     pub(super) fn activity(&self, shown: &Shown) -> Column {
@@ -164,7 +165,7 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    fn window(&self, own: &OfMetric<'_>, length: i32, shown: &Shown, unknown: Option<NullBuffer>) -> Column {
+    fn window(&self, own: &OfMetric, length: i32, shown: &Shown, unknown: Option<NullBuffer>) -> Column {
         self.counted(own.windows.as_ref().expect("it was slid").column(length, known_rows(shown, unknown)))
     }
 
@@ -201,7 +202,7 @@ impl<'a> Renderer<'a> {
         Column::Array(arrow::lists(shown.lengths.iter().map(|length| usize::from(*length)), elements))
     }
 
-    fn total(&self, metric: &Metric, own: &OfMetric<'_>, shown: &Shown) -> Column {
+    fn total(&self, metric: &Metric, own: &OfMetric, shown: &Shown) -> Column {
         let (states, known_from) = (&self.roll.lifetimes.states, metric.known(&self.key_series.coverage).total_from);
         let mut unknown = self.unknown(shown, Period::MIN, known_from);
         // The latest values are known as soon as enough have come. An earlier one may have been followed by others.
@@ -221,7 +222,7 @@ impl<'a> Renderer<'a> {
         }
         let (of, rows) = (metric.call.of, known_rows(shown, unknown));
         if of.is_nested() {
-            return self.counted(windows::results(of, rows.map(|row| row.map_or(row::NULL, |row| &own.totals[row]))));
+            return self.counted(results::of_cells(of, rows.map(|row| row.map_or(row::NULL, |row| &own.totals[row]))));
         }
         Column::Array(arrow::array(
             of,
@@ -258,7 +259,7 @@ impl<'a> Renderer<'a> {
             Output::FirstDate => dates(|all| all.first),
             Output::LastDate => dates(|all| all.last),
             Output::Latest => self
-                .counted(windows::results(metric.call.of, known.map(|all| all.map_or(row::NULL, |all| &all.latest)))),
+                .counted(results::of_cells(metric.call.of, known.map(|all| all.map_or(row::NULL, |all| &all.latest)))),
             _ => counts(&|all| all.count),
         }
     }

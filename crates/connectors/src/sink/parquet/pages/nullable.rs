@@ -1,0 +1,151 @@
+//! Ready-made pages of the columns that may have nulls: codes, floats that are seldom alike, and maps.
+
+use anyhow::Result;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float64Type, Int64Type};
+use arrow_array::{Array, Float64Array};
+use dayroll_core::calendar::Instant;
+use dayroll_core::table::Column;
+use dayroll_core::table::coded::{Coded, Maps};
+use dayroll_core::table::packed::{PAGE_ROWS, pack, pack_bytes, width_for};
+use dayroll_core::value::{Type, Value};
+use parquet::basic::Encoding;
+use parquet::file::statistics::Statistics;
+
+use super::{ChunkBuilder, ColumnChunk, SCALAR_PAGE_ROWS, put_packed};
+
+/// `None` for a type that no dictionary is written for here.
+fn statistics(of: Type, nulls: Option<u64>) -> Option<Statistics> {
+    match of {
+        Type::Text => Some(Statistics::byte_array(None, None, None, nulls, false)),
+        Type::Int | Type::Timestamp => Some(Statistics::int64(None, None, None, nulls, false)),
+        Type::Float => Some(Statistics::double(None, None, None, nulls, false)),
+        Type::Date => Some(Statistics::int32(None, None, None, nulls, false)),
+        _ => None,
+    }
+}
+
+/// Every file has the whole dictionary, so a large one is left to the general writer.
+fn has_small_dictionary(coded: &Coded) -> bool {
+    (2..=coded.codes.len().max(PAGE_ROWS)).contains(&coded.values.len()) && statistics(coded.of, None).is_some()
+}
+
+/// It has no branch, which scattered nulls would mispredict.
+fn present<T: Copy + Default>(values: &[T], is_present: impl Fn(usize) -> bool) -> Vec<T> {
+    let (mut kept, mut count) = (vec![T::default(); values.len()], 0);
+    for (at, value) in values.iter().enumerate() {
+        kept[count] = *value;
+        count += usize::from(is_present(at));
+    }
+    kept.truncate(count);
+    kept
+}
+
+impl ChunkBuilder {
+    fn values_of(&mut self, coded: &Coded) -> Result<()> {
+        coded.distinct().skip(1).for_each(|value| match value {
+            Value::Text(text) => self.plain_text(&text),
+            Value::Int(number) | Value::Time(Instant(number)) => self.page.extend(number.to_le_bytes()),
+            Value::Float(number) => self.page.extend(number.to_le_bytes()),
+            Value::Date(day) => self.page.extend(day.0.to_le_bytes()),
+            _ => unreachable!("only the first value is null"),
+        });
+        self.dictionary_page(coded.values.len() - 1)
+    }
+
+    /// Ends a page whose levels count so many `slots`. None of the codes is that of null.
+    fn end_with_codes(&mut self, codes: &[u32], slots: usize) -> Result<()> {
+        let width = width_for(u64::from(codes.iter().fold(1, |most, code| *code.max(&most)) - 1));
+        self.page.push(width as u8);
+        put_packed(&mut self.page, &pack(codes, width, |code| (code - 1).into()));
+        self.data_page(slots, Encoding::RLE_DICTIONARY)
+    }
+
+    fn end_with_words(&mut self, words: impl Iterator<Item = [u8; 8]>, slots: usize) -> Result<()> {
+        self.page.extend_from_slice(Vec::from_iter(words).as_flattened());
+        self.data_page(slots, Encoding::PLAIN)
+    }
+}
+
+pub fn coded(coded: &Coded, mut chunk: ChunkBuilder) -> Result<Option<ColumnChunk>> {
+    let nulls = coded.codes.iter().filter(|code| **code == Coded::NULL).count() as u64;
+    let Some(statistics) = statistics(coded.of, Some(nulls)).filter(|_| has_small_dictionary(coded)) else { return Ok(None) };
+    chunk.values_of(coded)?;
+    for page in coded.codes.chunks(SCALAR_PAGE_ROWS) {
+        if nulls == 0 {
+            chunk.definition_levels(page.len());
+            chunk.end_with_codes(page, page.len())?;
+        } else {
+            chunk.levels(|runs| put_packed(runs, &pack(page, 1, |code| (code != Coded::NULL).into())));
+            chunk.end_with_codes(&present(page, |at| page[at] != Coded::NULL), page.len())?;
+        }
+    }
+    chunk.finish(coded.codes.len(), statistics).map(Some)
+}
+
+/// Those that repeat are left to the general writer's dictionary.
+pub fn floats(numbers: &Float64Array, mut chunk: ChunkBuilder) -> Result<Option<ColumnChunk>> {
+    const SAMPLE: usize = 256;
+    let mut sample = Vec::from_iter(numbers.iter().flatten().take(SAMPLE).map(f64::to_bits));
+    sample.sort_unstable();
+    sample.dedup();
+    if sample.len() < SAMPLE * 7 / 8 {
+        return Ok(None);
+    }
+    let (mut least, mut most) = (f64::INFINITY, f64::NEG_INFINITY);
+    for start in (0..numbers.len()).step_by(SCALAR_PAGE_ROWS) {
+        let page = numbers.slice(start, SCALAR_PAGE_ROWS.min(numbers.len() - start));
+        let levels = Vec::from_iter((0..page.len()).map(|at| u8::from(page.is_valid(at))));
+        let values = present(page.values(), |at| levels[at] == 1);
+        (least, most) = values.iter().fold((least, most), |(least, most), value| (least.min(*value), most.max(*value)));
+        chunk.levels(|runs| put_packed(runs, &pack_bytes(&levels, 1)));
+        chunk.end_with_words(values.iter().map(|value| value.to_le_bytes()), page.len())?;
+    }
+    // The format asks that a bound of zero take in both of its signs.
+    let (least, most) = (if least == 0.0 { -0.0 } else { least }, most + 0.0);
+    let statistics = Statistics::double(Some(least), Some(most), None, Some(numbers.null_count() as u64), false);
+    chunk.finish(numbers.len(), statistics).map(Some)
+}
+
+/// Those whose values are plain numbers or codes, and never null.
+pub fn maps(maps: &Maps, mut keys: ChunkBuilder, mut values: ChunkBuilder) -> Result<Option<Vec<ColumnChunk>>> {
+    let (of, words): (_, Vec<[u8; 8]>) = match &maps.values {
+        _ if !has_small_dictionary(&maps.keys) => return Ok(None),
+        Column::Coded(coded) if has_small_dictionary(coded) && !coded.codes.contains(&Coded::NULL) => {
+            (values.values_of(coded).map(|()| coded.of)?, Vec::new())
+        }
+        Column::Array(array) if array.null_count() == 0 => match (array.as_primitive_opt::<Int64Type>(), array.as_primitive_opt::<Float64Type>()) {
+            (Some(numbers), _) => (Type::Int, numbers.values().iter().map(|number| number.to_le_bytes()).collect()),
+            (_, Some(numbers)) => (Type::Float, numbers.values().iter().map(|number| number.to_le_bytes()).collect()),
+            _ => return Ok(None),
+        },
+        _ => return Ok(None),
+    };
+    keys.values_of(&maps.keys)?;
+    let rows = maps.offsets.len() - 1;
+    for start in (0..rows).step_by(SCALAR_PAGE_ROWS) {
+        let page = start..rows.min(start + SCALAR_PAGE_ROWS);
+        let entries = maps.offsets[page.start] as usize..maps.offsets[page.end] as usize;
+        // A row starts at repetition level 0. It is defined to level 0 if it is null, to 1 if it is empty, and else to
+        // the last: 2 for a key, and 3 for a value.
+        let most = entries.len() + page.len();
+        let (mut repetitions, mut of_keys, mut slots) = (vec![1; most], vec![2; most], 0);
+        for length in page.map(|row| maps.entries(row).map(|entries| entries.len())) {
+            (repetitions[slots], of_keys[slots]) = (0, length.map_or(0, |length| 1 + u8::from(length > 0)));
+            slots += length.unwrap_or(0).max(1);
+        }
+        let of_values = Vec::from_iter(of_keys[..slots].iter().map(|level| level + level / 2));
+        let repetitions = pack_bytes(&repetitions[..slots], 1);
+        for (leaf, definitions) in [(&mut keys, &of_keys[..slots]), (&mut values, &of_values)] {
+            leaf.levels(|runs| put_packed(runs, &repetitions));
+            leaf.levels(|runs| put_packed(runs, &pack_bytes(definitions, 2)));
+        }
+        keys.end_with_codes(&maps.keys.codes[entries.clone()], slots)?;
+        match &maps.values {
+            Column::Coded(coded) => values.end_with_codes(&coded.codes[entries], slots)?,
+            _ => values.end_with_words(words[entries].iter().copied(), slots)?,
+        }
+    }
+    let finish = |(leaf, of): (ChunkBuilder, _)| leaf.finish(rows, statistics(of, None).expect("it was checked"));
+    [(keys, Type::Text), (values, of)].into_iter().map(finish).collect::<Result<_>>().map(Some)
+}
