@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::cluster::{await_sharing, get, make_cluster, replica};
-use crate::support::{Process, eventually};
 use crate::support::kafka::Topic;
+use crate::support::{Process, eventually};
 
 const PLANS: &str = r#"
 [sources.plans]
@@ -30,7 +30,8 @@ fn add_plans(pipeline: &mut Pipeline, topic: &Topic) {
 fn await_read(pipeline: &Pipeline, run: &mut Process, records: usize) {
     pipeline.await_status(run, |status| {
         let (users, plans) = (&status["models"]["users"], &status["models"]["plans"]);
-        json!([users["read"], users["pending_partitions"], users["last_day"], plans["read"]]) == json!([records, 0, "2026-01-06", 2])
+        json!([users["read"], users["pending_partitions"], users["last_day"], plans["read"]])
+            == json!([records, 0, "2026-01-06", 2])
     });
 }
 

@@ -20,7 +20,8 @@ pub fn percent_lacking(id: &Sampled, records: usize) -> usize {
 /// The indexes of the key and the alias. The user's id may be `given`.
 pub fn choose(fields: &[&Sampled], given: Option<usize>, records: usize) -> Option<(usize, usize)> {
     let ids = || fields.iter().enumerate().filter(|(_, field)| is_id(field));
-    let (rank, alias) = ids().map(|(at, field)| (field.rank(ALIAS_WORDS), at)).min().filter(|(rank, _)| *rank != UNRANKED)?;
+    let (rank, alias) =
+        ids().map(|(at, field)| (field.rank(ALIAS_WORDS), at)).min().filter(|(rank, _)| *rank != UNRANKED)?;
     // `user_id` goes before Snowplow's `network_userid`.
     let users = ids().filter(|(_, field)| field.rank(ALIAS_WORDS) == UNRANKED && field.rank(USER_WORDS) != UNRANKED);
     let user = users.min_by_key(|(_, field)| (field.rank(USER_WORDS), field.subject().len())).map(|(at, _)| at);

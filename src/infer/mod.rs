@@ -148,7 +148,8 @@ fn choose(columns: &mut [Column<'_>], choices: &Choices) -> Result<(usize, [Opti
         let by_name = (rank == UNRANKED, is_unique && is_among(field, RECORD_WORDS), rank == UNRANKED && !is_id);
         (by_name, is_rare(field), rank, is_unique, std::cmp::Reverse(*distinct))
     });
-    let (given, fields) = (choices.key.as_ref().map(|name| named("--key", name)).transpose()?, all().map(|(_, one)| one.field));
+    let (given, fields) =
+        (choices.key.as_ref().map(|name| named("--key", name)).transpose()?, all().map(|(_, one)| one.field));
     let (user, alias) = alias::choose(&Vec::from_iter(fields), given, most).unzip();
     let key = given.or(user).or(likeliest.map(|(at, _)| at));
     let key = key.ok_or_else(|| usage("no field of the sample looks like a user's id; name one with --key"))?;
@@ -209,7 +210,9 @@ pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) 
         (&columns[alias].name, format!("{no_key}% of the sample lacks the key, and {no_alias}% the alias"))
     });
     if let Some((name, shares)) = &lacking {
-        lines.push(format!("# Anonymous events count for the user that their id signs in as. {shares}.\nalias = \"{name}\""));
+        lines.push(format!(
+            "# Anonymous events count for the user that their id signs in as. {shares}.\nalias = \"{name}\""
+        ));
     }
     let ids = || alias.into_iter().chain([key]).flat_map(|at| &fields[at].values);
     let non_keys = NON_KEYS.into_iter().filter(|word| ids().any(|value| value == word));
@@ -230,8 +233,10 @@ pub fn columns_and_model(fields: &[Sampled], unnamed: usize, choices: &Choices) 
     let mut metrics = "num_events".to_owned();
     if let Some(Column { field, name, .. }) = kind.map(|at| &columns[at]) {
         for (value, count) in field.tally().into_iter().take(MOST_METRICS) {
-            let (metric, condition) =
-                (names.add("num_", if words(value).is_empty() { name } else { value }), literal(&format!("{name} = '{}'", value.replace('\'', "''"))));
+            let (metric, condition) = (
+                names.add("num_", if words(value).is_empty() { name } else { value }),
+                literal(&format!("{name} = '{}'", value.replace('\'', "''"))),
+            );
             lines.push(format!("\n# {count} of the sample's {} events.", field.values.len()));
             lines.push(format!("[[models.active_users_cumulated.metrics]]\nname = \"{metric}\"\nwhere = {condition}"));
             metrics += &format!(", {metric}");
@@ -256,8 +261,14 @@ mod tests {
         };
         let choices = Choices { key: None, time: None, time_format: None };
         let text = columns_and_model(&Vec::from_iter(fields.iter().map(sampled)), 0, &choices).unwrap().0;
-        let value =
-            |line: &str| Some(line.strip_prefix("key = ").or(line.strip_prefix("alias = ")).or(line.strip_prefix("event_time = "))?.replace('"', ""));
+        let value = |line: &str| {
+            Some(
+                line.strip_prefix("key = ")
+                    .or(line.strip_prefix("alias = "))
+                    .or(line.strip_prefix("event_time = "))?
+                    .replace('"', ""),
+            )
+        };
         text.lines().filter_map(value).collect()
     }
 
@@ -281,11 +292,24 @@ mod tests {
         let (user, device) = ("7", "a a b");
         for (fields, expected) in [
             (
-                &[("anonymousId", device), ("userId", user), ("originalTimestamp", time), ("sentAt", time), ("timestamp", time)][..],
+                &[
+                    ("anonymousId", device),
+                    ("userId", user),
+                    ("originalTimestamp", time),
+                    ("sentAt", time),
+                    ("timestamp", time),
+                ][..],
                 &["user_id", "anonymous_id", "timestamp"][..],
             ),
             (
-                &[("domain_userid", device), ("network_userid", device), ("user_id", user), ("dvce_created_tstamp", time), ("collector_tstamp", time), ("derived_tstamp", time)],
+                &[
+                    ("domain_userid", device),
+                    ("network_userid", device),
+                    ("user_id", user),
+                    ("dvce_created_tstamp", time),
+                    ("collector_tstamp", time),
+                    ("derived_tstamp", time),
+                ],
                 &["user_id", "domain_userid", "derived_tstamp"],
             ),
             (
@@ -302,7 +326,11 @@ mod tests {
 
     #[test]
     fn the_shares_without_each_id_are_told_and_every_metric_has_a_name() {
-        let field = |path: &str, values: &[&str]| Sampled { path: path.into(), is_text: true, values: values.iter().map(|value| value.to_string()).collect() };
+        let field = |path: &str, values: &[&str]| Sampled {
+            path: path.into(),
+            is_text: true,
+            values: values.iter().map(|value| value.to_string()).collect(),
+        };
         let fields = [
             field("userId", &["u1", "", "undefined"]),
             field("anonymousId", &["a", "b", "c"]),

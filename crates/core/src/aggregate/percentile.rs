@@ -122,7 +122,11 @@ impl Histogram {
         for (bin, count) in entries::iter(state.bytes).map(bin_and_count) {
             let at = self.bins.partition_point(|(other, _)| *other < bin);
             let is_new = self.bins.get(at).is_none_or(|(other, _)| *other != bin);
-            if is_new { self.bins.insert(at, (bin, count)) } else { self.bins[at].1 = by(self.bins[at].1, count) }
+            if is_new {
+                self.bins.insert(at, (bin, count))
+            } else {
+                self.bins[at].1 = by(self.bins[at].1, count)
+            }
             if at < self.cursor.0 {
                 self.cursor = (self.cursor.0 + usize::from(is_new), by(self.cursor.1, count));
             }

@@ -121,7 +121,11 @@ impl<'a> Window<'a> for Running {
     fn leave(&mut self, state: &Single<'a>) {
         // The sum is in two's complement, over three words. A count is its first word, and a mean's its fourth.
         let [low, high, highest, count] = state.words;
-        let negated = [low.wrapping_neg(), (!high).wrapping_add((low == 0).into()), (!highest).wrapping_add((low | high == 0).into())];
+        let negated = [
+            low.wrapping_neg(),
+            (!high).wrapping_add((low == 0).into()),
+            (!highest).wrapping_add((low | high == 0).into()),
+        ];
         self.0.combine(&mut self.1, &[negated[0], negated[1], negated[2], count.wrapping_neg()]);
     }
 

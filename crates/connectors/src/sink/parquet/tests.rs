@@ -120,20 +120,27 @@ fn maps_and_floats_with_nulls_read_back() {
         let mut random = fastrand::Rng::with_seed(seed as u64);
         // A stretch of nulls fills a whole page.
         let is_null = |random: &mut fastrand::Rng, row: usize| row >= 4 * PAGE_ROWS || (row > 0 && random.u8(..5) == 0);
-        let lengths = Vec::from_iter((0..rows).map(|row| (!is_null(&mut random, row)).then(|| random.usize(..4).max(usize::from(row == 0)))));
-        let texts = lengths.iter().flatten().flat_map(|length| &["", "a", "é"][..*length]).map(|text| Value::text(*text));
+        let lengths = Vec::from_iter(
+            (0..rows).map(|row| (!is_null(&mut random, row)).then(|| random.usize(..4).max(usize::from(row == 0)))),
+        );
+        let texts =
+            lengths.iter().flatten().flat_map(|length| &["", "a", "é"][..*length]).map(|text| Value::text(*text));
         let keys = Coded::new(Type::Text, texts);
         let numbers = Vec::from_iter(keys.codes.iter().map(|_| Value::Int(random.i64(-1..400))));
         let plain = Column::Array(arrow::array(Type::Int, numbers.iter().cloned()));
         let maps = [Column::Coded(Coded::new(Type::Int, numbers.into_iter())), plain];
-        let mut columns = Vec::from(maps.map(|values| Column::Maps(Box::new(Maps::new(&lengths, keys.clone(), values)))));
+        let mut columns =
+            Vec::from(maps.map(|values| Column::Maps(Box::new(Maps::new(&lengths, keys.clone(), values)))));
         let float = |row| if is_null(&mut random, row) { Value::Null } else { Value::Float(random.f64() - 0.5) };
         columns.push(Column::Array(arrow::array(Type::Float, (0..rows).map(float))));
 
         let types = [Type::map(Type::Int), Type::map(Type::Int), Type::Float].into_iter().enumerate();
         let fields = types.map(|(at, of)| Field::scalar(at.to_string(), of)).collect();
         let identity = dayroll_core::table::Identity::Leading(0);
-        let (table, path) = (Table { name: "t".into(), fields, partition_column: None, identity }, folder.path().join(seed.to_string()));
+        let (table, path) = (
+            Table { name: "t".into(), fields, partition_column: None, identity },
+            folder.path().join(seed.to_string()),
+        );
         let (file, batch) = (ParquetFile::create(path.clone(), &table, None).unwrap(), Batch::new(rows, columns));
         file.write(&batch).and_then(|()| file.close()).unwrap();
         let mut found = Vec::new();

@@ -180,7 +180,12 @@ impl<'a> Block<'a> {
 
 /// Combines blocks into one; `None` if one is damaged. RocksDB calls this, so it must not panic.
 pub fn merge_blocks<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
-    let blocks: Vec<Block<'_>> = blocks.map(|bytes| Block::open(bytes).ok()).collect::<Option<_>>()?;
+    let stored = Vec::from_iter(blocks);
+    let blocks: Vec<Block<'_>> = stored.iter().map(|bytes| Block::open(bytes).ok()).collect::<Option<_>>()?;
+    // Most days are written once.
+    if let [only] = stored[..] {
+        return Some(only.to_vec());
+    }
     let shape = &blocks.first()?.shape;
     let mut table = AccumulatorTable::new(shape, blocks.iter().map(|block| block.rows).max()?);
     for block in &blocks {

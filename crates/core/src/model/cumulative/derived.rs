@@ -44,7 +44,8 @@ pub(super) struct Tester<'a> {
 impl<'a> Tester<'a> {
     pub fn new(metrics: &'a [Metric]) -> Self {
         let mut known = std::collections::BTreeSet::new();
-        let with_new = |test: &'a Expr| (test, test.columns.iter().copied().filter(|above| known.insert(*above)).collect());
+        let with_new =
+            |test: &'a Expr| (test, test.columns.iter().copied().filter(|above| known.insert(*above)).collect());
         let tests = metrics.iter().filter_map(|metric| metric.when.as_ref()).map(with_new).collect();
         Self { metrics, tests, record: vec![Value::Null; metrics.len()] }
     }

@@ -30,7 +30,14 @@ pub struct Results {
 impl Results {
     pub fn new(of: Type) -> Self {
         let numbers = [0].into_iter().chain(0..if of == Type::Int { SMALL as u64 } else { 0 }).collect();
-        Self { of, numbers, index: Default::default(), cells: Coder::default(), cell: Vec::new(), values: Default::default() }
+        Self {
+            of,
+            numbers,
+            index: Default::default(),
+            cells: Coder::default(),
+            cell: Vec::new(),
+            values: Default::default(),
+        }
     }
 
     /// No code may be asked for after a column was.
@@ -62,7 +69,8 @@ impl Results {
 
     fn gather(&self, codes: &[u32]) -> ArrayRef {
         let is_known = || NullBuffer::new(BooleanBuffer::collect_bool(codes.len(), |at| codes[at] != Coded::NULL));
-        let (bits, nulls) = (codes.iter().map(|code| self.numbers[*code as usize]), codes.contains(&Coded::NULL).then(is_known));
+        let (bits, nulls) =
+            (codes.iter().map(|code| self.numbers[*code as usize]), codes.contains(&Coded::NULL).then(is_known));
         match self.of {
             Type::Int => Arc::new(Int64Array::new(bits.map(|bits| bits as i64).collect(), nulls)),
             _ => Arc::new(Float64Array::new(bits.map(f64::from_bits).collect(), nulls)),
@@ -73,8 +81,12 @@ impl Results {
     pub fn column(&self, codes: Vec<u32>) -> Column {
         let values = match self.of {
             Type::Int | Type::Float if !self.has_distinct_numbers() => return Column::Array(self.gather(&codes)),
-            Type::Int | Type::Float => self.values.get_or_init(|| self.gather(&Vec::from_iter(0..self.numbers.len() as u32))),
-            of if of.is_nested() => return Column::Array(arrow::from_cells(of, codes.iter().map(|code| self.cells.cells(*code)))),
+            Type::Int | Type::Float => {
+                self.values.get_or_init(|| self.gather(&Vec::from_iter(0..self.numbers.len() as u32)))
+            }
+            of if of.is_nested() => {
+                return Column::Array(arrow::from_cells(of, codes.iter().map(|code| self.cells.cells(*code))));
+            }
             of => self.values.get_or_init(|| self.cells.values(of)),
         };
         Column::Coded(Coded { of: self.of, values: values.clone(), codes })

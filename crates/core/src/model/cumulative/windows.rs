@@ -45,7 +45,13 @@ struct Changes {
 impl Changes {
     /// Adds a series. `none` is its code over no state.
     #[inline]
-    fn push<'a>(&mut self, slider: &mut Slider<'a>, states: &[(Period, Single<'a>)], span: (Period, Period), none: u32) {
+    fn push<'a>(
+        &mut self,
+        slider: &mut Slider<'a>,
+        states: &[(Period, Single<'a>)],
+        span: (Period, Period),
+        none: u32,
+    ) {
         let (series, mut previous) = (self.codes.len() as u32, none);
         self.codes.push(none);
         slider.slide(states, self.length, span, |period, result| {
@@ -74,7 +80,13 @@ pub struct Windows {
 
 impl Windows {
     /// Slides windows of these `lengths` from `first` to the series' end.
-    pub fn new<'a>(key_series: &'a KeySeries, index: &RowIndex<'a>, metric: &Metric, lengths: &[i32], first: Period) -> Self {
+    pub fn new<'a>(
+        key_series: &'a KeySeries,
+        index: &RowIndex<'a>,
+        metric: &Metric,
+        lengths: &[i32],
+        first: Period,
+    ) -> Self {
         let (accumulator, each, span) = (metric.call.accumulator, metric.call.of_each_text(), (first, key_series.end));
         let changes = |length: &i32| Changes {
             length: *length,
@@ -82,8 +94,11 @@ impl Windows {
             codes: Vec::new(),
             later: vec![Vec::new(); (span.1 - first) as usize],
         };
-        let (mut windows, mut slider) = (Vec::from_iter(lengths.iter().map(changes)), Slider::new(each.unwrap_or(metric.call)));
-        let none = |window: &mut Changes| each.map_or_else(|| window.results.code(metric.call.finish_single(&Single::default())), |_| ABSENT);
+        let (mut windows, mut slider) =
+            (Vec::from_iter(lengths.iter().map(changes)), Slider::new(each.unwrap_or(metric.call)));
+        let none = |window: &mut Changes| {
+            each.map_or_else(|| window.results.code(metric.call.finish_single(&Single::default())), |_| ABSENT)
+        };
         let nones = Vec::from_iter(windows.iter_mut().map(none));
         let (mut texts, mut text_codes, mut series, mut cell) = (Coder::default(), Vec::new(), Vec::new(), Vec::new());
         let (mut states, mut entries) = (Vec::new(), Vec::new());
@@ -92,8 +107,10 @@ impl Windows {
         };
         for row in 0..key_series.firsts.len() {
             // What came before the series is dated so far back that no other window reaches it.
-            let before = lengths.contains(&FOREVER).then(|| (key_series.start - FOREVER / 2, key_series.before.states.row(row)));
-            let counted = before.into_iter().chain(index.periods_of(row)).filter(|(_, metrics)| metric.counts_in(*metrics));
+            let before =
+                lengths.contains(&FOREVER).then(|| (key_series.start - FOREVER / 2, key_series.before.states.row(row)));
+            let counted =
+                before.into_iter().chain(index.periods_of(row)).filter(|(_, metrics)| metric.counts_in(*metrics));
             states.clear();
             states.extend(counted.map(|(period, metrics)| (period, accumulator.single(metrics.skip(metric.offset)))));
             let Some(each) = &each else {
@@ -113,7 +130,9 @@ impl Windows {
                 text_codes.push(Coded::NULL);
             }
             let mut order = Vec::from_iter(&entries);
-            order.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| if are_same(a.1, b.1) { std::cmp::Ordering::Equal } else { a.1.cmp(b.1) }));
+            order.sort_by(|a, b| {
+                a.0.cmp(&b.0).then_with(|| if are_same(a.1, b.1) { std::cmp::Ordering::Equal } else { a.1.cmp(b.1) })
+            });
             for same in order.chunk_by(|a, b| a.0 == b.0 && are_same(a.1, b.1)) {
                 states.clear();
                 states.extend(same.iter().map(|(_, _, period, state)| (*period, *state)));
@@ -137,7 +156,8 @@ impl Windows {
 
     /// The column of the window with that length, null for a row that is `None`; and how many of its values failed.
     pub fn column(&self, length: i32, rows: impl Iterator<Item = Option<usize>>) -> (Column, u64) {
-        let Changes { results, codes, .. } = self.windows.iter().find(|window| window.length == length).expect("it was slid");
+        let Changes { results, codes, .. } =
+            self.windows.iter().find(|window| window.length == length).expect("it was slid");
         if self.call.of_each_text().is_none() {
             return results.column_with_failures(rows.map(|row| row.map_or(Coded::NULL, |row| codes[row])).collect());
         }
@@ -147,7 +167,8 @@ impl Windows {
             // It has no branch, which the absent texts would mispredict.
             for series in self.series[row?].clone().map(|series| series as usize) {
                 (texts[end], values[end]) = (self.text_codes[series], codes[series]);
-                (end, has_failed) = (end + usize::from(codes[series] != ABSENT), has_failed | (codes[series] == FAILED));
+                (end, has_failed) =
+                    (end + usize::from(codes[series] != ABSENT), has_failed | (codes[series] == FAILED));
             }
             if end - start <= MAX_TEXTS && !has_failed {
                 return Some(end - start);

@@ -69,7 +69,9 @@ impl ChunkBuilder {
 
 pub fn coded(coded: &Coded, mut chunk: ChunkBuilder) -> Result<Option<ColumnChunk>> {
     let nulls = coded.codes.iter().filter(|code| **code == Coded::NULL).count() as u64;
-    let Some(statistics) = statistics(coded.of, Some(nulls)).filter(|_| has_small_dictionary(coded)) else { return Ok(None) };
+    let Some(statistics) = statistics(coded.of, Some(nulls)).filter(|_| has_small_dictionary(coded)) else {
+        return Ok(None);
+    };
     chunk.values_of(coded)?;
     for page in coded.codes.chunks(SCALAR_PAGE_ROWS) {
         if nulls == 0 {
@@ -114,11 +116,15 @@ pub fn maps(maps: &Maps, mut keys: ChunkBuilder, mut values: ChunkBuilder) -> Re
         Column::Coded(coded) if has_small_dictionary(coded) && !coded.codes.contains(&Coded::NULL) => {
             (values.values_of(coded).map(|()| coded.of)?, Vec::new())
         }
-        Column::Array(array) if array.null_count() == 0 => match (array.as_primitive_opt::<Int64Type>(), array.as_primitive_opt::<Float64Type>()) {
-            (Some(numbers), _) => (Type::Int, numbers.values().iter().map(|number| number.to_le_bytes()).collect()),
-            (_, Some(numbers)) => (Type::Float, numbers.values().iter().map(|number| number.to_le_bytes()).collect()),
-            _ => return Ok(None),
-        },
+        Column::Array(array) if array.null_count() == 0 => {
+            match (array.as_primitive_opt::<Int64Type>(), array.as_primitive_opt::<Float64Type>()) {
+                (Some(numbers), _) => (Type::Int, numbers.values().iter().map(|number| number.to_le_bytes()).collect()),
+                (_, Some(numbers)) => {
+                    (Type::Float, numbers.values().iter().map(|number| number.to_le_bytes()).collect())
+                }
+                _ => return Ok(None),
+            }
+        }
         _ => return Ok(None),
     };
     keys.values_of(&maps.keys)?;
