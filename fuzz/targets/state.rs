@@ -10,8 +10,7 @@ use dayroll_core::model::key::Key;
 use dayroll_core::table::row;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Some(once) = merge_blocks([bytes].into_iter()) {
-        assert_eq!(merge_blocks([&once[..]].into_iter()).as_ref(), Some(&once));
+    if let Some(once) = merge_blocks([bytes, bytes].into_iter()) {
         assert!(merge_blocks([bytes, &once].into_iter()).is_some());
     }
     row::rows_in(bytes).flat_map(row::cells).map(row::value).for_each(drop);

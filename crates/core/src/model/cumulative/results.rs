@@ -109,7 +109,7 @@ pub fn of_cells<'c>(of: Type, cells: impl Iterator<Item = &'c [u8]>) -> (Column,
     let cells = cells.map(|cell| {
         let has_failed = cell == row::UNAVAILABLE;
         failures += u64::from(has_failed);
-        if has_failed { row::NULL } else { cell }
+        if has_failed || cell.is_empty() { row::NULL } else { cell }
     });
     if of != Type::Text {
         return (Column::Array(arrow::from_cells(of, cells)), failures);
