@@ -8,16 +8,21 @@ use crate::support::kafka::{Topic, shared_brokers};
 use crate::support::{Pipeline, Process, assert_mentions, python};
 
 const FILES: &str = "--out product/events/1.jsonl --accounts product/accounts/1.jsonl";
-/// The input, and each user's country and plan at the end of each day on which they were active.
+/// The input, and each user's country and plan at the end of each day on which they were signed in. `people` has their
+/// anonymous days too.
 const INPUT: &str = "with
-    events as (select *, event_time::date as day from read_json('product/events/*.jsonl', columns = {
-        user_id: bigint, event_type: text, event_time: timestamp, platform: text, amount: 'decimal(8,2)'})),
+    tracked as (select *, event_time::date as day from read_json('product/events/*.jsonl', columns = {
+        anonymous_id: text, user_id: bigint, event_type: text, event_time: timestamp, platform: text, amount: 'decimal(8,2)'})),
+    events as (from tracked where user_id is not null),
     accounts as (from read_json('product/accounts/*.jsonl', columns = {
         user_id: bigint, country: text, plan: text, updated_at: timestamp})),
     days as (select user_id, day, platform, sum(amount) as spent, min(day) over (partition by user_id) as cohort
         from events group by user_id, day, platform),
     visits as (select days.*, country, plan, day - cohort as age
-        from days asof left join accounts on days.user_id = accounts.user_id and day + 1 > updated_at)";
+        from days asof left join accounts on days.user_id = accounts.user_id and day + 1 > updated_at),
+    people as (select distinct owner as user_id, day, country from tracked
+        join (select distinct anonymous_id, user_id as owner from events) using (anonymous_id)
+        join accounts on owner = accounts.user_id)";
 
 /// The rows of a query over `INPUT`.
 fn query(pipeline: &Pipeline, folder: &str, sql: &str) -> Vec<Vec<String>> {
@@ -104,6 +109,8 @@ fn the_product_has_the_curves_that_the_manual_claims() {
         format!("(select list_sort(list(distinct step)) from {moves} where step is not null)
                  = ['free>pro', 'pro>free', 'pro>team', 'team>free', 'team>pro']"),
         format!("{} > 0 and {1} > 2 * {0} and {2} > 1.5 * {1}", buying("free"), buying("pro"), buying("team")),
+        "(select count(*) between 1800 and 2200 from people anti join visits using (user_id, day))".into(),
+        "(select count(*) between 1800 and 2200 from tracked anti join events using (anonymous_id))".into(),
         "(select bool_and((event_type = 'purchase') = (amount is not null)) from events)".into(),
         format!("(select avg((hours > 0)::int) between 0.01 and 0.03 and max(hours) between 48 and 72 from {lateness})"),
         format!("(select max(hours) = 0 from {lateness} where platform = 'web')"),
@@ -133,7 +140,7 @@ fn the_example_gives_the_same_right_rollups_from_files_and_from_topics() {
     assert_eq!(published("revenue_by_plan", "plan, revenue, buyers"), query(&files, "", revenue));
     let actives = "select today, country, count(distinct user_id) filter (day = today),
         count(distinct user_id) filter (day > today - 7), count(distinct user_id)
-        from visits join (select distinct day as today from visits) on day between today - 29 and today
+        from people join (select distinct day as today from visits) on day between today - 29 and today
         group by all order by all";
     assert_eq!(published("actives_by_country", "country, dau, wau, mau"), query(&files, "", actives));
 
@@ -160,7 +167,7 @@ fn the_demo_ends_with_true_actives_by_country_and_a_command_that_serves_the_page
         rows.map(|row| row.split_whitespace().map(|cell| cell.replace(',', "")).collect()).collect();
     let actives = "select country, count(*) filter (day = '2026-11-30'),
         count(distinct user_id) filter (day >= '2026-11-24'), count(distinct user_id)
-        from visits where day >= '2026-11-01' group by all order by 2 desc";
+        from people where day >= '2026-11-01' group by all order by 2 desc";
     assert_eq!(rows, query(&pipeline, FOLDER, actives));
 
     let sql = &shown[shown.find("select plan").unwrap()..=shown.find("desc;").unwrap() + 3];

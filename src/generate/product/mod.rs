@@ -37,11 +37,15 @@ impl Product {
     ) -> Result<u64> {
         let (mut users, mut changes, mut written) = (Vec::<User>::new(), Vec::new(), 0);
         let bar = progress::bar("generating users", self.users, Unit::Records);
-        for date in timeline::dates(first, days, self.users) {
+        let mut dates = timeline::dates(first, days, self.users).into_iter().peekable();
+        while let Some(date) = dates.next() {
             users.iter_mut().for_each(|user| user.live(&date, &mut self.in_transit, &mut changes));
             for id in users.len() as u64 + 1..=date.users {
                 users.push(User::sign_up(Traits::new(self.seed, id), &date, &mut self.in_transit, &mut changes));
             }
+            // Those who sign up tomorrow, and as many who never will.
+            let visitors = (date.users + 1..=dates.peek().map_or(0, |next| next.users)).flat_map(|id| [id, id + self.users]);
+            self.in_transit.extend(visitors.filter_map(|id| Traits::new(self.seed, id).look_around(&date)));
             changes.sort_by_key(|account| account.time);
             changes.drain(..).try_for_each(|account| put_account(&account, accounts))?;
             written += self.deliver(date.end, events)?;
@@ -77,8 +81,9 @@ impl Product {
 fn put_event(event: &Event, outlet: &mut dyn Outlet) -> Result<()> {
     let (Event { user, kind, platform, .. }, time) = (event, timestamp(event.time));
     let amount = event.amount.map(|amount| format!(r#","amount":{amount}"#)).unwrap_or_default();
-    let json =
-        format!(r#"{{"user_id":{user},"event_type":"{kind}","event_time":"{time}","platform":"{platform}"{amount}}}"#);
+    let signed_in = if event.is_signed_in { format!(r#""user_id":{user},"#) } else { String::new() };
+    let rest = format!(r#""event_type":"{kind}","event_time":"{time}","platform":"{platform}"{amount}"#);
+    let json = format!(r#"{{{signed_in}"anonymous_id":"device-{user}",{rest}}}"#);
     outlet.put(*user, json.as_bytes())
 }
 

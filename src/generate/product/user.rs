@@ -45,6 +45,8 @@ impl Plan {
 
 pub struct Event {
     pub user: u64,
+    /// Otherwise it has only the id of their device.
+    pub is_signed_in: bool,
     pub time: Instant,
     pub arrival: Instant,
     pub kind: &'static str,
@@ -80,7 +82,13 @@ impl Traits {
     }
 
     pub fn event(&self, time: Instant, kind: &'static str) -> Event {
-        Event { user: self.id, time, arrival: time, kind, platform: self.platform, amount: None }
+        Event { user: self.id, is_signed_in: true, time, arrival: time, kind, platform: self.platform, amount: None }
+    }
+
+    /// Half have a look at the product before they have an account.
+    pub fn look_around(mut self, date: &Date) -> Option<Event> {
+        let time = Instant(date.start.0 + self.random.i64(0..24 * 3600) * SECOND);
+        self.random.bool().then(|| Event { is_signed_in: false, ..self.event(time, "view") })
     }
 }
 
