@@ -33,7 +33,9 @@ pub fn show(dir: &Path, settings: &Settings) -> Result<()> {
     let mut product = Product::new(1, USERS);
     let events = product.history(first, DAYS, &mut file("events/1.jsonl")?, &mut file("accounts/1.jsonl")?)?;
     let (users, events, launch) = (HumanCount(USERS), HumanCount(events), launch(first, DAYS));
-    print(&format!("   {users} visitors who sign up, {events} events, plans that change, and a launch in Brazil on {launch}\n"))?;
+    print(&format!(
+        "   {users} visitors who sign up, {events} events, plans that change, and a launch in Brazil on {launch}\n"
+    ))?;
 
     print(&format!("2. dayroll backfill -c {config}\n"))?;
     let started = Uptime::now();

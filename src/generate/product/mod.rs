@@ -44,7 +44,8 @@ impl Product {
                 users.push(User::sign_up(Traits::new(self.seed, id), &date, &mut self.in_transit, &mut changes));
             }
             // Those who sign up tomorrow, and as many who never will.
-            let visitors = (date.users + 1..=dates.peek().map_or(0, |next| next.users)).flat_map(|id| [id, id + self.users]);
+            let visitors =
+                (date.users + 1..=dates.peek().map_or(0, |next| next.users)).flat_map(|id| [id, id + self.users]);
             self.in_transit.extend(visitors.filter_map(|id| Traits::new(self.seed, id).look_around(&date)));
             changes.sort_by_key(|account| account.time);
             changes.drain(..).try_for_each(|account| put_account(&account, accounts))?;

@@ -2,6 +2,7 @@
 //! Where it counts in other periods, a day stands for those that are published under it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};

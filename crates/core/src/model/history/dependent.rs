@@ -20,7 +20,7 @@ pub struct Dependent {
     pub columns: Vec<usize>,
     pub periods: Periods,
     pub extends_back: bool,
-    /// Whether it is on the model's own key.
+    /// Whether it is on the model's own key, and that key's shard knows since when it has a row.
     pub is_on_key: bool,
 }
 

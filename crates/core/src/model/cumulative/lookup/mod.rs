@@ -56,7 +56,8 @@ impl Lookup {
             columns: self.columns.iter().map(|(_, column)| *column).collect(),
             periods: model.periods,
             extends_back: self.extends_back,
-            is_on_key: self.is_on_key_of(model),
+            // A key's first period may be an alias's, in another shard.
+            is_on_key: self.is_on_key_of(model) && model.alias.is_none(),
         }
     }
 
