@@ -109,48 +109,60 @@ impl LinkRows {
     }
 }
 
+/// Most links change nothing, which this shows without a look at other memory.
+struct Entry {
+    alias_tag: u64,
+    key_tag: u64,
+    time: Instant,
+    /// In the table's rows.
+    at: usize,
+}
+
+impl Entry {
+    #[inline]
+    fn is_of(&self, alias: Key<'_>, rows: &LinkRows) -> bool {
+        self.alias_tag == alias.tag && (Key::is_short(alias.tag) || rows.aliases.get(self.at) == alias)
+    }
+}
+
 /// One link for each alias.
 #[derive(Default)]
 pub struct LinkTable {
     /// Seeded at random, so that chosen aliases cannot make the table slow.
     hasher: foldhash::fast::RandomState,
-    /// Each alias's tag and place in `rows`.
-    index: HashTable<(u64, u32)>,
+    index: HashTable<Entry>,
     pub rows: LinkRows,
 }
 
 impl LinkTable {
-    #[inline]
-    fn find(&self, alias: Key<'_>) -> Option<usize> {
-        let is_at = |&(tag, at): &(u64, u32)| {
-            tag == alias.tag && (Key::is_short(tag) || self.rows.aliases.get(at as usize) == alias)
-        };
-        self.index.find(self.hasher.hash_one(alias.tag), is_at).map(|(_, at)| *at as usize)
-    }
-
     /// `None` if it has none.
     #[inline]
     pub fn get(&self, alias: Key<'_>) -> Option<Link<'_>> {
-        self.find(alias).map(|at| self.rows.link(at))
+        let found = self.index.find(self.hasher.hash_one(alias.tag), |entry| entry.is_of(alias, &self.rows));
+        found.map(|entry| self.rows.link(entry.at))
     }
 
     /// Merges a link into its alias's.
     #[inline]
     pub fn add(&mut self, alias: Key<'_>, link: Link<'_>) {
-        let Some(at) = self.find(alias) else {
-            let Self { hasher, index, rows } = self;
-            let entry = (alias.tag, rows.links.len() as u32);
-            index.insert_unique(hasher.hash_one(alias.tag), entry, |(tag, _)| hasher.hash_one(*tag));
+        let (hash, Self { hasher, index, rows }) = (self.hasher.hash_one(alias.tag), self);
+        let Some(entry) = index.find_mut(hash, |entry| entry.is_of(alias, rows)) else {
+            let entry = Entry { alias_tag: alias.tag, key_tag: link.key.tag, time: link.time, at: rows.links.len() };
+            index.insert_unique(hash, entry, |entry| hasher.hash_one(entry.alias_tag));
             return rows.push(alias, link);
         };
-        let old = self.rows.link(at);
-        let Link { key, time, is_contested } = old.and(link);
-        let mut index = self.rows.links[at].1;
-        if key != old.key {
-            index = self.rows.keys.len() as u32;
-            self.rows.keys.push(link.key);
+        if entry.key_tag == link.key.tag && Key::is_short(link.key.tag) && entry.time <= link.time && !link.is_contested {
+            return;
         }
-        self.rows.links[at] = (time, index, is_contested);
+        let old = rows.link(entry.at);
+        let Link { key, time, is_contested } = old.and(link);
+        let mut key_at = rows.links[entry.at].1;
+        (entry.key_tag, entry.time) = (key.tag, time);
+        if key != old.key {
+            key_at = rows.keys.len() as u32;
+            rows.keys.push(link.key);
+        }
+        rows.links[entry.at] = (time, key_at, is_contested);
     }
 
     /// The bytes that it has allocated.
