@@ -1,10 +1,11 @@
 //! A state that grows past its limit is null and counted, and only while a window holds too much.
 
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::{Value, json};
 
 use crate::support::activity::{USERS, from_files, lines, time};
 use crate::support::assert_mentions;
-use crate::support::tables::column;
+use crate::support::tables::{column, contents};
 
 /// Events of one user whose actions are these numbers.
 fn events(day: &str, actions: std::ops::Range<u32>) -> String {
@@ -66,4 +67,19 @@ fn a_long_text_is_a_reject_only_where_it_would_be_published() {
         pipeline.set("models.users.metrics", format!("[{{ name = 'm', {metric} }}]")).ok("backfill");
         assert_eq!(pipeline.counts(USERS), [31 - rejected, 0, 0, 0, rejected], "{metric}");
     }
+}
+
+#[test]
+fn one_hot_key_does_not_shrink_the_row_groups_of_the_others() {
+    let event = |user: u32, action: u32| format!(r#"{{"user":"{user}","action":"{action}","at":"2026-03-01"}}"#);
+    let mut pipeline = from_files(&Vec::from_iter((1..3000).map(|user| event(user, 0))));
+    // This key's bucket is among those that are sampled for the size of a row.
+    pipeline.write("in/2.jsonl", lines(&Vec::from_iter((1..2000).map(|action| event(1, action)))));
+    let of = format!("'{}' || nullif(action, '0')", "x".repeat(3990));
+    pipeline.set("models.users.metrics", format!("[{{ name = 'm', agg = 'mode', of = \"{of}\" }}]"));
+    pipeline.unset("state.checkpoint_every").set("state.shards", 1).set("state.memory", "256MiB").ok("backfill");
+    let files = contents(&pipeline.path("warehouse/users")).into_keys();
+    let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "parquet"));
+    let groups = |path| SerializedFileReader::new(std::fs::File::open(path).unwrap()).unwrap().num_row_groups();
+    assert_eq!(files.map(groups).sum::<usize>(), 1);
 }

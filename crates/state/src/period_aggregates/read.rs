@@ -30,6 +30,9 @@ pub struct Reading {
     pub periods: RangeInclusive<Period>,
 }
 
+/// In a sample of so few, none can be told to be an exception.
+const FEW_PLACES: usize = 4;
+
 impl PeriodAggregates<'_> {
     /// One for each key that is active in each of the periods.
     pub fn count_rows(&self, periods: RangeInclusive<Period>) -> Result<usize> {
@@ -85,17 +88,25 @@ impl PeriodAggregates<'_> {
         sample: impl Iterator<Item = Place>,
         periods: &RangeInclusive<Period>,
     ) -> Result<usize> {
-        let (mut rows, mut bytes) = (0, 0);
-        let mut measure = |block: Block<'_>| {
-            (rows, bytes) = (rows + block.rows, bytes + block.bytes());
-            Ok(())
-        };
+        let mut sizes = Vec::new();
         for Place { shard, bucket } in sample {
+            let (mut rows, mut bytes) = (0, 0);
+            let mut measure = |block: Block<'_>| {
+                (rows, bytes) = (rows + block.rows, bytes + block.bytes());
+                Ok(())
+            };
             self.scan_periods(shard, periods.clone(), bucket..=bucket, |_, block| measure(block))?;
             for sum in [Sum::CompactedBase, Sum::Running] {
                 self.scan_buckets(sum.space(), shard, bucket..=bucket, |_, block| measure(block))?;
             }
+            sizes.push((rows, bytes));
         }
+        // One hot key would be taken for hundreds like it, and leave each share only a few keys.
+        sizes.sort_by_key(|(rows, bytes)| bytes / rows.max(&1));
+        if sizes.iter().filter(|(rows, _)| *rows > 0).count() > FEW_PLACES {
+            sizes.pop();
+        }
+        let (rows, bytes) = sizes.iter().fold((0, 0), |all, (rows, bytes)| (all.0 + rows, all.1 + bytes));
         Ok(bytes / rows.max(1))
     }
 
