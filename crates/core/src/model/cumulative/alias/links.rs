@@ -151,7 +151,8 @@ impl LinkTable {
             index.insert_unique(hash, entry, |entry| hasher.hash_one(entry.alias_tag));
             return rows.push(alias, link);
         };
-        if entry.key_tag == link.key.tag && Key::is_short(link.key.tag) && entry.time <= link.time && !link.is_contested {
+        if entry.key_tag == link.key.tag && Key::is_short(link.key.tag) && entry.time <= link.time && !link.is_contested
+        {
             return;
         }
         let old = rows.link(entry.at);
