@@ -153,3 +153,77 @@ fn mistakes_in_the_setting_are_named() {
     write(&pipeline, 1, &[event(Some("ann"), None, 0, "like")]);
     pipeline.fails("import users in", 2, &["a snapshot has no links", "--events"]);
 }
+
+fn people_on_last_day(pipeline: &Pipeline) -> Value {
+    let mut rows = on_last_day(pipeline);
+    rows.sort_by_key(|row| row["user"].to_string());
+    columns(&rows, &["user", "likes_total"])
+}
+
+fn daily_likes(user: Option<&str>, device: Option<&str>, days: Range<u64>) -> Vec<Value> {
+    days.map(|day| event(user, device, day, "like")).collect()
+}
+
+#[test]
+fn a_forced_replay_keeps_a_link_that_no_day_counts_or_says_that_it_is_lost() {
+    let mut pipeline = aliased(FILES, ADDITIVE);
+    write(&pipeline, 1, &daily_likes(None, Some("phone"), 0..3));
+    write(&pipeline, 2, &[event(Some("ann"), Some("phone"), 1, "identify")]);
+    pipeline.ok("backfill");
+    pipeline.remove("in/2.jsonl");
+    pipeline.ok("backfill --replay --force");
+    assert_eq!(people_on_last_day(&pipeline), json!([["ann", 3]]));
+    pipeline.set("models.users.where", "action = 'like'");
+    pipeline.fails("backfill --replay", 1, &["lost: links", "The state has 1, the source gives 0"]);
+}
+
+#[test]
+fn the_first_link_from_before_the_kept_days_counts_and_is_final() {
+    let mut pipeline = aliased(FILES, ADDITIVE);
+    pipeline.set("state.keep_days", 2);
+    write(&pipeline, 0, &[event(Some("other"), None, 0, "like")]);
+    let link = |user, day| vec![event(Some(user), Some("phone"), day, "identify")];
+    let likes = |days| daily_likes(None, Some("phone"), days);
+    for (name, part) in (1..).zip([likes(0..45), link("bob", 2), likes(45..50), link("ann", 1)]) {
+        write(&pipeline, name, &part);
+        pipeline.ok("backfill");
+    }
+    let expected = json!([["bob", 50], ["other", 1]]);
+    assert_eq!(people_on_last_day(&pipeline), expected);
+    assert_eq!(pipeline.status()["models"]["users"]["contested_aliases"], 1);
+    pipeline.remove("in/0.jsonl");
+    pipeline.ok("backfill --replay --force");
+    assert_eq!(people_on_last_day(&pipeline), expected);
+}
+
+#[test]
+fn an_erased_keys_alias_is_not_taken_for_another_users_key() {
+    let pipeline = aliased(FILES, ADDITIVE);
+    write(&pipeline, 1, &[event(Some("ann"), Some("bob"), 0, "like"), event(Some("bob"), None, 0, "like")]);
+    pipeline.ok("backfill");
+    pipeline.ok("erase users ann");
+    write(&pipeline, 2, &[event(Some("bob"), None, 1, "like"), event(None, Some("bob"), 1, "like")]);
+    pipeline.ok("backfill");
+    pipeline.ok("erase users carol");
+    assert_eq!(people_on_last_day(&pipeline), json!([["bob", 2]]));
+}
+
+#[test]
+fn input_is_wrong_only_without_both_ids() {
+    let pipeline = aliased(FILES, ADDITIVE);
+    let write_with = |name: u8, ids: &[&str]| {
+        let mut event = event(Some("ann"), Some("phone"), 0, "like");
+        event
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| ids.contains(&&key[..]) || !["user", "device"].contains(&&key[..]));
+        write(&pipeline, name, &vec![event; 30]);
+    };
+    for (name, ids) in (1..).zip([&["device"][..], &["user"], &["user", "device"], &["device"]]) {
+        write_with(name, ids);
+        pipeline.ok("backfill");
+    }
+    assert_eq!(people_on_last_day(&pipeline), json!([["ann", 120]]));
+    write_with(5, &[]);
+    pipeline.fails("backfill", 1, &["is in none of 30 records"]);
+}

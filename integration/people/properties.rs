@@ -95,3 +95,29 @@ fn a_key_with_very_many_aliases_fits_a_small_memory() {
     );
     assert_eq!(pipeline.ok("get users device17").json()["likes_total"], 6000);
 }
+
+#[test]
+fn a_kill_while_days_are_dropped_changes_nothing() {
+    let (mut rng, mut pipeline) = (Rng::with_seed(12), aliased(FILES, ADDITIVE));
+    write(&pipeline, 1, &events(&mut rng, 200, 0..4));
+    pipeline.set("models.users.period", "week").set("models.users.begin", "2025-12-29");
+    pipeline.set("state.keep_days", 7).ok("backfill");
+    write(&pipeline, 2, &events(&mut rng, 20, 120..121));
+    let finish = |pipeline: Pipeline| {
+        write(&pipeline, 3, &[event(Some("u0"), None, 130, "like")]);
+        pipeline.ok("backfill");
+        pipeline
+    };
+    let expected = pipeline.fork();
+    expected.ok("backfill");
+    let expected = finish(expected);
+    // The last checkpoints of a backfill are those that drop days.
+    for skip in 0.. {
+        let (pipeline, failpoint) = (pipeline.fork(), format!("checkpoint.manifest={skip}*off->return(crash)"));
+        if pipeline.start_with_failpoints("backfill", &failpoint).wait().status.success() {
+            return assert!(skip > 1);
+        }
+        pipeline.ok("backfill");
+        assert_same_tables(&finish(pipeline), &expected, &failpoint);
+    }
+}

@@ -90,3 +90,21 @@ fn run_restates_only_the_last_days_for_a_link() {
     let days_of = |user: &str| pipeline.table("users").iter().filter(|row| row["user"] == user).count();
     assert_eq!([days_of("phone"), days_of("ann")], [2, 2]);
 }
+
+#[test]
+fn run_restates_a_day_that_leaves_the_kept_ones() {
+    let topic = Topic::new(1);
+    let mut pipeline = aliased(&topic.source(), ADDITIVE);
+    pipeline.set("models.users.close.quiet_after", "0s").set("models.users.late.restate_days", 1);
+    pipeline.set("state.keep_days", 4).set_clock("2026-01-05T06:00:00Z");
+    topic.send(0, texts(&[event(None, Some("phone"), 0, "like"), event(Some("bob"), None, 3, "like")]));
+    let mut run = pipeline.start("run");
+    pipeline.await_status(&mut run, |status| status["models"]["users"]["last_day"] == "2026-01-04");
+    topic.send(0, texts(&[event(Some("ann"), Some("phone"), 3, "identify")]));
+    let is_stale = |days: Value| move |status: &Value| status["models"]["users"]["stale_days"] == days;
+    pipeline.await_status(&mut run, is_stale(json!(["2026-01-01", "2026-01-02", "2026-01-03"])));
+    pipeline.set_clock("2026-01-07T06:00:00Z");
+    pipeline.await_status(&mut run, is_stale(json!(["2026-01-03"])));
+    run.stop();
+    assert_eq!(pipeline.table("users").iter().filter(|row| row["user"] == "phone").count(), 1);
+}

@@ -269,7 +269,7 @@ mod tests {
                     .replace('"', ""),
             )
         };
-        text.lines().filter_map(value).collect()
+        text.lines().skip_while(|line| !line.starts_with("[models")).filter_map(value).collect()
     }
 
     #[test]

@@ -21,7 +21,9 @@ pub struct Ingestor<'a> {
 /// What the `models` need of a source's records.
 pub(crate) fn expectations(context: &Context, index: usize, models: &[&dyn Model]) -> Expectations {
     let (source, mut essential, mut optional) = (&context.sources[index], BTreeSet::new(), BTreeSet::new());
+    let mut alternatives = Vec::new();
     for columns in models.iter().map(|model| model.column_use(index, source.columns.len())) {
+        alternatives.push(columns.alternatives);
         essential.extend(columns.essential);
         optional.extend(columns.optional);
     }
@@ -31,7 +33,8 @@ pub(crate) fn expectations(context: &Context, index: usize, models: &[&dyn Model
     };
     let (essential, mut optional): (_, BTreeSet<_>) = (names(essential), names(optional));
     optional.extend(source.unnest().map(list_name));
-    Expectations { max_reject_ratio: source.max_reject_ratio, essential, optional }
+    let alternatives = alternatives.into_iter().map(names).collect();
+    Expectations { max_reject_ratio: source.max_reject_ratio, essential, optional, alternatives }
 }
 
 impl<'a> Ingestor<'a> {

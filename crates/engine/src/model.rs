@@ -182,6 +182,8 @@ pub struct ColumnUse {
     pub essential: BTreeSet<usize>,
     /// Expressions read these.
     pub optional: BTreeSet<usize>,
+    /// Any one of these will do.
+    pub alternatives: BTreeSet<usize>,
     /// A file that lacks one of these would give wrong rows.
     pub needed: BTreeSet<usize>,
     /// The `non_keys` of each key column.

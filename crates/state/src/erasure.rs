@@ -38,7 +38,7 @@ impl PeriodAggregates<'_> {
             with_aliases.add(&unlinked.aliases);
             self.anonymous().erase_rows(shard, ErasureFilter::new(salt, Some(&with_aliases)), &mut found)?;
             found.keys.extend(unlinked.found);
-            (found.aliases, found.links) = (unlinked.aliases, unlinked.counts);
+            (found.aliases, found.links) = (unlinked.shut_out, unlinked.counts);
         }
         if found.keys.is_empty() { Ok(found) } else { self.shards.purge(shard).map(|()| found) }
     }

@@ -21,6 +21,8 @@ pub struct Expectations {
     pub essential: BTreeSet<String>,
     /// Columns in expressions, which may well be in few records.
     pub optional: BTreeSet<String>,
+    /// Columns of which any one will do, such as a key and its alias. Each set is judged as one optional column.
+    pub alternatives: Vec<BTreeSet<String>>,
 }
 
 /// What some records of a source were like, in sum.
@@ -82,11 +84,18 @@ impl Guard {
             ));
         }
         self.absent(expected.essential.iter().chain(expected.optional.intersection(&self.usual)))
+            .or_else(|| self.all_absent(expected, |columns| !columns.is_disjoint(&self.usual)))
     }
 
     /// A needed column that no record has had so far.
     pub fn never_seen(&self, expected: &Expectations) -> Option<String> {
         self.absent(expected.optional.difference(&self.seen))
+            .or_else(|| self.all_absent(expected, |columns| columns.is_disjoint(&self.seen)))
+    }
+
+    fn all_absent(&self, expected: &Expectations, is_judged: impl Fn(&BTreeSet<String>) -> bool) -> Option<String> {
+        let are_lacking = |columns: &&BTreeSet<String>| columns.iter().all(|column| self.sample.lacks(column));
+        self.absent(expected.alternatives.iter().filter(are_lacking).filter(|columns| is_judged(columns)).flatten())
     }
 
     fn absent<'a>(&self, mut columns: impl Iterator<Item = &'a String>) -> Option<String> {
@@ -134,7 +143,7 @@ impl Guard {
     /// The operator says that the input is as it should be.
     pub fn accept(&mut self, expected: &Expectations) {
         self.restart();
-        self.seen.extend(expected.optional.iter().cloned());
+        self.seen.extend(expected.optional.iter().chain(expected.alternatives.iter().flatten()).cloned());
         self.hold = None;
     }
 }
@@ -148,6 +157,7 @@ mod tests {
             max_reject_ratio: 0.5,
             essential: ["key".to_owned()].into(),
             optional: ["amount".to_owned()].into(),
+            alternatives: Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use dayroll_core::model::cumulative::accumulators::DAMAGED;
-use dayroll_core::model::cumulative::alias::{Link, LinkCounts, LinkTable};
+use dayroll_core::model::cumulative::alias::{Link, LinkCounts, LinkTable, erased_alias};
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
 use dayroll_core::model::erased::{ErasureFilter, KeyDigest};
 use dayroll_core::model::key::Key;
@@ -23,6 +23,8 @@ pub struct Unlinked {
     pub found: BTreeSet<KeyDigest>,
     /// The aliases of those keys.
     pub aliases: Vec<KeyDigest>,
+    /// The same, in the form that they are shut out in.
+    pub shut_out: Vec<KeyDigest>,
     pub counts: LinkCounts,
 }
 
@@ -46,6 +48,22 @@ impl PeriodAggregates<'_> {
         links: &LinkTable,
         timeline: &Timeline,
     ) -> Result<(LinkCounts, Vec<Touched>)> {
+        let (counts, moved) = self.merge_links(shard, links, |old, new| self.join(old, new, timeline))?;
+        Ok((counts, self.anonymous().closed_periods_of(shard, &moved, timeline)?))
+    }
+
+    /// A link that has settled stays, since the alias's dropped days may have been summed up with its key's.
+    fn join<'l>(&self, stored: Link<'l>, other: Link<'l>, timeline: &Timeline) -> Link<'l> {
+        if timeline.has_settled(&self.model.periods, stored.time) { stored.over(other) } else { stored.and(other) }
+    }
+
+    /// `merge` takes a stored link and a new one. Also returns the aliases that now belong to another key.
+    fn merge_links(
+        &self,
+        shard: Shard,
+        links: &LinkTable,
+        merge: impl for<'l> Fn(Link<'l>, Link<'l>) -> Link<'l>,
+    ) -> Result<(LinkCounts, LinkTable)> {
         let mut sorted = Vec::from_iter(links.rows.iter().map(|(alias, link)| (alias.bucket(), alias, link)));
         sorted.sort_unstable_by_key(|(bucket, alias, _)| (*bucket, *alias));
         let (mut counts, mut moved, mut write) = (LinkCounts::default(), LinkTable::default(), SortedWrite::default());
@@ -56,7 +74,7 @@ impl PeriodAggregates<'_> {
             self.put_link_key(&mut stored_key, alias);
             let old =
                 cursor.as_mut().and_then(|cursor| advance_to(cursor, &stored_key)).map(Link::decode).transpose()?;
-            let new = old.map_or(link, |old| old.and(link));
+            let new = old.map_or(link, |old| merge(old, link));
             if old == Some(new) {
                 continue;
             }
@@ -68,17 +86,18 @@ impl PeriodAggregates<'_> {
                     self.put_index_key(&mut stored_key, &[owner, alias]);
                     write.add(&stored_key, entry);
                 }
-                timeline.closed_period.inspect(|_| moved.add(alias, new));
+                moved.add(alias, new);
             }
         }
         cursor.map(|cursor| cursor.status()).transpose().context("cannot read the state")?;
         self.shards.write_sorted(shard, &mut write)?;
-        Ok((counts, self.anonymous().closed_periods_of(shard, &moved, timeline)?))
+        Ok((counts, moved))
     }
 
     /// Each is marked as a first, since the alias's row is gone from every later snapshot.
     fn closed_periods_of(&self, shard: Shard, aliases: &LinkTable, timeline: &Timeline) -> Result<Vec<Touched>> {
-        let (closed, mut periods) = (timeline.closed_period.unwrap_or(Period::MIN), BTreeSet::new());
+        let Some(closed) = timeline.closed_period else { return Ok(Vec::new()) };
+        let mut periods = BTreeSet::new();
         for bucket in BTreeSet::from_iter(aliases.rows.iter().map(|(alias, _)| alias.bucket())) {
             let mut first = Period::MAX;
             self.scan_buckets(Space::FirstSeen, shard, bucket..=bucket, |_, block| {
@@ -134,8 +153,8 @@ impl PeriodAggregates<'_> {
         Ok(links)
     }
 
-    /// Merges in the links of another state, which may have other shards.
-    pub fn copy_links(&self, from: PeriodAggregates<'_>) -> Result<LinkCounts> {
+    /// Merges in the links of another state, which may have other shards. `timeline` is that one's.
+    pub fn copy_links(&self, from: PeriodAggregates<'_>, timeline: &Timeline) -> Result<LinkCounts> {
         let mut counts = LinkCounts::default();
         for (shard, first) in
             from.shards.held().into_iter().flat_map(|shard| (0..=u8::MAX).step_by(16).map(move |first| (shard, first)))
@@ -146,7 +165,7 @@ impl PeriodAggregates<'_> {
             }
             for (shard, links) in Shard::all(self.shards.count()).zip(&by_shard).filter(|(_, links)| links.memory() > 0)
             {
-                counts += self.link(shard, links, &Timeline::default())?.0;
+                counts += self.merge_links(shard, links, |own, theirs| self.join(theirs, own, timeline))?.0;
             }
         }
         Ok(counts)
@@ -163,6 +182,9 @@ impl PeriodAggregates<'_> {
             }
             unlinked.found.extend(found.into_iter().flatten());
             unlinked.aliases.push(erasure_filter.digest(self.model.key.values(alias)));
+            for alias in self.model.key.values(alias) {
+                unlinked.shut_out.push(erasure_filter.digest(erased_alias(&alias)));
+            }
             unlinked.counts.note(Some(link), None);
             self.put_index_key(&mut index_key, &[link.key, alias]);
             index.add(&index_key, None);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::alias::{Aliased, Link};
+use super::alias::{Aliased, Link, erased_alias};
 use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::calendar::{Day, Instant};
@@ -193,10 +193,11 @@ impl<'a> Router<'a> {
         let [key, alias] =
             [(ids[0], own), (ids[1], other)].map(|(id, scratch)| model.key.key([id].into_iter(), scratch));
         // An alias that cannot be a key is no reason to lose an event that has one.
-        let (is_anonymous, is_erased) = (matches!(key, Ok(None)), self.erased.catches([ids[1]].into_iter()));
+        let is_anonymous = matches!(key, Ok(None));
+        let is_erased = self.erased.catches([ids[1]].into_iter()) || self.erased.catches(erased_alias(ids[1]));
         let counts = passes && !(is_anonymous && is_erased);
         self.add(record, counts.then(|| ([ids[usize::from(is_anonymous)]].into_iter(), is_anonymous)), when, wanted)?;
-        let oldest = self.timeline.accepts_from.unwrap_or(EARLIEST_PLAUSIBLE.min(model.begin.unwrap_or(Day::MAX)));
+        let oldest = EARLIEST_PLAUSIBLE.min(model.begin.unwrap_or(Day::MAX));
         if let (Ok(Some(key)), Ok(Some(alias)), Some((time, day)), false) = (key, alias, when, is_erased)
             && (oldest..=Day::MAX).contains(&day)
         {

@@ -89,7 +89,11 @@ fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
         tracing::error!("source {source}: {why}. Publishing is held until `dayroll resume`");
         guard.hold = Some(why);
     }
+    let is_first = guard.seen.is_empty();
     guard.restart();
+    for column in expected.alternatives.iter().flatten().filter(|column| is_first && !guard.has_seen(column)) {
+        tracing::warn!("source {source}: no record so far has the column {column}; check its name and `path`");
+    }
 }
 
 impl Run<'_, '_> {

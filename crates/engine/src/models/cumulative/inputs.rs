@@ -73,8 +73,11 @@ pub fn column_use(model: &Cumulative, source: usize, time: usize) -> ColumnUse {
         Vec::from_iter(columns.into_iter().map(|column| (column, part.non_keys.words())))
     };
     let goes_by_time = inputs.made_of(source, BTreeSet::from([model.time])).contains(&time);
+    let ids = model.alias.into_iter().flat_map(|alias| model.key.columns().chain([alias]));
+    let alternatives = inputs.made_of(source, ids.collect());
     ColumnUse {
-        optional: &(&needed - &essential) | &in_expressions,
+        optional: &(&(&needed - &essential) - &alternatives) | &in_expressions,
+        alternatives,
         essential,
         needed,
         non_keys: model.key.0.iter().flat_map(non_keys).collect(),

@@ -114,6 +114,10 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
         if !lacking.is_empty() || settled.is_some() {
             take_days((new, aggregates), (old, old_aggregates), &Vec::from_iter(lacking.iter().copied()), settled)?;
         }
+        // A link that fails `where` is in no day's count.
+        if model.alias.is_some() {
+            new.links += aggregates.copy_links(old_aggregates, &old.timeline)?;
+        }
         days.taken = lacking;
     } else if !lacking.is_empty() {
         // An idle day's rows come from the days before it, so it shares their fate.
@@ -125,7 +129,15 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
         }
     }
     new.timeline.kept = days.kept.clone();
-    Ok(describe(model, &days, &grown, replaced.is_caught_up))
+    let mut lines = describe(model, &days, &grown, replaced.is_caught_up);
+    let (name, [had, has]) = (&model.name, [old.links.links, new.links.links]);
+    lines.extend((model.alias.is_some() && had > 0).then(|| match old.definition.stores_like(&new.definition) {
+        true => format!("{name}: kept: the links of {had} aliases"),
+        false => {
+            format!("{name}: lost: links that the source no longer gives. The state has {had}, the source gives {has}")
+        }
+    }));
+    Ok(lines)
 }
 
 /// Puts the old state's `days` in the place of the new, with all that it has up to `settled`.
@@ -135,14 +147,11 @@ fn take_days(
     days: &[Day],
     settled: Option<Period>,
 ) -> Result<()> {
-    let ((ModelState { timeline, counts, import, links, .. }, aggregates), periods) = (new, &from.model.periods);
+    let ((ModelState { timeline, counts, import, .. }, aggregates), periods) = (new, &from.model.periods);
     for (aggregates, from) in aggregates.with_anonymous().zip(from.with_anonymous()) {
         days.iter().try_for_each(|day| aggregates.copy(from, periods.under(*day)))?;
         aggregates.copy_compacted_base(from, &old.timeline.coverage)?;
         aggregates.rebuild_first_seen(periods.first_from(timeline.counts_from()))?;
-    }
-    if from.model.alias.is_some() {
-        *links += aggregates.copy_links(from)?;
     }
     for day in days {
         timeline.replace_day(*day, old.timeline.days.get(day).copied().unwrap_or_default(), counts);

@@ -136,9 +136,11 @@ impl Schedule for Closing<'_> {
 
     fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
         let (model, sink, checkpoint) = (self.model, &publisher.config.name, state.committed());
+        // Links never stop making old days stale, and `state.keep_days` drops no day that is.
+        let kept_from = model.alias.and(timeline(checkpoint, model).accepts_from);
         let wanted = |day, standing| match standing {
             Standing::Missing | Standing::Void => true,
-            Standing::Stale => self.restates_from.is_some_and(|from| day >= from),
+            Standing::Stale => self.restates_from.is_some_and(|from| day >= from || Some(day) < kept_from),
             Standing::Current => false,
         };
         let tables = publisher.config.select(model.tables());

@@ -44,6 +44,7 @@ impl Model for RowModel {
         ColumnUse {
             essential: inputs().flat_map(Input::essential_columns).collect(),
             optional: inputs().flat_map(|input| &input.filter).flat_map(|filter| filter.columns.clone()).collect(),
+            alternatives: Default::default(),
             needed: inputs().flat_map(Input::needed_columns).collect(),
             non_keys: key_parts.filter_map(|((_, part), list)| Some((part.as_column()?, list.words()))).collect(),
             goes_by_time,

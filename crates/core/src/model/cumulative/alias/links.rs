@@ -37,6 +37,11 @@ impl<'a> Link<'a> {
         Self { is_contested: true, ..if self.time.cmp(&other.time).then_with(by_text).is_lt() { self } else { other } }
     }
 
+    /// Like [`Self::and`], for a link that no other can overrule.
+    pub fn over(self, other: Self) -> Self {
+        Self { is_contested: self.and(other).is_contested, ..self }
+    }
+
     /// Replaces `bytes` by its stored form.
     pub fn encode(self, bytes: &mut Vec<u8>) {
         bytes.clear();

@@ -13,6 +13,7 @@ pub use self::links::{Link, LinkCounts, LinkRows, LinkTable};
 pub use self::transfer::{Section, Sections, Transfer};
 use super::route::RoutedRows;
 use crate::aggregate::{Accumulator, shape::Shape};
+use crate::value::Value;
 
 /// What a chunk has for one shard's aliases.
 #[derive(Default, Serialize, Deserialize)]
@@ -25,4 +26,9 @@ pub struct Aliased {
 /// Of [`Section::FirstSeen`].
 pub fn first_seen_shape() -> Shape {
     Shape::new([Accumulator::Earliest; 2])
+}
+
+/// What an erased key's alias is shut out as. It is no key of the model, since another user's key may be the same text.
+pub fn erased_alias<'a, 'v>(alias: &'a Value<'v>) -> impl Iterator<Item = &'a Value<'v>> {
+    [&Value::Null, alias].into_iter()
 }
