@@ -104,7 +104,9 @@ fn a_key_with_300_000_rows_stays_near_the_budget_and_is_too_much_for_the_api() {
     let source = "columns = { id = 'int64', n = 'int64', at = { type = 'timestamp', format = 'epoch_seconds' } }";
     let mut pipeline = pipeline(source, &format!("{HISTORY}\nupdated_at = 'at'\n{lines}"));
     pipeline.write("in/1.csv", (0..ROWS).fold("id,n,at\n".to_owned(), |text, n| text + &format!("1,{n},{n}\n")));
-    let mut run = pipeline.set("state.memory", "32MiB").set("state.checkpoint_every", "1s").start("run");
+    pipeline.set("state.memory", "32MiB").set("state.checkpoint_every", "1s");
+    // What the allocator holds on to depends on the machine's speed.
+    let mut run = crate::support::Process::start(pipeline.command("run").env("MIMALLOC_PURGE_DELAY", "0"));
     pipeline.await_status(&mut run, |status| status["models"]["lines"]["read"] == ROWS);
     let status = std::fs::read_to_string(format!("/proc/{}/status", run.id().as_raw_nonzero())).unwrap();
     let peak: u64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();

@@ -20,9 +20,11 @@ models.users = {{ kind = "cumulative", source = "events", key = "key", event_tim
     pipeline
 }
 
-/// The kernel's high-water mark, as last seen before the process ended.
+/// The kernel's high-water mark, as last seen before the process ended. The allocator is told to give memory back at
+/// once: by default it waits some seconds, so that the peak would depend on the machine's speed.
 fn peak_mib_of_backfill(pipeline: &Pipeline) -> u64 {
-    let mut process = crate::support::Process::start(pipeline.command("backfill").env("RAYON_NUM_THREADS", "2"));
+    let settings = [("RAYON_NUM_THREADS", "2"), ("MIMALLOC_PURGE_DELAY", "0")];
+    let mut process = crate::support::Process::start(pipeline.command("backfill").envs(settings));
     let (path, mut peak) = (format!("/proc/{}/status", process.id().as_raw_nonzero()), 0);
     eventually(|| {
         let status = std::fs::read_to_string(&path).unwrap_or_default();
