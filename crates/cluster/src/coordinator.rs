@@ -104,7 +104,7 @@ impl Executor for Coordinator<'_> {
     }
 
     /// Moves the shards on by one generation, which is no checkpoint yet.
-    fn flush(&mut self, manifest: &mut Manifest) -> Result<Vec<(usize, Written)>> {
+    fn flush(&mut self, manifest: &mut Manifest, _: usize) -> Result<Vec<(usize, Written)>> {
         let (writes, buffers) = (std::mem::take(&mut self.writes), self.buffers.take().unwrap_or_default());
         let (count, mut all) = (manifest.snapshots.len(), Vec::new());
         let shards: BTreeSet<Shard> =

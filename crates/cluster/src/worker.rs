@@ -143,10 +143,10 @@ fn apply(
             encoded.into_iter().flatten().try_for_each(|(operator, bytes)| buffers[operator].add_encoded(&bytes))
         })?;
         if buffers.memory() > view.budget.folds() / 2 {
-            written.extend(buffers.write(view)?);
+            written.extend(buffers.write(view, 0)?);
         }
     }
-    written.extend(buffers.write(view)?);
+    written.extend(buffers.write(view, 0)?);
     Ok(written)
 }
 

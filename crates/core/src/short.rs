@@ -19,6 +19,35 @@ pub fn are_same(a: &[u8], b: &[u8]) -> bool {
     }
 }
 
+/// Up to 8 bytes as a little-endian number.
+#[inline(always)]
+pub fn to_word(bytes: &[u8]) -> u64 {
+    let (byte, four) = (|at: usize| u64::from(bytes[at]), |at| u64::from(u32::from_le_bytes(word(bytes, at))));
+    match bytes.len() {
+        0 => 0,
+        length @ 1..4 => byte(0) | byte(length / 2) << (length / 2 * 8) | byte(length - 1) << (length * 8 - 8),
+        length => four(0) | four(length - 4) << (length * 8 - 32),
+    }
+}
+
+/// `a.cmp(b)`, with no call where their first 8 bytes differ or are all that one has.
+#[inline(always)]
+pub fn compare(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    let head = |bytes: &[u8]| to_word(&bytes[..bytes.len().min(8)]).swap_bytes();
+    head(a).cmp(&head(b)).then_with(|| if a.len().min(b.len()) <= 8 { a.len().cmp(&b.len()) } else { a.cmp(b) })
+}
+
+/// `text.contains('\0')`, with no call for up to 8 bytes.
+#[inline(always)]
+pub fn has_nul(text: &str) -> bool {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    if text.len() > 8 {
+        return text.as_bytes().contains(&0);
+    }
+    let word = to_word(text.as_bytes()) | u64::MAX.unbounded_shl(8 * text.len() as u32);
+    word.wrapping_sub(EACH) & !word & EACH << 7 != 0
+}
+
 /// Where the first quote, backslash, control character or byte beyond ASCII is, from `at` on.
 #[inline(always)]
 pub fn find_special(bytes: &[u8], mut at: usize) -> Option<usize> {
@@ -50,6 +79,13 @@ mod tests {
                 let mut other = plain.clone();
                 other[at] = byte;
                 assert_eq!(are_same(&plain, &other), byte == b'a');
+                let (start, bytes) = (&plain[..at], to_word(&other[..length.min(8)]).to_le_bytes());
+                assert_eq!(
+                    [compare(&other, &plain), compare(&other, start)],
+                    [other.cmp(&plain), other[..].cmp(start)]
+                );
+                assert!(bytes.into_iter().eq(other.iter().copied().chain([0; 8]).take(8)));
+                assert!(str::from_utf8(&other).is_ok_and(has_nul) == (byte == 0));
                 let is_special = !(b' '..0x80).contains(&byte) || b"\"\\".contains(&byte);
                 assert_eq!(find_special(&other, 0), is_special.then_some(at));
             }

@@ -82,13 +82,18 @@ impl<'a> Checkpointer<'a> {
 
     /// Brings the shards up to the manifest. Returns the keys that an erasure has found in them.
     pub fn flush(&mut self) -> Result<BTreeSet<KeyDigest>> {
-        let (flow, mut erased) = (self.flow, BTreeSet::new());
+        self.flush_but(0)
+    }
+
+    /// Leaves up to `room` bytes in the buffers.
+    fn flush_but(&mut self, room: usize) -> Result<BTreeSet<KeyDigest>> {
+        let (flow, mut erased, mut goes_on) = (self.flow, BTreeSet::new(), true);
         // Noting a write can append rejects, and call for tasks.
-        while self.executor.backlog() != Backlog::Empty {
+        while goes_on && self.executor.backlog() != Backlog::Empty {
             let mut follow_ups = Vec::new();
             self.change(|executor, manifest| {
                 let mut results: BTreeMap<usize, Vec<Payload>> = BTreeMap::new();
-                for (operator, written) in executor.flush(manifest)? {
+                for (operator, written) in executor.flush(manifest, room)? {
                     results.entry(operator).or_default().push(written.result);
                     erased.extend(written.erased);
                 }
@@ -99,6 +104,7 @@ impl<'a> Checkpointer<'a> {
                 }
                 Ok(())
             })?;
+            goes_on = room == 0 || !follow_ups.is_empty();
             follow_ups.into_iter().for_each(|(model, task)| self.submit(&model, task));
         }
         Ok(erased)
@@ -108,7 +114,7 @@ impl<'a> Checkpointer<'a> {
     pub fn relieve(&mut self) -> Result<()> {
         match self.executor.backlog() {
             Backlog::Empty | Backlog::CanWait => Ok(()),
-            Backlog::WantsFlush => self.flush().map(drop),
+            Backlog::WantsFlush => self.flush_but(self.flow.budget.folds() / 2).map(drop),
             Backlog::WantsCheckpoint => self.checkpoint(),
         }
     }

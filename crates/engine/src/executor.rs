@@ -42,7 +42,8 @@ pub trait Executor {
     fn backlog(&self) -> Backlog;
 
     /// Writes the backlog to the shards. Each result comes with its operator's index.
-    fn flush(&mut self, manifest: &mut Manifest) -> Result<Vec<(usize, Written)>>;
+    /// Up to `room` bytes may go on waiting.
+    fn flush(&mut self, manifest: &mut Manifest, room: usize) -> Result<Vec<(usize, Written)>>;
 
     /// Commits the manifest and the flushed shards as the slot's next generation.
     fn checkpoint(&mut self, manifest: &mut Manifest, slot: Option<Slot>) -> Result<()>;

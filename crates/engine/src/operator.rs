@@ -139,8 +139,8 @@ pub trait Buffer: Send {
     /// Like `add`.
     fn add_encoded(&mut self, bytes: &[u8]) -> Result<()>;
 
-    /// Empties it into the shard.
-    fn write(&mut self, view: View<'_>, shard: Shard) -> Result<Written>;
+    /// Empties it into the shard. It may keep up to `room` bytes of what later records are likely to repeat.
+    fn write(&mut self, view: View<'_>, shard: Shard, room: usize) -> Result<Written>;
 }
 
 /// What came of a write to one shard.

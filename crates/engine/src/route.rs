@@ -158,15 +158,17 @@ impl<'a> Buffers<'a> {
         shards.for_each(|(buffers, parts)| parts.into_iter().for_each(|(operator, part)| buffers[operator].add(part)));
     }
 
-    /// Moves everything to the shards. Each result comes with its operator's index.
-    pub fn write(&mut self, view: View<'_>) -> Result<Vec<(usize, Written)>> {
+    /// Moves all but at most `room` bytes to the shards. Each result comes with its operator's index.
+    pub fn write(&mut self, view: View<'_>, mut room: usize) -> Result<Vec<(usize, Written)>> {
         let mut all = Vec::new();
         for operator in 0..self.0[0].len() {
+            let each = room / self.0.len();
             let buffers = self.0.iter_mut().map(|buffers| &mut buffers[operator]).enumerate();
             let filled =
                 Vec::from_iter(buffers.filter(|(_, buffer)| buffer.memory() > 0)).into_par_iter().with_max_len(1);
-            let written = filled.map(|(shard, buffer)| Ok((operator, buffer.write(view, Shard(shard))?)));
+            let written = filled.map(|(shard, buffer)| Ok((operator, buffer.write(view, Shard(shard), each)?)));
             all.extend(written.collect::<Result<Vec<_>>>()?);
+            room = room.saturating_sub(self.0.iter().map(|buffers| buffers[operator].memory()).sum());
         }
         Ok(all)
     }

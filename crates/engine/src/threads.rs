@@ -85,12 +85,12 @@ impl Executor for Threads<'_> {
         }
     }
 
-    fn flush(&mut self, manifest: &mut Manifest) -> Result<Vec<(usize, Written)>> {
+    fn flush(&mut self, manifest: &mut Manifest, room: usize) -> Result<Vec<(usize, Written)>> {
         let (view, mut written) = (self.flow.view(manifest, &self.shards), Vec::new());
         for task in std::mem::take(&mut self.maintenance) {
             written.extend(task.run(self.flow, view, self.shuffle_file()?)?);
         }
-        written.extend(self.buffers.write(view)?);
+        written.extend(self.buffers.write(view, room)?);
         Ok(written)
     }
 

@@ -39,6 +39,7 @@ struct Step<'a> {
 enum Seen<'a> {
     #[default]
     Absent,
+    Null,
     /// A string without its quotes, all ASCII and with no escape.
     Plain(&'a [u8]),
     Integer(i64, &'a [u8]),
@@ -97,6 +98,8 @@ fn scan(bytes: &[u8], at: usize, is_wanted: bool) -> Option<(Seen<'_>, usize)> {
         if end - at <= 18 && (first != b'0' || end - at == 1) && !matches!(bytes.get(end), Some(b'.' | b'e' | b'E')) {
             return Some((Seen::Integer(number, &bytes[at..end]), end));
         }
+    } else if bytes[at..].starts_with(b"null") {
+        return Some((Seen::Null, at + 4));
     }
     scan_other(&bytes[at..], is_wanted).map(|value| (Seen::Other(value), at + value.len()))
 }
@@ -143,7 +146,7 @@ impl<'a> JsonTemplate<'a> {
         let (mut unseen, mut misses) = (vec![Seen::Absent; columns.len()], 0);
         for (column, found) in folders {
             match found.text {
-                None => unseen[*column] = Seen::Other(b"null"),
+                None => unseen[*column] = Seen::Null,
                 Some((_, Cow::Borrowed(text))) if text.is_ascii() => unseen[*column] = Seen::Plain(text.as_bytes()),
                 // It never learns, then.
                 Some(_) => misses = MOST_LESSONS,
@@ -229,7 +232,7 @@ impl<'a> JsonTemplate<'a> {
             // SAFETY: all bytes of a `Plain` have been found to be ASCII.
             let plain = |text| Value::Text(unsafe { str::from_utf8_unchecked(text) }.into());
             *value = match (*seen, shortcut) {
-                (Seen::Absent, _) => Value::Null,
+                (Seen::Absent | Seen::Null, _) => Value::Null,
                 (Seen::Plain(text), Shortcut::Text) => plain(text),
                 (Seen::Plain(text), Shortcut::TextId) if !may_have_lost_digits(text) => plain(text),
                 (Seen::Integer(number, _), Shortcut::Int) => Value::Int(number),
@@ -252,7 +255,7 @@ impl<'a> JsonTemplate<'a> {
 /// As the general reader does it.
 fn convert<'a>(seen: Seen<'a>, column: &Column, calendar: &Calendar) -> Option<Value<'a>> {
     let text = match seen {
-        Seen::Absent => None,
+        Seen::Absent | Seen::Null => None,
         Seen::Plain(text) | Seen::Integer(_, text) => Some(str::from_utf8(text).ok()?.into()),
         Seen::Other(text) => {
             let mut json = Jiter::new(text);

@@ -48,7 +48,7 @@ impl<'a> Single<'a> {
     }
 
     #[inline]
-    pub(super) fn variable(&self) -> State<'a> {
+    pub(crate) fn variable(&self) -> State<'a> {
         (self.words[0] as i64, self.bytes)
     }
 }

@@ -30,13 +30,13 @@ pub(super) fn inner(map: Accumulator) -> Option<Accumulator> {
     Accumulator::from_code(map.code().checked_sub(CODE_BIT)?)
 }
 
-/// Each text of a settled map to states of `inner`, ascending; `None` past the limit.
+/// Each text of a settled map to states of `inner`, ascending. It is not past the limit.
+#[inline]
 pub(crate) fn states<'a>(
     inner: Accumulator,
     map: &Single<'a>,
-) -> Option<impl Iterator<Item = (&'a [u8], Single<'a>)> + use<'a>> {
-    let all = entries::iter(map.bytes).map(move |(text, payload)| (text, By(inner).decode(payload)));
-    (!entries::is_past_limit(map.variable())).then_some(all)
+) -> impl Iterator<Item = (&'a [u8], Single<'a>)> + use<'a> {
+    entries::iter(map.bytes).map(move |(text, payload)| (text, By(inner).decode(payload)))
 }
 
 impl By {
@@ -46,8 +46,12 @@ impl By {
         words[..width].fill_with(|| take_word(&mut payload).unwrap_or(0));
         Single { words, bytes: payload }
     }
+}
 
-    /// Appends the payload that these come to, and returns its weight.
+impl entries::Entries for By {
+    const MOST: usize = MAX_TEXTS;
+
+    #[inline]
     fn combine(&self, payloads: &[&[u8]], bytes: &mut Vec<u8>) -> usize {
         let (mut first, others) = (self.decode(payloads[0]), payloads[1..].iter().map(|payload| self.decode(payload)));
         let Some(inner) = self.0.variable() else {
@@ -97,7 +101,7 @@ impl Aggregate for By {
     }
 
     fn settle<'a>(&self, state: State<'a>) -> (i64, Cow<'a, [u8]>) {
-        entries::settle(state, MAX_TEXTS, |payloads, bytes| self.combine(payloads, bytes))
+        entries::settle(self, state)
     }
 
     fn grows(&self) -> bool {

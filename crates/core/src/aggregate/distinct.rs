@@ -2,10 +2,7 @@
 
 use std::borrow::Cow;
 
-use hashbrown::hash_map::Entry;
-
-use super::window::{Table, Window, empty};
-use super::{Aggregate, Call, Input, Single, State, entries};
+use super::{Aggregate, Call, Input, State, Statistic, entries};
 use crate::table::row;
 use crate::value::{Type, Value};
 
@@ -45,7 +42,7 @@ impl Aggregate for Distinct {
     }
 
     fn settle<'a>(&self, state: State<'a>) -> (i64, Cow<'a, [u8]>) {
-        entries::settle(state, usize::MAX, |_, _| 0)
+        entries::settle(self, state)
     }
 
     fn grows(&self) -> bool {
@@ -56,38 +53,13 @@ impl Aggregate for Distinct {
         entries::weight(state)
     }
 
-    fn window<'a>(&self) -> Option<Box<dyn Window<'a> + 'a>> {
-        Some(Box::new(Seen::default()))
+    fn statistic(&self) -> Option<Statistic> {
+        Some(Statistic::Distinct)
     }
 }
 
-/// For each value, how often the window's states have it.
-#[derive(Default)]
-struct Seen<'a>(Table<'a, u32>);
-
-impl<'a> Window<'a> for Seen<'a> {
-    fn enter(&mut self, state: &Single<'a>) {
-        entries::iter(state.bytes).for_each(|(value, _)| *self.0.entry(value).or_default() += 1);
-    }
-
-    fn leave(&mut self, state: &Single<'a>) {
-        for (value, _) in entries::iter(state.bytes) {
-            match self.0.entry(value) {
-                Entry::Occupied(entry) if *entry.get() == 1 => drop(entry.remove()),
-                entry => drop(entry.and_modify(|count| *count -= 1)),
-            }
-        }
-    }
-
-    fn clear(&mut self) {
-        empty(&mut self.0);
-    }
-
-    fn weight(&self) -> usize {
-        self.0.len()
-    }
-
-    fn result(&mut self, _: &Call) -> Option<Value<'_>> {
-        Some(Value::Int(self.0.len() as i64))
+impl entries::Entries for Distinct {
+    fn combine(&self, _: &[&[u8]], _: &mut Vec<u8>) -> usize {
+        0
     }
 }

@@ -1,20 +1,26 @@
 //! States that are a sorted list of entries, each a key and a payload after their lengths.
 //!
-//! A merge only appends, and the state's number is how many bytes at its end are still to be sorted in. That is done
-//! whenever they come to half of the rest, so a value costs little however large the state is.
+//! Small states are merged in order. A merge into a larger one only appends, and the state's number is how many bytes at
+//! its end are still to be sorted in. That is done whenever they come to half of the rest, so a value costs little
+//! however large the state is.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use itertools::Itertools;
 
-use super::{Aggregate, MAX_VALUES, State};
+use super::{MAX_VALUES, State};
 use crate::leb128::{put_bytes, put_number, take_bytes};
+use crate::short::{are_same, compare};
 
 /// A key and its payload.
-pub(super) type Entry<'a> = (&'a [u8], &'a [u8]);
+pub(crate) type Entry<'a> = (&'a [u8], &'a [u8]);
 
 /// All that is left of a state that grew too large. Every merge with it gives it again.
 const PAST_LIMIT: State<'static> = (-1, &[0]);
+
+/// Up to this size, a merge rewrites the state.
+const SMALL_BYTES: usize = 128;
 
 /// Fewer loose bytes are not worth sorting yet.
 const FEW_BYTES: usize = 512;
@@ -22,8 +28,17 @@ const FEW_BYTES: usize = 512;
 /// A longer key counts as several values.
 const BYTES_PER_VALUE: usize = 32;
 
-/// Of an aggregate that [grows](Aggregate::grows).
-pub(super) fn is_past_limit((number, _): State<'_>) -> bool {
+/// An aggregate whose states are entries.
+pub(super) trait Entries {
+    /// With more, a state is past its limit.
+    const MOST: usize = usize::MAX;
+
+    /// Appends the one payload that a key's payloads come to, and returns its weight.
+    fn combine(&self, payloads: &[&[u8]], bytes: &mut Vec<u8>) -> usize;
+}
+
+/// Of an aggregate that [grows](super::Aggregate::grows).
+pub(crate) fn is_past_limit((number, _): State<'_>) -> bool {
     number < 0
 }
 
@@ -55,47 +70,79 @@ pub(super) fn put_with<T>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) 
 
 /// It stops at damage.
 #[inline]
-pub(super) fn iter(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> + Clone {
+pub(crate) fn iter(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> + Clone {
     std::iter::from_fn(move || Some((take_bytes(&mut bytes)?, take_bytes(&mut bytes)?)))
 }
 
-/// [`Aggregate::merge`], for one that settles with [`settle`].
+/// [`Aggregate::merge`](super::Aggregate::merge)
 #[inline]
-pub(super) fn merge(aggregate: &impl Aggregate, number: &mut i64, bytes: &mut Vec<u8>, other: State<'_>) {
+pub(super) fn merge(aggregate: &impl Entries, number: &mut i64, bytes: &mut Vec<u8>, other: State<'_>) {
     if is_past_limit((*number, bytes)) || is_past_limit(other) {
         return (*number, *bytes) = (PAST_LIMIT.0, PAST_LIMIT.1.to_vec());
+    }
+    if *number == 0 && other.0 == 0 && bytes.len() + other.1.len() <= SMALL_BYTES {
+        return merge_small(aggregate, bytes, other.1);
     }
     bytes.extend_from_slice(other.1);
     *number = number.saturating_add(other.1.len() as i64);
     if *number as usize > FEW_BYTES.max(bytes.len() / 3) {
-        let (settled, sorted) = aggregate.settle((*number, bytes));
+        let (settled, sorted) = settle(aggregate, (*number, bytes));
         (*number, *bytes) = (settled, sorted.into_owned());
     }
 }
 
-/// Sorts the loose entries in. `combine` appends the one payload that a key's payloads come to, and returns its weight.
+/// Of settled states, which are far below any limit.
 #[inline]
-pub(super) fn settle<'a>(
-    (loose, bytes): State<'a>,
-    most_entries: usize,
-    mut combine: impl FnMut(&[&[u8]], &mut Vec<u8>) -> usize,
-) -> (i64, Cow<'a, [u8]>) {
+fn merge_small(aggregate: &impl Entries, bytes: &mut Vec<u8>, other: &[u8]) {
+    let mut copy = [0; SMALL_BYTES];
+    let copy = &mut copy[..bytes.len()];
+    copy.copy_from_slice(bytes);
+    bytes.clear();
+    let mut rest = &copy[..];
+    for (key, payload) in iter(other) {
+        let (unwritten, mut after, mut same) = (rest, rest, None);
+        while let (Some(own), Some(own_payload)) = (take_bytes(&mut after), take_bytes(&mut after)) {
+            match compare(own, key) {
+                Ordering::Less => rest = after,
+                order => {
+                    same = order.is_eq().then_some(own_payload);
+                    break;
+                }
+            }
+        }
+        bytes.extend_from_slice(&unwritten[..unwritten.len() - rest.len()]);
+        put_bytes(bytes, key);
+        match same {
+            None => put_bytes(bytes, payload),
+            Some(own) => {
+                put_with(bytes, |bytes| aggregate.combine(&[own, payload], bytes));
+                rest = after;
+            }
+        }
+    }
+    bytes.extend_from_slice(rest);
+}
+
+/// Sorts the loose entries in.
+#[inline]
+pub(super) fn settle<'a, A: Entries>(aggregate: &A, (loose, bytes): State<'a>) -> (i64, Cow<'a, [u8]>) {
     if loose <= 0 {
         return (loose, bytes.into());
     }
-    let (sorted, loose) = bytes.split_at(bytes.len().saturating_sub(loose as usize));
-    let mut loose = Vec::from_iter(iter(loose));
-    loose.sort_unstable_by_key(|(key, _)| *key);
-    let mut all = iter(sorted).merge_by(loose, |a, b| a.0 <= b.0).peekable();
+    let (sorted, unsorted) = bytes.split_at(bytes.len().saturating_sub(loose as usize));
+    let mut loose = Vec::with_capacity(unsorted.len() / 6);
+    loose.extend(iter(unsorted));
+    loose.sort_unstable_by(|a, b| compare(a.0, b.0));
+    let mut all = iter(sorted).merge_by(loose, |a, b| compare(a.0, b.0).is_le()).peekable();
     let (mut settled, mut payloads, mut count, mut weight) = (Vec::with_capacity(bytes.len()), Vec::new(), 0, 0);
     while let Some((key, payload)) = all.next() {
         payloads.clear();
         payloads.push(payload);
-        payloads.extend(all.peeking_take_while(|(next, _)| *next == key).map(|(_, payload)| payload));
+        payloads.extend(all.peeking_take_while(|(next, _)| are_same(next, key)).map(|(_, payload)| payload));
         put_bytes(&mut settled, key);
-        weight += key_weight(key) + put_with(&mut settled, |settled| combine(&payloads, settled));
+        weight += key_weight(key) + put_with(&mut settled, |settled| aggregate.combine(&payloads, settled));
         count += 1;
-        if weight > MAX_VALUES || count > most_entries {
+        if weight > MAX_VALUES || count > A::MOST {
             return (PAST_LIMIT.0, PAST_LIMIT.1.into());
         }
     }
@@ -104,7 +151,7 @@ pub(super) fn settle<'a>(
 
 /// The bytes of the settled state; `None` past the limit.
 #[inline]
-pub(super) fn settled<'a>(aggregate: &impl Aggregate, state: State<'a>) -> Option<Cow<'a, [u8]>> {
-    let (number, bytes) = aggregate.settle(state);
+pub(super) fn settled<'a>(aggregate: &impl Entries, state: State<'a>) -> Option<Cow<'a, [u8]>> {
+    let (number, bytes) = settle(aggregate, state);
     (!is_past_limit((number, &bytes))).then_some(bytes)
 }

@@ -8,15 +8,15 @@ mod approx_distinct;
 pub(crate) mod by;
 mod call;
 mod distinct;
-mod entries;
+pub(crate) mod entries;
 pub mod extreme;
 mod last_k;
 mod mode;
 pub(crate) mod occurrences;
-mod percentile;
+pub(crate) mod percentile;
 pub mod shape;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 pub(crate) mod window;
 
 use std::borrow::Cow;
@@ -116,10 +116,22 @@ pub trait Aggregate: std::fmt::Debug + Sync {
         None
     }
 
+    /// What it tells, if its states are entries that only count values. Its windows are then counters.
+    fn statistic(&self) -> Option<Statistic> {
+        None
+    }
+
     /// A window that takes states out again, for an aggregate whose states are too large to merge each day.
     fn window<'a>(&self) -> Option<Box<dyn Window<'a> + 'a>> {
         None
     }
+}
+
+/// See [`Aggregate::statistic`].
+#[derive(Clone, Copy)]
+pub enum Statistic {
+    Distinct,
+    Quantile,
 }
 
 impl PartialEq for dyn Aggregate {

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 
 use super::entries::{self, Entry};
 use super::shape::{put_word, take_word};
-use super::window::{Table, Window, empty};
+use super::window::Window;
 use super::{Aggregate, Call, Input, Single, State};
 use crate::table::row;
 use crate::value::Value;
@@ -51,6 +51,15 @@ fn put_payload(bytes: &mut Vec<u8>, count: u64, time: i64) {
     put_word(bytes, time as u64);
 }
 
+impl entries::Entries for Mode {
+    #[inline]
+    fn combine(&self, payloads: &[&[u8]], bytes: &mut Vec<u8>) -> usize {
+        let all = payloads.iter().map(|payload| Candidate::of((&[], payload))).reduce(Candidate::and);
+        all.inspect(|all| put_payload(bytes, all.count, all.time));
+        0
+    }
+}
+
 impl Aggregate for Mode {
     fn code(&self) -> u8 {
         12
@@ -77,11 +86,7 @@ impl Aggregate for Mode {
     }
 
     fn settle<'a>(&self, state: State<'a>) -> (i64, Cow<'a, [u8]>) {
-        entries::settle(state, usize::MAX, |payloads, bytes| {
-            let all = payloads.iter().map(|payload| Candidate::of((&[], payload))).reduce(Candidate::and);
-            all.inspect(|all| put_payload(bytes, all.count, all.time));
-            0
-        })
+        entries::settle(self, state)
     }
 
     fn grows(&self) -> bool {
@@ -100,7 +105,7 @@ impl Aggregate for Mode {
 #[derive(Default)]
 struct Ranking<'a> {
     /// Each value's count and latest time. The oldest state leaves first, so that never changes a time.
-    current: Table<'a, (u64, i64)>,
+    current: hashbrown::HashMap<&'a [u8], (u64, i64), foldhash::fast::RandomState>,
     /// Each value as it stands, among what it was before.
     ranked: BinaryHeap<Candidate<'a>>,
     weight: usize,
@@ -143,7 +148,12 @@ impl<'a> Window<'a> for Ranking<'a> {
     }
 
     fn clear(&mut self) {
-        empty(&mut self.current);
+        // Clearing costs a table's capacity, so one key's large table is not kept for all that follow.
+        if self.current.capacity() > 1024 {
+            self.current = Default::default()
+        } else {
+            self.current.clear()
+        }
         self.ranked.clear();
         self.weight = 0;
     }

@@ -9,9 +9,8 @@ use std::sync::LazyLock;
 use sketches_ddsketch::Config;
 
 use super::entries::{self, Entry};
-use super::window::Window;
-use super::{Aggregate, Call, Input, Parameter, Single, State};
-use crate::leb128::{put_bytes, put_number, take_number};
+use super::{Aggregate, Call, Input, Parameter, State, Statistic};
+use crate::leb128::{put_number, take_number};
 use crate::value::{Type, Value};
 
 pub const QUANTILE: Parameter = Parameter { name: "quantile", range: 0.0..=1.0, is_whole: false, is_stored: false };
@@ -32,17 +31,20 @@ fn bin_of(number: f64) -> i32 {
     if number == 0.0 { ZERO } else { ZERO + (ONE + BINS.key(number.abs())) * number.signum() as i32 }
 }
 
-fn middle_of(bin: i32) -> f64 {
+pub fn middle_of(bin: i32) -> f64 {
     if bin == ZERO { 0.0 } else { BINS.value((bin - ZERO).abs() - ONE).min(f64::MAX).copysign((bin - ZERO).into()) }
 }
 
-fn bin_and_count((key, mut payload): Entry<'_>) -> (i32, u64) {
+#[inline]
+pub fn bin_and_count((key, mut payload): Entry<'_>) -> (i32, u64) {
     let bin = key.first_chunk().map_or(ZERO, |[a, b, c]| i32::from_be_bytes([0, *a, *b, *c]));
     (bin, take_number(&mut payload).unwrap_or(0))
 }
 
-fn rank_of(quantile: f64, total: u64) -> u64 {
-    (quantile * total.saturating_sub(1) as f64) as u64
+/// How many values lie below the quantile's.
+#[inline]
+pub fn rank_of(quantile: f64, total: u64) -> u64 {
+    (quantile * total.saturating_sub(1) as i64 as f64) as i64 as u64
 }
 
 /// The value at the quantile's rank, among `total` in ascending bins.
@@ -71,8 +73,8 @@ impl Aggregate for Percentile {
             Value::Decimal(unscaled) => unscaled as f64 / 10_f64.powi(input.call.takes.scale().into()),
             _ => unreachable!("refused in `result_type`"),
         };
-        put_bytes(bytes, &bin_of(number).to_be_bytes()[1..]);
-        put_bytes(bytes, &[1]);
+        let [_, high, middle, low] = bin_of(number).to_be_bytes();
+        bytes.extend([3, high, middle, low, 1, 1]);
         0
     }
 
@@ -87,79 +89,22 @@ impl Aggregate for Percentile {
     }
 
     fn settle<'a>(&self, state: State<'a>) -> (i64, Cow<'a, [u8]>) {
-        entries::settle(state, usize::MAX, |payloads, bytes| {
-            put_number(
-                bytes,
-                payloads.iter().map(|payload| bin_and_count((&[], payload)).1).fold(0, u64::wrapping_add),
-            );
-            0
-        })
+        entries::settle(self, state)
     }
 
     fn weight(&self, state: State<'_>) -> usize {
         entries::weight(state)
     }
 
-    fn window<'a>(&self) -> Option<Box<dyn Window<'a> + 'a>> {
-        Some(Box::new(Histogram::default()))
+    fn statistic(&self) -> Option<Statistic> {
+        Some(Statistic::Quantile)
     }
 }
 
-#[derive(Default)]
-struct Histogram {
-    /// Ascending. One that has emptied stays.
-    bins: Vec<(i32, u64)>,
-    total: u64,
-    /// The index of the last result's bin, and the count in those below. The next result lies near it.
-    cursor: (usize, u64),
-    /// The last result, after its bin.
-    last: Option<(i32, f64)>,
-}
-
-impl Histogram {
+impl entries::Entries for Percentile {
     #[inline]
-    fn change(&mut self, state: &Single<'_>, by: impl Fn(u64, u64) -> u64) {
-        for (bin, count) in entries::iter(state.bytes).map(bin_and_count) {
-            let at = self.bins.partition_point(|(other, _)| *other < bin);
-            let is_new = self.bins.get(at).is_none_or(|(other, _)| *other != bin);
-            if is_new {
-                self.bins.insert(at, (bin, count))
-            } else {
-                self.bins[at].1 = by(self.bins[at].1, count)
-            }
-            if at < self.cursor.0 {
-                self.cursor = (self.cursor.0 + usize::from(is_new), by(self.cursor.1, count));
-            }
-            self.total = by(self.total, count);
-        }
-    }
-}
-
-impl<'a> Window<'a> for Histogram {
-    fn enter(&mut self, state: &Single<'a>) {
-        self.change(state, u64::wrapping_add);
-    }
-
-    fn leave(&mut self, state: &Single<'a>) {
-        self.change(state, u64::wrapping_sub);
-    }
-
-    fn clear(&mut self) {
-        self.bins.clear();
-        (self.total, self.cursor) = (0, (0, 0));
-    }
-
-    fn result(&mut self, call: &Call) -> Option<Value<'_>> {
-        let (rank, (at, below)) = (rank_of(call.parameter, self.total), &mut self.cursor);
-        while *below > rank && *at > 0 {
-            *at -= 1;
-            *below = below.wrapping_sub(self.bins[*at].1);
-        }
-        while below.wrapping_add(self.bins.get(*at)?.1) <= rank {
-            (*at, *below) = (*at + 1, below.wrapping_add(self.bins[*at].1));
-        }
-        let bin = self.bins[*at].0;
-        self.last.take_if(|(last, _)| *last != bin);
-        Some(Value::Float(self.last.get_or_insert_with(|| (bin, middle_of(bin))).1))
+    fn combine(&self, payloads: &[&[u8]], bytes: &mut Vec<u8>) -> usize {
+        put_number(bytes, payloads.iter().map(|payload| bin_and_count((&[], payload)).1).fold(0, u64::wrapping_add));
+        0
     }
 }

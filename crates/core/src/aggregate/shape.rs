@@ -1,9 +1,13 @@
-//! An accumulator row is the states of several aggregates side by side. This is how rows are held, merged and stored.
+//! An accumulator row is the states of several aggregates side by side. This is how rows are held and stored.
 //!
 //! Stored, a row is its words as zigzagged LEB128. A variable state is its number, its length and its bytes.
 
+mod states;
+
 use std::cmp::Ordering;
 
+use self::states::Held;
+pub use self::states::States;
 use super::{Accumulator, Aggregate, State};
 use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
 
@@ -22,8 +26,7 @@ pub struct AccumulatorRow<'a> {
 pub enum Carried<'a> {
     /// The word is a span.
     Spans(&'a [u8]),
-    /// The word is a buffer's number, from 1.
-    Buffers(&'a [Vec<u8>]),
+    Held(&'a Held),
 }
 
 impl<'a> AccumulatorRow<'a> {
@@ -39,11 +42,11 @@ impl<'a> AccumulatorRow<'a> {
     }
 
     /// The variable state whose words start at `at`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn state_at(self, at: usize) -> State<'a> {
         let bytes = match (self.carried, self.words[at + 1] as usize) {
             (_, 0) => &[],
-            (Carried::Buffers(buffers), number) => &buffers[number - 1][..],
+            (Carried::Held(held), word) => held.get(word),
             (Carried::Spans(all), span) if span & LONG < LONG => &all[span >> 16..][..span & LONG],
             (Carried::Spans(all), span) => take_bytes(&mut &all[span >> 16..]).expect("it was measured"),
         };
@@ -58,6 +61,7 @@ impl<'a> AccumulatorRow<'a> {
 }
 
 /// The word that points to the bytes from `start` on.
+#[inline]
 pub(crate) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
     let length = carried.len() - start;
     if length >= LONG {
@@ -68,6 +72,7 @@ pub(crate) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
 }
 
 /// Appends a state's bytes, and returns the word that points to them.
+#[inline]
 fn carry(carried: &mut Vec<u8>, bytes: &[u8]) -> u64 {
     carried.extend_from_slice(bytes);
     span(carried, carried.len() - bytes.len())
@@ -131,8 +136,24 @@ impl Shape {
     pub(crate) fn append(&self, words: &mut Vec<u64>, carried: &mut Vec<u8>, from: AccumulatorRow<'_>) {
         let start = words.len();
         push_words(words, &from.words[..self.width]);
+        if !self.variable.is_empty() {
+            self.append_variable(&mut words[start..], carried, from);
+        }
+    }
+
+    /// `words` are a copy of the row's. Its states mostly lie close together, and are then copied at once.
+    fn append_variable(&self, words: &mut [u64], carried: &mut Vec<u8>, from: AccumulatorRow<'_>) {
+        let (mut start, mut end, mut used) = (usize::MAX, 0, 0);
+        for span in self.variable.iter().map(|(at, _)| words[at + 1] as usize).filter(|span| span & LONG > 0) {
+            (start, end, used) = (start.min(span >> 16), end.max((span >> 16) + (span & LONG)), used + (span & LONG));
+        }
+        let (Carried::Spans(all), true) = (from.carried, (1..LONG).contains(&used) && end - start <= 2 * used) else {
+            return self.variable.iter().for_each(|(at, _)| words[at + 1] = carry(carried, from.state_at(*at).1));
+        };
+        let shift = (carried.len() as u64).wrapping_sub(start as u64) << 16;
+        carried.extend_from_slice(&all[start..end]);
         for (at, _) in &self.variable {
-            words[start + at + 1] = carry(carried, from.state_at(*at).1);
+            words[at + 1] = if words[at + 1] as usize & LONG > 0 { words[at + 1].wrapping_add(shift) } else { 0 };
         }
     }
 
@@ -188,91 +209,5 @@ impl Shape {
                 None => words.resize(words.len() + accumulator.width(), 0),
             }
         }
-    }
-}
-
-/// Rows that others are merged into. Each variable state has a buffer of its own, so that it grows in place.
-#[derive(Clone)]
-pub struct States {
-    pub shape: Shape,
-    words: Vec<u64>,
-    buffers: Vec<Vec<u8>>,
-    buffered_bytes: usize,
-}
-
-impl States {
-    /// So many rows that have seen nothing, with room for `capacity`.
-    pub fn new(shape: &Shape, rows: usize, capacity: usize) -> Self {
-        let mut words = vec![0; rows * shape.width];
-        words.reserve(capacity.saturating_sub(rows) * shape.width);
-        Self { shape: shape.clone(), words, buffers: Vec::new(), buffered_bytes: 0 }
-    }
-
-    /// The row with that index.
-    #[inline]
-    pub fn row(&self, index: usize) -> AccumulatorRow<'_> {
-        let words = &self.words[index * self.shape.width..][..self.shape.width];
-        AccumulatorRow { words, carried: Carried::Buffers(&self.buffers) }
-    }
-
-    /// Adds a copy of a row at the end.
-    #[inline(always)]
-    pub fn push(&mut self, from: AccumulatorRow<'_>) {
-        let start = self.words.len();
-        push_words(&mut self.words, &from.words[..self.shape.width]);
-        for part in 0..self.shape.variable.len() {
-            let (at, aggregate) = self.shape.variable[part];
-            self.words[start + at + 1] = 0;
-            self.merge_variable(start + at, aggregate, from.state_at(at));
-        }
-    }
-
-    /// Merges a row into the one with that index.
-    #[inline(always)]
-    pub fn merge(&mut self, index: usize, from: AccumulatorRow<'_>) {
-        let into = &mut self.words[index * self.shape.width..][..self.shape.width];
-        match self.shape.parts[..] {
-            _ if self.shape.is_all_counts => {
-                into.iter_mut().zip(from.words).for_each(|(sum, more)| *sum = sum.wrapping_add(*more))
-            }
-            [(_, Accumulator::Earliest)] => Accumulator::Earliest.combine(into, from.words),
-            _ => self.merge_parts(index, from),
-        }
-    }
-
-    fn merge_parts(&mut self, index: usize, from: AccumulatorRow<'_>) {
-        (0..self.shape.parts.len()).for_each(|part| self.merge_part(index, self.shape.parts[part], from));
-    }
-
-    /// Merges one of the shape's parts alone.
-    #[inline(always)]
-    pub(crate) fn merge_part(&mut self, index: usize, (at, accumulator): Part, from: AccumulatorRow<'_>) {
-        let start = index * self.shape.width + at;
-        match accumulator {
-            Accumulator::Variable(aggregate) => self.merge_variable(start, aggregate, from.state_at(at)),
-            packed => packed.combine(&mut self.words[start..], &from.words[at..]),
-        }
-    }
-
-    fn merge_variable(&mut self, at: usize, aggregate: &dyn Aggregate, from: State<'_>) {
-        match (self.words[at] as i64, self.words[at + 1] as usize) {
-            _ if from.1.is_empty() => {}
-            (_, 0) => {
-                self.buffers.push(from.1.to_vec());
-                self.buffered_bytes += from.1.len();
-                (self.words[at], self.words[at + 1]) = (from.0 as u64, self.buffers.len() as u64);
-            }
-            (mut number, buffer) => {
-                let bytes = &mut self.buffers[buffer - 1];
-                self.buffered_bytes -= bytes.capacity();
-                aggregate.merge(&mut number, bytes, from);
-                (self.words[at], self.buffered_bytes) = (number as u64, self.buffered_bytes + bytes.capacity());
-            }
-        }
-    }
-
-    /// The bytes that it has allocated.
-    pub fn memory(&self) -> usize {
-        8 * self.words.capacity() + size_of::<Vec<u8>>() * self.buffers.capacity() + self.buffered_bytes
     }
 }

@@ -3,23 +3,21 @@
 use fastrand::Rng;
 
 use super::shape::{AccumulatorRow, Shape, States};
-use super::window::Slider;
 use super::*;
 use crate::period::Period;
-use crate::table::row;
 
-fn call(name: &str, takes: Type, parameter: f64) -> Call {
+pub fn call(name: &str, takes: Type, parameter: f64) -> Call {
     Call::new(Function::in_metric(name).unwrap(), takes, parameter).unwrap()
 }
 
 /// Each metric's function over integers, alone and in a map.
-fn every_call() -> impl Iterator<Item = Call> {
+pub fn every_call() -> impl Iterator<Item = Call> {
     let plain = FUNCTIONS.iter().filter_map(|function| Some(call(function.metric?, Type::Int, 1.0)));
     plain.flat_map(|call| [call, call.by_text()])
 }
 
 /// The stored state of some values, each with its time.
-fn stored<'v>(call: &Call, values: impl IntoIterator<Item = (Value<'v>, i64)>) -> Vec<u8> {
+pub fn stored<'v>(call: &Call, values: impl IntoIterator<Item = (Value<'v>, i64)>) -> Vec<u8> {
     let (shape, mut words, mut carried) = (Shape::new([call.accumulator]), Vec::new(), Vec::new());
     let (mut all, mut bytes) = (States::new(&shape, 1, 1), Vec::new());
     for (value, time) in values {
@@ -37,7 +35,7 @@ fn stored<'v>(call: &Call, values: impl IntoIterator<Item = (Value<'v>, i64)>) -
 }
 
 /// The stored state that some come to, and its result.
-fn merged(call: &Call, states: &[Vec<u8>]) -> (Vec<u8>, Option<Value<'static>>) {
+pub fn merged(call: &Call, states: &[Vec<u8>]) -> (Vec<u8>, Option<Value<'static>>) {
     let shape = Shape::new([call.accumulator]);
     let (mut all, mut words, mut bytes) = (States::new(&shape, 1, 1), vec![0; shape.width], Vec::new());
     for state in states {
@@ -121,44 +119,6 @@ fn damage_is_never_a_panic() {
             merged(&call, &[damaged.clone(), whole.clone(), damaged]).0 != merged(&call, &vec![whole.clone(); 3]).0
         };
         assert!((0..300).filter(differs).count() > 0);
-    }
-}
-
-#[test]
-fn a_window_equals_the_merge_of_its_states() {
-    let mut rng = Rng::with_seed(3);
-    for call in every_call().filter(|call| call.of_each_text().is_none()) {
-        let periods = Vec::from_iter((0..40).filter(|_| rng.u8(..3) > 0).map(Period));
-        let few = |_| Vec::from_iter((0..rng.i64(1..9)).map(|_| Value::Int(rng.i64(0..6))));
-        let values = Vec::from_iter(periods.iter().map(few));
-        let of_period = |(period, values): (&Period, Vec<_>)| {
-            stored(&call, values.into_iter().map(|value| (value, period.0.into())))
-        };
-        let (bytes, shape) =
-            (Vec::from_iter(periods.iter().zip(values).map(of_period)), Shape::new([call.accumulator]));
-        let mut words = vec![vec![0; shape.width]; bytes.len()];
-        let rows =
-            bytes.iter().zip(&mut words).map(|(state, words)| shape.take(state, &mut &state[..], words).unwrap());
-        let states = Vec::from_iter(periods.iter().copied().zip(rows.map(|row| call.accumulator.single(row))));
-        let mut slider = Slider::new(call);
-        for length in [1, 2, 7, 100] {
-            let mut changes = Vec::new();
-            slider.slide(&states, length, (Period(10), Period(50)), |now, result| {
-                let mut bytes = Vec::new();
-                let cell = result.map(|result| row::put_result(&mut bytes, result)).map(|()| &bytes[..]);
-                changes.push((now, cell.map(<[u8]>::to_vec)))
-            });
-            for now in Period(10).through(Period(50)) {
-                let [start, end] = [now - length, now].map(|limit| periods.partition_point(|period| *period <= limit));
-                let expected = (start < end).then(|| row::encode(&[merged(&call, &bytes[start..end]).1.unwrap()]));
-                assert_eq!(
-                    changes.iter().rfind(|(from, _)| *from <= now).unwrap().1,
-                    expected,
-                    "{:?}",
-                    call.accumulator
-                );
-            }
-        }
     }
 }
 

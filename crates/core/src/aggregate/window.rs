@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::accumulator::Words;
-use super::{Accumulator, Call, MAX_VALUES, Single, entries};
+use super::{Accumulator, Call, MAX_VALUES, Single};
 use crate::period::Period;
 use crate::value::Value;
 
@@ -25,14 +25,6 @@ pub trait Window<'a> {
 
     /// `None` if it does not fit its type.
     fn result(&mut self, call: &Call) -> Option<Value<'_>>;
-}
-
-/// By a value's bytes.
-pub(super) type Table<'a, T> = hashbrown::HashMap<&'a [u8], T, foldhash::fast::RandomState>;
-
-/// Clearing costs a table's capacity, so one key's large table is not kept for all that follow.
-pub(super) fn empty<T>(table: &mut Table<'_, T>) {
-    if table.capacity() > 1024 { *table = Table::default() } else { table.clear() }
 }
 
 /// Several states as one.
@@ -110,34 +102,6 @@ impl<'a> Window<'a> for Queue<'a> {
     }
 }
 
-/// The window of exact sums and counts, from which a state can be taken off again.
-struct Running(Accumulator, Words);
-
-impl<'a> Window<'a> for Running {
-    fn enter(&mut self, state: &Single<'a>) {
-        self.0.combine(&mut self.1, &state.words);
-    }
-
-    fn leave(&mut self, state: &Single<'a>) {
-        // The sum is in two's complement, over three words. A count is its first word, and a mean's its fourth.
-        let [low, high, highest, count] = state.words;
-        let negated = [
-            low.wrapping_neg(),
-            (!high).wrapping_add((low == 0).into()),
-            (!highest).wrapping_add((low | high == 0).into()),
-        ];
-        self.0.combine(&mut self.1, &[negated[0], negated[1], negated[2], count.wrapping_neg()]);
-    }
-
-    fn clear(&mut self) {
-        self.1 = Words::default();
-    }
-
-    fn result(&mut self, call: &Call) -> Option<Value<'_>> {
-        self.0.finish(&self.1, call)
-    }
-}
-
 /// Slides windows of one aggregate along one series of states after another.
 pub(crate) struct Slider<'a> {
     call: Call,
@@ -150,16 +114,14 @@ impl<'a> Slider<'a> {
         let accumulator = call.accumulator;
         let window: Box<dyn Window<'a>> = match accumulator.variable().and_then(|aggregate| aggregate.window()) {
             Some(own) => own,
-            None if matches!(accumulator, Accumulator::Count | Accumulator::Sum | Accumulator::Avg) => {
-                Box::new(Running(accumulator, Words::default()))
-            }
             None => Box::new(Queue { accumulator, older: Vec::new(), newer: Vec::new(), all_newer: None, both: None }),
         };
         Self { call, grows: accumulator.grows(), window }
     }
 
     /// Hands `take` the result over the `length` periods that end with `first`, and with each later one up to `last` in
-    /// which a state enters or leaves. It is `None` over no state, and holds `None` if it failed. `states` ascend.
+    /// which a state enters or leaves. It is `None` over no state, and holds `None` if it failed. `states` ascend,
+    /// and none is past the limit.
     #[inline]
     pub fn slide(
         &mut self,
@@ -183,11 +145,6 @@ impl<'a> Slider<'a> {
             }
             while let Some((_, state)) = states.get(next).filter(|(period, _)| *period <= now) {
                 next += 1;
-                if *grows && entries::is_past_limit(state.variable()) {
-                    window.clear();
-                    held = next;
-                    continue;
-                }
                 window.enter(state);
                 while *grows && window.weight() > MAX_VALUES {
                     window.leave(&states[held].1);

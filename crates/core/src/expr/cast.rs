@@ -8,7 +8,7 @@ use crate::value::{TimeFormat, Type, Value, fits_precision, parse_scaled};
 #[derive(Clone, Debug)]
 pub struct Cast {
     from: Type,
-    to: Type,
+    pub to: Type,
     calendar: Calendar,
 }
 

@@ -10,7 +10,30 @@ fn truth(known: Option<bool>) -> Value<'static> {
     known.map_or(Value::Null, Value::Bool)
 }
 
+impl Operator {
+    #[inline(always)]
+    pub fn of_floats(self, a: f64, b: f64) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Subtract => a - b,
+            Self::Multiply => a * b,
+            Self::Divide => a / b,
+            Self::Remainder => a % b,
+        }
+    }
+}
+
 impl Node {
+    /// As [`Self::eval`], with no call for the commonest operands.
+    #[inline(always)]
+    fn operand<'a>(&'a self, record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
+        match self {
+            Self::Column(column) => Ok(record[*column].borrowed()),
+            Self::Literal(value) => Ok(value.borrowed()),
+            _ => self.eval(record),
+        }
+    }
+
     pub fn eval<'a>(&'a self, record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
         Ok(match self {
             Self::Column(column) => record[*column].borrowed(),
@@ -20,9 +43,9 @@ impl Node {
                 _ => Value::Null,
             },
             Self::Compare(both, wanted) => {
-                truth(both[0].eval(record)?.compare(&both[1].eval(record)?).map(|order| wanted.contains(&order)))
+                truth(both[0].operand(record)?.compare(&both[1].operand(record)?).map(|order| wanted.contains(&order)))
             }
-            Self::Same(both) => Value::Bool(both[0].eval(record)? == both[1].eval(record)?),
+            Self::Same(both) => Value::Bool(both[0].operand(record)? == both[1].operand(record)?),
             Self::In(needle, list) => {
                 let needle = needle.eval(record)?;
                 let mut found = Some(false);
@@ -46,7 +69,7 @@ impl Node {
             Self::And(both) => connect(both, false, record)?,
             Self::Or(both) => connect(both, true, record)?,
             Self::Arithmetic(operator, both) => {
-                calculate(*operator, &both[0].eval(record)?, &both[1].eval(record)?).ok_or(OVERFLOW)?
+                calculate(*operator, &both[0].operand(record)?, &both[1].operand(record)?).ok_or(OVERFLOW)?
             }
             Self::Case(branches, otherwise) => {
                 for [test, result] in branches {
@@ -71,11 +94,11 @@ impl Node {
 
 /// AND and OR: one `decisive` operand settles it, even beside a null.
 fn connect<'a>(both: &'a [Node; 2], decisive: bool, record: &'a [Value<'_>]) -> Result<Value<'a>, String> {
-    let left = both[0].eval(record)?;
+    let left = both[0].operand(record)?;
     if left == Value::Bool(decisive) {
         return Ok(left);
     }
-    let right = both[1].eval(record)?;
+    let right = both[1].operand(record)?;
     Ok(if left.is_null() && right != Value::Bool(decisive) { left } else { right })
 }
 
@@ -96,13 +119,7 @@ fn calculate(operator: Operator, left: &Value<'_>, right: &Value<'_>) -> Option<
             exact(*a, *b).filter(|result| fits_precision(*result, MAX_PRECISION)).map(Value::Decimal)
         }
         (Value::Float(a), Value::Float(b)) => {
-            let result = match operator {
-                Operator::Add => a + b,
-                Operator::Subtract => a - b,
-                Operator::Multiply => a * b,
-                Operator::Divide => a / b,
-                Operator::Remainder => a % b,
-            };
+            let result = operator.of_floats(*a, *b);
             result.is_finite().then_some(Value::Float(result))
         }
         _ => Some(Value::Null),
@@ -117,7 +134,7 @@ fn call<'a>(
     record: &'a [Value<'_>],
 ) -> Result<Value<'static>, String> {
     for (argument, value) in arguments.iter().zip(&mut *values) {
-        *value = argument.eval(record)?;
+        *value = argument.operand(record)?;
         if value.is_null() && !kernel.takes_nulls {
             return Ok(Value::Null);
         }

@@ -10,6 +10,7 @@ mod select;
 #[cfg(test)]
 mod tests;
 mod typed;
+mod vector;
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use itertools::Itertools;
 
 pub(crate) use self::select::Aggregated;
 pub use self::select::Selected;
+pub use self::vector::Vector;
 use crate::value::{Type, Value};
 use crate::{calendar::Calendar, short::are_same};
 

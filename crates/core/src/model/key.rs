@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use crate::leb128::{put_bytes, take_bytes};
 use crate::model::shard::Shard;
+use crate::short::{has_nul, to_word};
 use crate::value::{Type, Value};
 
 /// PostgreSQL cannot index much more than 2,700 bytes.
@@ -75,8 +76,7 @@ impl<'a> Key<'a> {
         if bytes.len() > 7 {
             return Self { tag: xxhash_rust::xxh3::xxh3_64(bytes) | LONG, long: bytes };
         }
-        let packed = bytes.iter().rev().fold(0, |packed, byte| packed << 8 | u64::from(*byte));
-        Self { tag: packed | (bytes.len() as u64) << 56, long: &[] }
+        Self { tag: to_word(bytes) | (bytes.len() as u64) << 56, long: &[] }
     }
 
     /// `None` for a null or empty key. `scratch` holds the bytes of a large integer.
@@ -95,7 +95,7 @@ impl<'a> Key<'a> {
             Value::Text(text) if text.len() > MAX_KEY_BYTES => {
                 Err(format!("the key has {} bytes, and the limit is {MAX_KEY_BYTES}", text.len()))
             }
-            Value::Text(text) if text.contains('\0') => Err("the key holds a NUL character".to_owned()),
+            Value::Text(text) if has_nul(text) => Err("the key holds a NUL character".to_owned()),
             Value::Text(text) if !text.is_empty() => Ok(Some(Self::from_bytes(text.as_bytes()))),
             _ => Ok(None),
         }
@@ -104,6 +104,12 @@ impl<'a> Key<'a> {
     #[inline]
     pub(crate) fn is_short(tag: u64) -> bool {
         tag < LONG
+    }
+
+    /// `None` for the tag of a long key.
+    #[inline]
+    pub(crate) fn from_short(tag: u64) -> Option<Self> {
+        Self::is_short(tag).then_some(Self { tag, long: &[] })
     }
 
     #[inline]

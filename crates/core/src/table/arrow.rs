@@ -5,11 +5,13 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray, StructArray};
-use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 
+use super::packed::pack;
 use super::{Field, row};
 use crate::calendar::{Day, Instant};
+use crate::expr::Vector;
 use crate::value::{Type, Value};
 
 /// Timestamps are microseconds in UTC.
@@ -69,6 +71,41 @@ pub fn array<'a>(of: Type, values: impl Iterator<Item = Value<'a>>) -> ArrayRef 
         Type::List(of) => list_array(*of, &Vec::from_iter(values)),
         Type::Map(of) => map_array(*of, &Vec::from_iter(values)),
     }
+}
+
+/// `None` for a type that no vector has.
+pub(super) fn to_vector(of: Type, array: &dyn Array) -> Option<Vector> {
+    let words = match of {
+        Type::Bool => array.as_boolean().values().iter().map(i64::from).collect(),
+        Type::Int => array.as_primitive::<Int64Type>().values().to_vec(),
+        Type::Float => {
+            array.as_primitive::<Float64Type>().values().iter().map(|number| number.to_bits() as i64).collect()
+        }
+        Type::Date => array.as_primitive::<Date32Type>().values().iter().map(|day| i64::from(*day)).collect(),
+        Type::Timestamp => array.as_primitive::<TimestampMicrosecondType>().values().to_vec(),
+        _ => return None,
+    };
+    let known = array.nulls().map_or_else(|| vec![true; array.len()], |known| known.iter().collect());
+    Some(Vector { of: Some(of), words, known })
+}
+
+/// Undoes [`to_vector`].
+pub(super) fn from_vector(of: Type, Vector { words, known, .. }: Vector) -> Option<ArrayRef> {
+    let flags = |is_set: &[bool]| BooleanBuffer::new(pack(is_set, 1, u64::from).bits.into(), 0, is_set.len());
+    let nulls = Some(NullBuffer::new(flags(&known))).filter(|nulls| nulls.null_count() > 0);
+    let each = words.iter().copied();
+    Some(match of {
+        Type::Bool => Arc::new(BooleanArray::new(flags(&Vec::from_iter(each.map(|word| word != 0))), nulls)),
+        Type::Int => Arc::new(PrimitiveArray::<Int64Type>::new(words.into(), nulls)),
+        Type::Float => {
+            Arc::new(PrimitiveArray::<Float64Type>::new(each.map(|word| f64::from_bits(word as u64)).collect(), nulls))
+        }
+        Type::Date => Arc::new(PrimitiveArray::<Date32Type>::new(each.map(|day| day as i32).collect(), nulls)),
+        Type::Timestamp => {
+            Arc::new(PrimitiveArray::<TimestampMicrosecondType>::new(words.into(), nulls).with_data_type(data_type(of)))
+        }
+        _ => return None,
+    })
 }
 
 /// Where each row's items end, and which rows are null.

@@ -2,8 +2,9 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_array::ArrayRef;
+use arrow_array::{Array, ArrayRef, Float64Array};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use hashbrown::HashTable;
 
@@ -33,6 +34,24 @@ impl Coded {
         };
         let codes = values.map(code).collect();
         Self { of, values: coder.values(of), codes }
+    }
+
+    /// `None` if they have more than so many distinct values.
+    pub fn of_floats(numbers: &Float64Array, most: usize) -> Option<Self> {
+        let mut index = hashbrown::HashMap::with_capacity_and_hasher(2 * most, foldhash::fast::RandomState::default());
+        let (mut values, mut codes) = (vec![None], Vec::with_capacity(numbers.len()));
+        for (row, number) in numbers.values().iter().enumerate() {
+            let add = || (values.len() as u32, values.push(Some(*number))).0;
+            codes.push(if numbers.is_valid(row) {
+                *index.entry(number.to_bits()).or_insert_with(add)
+            } else {
+                Self::NULL
+            });
+            if index.len() > most {
+                return None;
+            }
+        }
+        Some(Self { of: Type::Float, values: Arc::new(Float64Array::from(values)), codes })
     }
 
     /// The value that a code stands for.

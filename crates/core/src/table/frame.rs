@@ -9,7 +9,7 @@ use super::cells::ColumnReader;
 use super::coded::Coded;
 use super::{Column, arrow};
 use crate::calendar::Day;
-use crate::expr::{Expr, Scope};
+use crate::expr::{Expr, Scope, Vector};
 use crate::value::{Type, Value};
 
 /// An Arrow array addresses its text with 31 bits.
@@ -68,7 +68,10 @@ impl Frame<'_> {
     pub fn column(&self, name: &str, expr: &Expr) -> Result<Cow<'_, Column>, String> {
         match expr.as_column() {
             Some(place) => Ok(self.at(place)),
-            None => self.derive_by_code(expr).map_or_else(|| self.derive(name, expr), Ok).map(Cow::Owned),
+            None => {
+                let at_once = self.derive_by_code(expr).or_else(|| self.derive_by_column(expr));
+                at_once.map_or_else(|| self.derive(name, expr), Ok).map(Cow::Owned)
+            }
         }
     }
 
@@ -102,6 +105,21 @@ impl Frame<'_> {
         let results = Coded::new(expr.of, given.distinct().map(result).collect::<Option<Vec<_>>>()?.into_iter());
         let codes = given.codes.iter().map(|code| results.codes[*code as usize]).collect();
         Some(Column::Coded(Coded { codes, ..results }))
+    }
+
+    /// Where all its values are numbers, flags or times, and none fails.
+    fn derive_by_column(&self, expr: &Expr) -> Option<Column> {
+        let column = |place: usize| match (self.stored(place), self.scope.columns[place].1) {
+            (None, _) => Vector::constant(&Value::Date(self.day), self.rows),
+            (Some(Column::Array(array) | Column::Keys(array, _)), of) => arrow::to_vector(of, array.as_ref()),
+            (Some(Column::Coded(Coded { values, codes, .. })), of) => {
+                let Vector { of, words, known } = arrow::to_vector(of, values.as_ref())?;
+                let (words, known) = codes.iter().map(|code| (words[*code as usize], known[*code as usize])).unzip();
+                Some(Vector { of, words, known })
+            }
+            _ => None,
+        };
+        arrow::from_vector(expr.of, expr.eval_columns(self.rows, &column)?).map(Column::Array)
     }
 
     fn derive(&self, name: &str, expr: &Expr) -> Result<Column, String> {

@@ -67,6 +67,7 @@ impl Type {
     }
 
     /// The type of a list's elements or a map's values. Any other type gives itself.
+    #[inline]
     pub fn element(self) -> Self {
         if let Self::List(of) | Self::Map(of) = self { *of } else { self }
     }
@@ -226,11 +227,12 @@ impl Value<'_> {
     }
 
     /// Empty text is not.
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn borrowed(&self) -> Value<'_> {
         match self {
             Self::Text(text) => Value::Text(Cow::Borrowed(text)),

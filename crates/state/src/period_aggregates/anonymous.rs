@@ -99,17 +99,17 @@ impl PeriodAggregates<'_> {
         })
     }
 
-    /// One period's rows of the `wanted` keys in some spans, with what their aliases add.
+    /// One period's rows of the `wanted` keys in some spans, with what their aliases add. So many are `expected`.
     pub(super) fn united(
         &self,
         spans: &[Span],
-        period: Period,
+        (period, expected): (Period, usize),
         received: &Received,
         wanted: &impl Fn(Key<'_>) -> bool,
     ) -> Result<AccumulatorTable> {
         let (shape, shards) = (&self.model.shape, self.shards.count());
         let is_own = |key: Key<'_>| is_in(spans, key, shards) && wanted(key);
-        let (mut rows, mut events) = (AccumulatorTable::new(shape, 0), RoutedRows::default());
+        let (mut rows, mut events) = (AccumulatorTable::new(shape, expected), RoutedRows::default());
         let mut hold = |key: Key<'_>, id: EventId, event: Event<'_>| {
             events.push(shape, key, period, event.row);
             events.ids.push((id, event.time));

@@ -48,7 +48,9 @@ impl PeriodAggregates<'_> {
         links: &LinkTable,
         timeline: &Timeline,
     ) -> Result<(LinkCounts, Vec<Touched>)> {
-        let (counts, moved) = self.merge_links(shard, links, |old, new| self.join(old, new, timeline))?;
+        let mut moved = LinkTable::default();
+        let note = |alias: Key<'_>, link: Link<'_>| timeline.closed_period.iter().for_each(|_| moved.add(alias, link));
+        let counts = self.merge_links(shard, links, |old, new| self.join(old, new, timeline), note)?;
         Ok((counts, self.anonymous().closed_periods_of(shard, &moved, timeline)?))
     }
 
@@ -57,16 +59,20 @@ impl PeriodAggregates<'_> {
         if timeline.has_settled(&self.model.periods, stored.time) { stored.over(other) } else { stored.and(other) }
     }
 
-    /// `merge` takes a stored link and a new one. Also returns the aliases that now belong to another key.
+    /// `merge` takes a stored link and a new one. `moved` gets the aliases that now belong to another key.
     fn merge_links(
         &self,
         shard: Shard,
         links: &LinkTable,
         merge: impl for<'l> Fn(Link<'l>, Link<'l>) -> Link<'l>,
-    ) -> Result<(LinkCounts, LinkTable)> {
+        mut moved: impl FnMut(Key<'_>, Link<'_>),
+    ) -> Result<LinkCounts> {
+        if links.memory() == 0 {
+            return Ok(LinkCounts::default());
+        }
         let mut sorted = Vec::from_iter(links.rows.iter().map(|(alias, link)| (alias.bucket(), alias, link)));
         sorted.sort_unstable_by_key(|(bucket, alias, _)| (*bucket, *alias));
-        let (mut counts, mut moved, mut write) = (LinkCounts::default(), LinkTable::default(), SortedWrite::default());
+        let (mut counts, mut write) = (LinkCounts::default(), SortedWrite::default());
         let mut cursor =
             self.shards.cursor(shard, &Space::Links.key(self.id, &[]), Space::Links.key(self.id + 1, &[]))?;
         let (mut stored_key, mut value) = (Vec::new(), Vec::new());
@@ -86,12 +92,12 @@ impl PeriodAggregates<'_> {
                     self.put_index_key(&mut stored_key, &[owner, alias]);
                     write.add(&stored_key, entry);
                 }
-                moved.add(alias, new);
+                moved(alias, new);
             }
         }
         cursor.map(|cursor| cursor.status()).transpose().context("cannot read the state")?;
         self.shards.write_sorted(shard, &mut write)?;
-        Ok((counts, moved))
+        Ok(counts)
     }
 
     /// Each is marked as a first, since the alias's row is gone from every later snapshot.
@@ -163,9 +169,8 @@ impl PeriodAggregates<'_> {
             for (alias, link) in from.links(shard, &(first..=first + 15))?.rows.iter() {
                 by_shard[alias.place(self.shards.count()).shard].add(alias, link);
             }
-            for (shard, links) in Shard::all(self.shards.count()).zip(&by_shard).filter(|(_, links)| links.memory() > 0)
-            {
-                counts += self.merge_links(shard, links, |own, theirs| self.join(theirs, own, timeline))?.0;
+            for (shard, links) in Shard::all(self.shards.count()).zip(&by_shard) {
+                counts += self.merge_links(shard, links, |own, theirs| self.join(theirs, own, timeline), |_, _| ())?;
             }
         }
         Ok(counts)

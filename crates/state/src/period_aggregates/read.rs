@@ -154,9 +154,11 @@ impl PeriodAggregates<'_> {
         };
         received.blocks(Section::Lifetimes).try_for_each(|block| key_series.add_lifetimes(&block?))?;
         key_series.join_lifetimes();
+        let mut expected = 0;
         for period in timeline.periods_with_events(&self.model.periods, *reading.periods.start()..=end) {
-            let block = self.united(&spans, period, received, &wanted)?.to_block();
-            key_series.add(period, &Block::open(&block)?, &wanted)?;
+            let rows = self.united(&spans, (period, expected), received, &wanted)?;
+            key_series.add(period, &rows, &wanted)?;
+            expected = rows.len() / 16 * 17;
         }
         Ok(key_series.finish())
     }

@@ -58,7 +58,7 @@ pub fn encode(column: &Column, descriptor: impl Fn(usize) -> ColumnDescPtr) -> R
         Column::Keys(keys, shared) => Some(chunk.keys(keys, shared.as_deref())?),
         Column::Coded(coded) => nullable::coded(coded, chunk)?,
         Column::Array(array) => match array.data_type() {
-            DataType::Float64 => nullable::floats(array.as_primitive(), chunk)?,
+            DataType::Float64 => Some(nullable::floats(array.as_primitive(), chunk)?),
             _ if array.null_count() > 0 => None,
             DataType::Date32 => chunk.dates(array.as_primitive::<Date32Type>().values())?,
             DataType::Decimal128(..) => chunk.wide_decimals(array.as_primitive::<Decimal128Type>().values())?,

@@ -60,7 +60,11 @@ fn count(text: &str) -> i64 {
 
 /// The characters from `start` up to `end`, counted from 0, as far as the text has them.
 fn between(text: &str, start: i64, end: i64) -> Outcome {
-    let offset = |text: &str, count: i64| text.char_indices().nth(count as usize).map_or(text.len(), |(at, _)| at);
+    let offset = |text: &str, count: i64| match count as usize {
+        count if count >= text.len() => text.len(),
+        count if text.as_bytes()[..count].is_ascii() => count,
+        count => text.char_indices().nth(count).map_or(text.len(), |(at, _)| at),
+    };
     let (start, end) = (start.max(0), end.max(0));
     let rest = &text[offset(text, start)..];
     owned(&rest[..offset(rest, (end - start).max(0))])

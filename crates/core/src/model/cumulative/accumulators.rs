@@ -178,6 +178,30 @@ impl<'a> Block<'a> {
     }
 }
 
+/// Accumulator rows whose states are as they would be stored. No key occurs twice.
+pub trait SettledRows {
+    /// Fails on damage.
+    fn for_each_row(&self, take: impl FnMut(Key<'_>, AccumulatorRow<'_>)) -> Result<()>;
+}
+
+impl SettledRows for Block<'_> {
+    #[inline]
+    fn for_each_row(&self, take: impl FnMut(Key<'_>, AccumulatorRow<'_>)) -> Result<()> {
+        self.for_each(take)
+    }
+}
+
+impl SettledRows for AccumulatorTable {
+    #[inline]
+    fn for_each_row(&self, mut take: impl FnMut(Key<'_>, AccumulatorRow<'_>)) -> Result<()> {
+        if !self.states.shape.variable.is_empty() {
+            return Block::open(&self.to_block())?.for_each(take);
+        }
+        self.iter().for_each(|(key, row)| take(key, row));
+        Ok(())
+    }
+}
+
 /// Combines blocks into one; `None` if one is damaged. RocksDB calls this, so it must not panic.
 pub fn merge_blocks<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
     let stored = Vec::from_iter(blocks);

@@ -1,10 +1,13 @@
 //! What is worked out from a period's stored row when it is read: the `when` tests, and the metrics' occurrences.
 
+use std::collections::BTreeMap;
+
 use super::coverage::Coverage;
 use super::{Metric, Output};
 use crate::aggregate::occurrences::Occurrences;
 use crate::aggregate::shape::AccumulatorRow;
-use crate::{expr::Expr, period::Period, table::row, value::Value};
+use crate::expr::{Expr, Vector};
+use crate::{period::Period, table::row, value::Value};
 
 /// Takes one metric's periods into its occurrences.
 #[derive(Clone, Copy)]
@@ -65,5 +68,32 @@ impl<'a> Tester<'a> {
             }
             words.push((test.holds(&self.record) == Ok(true)).into());
         }
+    }
+
+    /// The same for many rows of that `width`, each of which ends with room for the tests' words.
+    pub fn fill(&mut self, words: &mut [u64], width: usize, carried: &[u8]) {
+        let stored = width - self.tests.len();
+        if stored < width && self.fill_by_column(words, width, carried).is_none() {
+            let mut own = Vec::new();
+            for row in words.chunks_exact_mut(width) {
+                row[..stored].clone_into(&mut own);
+                self.append(&mut own, 0, carried);
+                row.copy_from_slice(&own);
+            }
+        }
+    }
+
+    fn fill_by_column(&self, words: &mut [u64], width: usize, carried: &[u8]) -> Option<()> {
+        let (rows, mut columns) = (words.len() / width, BTreeMap::new());
+        for ((test, new), word) in self.tests.iter().zip(width - self.tests.len()..) {
+            for above in new {
+                let result =
+                    |row: usize| self.metrics[*above].result(AccumulatorRow::new(&words[row * width..], carried));
+                columns.insert(*above, Vector::try_from_fn(rows, |row| Some(result(row).unwrap_or_default()))?);
+            }
+            let results = test.eval_columns(rows, &|above| columns.get(&above).cloned())?;
+            words.chunks_exact_mut(width).zip(results.is(true)).for_each(|(row, holds)| row[word] = holds.into());
+        }
+        Some(())
     }
 }

@@ -35,7 +35,7 @@ impl Fold {
         if let Some(Aliased { anonymous, links }) = rows.aliased.as_deref() {
             let own = self.aliased.get_or_insert_with(|| Box::new((Self::new(&self.shape), LinkTable::default())));
             own.0.add(anonymous);
-            links.iter().for_each(|(alias, link)| own.1.add(alias, link));
+            own.1.add_all(links);
         }
         if !rows.ids.is_empty() {
             return self.hold(rows);
@@ -72,17 +72,20 @@ impl Fold {
     /// Empties the fold into accumulator rows that, added to another, come to the same.
     pub fn take_rows(&mut self) -> RoutedRows {
         let aliased = self.aliased.take().map(|mut own| Aliased { anonymous: own.0.take_rows(), links: own.1.rows });
-        let Folded { periods, records: mut rows, .. } = self.take();
+        let Folded { periods, records: mut rows, .. } = self.take(0);
         for (period, table) in periods {
             table.iter().for_each(|(key, row)| rows.push(&self.shape, key, period, row));
         }
         RoutedRows { aliased: aliased.map(Box::new), ..rows }
     }
 
-    /// Empties it.
-    pub fn take(&mut self) -> Folded {
+    /// Empties it, but for links that take no more than `room` bytes. Most events only repeat one of those.
+    pub fn take(&mut self, room: usize) -> Folded {
         self.memory = 0;
-        let aliased = self.aliased.take().map(|mut own| Box::new((own.0.take(), own.1)));
+        let aliased = self.aliased.as_deref_mut().map(|(anonymous, links)| {
+            let links = if links.memory() > room { std::mem::take(links) } else { LinkTable::default() };
+            Box::new((anonymous.take(0), links))
+        });
         Folded { aliased, ..std::mem::take(&mut self.folded) }
     }
 }

@@ -11,12 +11,12 @@ use itertools::Itertools;
 
 use super::Cumulative;
 use super::Extra;
-use super::accumulators::{AccumulatorTable, Block};
+use super::accumulators::{AccumulatorTable, Block, SettledRows};
 use super::derived::{Tester, Tracker};
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
 use crate::aggregate::occurrences::{Occurrences, Occurring};
-use crate::aggregate::shape::{AccumulatorRow, Part, States, push_words};
-use crate::table::packed::{PAGE_ROWS, SharedPages};
+use crate::aggregate::shape::{AccumulatorRow, Part, Shape, States};
+use crate::table::packed::SharedPages;
 use crate::table::{Column, arrow};
 use crate::{model::key::Key, period::Period};
 
@@ -36,7 +36,6 @@ pub struct KeySeries {
     /// Words per accumulator row, those of the `when` tests included.
     pub width: usize,
     periods: Vec<PeriodRows>,
-    pub(super) carried: Vec<u8>,
     /// Each part of the key, by row.
     keys: Vec<(ArrayRef, Arc<SharedPages>)>,
 }
@@ -51,47 +50,12 @@ pub(crate) struct RowLifetimes {
     pub parts: Vec<Part>,
 }
 
-/// Where each row's accumulator rows lie in a series.
-pub(crate) struct RowIndex<'a> {
-    key_series: &'a KeySeries,
-    /// Per row, where its places end.
-    ends: Vec<usize>,
-    /// A period, and an index among its rows.
-    places: Vec<(Period, u32)>,
-}
-
-impl<'a> RowIndex<'a> {
-    pub fn new(key_series: &'a KeySeries) -> Self {
-        let (mut ends, periods) = (vec![0; key_series.firsts.len()], key_series.start.through(key_series.end));
-        periods.clone().flat_map(|period| key_series.rows_in(period)).for_each(|row| ends[*row as usize] += 1);
-        let mut total = 0;
-        ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
-        let mut places = vec![(Period::MIN, 0); total];
-        for period in periods {
-            for (at, row) in (0..).zip(key_series.rows_in(period)) {
-                places[ends[*row as usize]] = (period, at);
-                ends[*row as usize] += 1;
-            }
-        }
-        Self { key_series, ends, places }
-    }
-
-    /// A row's active periods, ascending, each with its metrics.
-    #[inline]
-    pub fn periods_of(&self, row: usize) -> impl Iterator<Item = (Period, AccumulatorRow<'a>)> {
-        let (start, series) = (row.checked_sub(1).map_or(0, |before| self.ends[before]), self.key_series);
-        self.places[start..self.ends[row]].iter().map(move |&(period, at)| {
-            let words = &series.of_period(period).words[at as usize * series.width..][..series.width];
-            (period, AccumulatorRow::new(words, &series.carried))
-        })
-    }
-}
-
 /// One period's accumulator rows. In a finished series they ascend by row, which spares the processor's caches.
 #[derive(Default)]
 struct PeriodRows {
     rows: Vec<u32>,
     words: Vec<u64>,
+    carried: Vec<u8>,
 }
 
 impl RowLifetimes {
@@ -110,27 +74,16 @@ impl RowLifetimes {
 impl KeySeries {
     /// Empty outside the range.
     fn of_period(&self, period: Period) -> &PeriodRows {
-        static NONE: PeriodRows = PeriodRows { rows: Vec::new(), words: Vec::new() };
+        static NONE: PeriodRows = PeriodRows { rows: Vec::new(), words: Vec::new(), carried: Vec::new() };
         usize::try_from(period - self.start).ok().and_then(|at| self.periods.get(at)).unwrap_or(&NONE)
     }
 
     /// Each active row of a period, and its metrics.
     #[inline]
     pub(crate) fn metrics_in(&self, period: Period) -> impl Iterator<Item = (usize, AccumulatorRow<'_>)> {
-        let PeriodRows { rows, words } = self.of_period(period);
-        let metrics = move |at: usize| AccumulatorRow::new(&words[at * self.width..][..self.width], &self.carried);
+        let PeriodRows { rows, words, carried } = self.of_period(period);
+        let metrics = move |at: usize| AccumulatorRow::new(&words[at * self.width..][..self.width], carried);
         rows.iter().enumerate().map(move |(at, row)| (*row as usize, metrics(at)))
-    }
-
-    /// A period's rows and their words, for each page that has some.
-    pub(crate) fn pages_in(&self, period: Period) -> impl Iterator<Item = (&[u32], &[u64])> {
-        let PeriodRows { rows, words } = self.of_period(period);
-        let (mut rows, mut words) = (&rows[..], &words[..]);
-        std::iter::from_fn(move || {
-            let page = *rows.first()? as usize / PAGE_ROWS;
-            let count = rows.partition_point(|row| *row as usize / PAGE_ROWS == page);
-            rows.split_off(..count).zip(words.split_off(..count * self.width))
-        })
     }
 
     /// The rows that are active in a period, ascending.
@@ -141,7 +94,7 @@ impl KeySeries {
     /// Each active row of a period, and one word of its metrics.
     #[inline]
     pub(crate) fn words_in(&self, period: Period, at: usize) -> impl Iterator<Item = (usize, u64)> {
-        let PeriodRows { rows, words } = self.of_period(period);
+        let PeriodRows { rows, words, .. } = self.of_period(period);
         rows.iter().zip(words.chunks_exact(self.width)).map(move |(row, words)| (*row as usize, words[at]))
     }
 
@@ -170,8 +123,8 @@ pub(crate) fn are_leading(rows: &[u32]) -> bool {
 }
 
 impl PeriodRows {
-    /// `places` has room for every row.
-    fn sort(&mut self, width: usize, places: &mut [u32], spare: &mut Vec<u64>) {
+    /// It widens each row from the shape to `width`. `places` has room for every row.
+    fn sort(&mut self, (shape, width): (&Shape, usize), places: &mut [u32], spare: &mut Self) {
         let mut present = vec![0_u64; places.len().div_ceil(64)];
         for (place, row) in (0..).zip(&self.rows) {
             places[*row as usize] = place;
@@ -189,10 +142,16 @@ impl PeriodRows {
                 bits &= bits - 1;
             }
         }
-        spare.clone_from(&self.words);
+        spare.words.clone_from(&self.words);
+        spare.carried.clone_from(&self.carried);
         self.words.clear();
+        self.carried.clear();
         for row in &self.rows {
-            push_words(&mut self.words, &spare[places[*row as usize] as usize * width..][..width]);
+            let words = &spare.words[places[*row as usize] as usize * shape.width..];
+            shape.append(&mut self.words, &mut self.carried, AccumulatorRow::new(words, &spare.carried));
+            if width > shape.width {
+                self.words.resize(self.words.len() + width - shape.width, 0);
+            }
         }
     }
 }
@@ -245,31 +204,31 @@ impl<'a> KeySeriesBuilder<'a> {
             occurrences_before: model.metrics.iter().map(occurrences).collect(),
             width: model.shape.width + tester.width(),
             periods: start.through(end).map(|_| PeriodRows::default()).collect(),
-            carried: Vec::new(),
             keys: Vec::new(),
         };
         Self { model, tester, first_seen: sorted, unjoined: Vec::new(), key_series }
     }
 
     /// Adds the block's accumulator rows for which `wanted` holds. The first-seen index must have all of those.
-    pub fn add(&mut self, period: Period, block: &Block<'_>, wanted: impl Fn(Key<'_>) -> bool) -> Result<()> {
+    pub fn add(&mut self, period: Period, block: &impl SettledRows, wanted: impl Fn(Key<'_>) -> bool) -> Result<()> {
         if period < self.key_series.start {
             return self.add_earlier(period, block);
         }
-        let KeySeries { periods, carried, start, width, .. } = &mut self.key_series;
+        let KeySeries { periods, start, width, .. } = &mut self.key_series;
         let at = (period - *start) as usize;
-        let (expected, of_period) = (periods[at.saturating_sub(1)].rows.len() / 16 * 17, &mut periods[at]);
+        let before = &periods[at.saturating_sub(1)];
+        let [rows, bytes] = [before.rows.len(), before.carried.len()].map(|size| size / 16 * 17);
+        let of_period = &mut periods[at];
         if of_period.rows.is_empty() {
-            of_period.rows.reserve(expected);
-            of_period.words.reserve(expected * *width);
+            of_period.rows.reserve(rows);
+            of_period.words.reserve(rows * *width);
+            of_period.carried.reserve(bytes);
         }
         let mut unknown = false;
-        block.for_each(|key, metrics| match self.first_seen.slot_of(key) {
+        block.for_each_row(|key, metrics| match self.first_seen.slot_of(key) {
             Some(row) => {
                 of_period.rows.push(row as u32);
-                let start = of_period.words.len();
-                self.model.shape.append(&mut of_period.words, carried, metrics);
-                self.tester.append(&mut of_period.words, start, carried);
+                self.model.shape.append(&mut of_period.words, &mut of_period.carried, metrics);
             }
             None => unknown |= wanted(key),
         })?;
@@ -292,13 +251,13 @@ impl<'a> KeySeriesBuilder<'a> {
     }
 
     /// Adds a period before the range. They must come in order.
-    fn add_earlier(&mut self, period: Period, block: &Block<'_>) -> Result<()> {
+    fn add_earlier(&mut self, period: Period, block: &impl SettledRows) -> Result<()> {
         let Self {
             model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, ..
         } = self;
         let (mut tracked, mut words, mut carried) =
             (Self::tracked(model, coverage, occurrences_before), vec![], vec![]);
-        block.for_each(|key, metrics| {
+        block.for_each_row(|key, metrics| {
             let Some(row) = first_seen.slot_of(key) else { return };
             before.add(row, period, metrics);
             if !tracked.is_empty() {
@@ -349,11 +308,14 @@ impl<'a> KeySeriesBuilder<'a> {
         }
     }
 
-    /// Sorts each period by row, and makes the key's columns.
+    /// Sorts each period by row, works out its tests, and makes the key's columns.
     pub fn finish(self) -> KeySeries {
-        let Self { model, first_seen, mut key_series, .. } = self;
-        let (mut places, mut spare) = (vec![0; first_seen.len()], Vec::new());
-        key_series.periods.iter_mut().for_each(|of_period| of_period.sort(key_series.width, &mut places, &mut spare));
+        let Self { model, mut tester, first_seen, mut key_series, .. } = self;
+        let (mut places, mut spare) = (vec![0; first_seen.len()], PeriodRows::default());
+        for of_period in &mut key_series.periods {
+            of_period.sort((&model.shape, key_series.width), &mut places, &mut spare);
+            tester.fill(&mut of_period.words, key_series.width, &of_period.carried);
+        }
         let part = |(part, field): (usize, crate::table::Field)| {
             (arrow::array(field.of, first_seen.iter().map(|(key, _)| model.key.value_of(key, part))), Arc::default())
         };

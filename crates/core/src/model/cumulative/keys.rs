@@ -12,6 +12,14 @@ pub struct KeyPart {
     pub non_keys: NonKeys,
 }
 
+impl KeyPart {
+    /// The value as a key by itself; `None` if it is null, empty or among the `non_keys`.
+    #[inline(always)]
+    pub fn key<'a>(&self, value: &'a Value<'_>, scratch: &'a mut [u8; 8]) -> Result<Option<Key<'a>>, String> {
+        Ok(Key::of(value, scratch)?.filter(|_| !self.non_keys.contains(value)))
+    }
+}
+
 /// The columns of a key, in order.
 pub struct KeyColumns(pub Vec<KeyPart>);
 
@@ -47,11 +55,11 @@ impl KeyColumns {
     ) -> Result<Option<Key<'a>>, String> {
         if let [only] = &self.0[..] {
             let value = values.next().expect("there is a value for each part");
-            return Ok(Key::of(value, &mut scratch.number)?.filter(|_| !only.non_keys.contains(value)));
+            return only.key(value, &mut scratch.number);
         }
         scratch.cells.clear();
         for (part, value) in self.0.iter().zip(values) {
-            if Key::of(value, &mut scratch.number)?.is_none() || part.non_keys.contains(value) {
+            if part.key(value, &mut scratch.number)?.is_none() {
                 return Ok(None);
             }
             row::put(&mut scratch.cells, value);

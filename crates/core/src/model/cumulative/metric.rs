@@ -10,6 +10,7 @@ use crate::aggregate::{Accumulator, Call, Function};
 use crate::calendar::Instant;
 use crate::expr::{Expr, passes};
 use crate::period::Period;
+use crate::short::{are_same, has_nul};
 use crate::value::{Type, Value};
 
 const MAX_TEXT_BYTES: usize = 4096;
@@ -263,18 +264,17 @@ impl Metric {
         self.is_sum() || self.occurs_in(row)
     }
 
-    /// Appends what one record adds.
+    /// Appends what one record adds. `computed` has the SQL and value of its last expression, which the next often shares.
     #[inline(always)]
-    pub(crate) fn measure(
-        &self,
-        record: &[Value<'_>],
-        time: Instant,
+    pub(crate) fn measure<'a>(
+        &'a self,
+        (record, time): (&'a [Value<'_>], Instant),
+        computed: &mut Option<(&'a str, Value<'a>)>,
         words: &mut Vec<u64>,
         carried: &mut Vec<u8>,
     ) -> Result<(), String> {
         let (counts, is_count) =
             (passes(self.filter.as_ref(), record)?, matches!(self.call.accumulator, Accumulator::Count));
-        let computed;
         let value = match &self.value {
             None if is_count => {
                 if self.is_stored() {
@@ -285,15 +285,18 @@ impl Metric {
             _ if !counts => &Value::Null,
             None => &Value::Bool(true),
             Some(value) if let Some(column) = value.as_column() => &record[column],
-            Some(value) => {
-                computed = value.eval(record)?;
-                &computed
-            }
+            Some(value) => match computed {
+                Some((sql, known)) if are_same(sql.as_bytes(), value.sql.as_bytes()) => known,
+                _ => &computed.insert((&value.sql, value.eval(record)?)).1,
+            },
         };
         match &self.by {
             _ if is_count => words.push((!value.is_null()).into()),
             _ if value.is_null() && !(counts && self.keeps_nulls) => self.call.accumulator.add_nothing(words),
             None => self.add(value, "", time, words, carried)?,
+            Some(by) if let Some(Value::Text(text)) = by.as_column().map(|column| &record[column]) => {
+                self.add(value, self.checked(text)?, time, words, carried)?
+            }
             Some(by) => match by.eval(record)? {
                 Value::Null => self.call.accumulator.add_nothing(words),
                 Value::Text(text) => self.add(value, self.checked(&text)?, time, words, carried)?,
@@ -308,7 +311,7 @@ impl Metric {
         if text.len() > MAX_TEXT_BYTES {
             return Err(format!("{} has {} bytes, and the limit is {MAX_TEXT_BYTES}", self.name, text.len()));
         }
-        if text.contains('\0') {
+        if has_nul(text) {
             return Err(format!("{} holds a NUL character, which warehouses cannot store", self.name));
         }
         Ok(text)

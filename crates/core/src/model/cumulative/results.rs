@@ -80,6 +80,7 @@ impl Results {
     /// None of the codes is [`FAILED`].
     pub fn column(&self, codes: Vec<u32>) -> Column {
         let values = match self.of {
+            Type::Int if !codes.contains(&Coded::NULL) => return Column::Array(self.gather(&codes)),
             Type::Int | Type::Float if !self.has_distinct_numbers() => return Column::Array(self.gather(&codes)),
             Type::Int | Type::Float => {
                 self.values.get_or_init(|| self.gather(&Vec::from_iter(0..self.numbers.len() as u32)))
@@ -90,16 +91,6 @@ impl Results {
             of => self.values.get_or_init(|| self.cells.values(of)),
         };
         Column::Coded(Coded { of: self.of, values: values.clone(), codes })
-    }
-
-    /// The same of any codes, with null for [`FAILED`]; and how many were that.
-    pub fn column_with_failures(&self, mut codes: Vec<u32>) -> (Column, u64) {
-        let failures = codes.iter().filter(|code| **code == FAILED).count() as u64;
-        if failures > 0 {
-            codes.iter_mut().filter(|code| **code == FAILED).for_each(|code| *code = Coded::NULL);
-        }
-        let are_counts = self.of == Type::Int && !codes.contains(&Coded::NULL);
-        (if are_counts { Column::Array(self.gather(&codes)) } else { self.column(codes) }, failures)
     }
 }
 

@@ -7,6 +7,9 @@ use crate::{aggregate::Accumulator, period::Period};
 /// Those of an int64 but its sign.
 pub const DATELIST_BITS: i32 = 63;
 
+/// The longest window of such sums still fits an int64.
+pub const NARROW: std::ops::Range<i128> = -(1 << 50)..1 << 50;
+
 /// How a key's activity within a horizon compares with that of the period before.
 #[derive(Clone, Copy)]
 pub enum Growth {
@@ -45,10 +48,8 @@ pub fn aged(datelist: u64, periods: i32) -> u64 {
 }
 
 fn is_narrow(metric: &Metric, key_series: &KeySeries) -> bool {
-    // The longest window of these still fits an int64.
-    const SMALL: std::ops::Range<i128> = -(1 << 50)..1 << 50;
     let is_small =
-        |words: &[u64]| Accumulator::Sum.number(&words[metric.offset..]).is_some_and(|sum| SMALL.contains(&sum));
+        |words: &[u64]| Accumulator::Sum.number(&words[metric.offset..]).is_some_and(|sum| NARROW.contains(&sum));
     let mut periods = key_series.start.through(key_series.end);
     match metric.call.accumulator {
         Accumulator::Sum => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::alias::{Aliased, Link, erased_alias};
+use super::alias::{Aliased, Link, LinkRows, erased_alias};
 use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::calendar::{Day, Instant};
@@ -81,14 +81,16 @@ impl Routed {
     /// Empty, with room for so many records.
     pub fn new(model: &Cumulative, shards: usize, records: usize) -> Self {
         let share = records / shards * 5 / 4;
-        let rows = || RoutedRows {
+        let plain = |share| RoutedRows {
             keys: KeyList::with_capacity(share),
             periods: Vec::with_capacity(share),
             words: Vec::with_capacity(share * model.shape.width),
             carried: Vec::new(),
             ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
-            aliased: model.alias.map(|_| Box::default()),
+            aliased: None,
         };
+        let aliased = |_| Box::new(Aliased { anonymous: plain(share / 2), links: LinkRows::with_capacity(share) });
+        let rows = || RoutedRows { aliased: model.alias.map(aliased), ..plain(share) };
         Self {
             shards: std::iter::repeat_with(rows).take(shards).collect(),
             counts: Counts::default(),
@@ -101,11 +103,17 @@ impl Routed {
 /// Routes one chunk's records for one model.
 pub struct Router<'a> {
     pub(super) model: &'a Cumulative,
-    timeline: &'a Timeline,
     erased: ErasureFilter<'a>,
     now: Instant,
-    routed: Routed,
     scratch: KeyScratch,
+    events: Events<'a>,
+}
+
+/// Takes the events whose key is known.
+struct Events<'a> {
+    model: &'a Cumulative,
+    timeline: &'a Timeline,
+    routed: Routed,
     /// The period of the latest records, and how many in a row had it.
     streak: (Period, u64),
 }
@@ -119,24 +127,25 @@ impl<'a> Router<'a> {
         routed: Routed,
         now: Instant,
     ) -> Self {
-        Self { model, timeline, erased, now, routed, scratch: KeyScratch::default(), streak: (Period::MIN, 0) }
+        let events = Events { model, timeline, routed, streak: (Period::MIN, 0) };
+        Self { model, erased, now, scratch: KeyScratch::default(), events }
     }
 
     /// One that decides as this one does, and adds to `routed`.
     pub(super) fn beside(&self, routed: Routed) -> Self {
-        Self::new(self.model, self.timeline, self.erased.clone(), routed, self.now)
+        Self::new(self.model, self.events.timeline, self.erased.clone(), routed, self.now)
     }
 
     /// Counts a record that could not be decoded.
     pub fn reject(&mut self) {
-        self.routed.counts.read += 1;
-        self.routed.counts.rejected += 1;
+        self.events.routed.counts.read += 1;
+        self.events.routed.counts.rejected += 1;
     }
 
     /// Counts a record that is no event, such as a Debezium delete.
     pub fn skip(&mut self) {
-        self.routed.counts.read += 1;
-        self.routed.counts.filtered += 1;
+        self.events.routed.counts.read += 1;
+        self.events.routed.counts.filtered += 1;
     }
 
     /// An error is the reason why the record is a reject. It did not carry the `unavailable` columns.
@@ -152,14 +161,14 @@ impl<'a> Router<'a> {
             self.reject();
             return Err(NEEDS_UNAVAILABLE.to_owned());
         }
-        self.routed.counts.read += 1;
-        self.place(record, wanted).inspect_err(|_| self.routed.counts.rejected += 1)
+        self.events.routed.counts.read += 1;
+        self.place(record, wanted).inspect_err(|_| self.events.routed.counts.rejected += 1)
     }
 
     /// Takes an event's time as evidence for closing, and gives it with its day.
     #[inline(always)]
     pub(super) fn note_time(&mut self, value: &Value<'_>) -> Option<(Instant, Day)> {
-        let (calendar, evidence, now) = (&self.model.periods.calendar, &mut self.routed.evidence, self.now);
+        let (calendar, evidence, now) = (&self.model.periods.calendar, &mut self.events.routed.evidence, self.now);
         match *value {
             Value::Time(time) => {
                 evidence.note(time, now);
@@ -179,50 +188,56 @@ impl<'a> Router<'a> {
         let (model, when) = (self.model, self.note_time(&record[self.model.time]));
         let key_values = || model.key.columns().map(|column| &record[column]);
         if self.erased.catches(key_values()) {
-            self.routed.counts.filtered += 1;
+            self.events.routed.counts.filtered += 1;
             return Ok(());
         }
         let passes = passes(model.filter.as_ref(), record)?;
         let Some(alias) = model.alias else {
-            return self.add(record, passes.then(key_values).map(|values| (values, false)), when, wanted);
+            let key = passes.then(|| model.key.key(key_values(), &mut self.scratch)).transpose()?;
+            return self.events.add(record, key.map(|key| (key, false)), when, wanted);
         };
-        // Both are texts, which need no scratch.
-        let (ids, mut scratch) =
-            ([model.key.0[0].column, alias].map(|column| &record[column]), <[KeyScratch; 2]>::default());
-        let [own, other] = &mut scratch;
-        let [key, alias] =
-            [(ids[0], own), (ids[1], other)].map(|(id, scratch)| model.key.key([id].into_iter(), scratch));
+        let (ids, [own, other]) = ([&record[model.key.0[0].column], &record[alias]], &mut [[0; 8]; 2]);
+        let (key, alias) = (model.key.0[0].key(ids[0], own), model.key.0[0].key(ids[1], other));
         // An alias that cannot be a key is no reason to lose an event that has one.
         let is_anonymous = matches!(key, Ok(None));
         let is_erased = self.erased.catches([ids[1]].into_iter()) || self.erased.catches(erased_alias(ids[1]));
-        let counts = passes && !(is_anonymous && is_erased);
-        self.add(record, counts.then(|| ([ids[usize::from(is_anonymous)]].into_iter(), is_anonymous)), when, wanted)?;
+        let id =
+            (passes && !(is_anonymous && is_erased)).then(|| if is_anonymous { alias.clone() } else { key.clone() });
+        self.events.add(record, id.transpose()?.map(|id| (id, is_anonymous)), when, wanted)?;
         let oldest = EARLIEST_PLAUSIBLE.min(model.begin.unwrap_or(Day::MAX));
         if let (Ok(Some(key)), Ok(Some(alias)), Some((time, day)), false) = (key, alias, when, is_erased)
             && (oldest..=Day::MAX).contains(&day)
         {
-            let shard = alias.place(self.routed.shards.len()).shard;
+            let shard = alias.place(self.events.routed.shards.len()).shard;
             let link = Link { key, time, is_contested: false };
-            self.routed.shards[shard].aliased.get_or_insert_default().links.push(alias, link);
+            self.events.routed.shards[shard].aliased.get_or_insert_default().links.push(alias, link);
         }
         Ok(())
     }
 
-    /// `id` has the values to count the record under and whether they are an alias, or is `None` if it is filtered.
+    /// All that was routed.
+    pub fn finish(mut self) -> Routed {
+        self.events.end_streak(Period::MIN);
+        self.events.routed
+    }
+}
+
+impl Events<'_> {
+    /// `id` has any key to count the record under and whether that is an alias, or is `None` if it is filtered.
     #[inline(always)]
-    fn add<'v>(
+    fn add(
         &mut self,
         record: &[Value<'_>],
-        id: Option<(impl Iterator<Item = &'v Value<'v>>, bool)>,
+        id: Option<(Option<Key<'_>>, bool)>,
         when: Option<(Instant, Day)>,
         wanted: &RangeInclusive<Period>,
     ) -> Result<(), String> {
         let Self { model, timeline, routed, .. } = self;
-        let Some((values, is_alias)) = id else {
+        let Some((key, is_alias)) = id else {
             routed.counts.filtered += 1;
             return Ok(());
         };
-        let Some(key) = model.key.key(values.map(|value| -> &Value<'_> { value }), &mut self.scratch)? else {
+        let Some(key) = key else {
             routed.counts.no_key += 1;
             return Ok(());
         };
@@ -249,9 +264,9 @@ impl<'a> Router<'a> {
         let rows = &mut routed.shards[shard];
         let RoutedRows { keys, periods, words, carried, ids, .. } =
             if is_alias { &mut rows.aliased.get_or_insert_default().anonymous } else { rows };
-        let before = words.len();
+        let (before, mut computed) = (words.len(), None);
         for metric in &model.metrics {
-            metric.measure(record, time, words, carried).inspect_err(|_| words.truncate(before))?;
+            metric.measure((record, time), &mut computed, words, carried).inspect_err(|_| words.truncate(before))?;
         }
         keys.push(key);
         periods.push(period);
@@ -269,11 +284,5 @@ impl<'a> Router<'a> {
         if let (period, records @ 1..) = std::mem::replace(&mut self.streak, (next, 0)) {
             *self.routed.records_by_period.entry(period).or_default() += records;
         }
-    }
-
-    /// All that was routed.
-    pub fn finish(mut self) -> Routed {
-        self.end_streak(Period::MIN);
-        self.routed
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::KeySeries;
+use crate::aggregate::shape::AccumulatorRow;
 use crate::period::Period;
 use crate::table::packed::{Dictionary, OWN_CODES, PAGE_ROWS, PackedCounts, PageWriter, runs, set_code, width_for};
 use crate::value::Type;
@@ -20,18 +21,43 @@ pub struct CountSeries {
     end: Period,
 }
 
+/// Cuts ascending rows where a page ends.
+fn pages_of(mut rows: &[u32]) -> impl Iterator<Item = &[u32]> {
+    std::iter::from_fn(move || {
+        let page = *rows.first()? as usize / PAGE_ROWS;
+        rows.split_off(..rows.partition_point(|row| *row as usize / PAGE_ROWS == page))
+    })
+}
+
 impl CountSeries {
-    /// The periods from `start` on. `count` picks a count from a row's words. `None` if too few of them are alike.
-    pub fn new(key_series: &KeySeries, start: Period, of: Type, count: impl Fn(&[u64]) -> u64) -> Option<Self> {
+    /// The periods from `start` on. `count` picks a count from a row's metrics. `None` if too few of them are alike.
+    pub fn new(
+        key_series: &KeySeries,
+        start: Period,
+        of: Type,
+        count: impl Fn(AccumulatorRow<'_>) -> u64,
+    ) -> Option<Self> {
         let periods = start.through(key_series.end);
         let (span, rows) = (periods.clone().count(), key_series.firsts.len());
+        let mut counts = Vec::with_capacity(periods.clone().map(|period| key_series.rows_in(period).len()).sum());
+        periods
+            .clone()
+            .for_each(|period| counts.extend(key_series.metrics_in(period).map(|(_, metrics)| count(metrics))));
+        // Each period's rows and their counts, for each page that has some.
+        let by_page = || {
+            let mut counts = &counts[..];
+            let pages =
+                periods.clone().flat_map(|period| pages_of(key_series.rows_in(period)).map(move |rows| (period, rows)));
+            pages.map(move |(period, rows)| {
+                (period, rows, counts.split_off(..rows.len()).expect("each row has a count"))
+            })
+        };
         let (mut largest, mut large) = (vec![0; rows.div_ceil(PAGE_ROWS)], Vec::new());
-        for (rows, words) in periods.clone().flat_map(|period| key_series.pages_in(period)) {
-            let counts = || (0..rows.len()).map(|at| count(&words[at * key_series.width..]));
-            let (most, page) = (counts().fold(0, u64::max), &mut largest[rows[0] as usize / PAGE_ROWS]);
+        for (_, rows, counts) in by_page() {
+            let (most, page) = (counts.iter().copied().fold(0, u64::max), &mut largest[rows[0] as usize / PAGE_ROWS]);
             *page = most.max(*page);
             if most >= OWN_CODES {
-                large.extend(counts().filter(|count| *count >= OWN_CODES));
+                large.extend(counts.iter().filter(|count| **count >= OWN_CODES));
             }
         }
         let dictionary = Dictionary::new(large.into_iter().chain(largest.iter().copied()));
@@ -43,15 +69,11 @@ impl CountSeries {
             (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + 8])
         };
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
-        for period in periods {
-            let age = (key_series.end - period) as usize;
-            for (rows, words) in key_series.pages_in(period) {
-                let (width, bits) = &mut pages[rows[0] as usize / PAGE_ROWS];
-                let (width, bits) = (*width, &mut bits[..]);
-                for (at, row) in rows.iter().enumerate() {
-                    let code = dictionary.code(count(&words[at * key_series.width..]));
-                    set_code(bits, *row as usize % PAGE_ROWS * span + age, width, code);
-                }
+        for (period, rows, counts) in by_page() {
+            let (age, (width, bits)) = ((key_series.end - period) as usize, &mut pages[rows[0] as usize / PAGE_ROWS]);
+            let (width, bits) = (*width, &mut bits[..]);
+            for (row, count) in rows.iter().zip(counts) {
+                set_code(bits, *row as usize % PAGE_ROWS * span + age, width, dictionary.code(*count));
             }
         }
         Some(Self { of, dictionary: Arc::new(dictionary), pages, span, end: key_series.end })

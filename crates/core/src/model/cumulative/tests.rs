@@ -99,7 +99,7 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
     for batch in visits.chunks(16_000) {
         let mut fold = fold(&model, batch);
         assert!(fold.memory() > batch.len() * 8);
-        for (period, table) in fold.take().periods {
+        for (period, table) in fold.take(0).periods {
             table.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
             table.blocks(|bucket, block| stored.entry((period, bucket)).or_default().push(block.to_vec()));
         }
@@ -151,7 +151,7 @@ fn of_copies_with_equal_results_the_same_one_counts_in_any_order() {
         visits.rotate_left(1);
         let (mut table, mut stored, mut words) =
             (AccumulatorTable::new(&model.shape, 0), vec![], vec![0; model.shape.width]);
-        let counted = for_each_event(&fold(&model, &visits).take().records, |copies| {
+        let counted = for_each_event(&fold(&model, &visits).take(0).records, |copies| {
             copies.best(&model).encode(&model.shape, &mut stored);
             Event::decode(&model.shape, &stored, &mut words).map(|event| table.add(copies.key, event.row))
         });

@@ -118,9 +118,9 @@ impl Buffer for (&Cumulative, Fold) {
         codec::decode(bytes).map(|part| self.1.add(&part))
     }
 
-    fn write(&mut self, view: View<'_>, shard: Shard) -> Result<Written> {
+    fn write(&mut self, view: View<'_>, shard: Shard, room: usize) -> Result<Written> {
         let (model, fold) = self;
-        let added = aggregates(view, model).add(shard, fold.take(), timeline(view.manifest, model))?;
+        let added = aggregates(view, model).add(shard, fold.take(room), timeline(view.manifest, model))?;
         Ok(Written::of(Outcome::Added(added)))
     }
 }

@@ -113,7 +113,7 @@ impl Buffer for ChangeBuffer<'_> {
         codec::decode::<Vec<Changes>>(bytes).map(|all| all.into_iter().for_each(|changes| self.hold(changes)))
     }
 
-    fn write(&mut self, view: View<'_>, shard: Shard) -> Result<Written> {
+    fn write(&mut self, view: View<'_>, shard: Shard, _: usize) -> Result<Written> {
         let outcome = with_keyed(view, self.model, None, |keyed| keyed.apply(shard, &self.take()))?;
         Ok(Written::of::<Applied>((outcome, None)))
     }

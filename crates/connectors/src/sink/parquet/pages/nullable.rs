@@ -1,4 +1,6 @@
-//! Ready-made pages of the columns that may have nulls: codes, floats that are seldom alike, and maps.
+//! Ready-made pages of the columns that may have nulls: codes, floats and maps.
+
+use std::borrow::Cow;
 
 use anyhow::Result;
 use arrow_array::cast::AsArray;
@@ -7,7 +9,7 @@ use arrow_array::{Array, Float64Array};
 use dayroll_core::calendar::Instant;
 use dayroll_core::table::Column;
 use dayroll_core::table::coded::{Coded, Maps};
-use dayroll_core::table::packed::{PAGE_ROWS, pack, pack_bytes, width_for};
+use dayroll_core::table::packed::{Dictionary, PAGE_ROWS, PackedPage, pack, pack_bytes, width_for};
 use dayroll_core::value::{Type, Value};
 use parquet::basic::Encoding;
 use parquet::file::statistics::Statistics;
@@ -53,6 +55,20 @@ impl ChunkBuilder {
         self.dictionary_page(coded.values.len() - 1)
     }
 
+    fn coded_pages(&mut self, coded: &Coded, has_nulls: bool) -> Result<()> {
+        self.values_of(coded)?;
+        for page in coded.codes.chunks(SCALAR_PAGE_ROWS) {
+            if has_nulls {
+                self.levels(|runs| put_packed(runs, &pack(page, 1, |code| (code != Coded::NULL).into())));
+                self.end_with_codes(&present(page, |at| page[at] != Coded::NULL), page.len())?;
+            } else {
+                self.definition_levels(page.len());
+                self.end_with_codes(page, page.len())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends a page whose levels count so many `slots`. None of the codes is that of null.
     fn end_with_codes(&mut self, codes: &[u32], slots: usize) -> Result<()> {
         let width = width_for(u64::from(codes.iter().fold(1, |most, code| *code.max(&most)) - 1));
@@ -72,55 +88,74 @@ pub fn coded(coded: &Coded, mut chunk: ChunkBuilder) -> Result<Option<ColumnChun
     let Some(statistics) = statistics(coded.of, Some(nulls)).filter(|_| has_small_dictionary(coded)) else {
         return Ok(None);
     };
-    chunk.values_of(coded)?;
-    for page in coded.codes.chunks(SCALAR_PAGE_ROWS) {
-        if nulls == 0 {
-            chunk.definition_levels(page.len());
-            chunk.end_with_codes(page, page.len())?;
-        } else {
-            chunk.levels(|runs| put_packed(runs, &pack(page, 1, |code| (code != Coded::NULL).into())));
-            chunk.end_with_codes(&present(page, |at| page[at] != Coded::NULL), page.len())?;
-        }
-    }
+    chunk.coded_pages(coded, nulls > 0)?;
     chunk.finish(coded.codes.len(), statistics).map(Some)
 }
 
-/// Those that repeat are left to the general writer's dictionary.
-pub fn floats(numbers: &Float64Array, mut chunk: ChunkBuilder) -> Result<Option<ColumnChunk>> {
-    const SAMPLE: usize = 256;
-    let mut sample = Vec::from_iter(numbers.iter().flatten().take(SAMPLE).map(f64::to_bits));
-    sample.sort_unstable();
-    sample.dedup();
-    if sample.len() < SAMPLE * 7 / 8 {
-        return Ok(None);
+/// With a dictionary where they repeat.
+pub fn floats(numbers: &Float64Array, mut chunk: ChunkBuilder) -> Result<ColumnChunk> {
+    let coded = Coded::of_floats(numbers, (numbers.len() / 4).min(PAGE_ROWS)).filter(has_small_dictionary);
+    let values = coded.as_ref().map_or(numbers, |coded| coded.values.as_primitive());
+    let known = present(values.values(), |at| values.is_valid(at));
+    let [least, most] = [|a, b| a < b, |a, b| a > b].map(|is_better: fn(f64, f64) -> bool| {
+        known.iter().copied().reduce(|best, other| if is_better(other, best) { other } else { best })
+    });
+    // The format asks that a bound of zero take in both of its signs.
+    let (least, most) = (least.map(|least| if least == 0.0 { -0.0 } else { least }), most.map(|most| most + 0.0));
+    let statistics = Statistics::double(least, most, None, Some(numbers.null_count() as u64), false);
+    if let Some(coded) = &coded {
+        chunk.coded_pages(coded, numbers.null_count() > 0)?;
+        return chunk.finish(numbers.len(), statistics);
     }
-    let (mut least, mut most) = (f64::INFINITY, f64::NEG_INFINITY);
+    let mut known = &known[..];
     for start in (0..numbers.len()).step_by(SCALAR_PAGE_ROWS) {
         let page = numbers.slice(start, SCALAR_PAGE_ROWS.min(numbers.len() - start));
-        let levels = Vec::from_iter((0..page.len()).map(|at| u8::from(page.is_valid(at))));
-        let values = present(page.values(), |at| levels[at] == 1);
-        (least, most) = values.iter().fold((least, most), |(least, most), value| (least.min(*value), most.max(*value)));
-        chunk.levels(|runs| put_packed(runs, &pack_bytes(&levels, 1)));
+        match page.nulls() {
+            None => chunk.definition_levels(page.len()),
+            Some(nulls) => {
+                let bits = nulls.inner().sliced()[..page.len().div_ceil(8)].to_vec();
+                chunk.levels(|runs| {
+                    put_packed(runs, &PackedPage { rows: page.len(), values: page.len(), width: 1, bits })
+                })
+            }
+        }
+        let values = known.split_off(..page.len() - page.null_count()).expect("each is known or null");
         chunk.end_with_words(values.iter().map(|value| value.to_le_bytes()), page.len())?;
     }
-    // The format asks that a bound of zero take in both of its signs.
-    let (least, most) = (if least == 0.0 { -0.0 } else { least }, most + 0.0);
-    let statistics = Statistics::double(Some(least), Some(most), None, Some(numbers.null_count() as u64), false);
-    chunk.finish(numbers.len(), statistics).map(Some)
+    chunk.finish(numbers.len(), statistics)
+}
+
+/// The values of some maps.
+enum Numbers<'a> {
+    Codes(Cow<'a, [u32]>),
+    Words(Vec<[u8; 8]>),
+}
+
+impl Numbers<'_> {
+    /// Where they are counts, it writes their dictionary.
+    fn of_integers(numbers: &[i64], chunk: &mut ChunkBuilder) -> Result<Self> {
+        let counts = numbers.iter().map(|number| *number as u64);
+        if counts.clone().filter(|count| *count > 255).count() > numbers.len() / 8 {
+            return Ok(Self::Words(numbers.iter().map(|number| number.to_le_bytes()).collect()));
+        }
+        let dictionary = Dictionary::new(counts.clone());
+        chunk.dictionary(&dictionary, Type::Int)?;
+        Ok(Self::Codes(counts.map(|count| dictionary.code(count) as u32 + 1).collect()))
+    }
 }
 
 /// Those whose values are plain numbers or codes, and never null.
 pub fn maps(maps: &Maps, mut keys: ChunkBuilder, mut values: ChunkBuilder) -> Result<Option<Vec<ColumnChunk>>> {
-    let (of, words): (_, Vec<[u8; 8]>) = match &maps.values {
+    let (of, numbers) = match &maps.values {
         _ if !has_small_dictionary(&maps.keys) => return Ok(None),
         Column::Coded(coded) if has_small_dictionary(coded) && !coded.codes.contains(&Coded::NULL) => {
-            (values.values_of(coded).map(|()| coded.of)?, Vec::new())
+            (values.values_of(coded).map(|()| coded.of)?, Numbers::Codes(coded.codes[..].into()))
         }
         Column::Array(array) if array.null_count() == 0 => {
             match (array.as_primitive_opt::<Int64Type>(), array.as_primitive_opt::<Float64Type>()) {
-                (Some(numbers), _) => (Type::Int, numbers.values().iter().map(|number| number.to_le_bytes()).collect()),
+                (Some(numbers), _) => (Type::Int, Numbers::of_integers(numbers.values(), &mut values)?),
                 (_, Some(numbers)) => {
-                    (Type::Float, numbers.values().iter().map(|number| number.to_le_bytes()).collect())
+                    (Type::Float, Numbers::Words(numbers.values().iter().map(|number| number.to_le_bytes()).collect()))
                 }
                 _ => return Ok(None),
             }
@@ -147,9 +182,9 @@ pub fn maps(maps: &Maps, mut keys: ChunkBuilder, mut values: ChunkBuilder) -> Re
             leaf.levels(|runs| put_packed(runs, &pack_bytes(definitions, 2)));
         }
         keys.end_with_codes(&maps.keys.codes[entries.clone()], slots)?;
-        match &maps.values {
-            Column::Coded(coded) => values.end_with_codes(&coded.codes[entries], slots)?,
-            _ => values.end_with_words(words[entries].iter().copied(), slots)?,
+        match &numbers {
+            Numbers::Codes(codes) => values.end_with_codes(&codes[entries], slots)?,
+            Numbers::Words(words) => values.end_with_words(words[entries].iter().copied(), slots)?,
         }
     }
     let finish = |(leaf, of): (ChunkBuilder, _)| leaf.finish(rows, statistics(of, None).expect("it was checked"));

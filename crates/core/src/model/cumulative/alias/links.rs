@@ -84,49 +84,65 @@ impl AddAssign for LinkCounts {
     }
 }
 
-/// Aliases, each with a link. They may repeat.
-#[derive(Default, Serialize, Deserialize)]
-pub struct LinkRows {
-    aliases: KeyList,
-    keys: KeyList,
-    /// Each link's time, its key's index, and whether it is contested.
-    links: Vec<(Instant, u32, bool)>,
-}
-
-impl LinkRows {
-    /// Appends one.
-    #[inline]
-    pub fn push(&mut self, alias: Key<'_>, link: Link<'_>) {
-        self.aliases.push(alias);
-        self.links.push((link.time, self.keys.len() as u32, link.is_contested));
-        self.keys.push(link.key);
-    }
-
-    #[inline]
-    fn link(&self, at: usize) -> Link<'_> {
-        let (time, key, is_contested) = self.links[at];
-        Link { key: self.keys.get(key as usize), time, is_contested }
-    }
-
-    /// In the order that they came.
-    pub fn iter(&self) -> impl Iterator<Item = (Key<'_>, Link<'_>)> {
-        (0..self.links.len()).map(|at| (self.aliases.get(at), self.link(at)))
-    }
-}
-
-/// Most links change nothing, which this shows without a look at other memory.
-struct Entry {
+/// An alias and its link. Most ids are short, and then it is all in one line of the processor's cache.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Row {
     alias_tag: u64,
     key_tag: u64,
     time: Instant,
-    /// In the table's rows.
-    at: usize,
+    /// Where either is long, the alias's index among the long ids. The key follows it.
+    long: u32,
+    is_contested: bool,
 }
 
-impl Entry {
-    #[inline]
-    fn is_of(&self, alias: Key<'_>, rows: &LinkRows) -> bool {
-        self.alias_tag == alias.tag && (Key::is_short(alias.tag) || rows.aliases.get(self.at) == alias)
+/// Aliases, each with a link. They may repeat.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LinkRows {
+    rows: Vec<Row>,
+    long: KeyList,
+}
+
+impl LinkRows {
+    pub(crate) fn with_capacity(links: usize) -> Self {
+        Self { rows: Vec::with_capacity(links), long: KeyList::default() }
+    }
+
+    #[inline(always)]
+    fn row_of(&mut self, alias: Key<'_>, Link { key, time, is_contested }: Link<'_>) -> Row {
+        let long = self.long.len() as u32;
+        if !Key::is_short(alias.tag) || !Key::is_short(key.tag) {
+            [alias, key].into_iter().for_each(|id| self.long.push(id));
+        }
+        Row { alias_tag: alias.tag, key_tag: key.tag, time, long, is_contested }
+    }
+
+    /// Appends one.
+    #[inline(always)]
+    pub fn push(&mut self, alias: Key<'_>, link: Link<'_>) {
+        let row = self.row_of(alias, link);
+        self.rows.push(row);
+    }
+
+    #[inline(always)]
+    fn id(&self, tag: u64, long: u32) -> Key<'_> {
+        Key::from_short(tag).unwrap_or_else(|| self.long.get(long as usize))
+    }
+
+    #[inline(always)]
+    fn get(&self, at: usize) -> (Key<'_>, Link<'_>) {
+        let Row { alias_tag, key_tag, time, long, is_contested } = self.rows[at];
+        (self.id(alias_tag, long), Link { key: self.id(key_tag, long + 1), time, is_contested })
+    }
+
+    #[inline(always)]
+    fn is_of(&self, at: u32, alias: Key<'_>) -> bool {
+        let Row { alias_tag, long, .. } = self.rows[at as usize];
+        alias_tag == alias.tag && (Key::is_short(alias_tag) || self.long.get(long as usize) == alias)
+    }
+
+    /// In the order that they came.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key<'_>, Link<'_>)> {
+        (0..self.rows.len()).map(|at| self.get(at))
     }
 }
 
@@ -135,46 +151,44 @@ impl Entry {
 pub struct LinkTable {
     /// Seeded at random, so that chosen aliases cannot make the table slow.
     hasher: foldhash::fast::RandomState,
-    index: HashTable<Entry>,
+    index: HashTable<u32>,
     pub rows: LinkRows,
 }
 
 impl LinkTable {
     /// `None` if it has none.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, alias: Key<'_>) -> Option<Link<'_>> {
-        let found = self.index.find(self.hasher.hash_one(alias.tag), |entry| entry.is_of(alias, &self.rows));
-        found.map(|entry| self.rows.link(entry.at))
+        let found = self.index.find(self.hasher.hash_one(alias.tag), |at| self.rows.is_of(*at, alias));
+        found.map(|at| self.rows.get(*at as usize).1)
     }
 
     /// Merges a link into its alias's.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, alias: Key<'_>, link: Link<'_>) {
         let (hash, Self { hasher, index, rows }) = (self.hasher.hash_one(alias.tag), self);
-        let Some(entry) = index.find_mut(hash, |entry| entry.is_of(alias, rows)) else {
-            let entry = Entry { alias_tag: alias.tag, key_tag: link.key.tag, time: link.time, at: rows.links.len() };
-            index.insert_unique(hash, entry, |entry| hasher.hash_one(entry.alias_tag));
+        let Some(at) = index.find(hash, |at| rows.is_of(*at, alias)).map(|at| *at as usize) else {
+            index.insert_unique(hash, rows.rows.len() as u32, |at| hasher.hash_one(rows.rows[*at as usize].alias_tag));
             return rows.push(alias, link);
         };
-        if entry.key_tag == link.key.tag && Key::is_short(link.key.tag) && entry.time <= link.time && !link.is_contested
-        {
-            return;
-        }
-        let old = rows.link(entry.at);
+        let old = rows.get(at).1;
         let Link { key, time, is_contested } = old.and(link);
-        let mut key_at = rows.links[entry.at].1;
-        (entry.key_tag, entry.time) = (key.tag, time);
-        if key != old.key {
-            key_at = rows.keys.len() as u32;
-            rows.keys.push(link.key);
-        }
-        rows.links[entry.at] = (time, key_at, is_contested);
+        let row = if key == old.key { rows.rows[at] } else { rows.row_of(alias, link) };
+        rows.rows[at] = Row { time, is_contested, ..row };
+    }
+
+    /// Merges each of them in.
+    pub fn add_all(&mut self, links: &LinkRows) {
+        // The rows lie all over memory. Fetching many before they are needed lets their cache misses overlap.
+        let likely = |row: &Row| self.index.find(self.hasher.hash_one(row.alias_tag), |_| true).copied();
+        let places = Vec::from_iter(links.rows.iter().filter_map(likely));
+        std::hint::black_box(places.iter().fold(0, |bits, at| bits ^ self.rows.rows[*at as usize].alias_tag));
+        links.iter().for_each(|(alias, link)| self.add(alias, link));
     }
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        let LinkRows { aliases, keys, links } = &self.rows;
-        self.index.allocation_size() + aliases.memory() + keys.memory() + 16 * links.capacity()
+        self.index.allocation_size() + size_of::<Row>() * self.rows.rows.capacity() + self.rows.long.memory()
     }
 }
 

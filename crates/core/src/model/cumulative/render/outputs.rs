@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow_array::{Decimal128Array, Int64Array};
 use arrow_buffer::NullBuffer;
 
-use super::super::key_series::RowIndex;
 use super::super::occurred::Occurred;
 use super::super::results;
 use super::super::roll::{DATELIST_BITS, Roll};
@@ -41,16 +40,17 @@ struct OfMetric {
 
 fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Period) -> Option<CountSeries> {
     if is_narrow {
-        return CountSeries::new(key_series, start, metric.call.of, |words| words[metric.offset]);
+        return CountSeries::new(key_series, start, metric.call.of, |metrics| metrics.words[metric.offset]);
     }
     // An aggregate that gives 0 for an idle period is a count of some kind.
-    let count = |words: &[u64]| match metric.result(AccumulatorRow::new(words, &key_series.carried)) {
+    let count = |metrics: AccumulatorRow<'_>| match metric.result(metrics) {
         Some(Value::Int(count)) => Some(count as u64),
         _ => None,
     };
-    let is_count = metric.call.accumulator.is_large() && count(&vec![0; key_series.width]) == Some(0);
+    let is_count =
+        metric.call.accumulator.is_large() && count(AccumulatorRow::plain(&vec![0; key_series.width])) == Some(0);
     let has_failed = std::cell::Cell::new(false);
-    let count = |words: &[u64]| count(words).unwrap_or_else(|| has_failed.replace(true).into());
+    let count = |metrics: AccumulatorRow<'_>| count(metrics).unwrap_or_else(|| has_failed.replace(true).into());
     is_count.then(|| CountSeries::new(key_series, start, Type::Int, count))?.filter(|_| !has_failed.get())
 }
 
@@ -66,7 +66,6 @@ impl Outputs {
         // A key that is older than the state knows has whole arrays from the start.
         let (oldest, has_older_keys) = (roll.now - (model.length - 1), key_series.coverage.aggregates_from.is_some());
         let oldest = if has_older_keys { oldest } else { oldest.max(key_series.start) };
-        let index = std::cell::LazyCell::new(|| RowIndex::new(key_series));
         let of_metric = |(at, metric): (usize, &Metric)| {
             let gives = |output| metric.gives(output) && !skipped.contains(&(at, output));
             let (is_narrow, has_total) = (roll.is_narrow[at], gives(Output::Total) || model.adds_total(metric));
@@ -74,7 +73,7 @@ impl Outputs {
             lengths.extend((has_total && windows::has_total(metric)).then_some(FOREVER));
             OfMetric {
                 series: gives(Output::Array).then(|| series_of(metric, is_narrow, key_series, oldest)).flatten(),
-                windows: (!lengths.is_empty()).then(|| Windows::new(key_series, &index, metric, &lengths, roll.now)),
+                windows: (!lengths.is_empty()).then(|| Windows::new(key_series, metric, &lengths, roll.now)),
                 occurred: Occurred::new(key_series, metric, at),
                 totals: vec![
                     Vec::new();
