@@ -16,6 +16,7 @@ from .active_users import CUMULATED, DAILY, DAYS, FIRST_DAY, MODEL, USERS, dates
 
 VERSIONS_PER_KEY = 4
 PLAIN = "plain"
+UNJOINED = "plain, with the history"
 
 PROFILE = {"user_id": "int64", "plan": "string", "country": "string", "updated_at": "timestamp"}
 LOOKED_UP = {"plan": "VARCHAR", "country": "VARCHAR"}
@@ -47,15 +48,22 @@ def rollup_table(rollup: Mapping[str, str | list[str]]) -> Table:
 TABLES = [DAILY, replace(CUMULATED, columns={**CUMULATED.columns, **LOOKED_UP}), *map(rollup_table, ROLLUPS)]
 
 
-def settings(profiles: Path) -> dict[str, object]:
-    """What is added to the standard configuration. Like the peers, dayroll writes no table of the versions."""
-    model = f"models.{CUMULATED.name}"
-    rollups = ("{" + ", ".join(f"{key} = {value!r}" for key, value in rollup.items()) + "}" for rollup in ROLLUPS)
+def with_history(profiles: Path) -> dict[str, object]:
+    """Adds the history to the standard configuration. Like the peers, dayroll writes no table of the versions."""
     return {
         "sources.profiles.type": "files",
         "sources.profiles.path": profiles,
         **{f"sources.profiles.columns.{name}": kind for name, kind in PROFILE.items()},
         "models.profiles": "{kind = 'history', source = 'profiles', key = 'user_id', updated_at = 'updated_at'}",
+        "sinks.warehouse.tables": [DAILY.name, CUMULATED.name],
+    }
+
+
+def with_lookup(profiles: Path) -> dict[str, object]:
+    model = f"models.{CUMULATED.name}"
+    rollups = ("{" + ", ".join(f"{key} = {value!r}" for key, value in rollup.items()) + "}" for rollup in ROLLUPS)
+    return {
+        **with_history(profiles),
         f"{model}.lookups": f"[{{model = 'profiles', select = {list(LOOKED_UP)}}}]",
         f"{model}.rollups": f"[{', '.join(rollups)}]",
         "sinks.warehouse.tables": [table.name for table in TABLES],
@@ -69,12 +77,12 @@ def in_sql(engine: str, events: Path, profiles: Path, folder: Path) -> Command:
 
 
 def check(folders: Mapping[str, Path]) -> str:
-    """The plain run has neither the looked-up columns nor the rollups."""
-    joined = {engine: folder for engine, folder in folders.items() if engine != PLAIN}
+    """The plain runs have neither the looked-up columns nor the rollups."""
+    joined = {engine: folder for engine, folder in folders.items() if engine not in (PLAIN, UNJOINED)}
     found = [verdict(verify(TABLES, joined), len(joined))] if joined else []
-    if PLAIN in folders:
+    if len(joined) < len(folders):
         verify([DAILY, replace(CUMULATED, ignored=list(LOOKED_UP))], folders)
-        found.append("The plain run has the same other columns." if joined else "Only the plain run was made.")
+        found.append("The plain runs have the same other columns." if joined else "Only plain runs were made.")
     return " ".join(found)
 
 
@@ -85,11 +93,12 @@ def comparisons(context: Context) -> Iterator[Comparison]:
         f"A lookup in {users * VERSIONS_PER_KEY:,} versions, and two rollups: {describe(standard(context))}",
         TABLES,
         {
-            "dayroll": partial(from_file, context, events, settings(profiles)),
+            "dayroll": partial(from_file, context, events, with_lookup(profiles)),
+            UNJOINED: partial(from_file, context, events, with_history(profiles)),
             PLAIN: partial(from_file, context, events, {}),
             **{engine: partial(in_sql, engine.lower(), events, profiles) for engine in SQL_PEERS},
         },
         check,
         inputs=[events, profiles],
-        targets=[time_within(1.4, PLAIN, "dayroll"), faster(4, *SQL_PEERS)],
+        targets=[time_within(1.4, UNJOINED, "dayroll"), faster(4, *SQL_PEERS)],
     )

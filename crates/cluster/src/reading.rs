@@ -42,7 +42,7 @@ impl<'a> Packer<'a> {
         while !unfinished.is_empty() && deadline.is_none_or(|deadline| Uptime::now() < deadline) {
             flow.stop.interrupt()?;
             let round = feed.next_round(Duration::from_millis(250));
-            let mut batches = route_round(flow, base, &round);
+            let mut batches = route_round(flow, base, &round, Vec::new());
             packer.buffers.add(&mut batches);
             let mut batches = batches.into_iter();
             for (source, message) in round {

@@ -32,7 +32,7 @@ pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
 #[inline(always)]
 pub(crate) fn put_bytes(bytes: &mut Vec<u8>, more: &[u8]) {
     put_number(bytes, more.len() as u64);
-    bytes.extend_from_slice(more);
+    crate::short::append(bytes, more);
 }
 
 /// Takes off what [`put_bytes`] appended.

@@ -1,4 +1,4 @@
-//! Comparing and searching short runs of bytes, a word at a time. A call to the C library costs more than they do.
+//! Comparing, copying and searching short runs of bytes, a word at a time. A call to the C library costs more than they do.
 
 #[inline(always)]
 fn word<const BYTES: usize>(bytes: &[u8], at: usize) -> [u8; BYTES] {
@@ -28,6 +28,17 @@ pub fn to_word(bytes: &[u8]) -> u64 {
         length @ 1..4 => byte(0) | byte(length / 2) << (length / 2 * 8) | byte(length - 1) << (length * 8 - 8),
         length => four(0) | four(length - 4) << (length * 8 - 32),
     }
+}
+
+/// `bytes.extend_from_slice(more)`, with no call for up to 8 bytes.
+#[inline(always)]
+pub fn append(bytes: &mut Vec<u8>, more: &[u8]) {
+    if more.len() > 8 {
+        return bytes.extend_from_slice(more);
+    }
+    let end = bytes.len() + more.len();
+    bytes.extend_from_slice(&to_word(more).to_le_bytes());
+    bytes.truncate(end);
 }
 
 /// `a.cmp(b)`, with no call where their first 8 bytes differ or are all that one has.

@@ -44,7 +44,8 @@ impl Budget {
     /// Of a source whose models make `routed_bytes` of each record, which with many metrics is far more than its text.
     pub fn chunk_bytes(self, routed_bytes: usize) -> usize {
         const SHORT_RECORD_BYTES: usize = 32;
-        let records = self.total / 8 / self.round_chunks() / routed_bytes.max(1);
+        // Two rounds are in memory at once.
+        let records = self.total / 16 / self.round_chunks() / routed_bytes.max(1);
         (self.total / 32 / self.round_chunks()).min(records * SHORT_RECORD_BYTES).clamp(256, MIB)
     }
 

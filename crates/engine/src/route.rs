@@ -59,11 +59,30 @@ pub(crate) fn chunks(round: &[(usize, Message)]) -> Vec<(usize, &Chunk)> {
     chunks.collect()
 }
 
-/// A batch for each chunk, made on all cores. An idle round does not wake them.
-pub fn route_round(flow: &Dataflow, manifest: &Manifest, round: &[(usize, Message)]) -> Vec<RoutedBatch> {
-    let now = flow.clock.now();
-    let route = |(at, chunk)| route((at, &flow.sources[at]), flow.readers_of(at), manifest, chunk, now);
-    chunks(round).into_par_iter().with_max_len(1).map(route).collect()
+/// Work that has nothing to do with a round.
+pub type Task<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// A batch for each chunk, made on all cores. The `tasks` fill the time that some of those would wait for the last chunk.
+/// An idle round does not wake them.
+pub fn route_round(
+    flow: &Dataflow,
+    manifest: &Manifest,
+    round: &[(usize, Message)],
+    tasks: Vec<Task<'_>>,
+) -> Vec<RoutedBatch> {
+    let (now, chunks) = (flow.clock.now(), chunks(round));
+    let mut batches = Vec::from_iter(chunks.iter().map(|_| RoutedBatch::default()));
+    if !chunks.is_empty() || !tasks.is_empty() {
+        rayon::scope_fifo(|scope| {
+            for ((at, chunk), batch) in chunks.into_iter().zip(&mut batches) {
+                scope.spawn_fifo(move |_| {
+                    *batch = route((at, &flow.sources[at]), flow.readers_of(at), manifest, chunk, now)
+                });
+            }
+            tasks.into_iter().for_each(|task| scope.spawn_fifo(|_| task()));
+        });
+    }
+    batches
 }
 
 /// `source` says how to read the chunk, and the `operators` know it by its index.
@@ -147,15 +166,23 @@ impl<'a> Buffers<'a> {
 
     /// Takes the parts out of the batches, and folds each shard's in order.
     pub fn add(&mut self, batches: &mut [RoutedBatch]) {
-        if batches.is_empty() {
-            return;
+        let tasks = self.tasks_to_add(batches);
+        if !tasks.is_empty() {
+            tasks.into_par_iter().with_max_len(1).for_each(|task| task());
         }
+    }
+
+    /// The same as a task for each shard.
+    pub fn tasks_to_add(&mut self, batches: &mut [RoutedBatch]) -> Vec<Task<'_>> {
         let mut by_shard: Vec<_> = self.0.iter_mut().map(|buffers| (buffers, Vec::new())).collect();
         for batch in batches {
             by_shard.iter_mut().zip(batch.parts.drain(..)).for_each(|((_, all), parts)| all.extend(parts));
         }
-        let shards = by_shard.into_par_iter().with_max_len(1);
-        shards.for_each(|(buffers, parts)| parts.into_iter().for_each(|(operator, part)| buffers[operator].add(part)));
+        let mut tasks: Vec<Task<'_>> = Vec::new();
+        for (buffers, parts) in by_shard.into_iter().filter(|(_, parts)| !parts.is_empty()) {
+            tasks.push(Box::new(|| parts.into_iter().for_each(|(operator, part)| buffers[operator].add(part))));
+        }
+        tasks
     }
 
     /// Moves all but at most `room` bytes to the shards. Each result comes with its operator's index.

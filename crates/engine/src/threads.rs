@@ -21,6 +21,8 @@ pub struct Threads<'a> {
     lock: &'a Lock,
     shards: Shards,
     buffers: Buffers<'a>,
+    /// The last round's batches. Their parts go into the buffers while the next round is routed.
+    unbuffered: Vec<RoutedBatch>,
     maintenance: Vec<Maintenance>,
     feed: Option<Feed>,
     shuffle: LazyShuffleFile,
@@ -31,7 +33,8 @@ impl<'a> Threads<'a> {
     pub fn open(flow: &'a Dataflow, lock: &'a Lock, manifest: &Manifest) -> Result<Self> {
         let shards = lock.open_shards(manifest, flow.budget.rocksdb())?;
         let buffers = Buffers::new(flow, shards.count());
-        Ok(Self { flow, lock, shards, buffers, maintenance: Vec::new(), feed: None, shuffle: Default::default() })
+        let (unbuffered, maintenance) = (Vec::new(), Vec::new());
+        Ok(Self { flow, lock, shards, buffers, unbuffered, maintenance, feed: None, shuffle: Default::default() })
     }
 }
 
@@ -48,7 +51,7 @@ impl Executor for Threads<'_> {
 
     fn read(&mut self, manifest: &mut Manifest, patience: Duration) -> Result<Vec<(usize, Event)>> {
         let (flow, round) = (self.flow, self.feed.as_ref().expect("reading has started").next_round(patience));
-        let batches = route_round(flow, manifest, &round);
+        let batches = route_round(flow, manifest, &round, self.buffers.tasks_to_add(&mut self.unbuffered));
         let (mut summaries, mut events) = (self.accept(manifest, batches)?.into_iter(), Vec::new());
         for (source, message) in round {
             let Message::Read(chunk, advance) = message else {
@@ -79,13 +82,14 @@ impl Executor for Threads<'_> {
 
     fn backlog(&self) -> Backlog {
         match self.buffers.memory() {
-            0 if self.maintenance.is_empty() => Backlog::Empty,
+            0 if self.maintenance.is_empty() && self.unbuffered.is_empty() => Backlog::Empty,
             bytes if bytes <= self.flow.budget.folds() => Backlog::CanWait,
             _ => Backlog::WantsFlush,
         }
     }
 
     fn flush(&mut self, manifest: &mut Manifest, room: usize) -> Result<Vec<(usize, Written)>> {
+        self.buffers.add(&mut std::mem::take(&mut self.unbuffered));
         let (view, mut written) = (self.flow.view(manifest, &self.shards), Vec::new());
         for task in std::mem::take(&mut self.maintenance) {
             written.extend(task.run(self.flow, view, self.shuffle_file()?)?);
@@ -125,11 +129,13 @@ impl Executor for Threads<'_> {
     }
 
     fn accept(&mut self, manifest: &mut Manifest, mut batches: Vec<RoutedBatch>) -> Result<Vec<Summary>> {
-        self.buffers.add(&mut batches);
-        for (table, partition, rows) in batches.iter().flat_map(|batch| &batch.appended) {
-            self.append(manifest, table, *partition, rows)?;
+        self.buffers.add(&mut self.unbuffered);
+        for (table, partition, rows) in batches.iter_mut().flat_map(|batch| std::mem::take(&mut batch.appended)) {
+            self.append(manifest, &table, partition, &rows)?;
         }
-        Ok(batches.into_iter().map(|batch| batch.summary).collect())
+        let summaries = batches.iter_mut().map(|batch| std::mem::take(&mut batch.summary)).collect();
+        self.unbuffered = batches;
+        Ok(summaries)
     }
 
     fn shards(&self) -> Result<&Shards> {

@@ -20,6 +20,19 @@ pub fn sync_many(paths: &[PathBuf]) -> io::Result<()> {
     paths.iter().try_for_each(|path| sync(path))
 }
 
+/// Appends to a file that is to be synced later. Linux is asked to start on a large write now, so the sync waits less.
+pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = std::fs::File::options().create(true).append(true).open(path)?;
+    file.write_all(bytes)?;
+    #[cfg(target_os = "linux")]
+    if let length @ 65_536.. = bytes.len() as u64 {
+        let start = io::Seek::stream_position(&mut file)? - length;
+        // It is only advice, and pages that are not on the disk yet stay in the cache.
+        let _ = rustix::fs::fadvise(&file, start, length.try_into().ok(), rustix::fs::Advice::DontNeed);
+    }
+    Ok(())
+}
+
 /// Creates a folder and any missing parents, durably.
 pub fn create_folder(path: &Path) -> io::Result<()> {
     if path.is_dir() {

@@ -174,7 +174,7 @@ impl Accumulator {
     }
 
     /// Whether the state that `row` starts with has seen a value. A sum cannot tell, where its values come to zero.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_seen_any(self, row: AccumulatorRow<'_>) -> bool {
         row.words[self.width() - 1] != 0 && (self.variable().is_none() || !row.state_at(0).1.is_empty())
     }

@@ -211,7 +211,7 @@ pub struct KeyList {
 
 impl KeyList {
     pub(crate) fn with_capacity(keys: usize) -> Self {
-        Self { tags: Vec::with_capacity(keys), ..Self::default() }
+        Self { tags: crate::cache::vec_with_capacity(keys), ..Self::default() }
     }
 
     #[inline(always)]

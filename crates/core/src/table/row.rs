@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use crate::calendar::{Day, Instant};
 use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
+use crate::short::{append, to_word};
 use crate::value::{Type, Value};
 
 pub(crate) const NULL: &[u8] = &[0];
@@ -55,6 +56,15 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
     row.truncate(row.len() - (16 - length));
 }
 
+/// Appends the cell that [`put`] makes of the first cell's value.
+#[inline]
+pub(crate) fn put_plain(row: &mut Vec<u8>, other: &[u8]) {
+    match cells(other).next() {
+        Some(cell) if !is_untracked(cell) && cell != UNAVAILABLE => append(row, cell),
+        _ => put(row, &value(other)),
+    }
+}
+
 /// Appends an aggregate's result, or [`UNAVAILABLE`] for one that does not fit its type or is past its limit.
 #[inline]
 pub(crate) fn put_result(row: &mut Vec<u8>, result: Option<Value<'_>>) {
@@ -84,7 +94,7 @@ fn put_map(row: &mut Vec<u8>, entries: &[(String, Value<'_>)]) {
 #[inline]
 fn put_cell(row: &mut Vec<u8>, tag: u64, payload: &[u8]) {
     put_number(row, (payload.len() as u64) << 4 | tag);
-    row.extend_from_slice(payload);
+    append(row, payload);
 }
 
 /// A row with a cell for each value.
@@ -109,7 +119,8 @@ pub fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 pub fn value(mut cell: &[u8]) -> Value<'_> {
     let header = take_number(&mut cell).unwrap_or(0);
     let payload = cell.get(..(header >> 4) as usize).unwrap_or_default();
-    let bits = || payload.iter().rev().fold(0_u128, |bits, byte| bits << 8 | u128::from(*byte));
+    let (low, high) = payload.split_at(payload.len().min(8));
+    let bits = || u128::from(to_word(&high[..high.len().min(8)])) << 64 | u128::from(to_word(low));
     let number = || (bits() >> 1) as i128 ^ -((bits() & 1) as i128);
     match header & 15 {
         1 => Value::Bool(!payload.is_empty()),

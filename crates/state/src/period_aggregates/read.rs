@@ -82,14 +82,16 @@ impl PeriodAggregates<'_> {
         Ok(begun)
     }
 
-    /// The mean size of the stored rows that rendering `periods` reads, in a sample of places.
-    pub fn mean_row_bytes(
+    /// The mean size of the stored rows that rendering `periods` reads, and their number for each key, in a sample of
+    /// places. Each comes with its count of keys.
+    pub fn sample_rows(
         &self,
-        sample: impl Iterator<Item = Place>,
+        sample: impl Iterator<Item = (Place, usize)>,
         periods: &RangeInclusive<Period>,
-    ) -> Result<usize> {
-        let mut sizes = Vec::new();
-        for Place { shard, bucket } in sample {
+    ) -> Result<(usize, f64)> {
+        let (mut sizes, mut all_keys) = (Vec::new(), 0);
+        for (Place { shard, bucket }, keys) in sample {
+            all_keys += keys;
             let (mut rows, mut bytes) = (0, 0);
             let mut measure = |block: Block<'_>| {
                 (rows, bytes) = (rows + block.rows, bytes + block.bytes());
@@ -101,13 +103,14 @@ impl PeriodAggregates<'_> {
             }
             sizes.push((rows, bytes));
         }
+        let rows_per_key = sizes.iter().map(|(rows, _)| *rows as f64).sum::<f64>() / all_keys.max(1) as f64;
         // One hot key would be taken for hundreds like it, and leave each share only a few keys.
         sizes.sort_by_key(|(rows, bytes)| bytes / rows.max(&1));
         if sizes.iter().filter(|(rows, _)| *rows > 0).count() > FEW_PLACES {
             sizes.pop();
         }
         let (rows, bytes) = sizes.iter().fold((0, 0), |all, (rows, bytes)| (all.0 + rows, all.1 + bytes));
-        Ok(bytes / rows.max(1))
+        Ok((bytes / rows.max(1), rows_per_key))
     }
 
     /// What has to be read to render some periods.

@@ -160,7 +160,6 @@ impl Write for Appender {
             return Ok(());
         }
         failpoint("publish.write")?;
-        let mut file = std::fs::File::options().create(true).append(true).open(&self.path)?;
-        file.write_all(&std::mem::take(&mut self.pending))
+        dayroll_io::disk::append(&self.path, &std::mem::take(&mut self.pending))
     }
 }

@@ -25,18 +25,29 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
+use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter::{LiteralCompressionMode, MinMatch, TargetLength};
+use zstd::zstd_safe::ParamSwitch;
 
 use super::{ZSTD_LEVEL, compression};
 
 const SCALAR_PAGE_ROWS: usize = 4 * PAGE_ROWS;
 
+/// How many bytes zstd passes over between looks for a match. Codes and measures have few long matches, and Huffman
+/// coding alone makes them as small in half the time. Keys and a dictionary's values are much like their neighbours, so
+/// there it looks everywhere.
+const MATCH_STEP: u32 = 256;
+
 thread_local! {
-    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = {
-        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).expect("the level is valid");
+    /// For distinct values, and for all others.
+    static COMPRESSORS: RefCell<[Compressor<'static>; 2]> = RefCell::new([0, MATCH_STEP].map(|step| {
+        let mut compressor = Compressor::new(ZSTD_LEVEL).expect("the level is valid");
         // Short matches in packed counts are chance, and cost more than they save.
-        compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7)).expect("the setting is valid");
-        RefCell::new(compressor)
-    };
+        for setting in [MinMatch(7), TargetLength(step), LiteralCompressionMode(ParamSwitch::Enable)] {
+            compressor.set_parameter(setting).expect("the setting is valid");
+        }
+        compressor
+    }));
 }
 
 /// One column of a row group, encoded.
@@ -263,16 +274,16 @@ impl ChunkBuilder {
     }
 
     fn dictionary_page(&mut self, values: usize) -> Result<()> {
-        self.compress().and_then(|page| self.put_dictionary_page(page, values))
+        self.compress(true).and_then(|page| self.put_dictionary_page(page, values))
     }
 
     fn data_page(&mut self, values: usize, encoding: Encoding) -> Result<()> {
-        self.compress().and_then(|page| self.put_data_page(page, values, encoding))
+        self.compress(false).and_then(|page| self.put_data_page(page, values, encoding))
     }
 
     /// Empties the page at hand. Returns it compressed, and its size before that.
-    fn compress(&mut self) -> Result<(Bytes, usize)> {
-        let compressed = COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(&self.page))?;
+    fn compress(&mut self, are_distinct: bool) -> Result<(Bytes, usize)> {
+        let compressed = COMPRESSORS.with_borrow_mut(|both| both[usize::from(!are_distinct)].compress(&self.page))?;
         let size = self.page.len();
         self.page.clear();
         Ok((compressed.into(), size))
@@ -290,7 +301,7 @@ impl ChunkBuilder {
             return Ok(page.clone());
         }
         fill(self);
-        let (page, size) = self.compress()?;
+        let (page, size) = self.compress(true)?;
         // A copy, which leaves behind the room that compression might have needed.
         shared.iter_mut().for_each(|pages| pages.push((Bytes::copy_from_slice(&page), size)));
         Ok((page, size))

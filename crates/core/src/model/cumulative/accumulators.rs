@@ -91,41 +91,35 @@ impl AccumulatorTable {
 
     /// Hands `take` a block for each bucket that has rows.
     pub fn blocks(&self, mut take: impl FnMut(u8, &[u8])) {
-        let mut slots: Vec<(u8, u32)> =
-            (0..self.len()).map(|slot| (self.keys.get(slot).bucket(), slot as u32)).collect();
-        if slots.len() > BUCKETS {
-            let mut starts = [0; BUCKETS + 1];
-            slots.iter().for_each(|(bucket, _)| starts[usize::from(*bucket) + 1] += 1);
-            (0..BUCKETS).for_each(|bucket| starts[bucket + 1] += starts[bucket]);
-            for entry in slots.clone() {
-                slots[starts[usize::from(entry.0)]] = entry;
-                starts[usize::from(entry.0)] += 1;
+        // The rows are read in the order that they lie in memory.
+        let (shape, mut bodies) = (&self.states.shape, vec![(0, Vec::new()); BUCKETS]);
+        for (key, row) in self.iter() {
+            let (rows, body) = &mut bodies[usize::from(key.bucket())];
+            if *rows == 0 {
+                body.reserve((self.len() / BUCKETS + 1) * (8 + 2 * shape.width + 24 * shape.variable.len()));
             }
-        } else {
-            slots.sort_unstable();
+            *rows += 1;
+            key.put_with_length(body);
+            shape.put(body, row);
         }
         let mut block = Vec::new();
-        for bucket in slots.chunk_by(|a, b| a.0 == b.0) {
+        for (bucket, (rows, body)) in (0..=u8::MAX).zip(bodies).filter(|(_, (rows, _))| *rows > 0) {
             block.clear();
-            self.write_block(bucket.iter().map(|(_, slot)| *slot as usize), &mut block);
-            take(bucket[0].0, &block);
+            put_header(&mut block, shape, rows);
+            block.extend_from_slice(&body);
+            take(bucket, &block);
         }
     }
 
     /// Of a table whose keys are all in one bucket.
     pub fn to_block(&self) -> Vec<u8> {
-        let mut block = Vec::new();
-        self.write_block(0..self.len(), &mut block);
-        block
-    }
-
-    fn write_block(&self, slots: impl ExactSizeIterator<Item = usize>, block: &mut Vec<u8>) {
-        let shape = &self.states.shape;
-        put_header(block, shape, slots.len());
-        for slot in slots {
-            self.keys.get(slot).put_with_length(block);
-            shape.put(block, self.row(slot));
+        let (shape, mut block) = (&self.states.shape, Vec::new());
+        put_header(&mut block, shape, self.len());
+        for (key, row) in self.iter() {
+            key.put_with_length(&mut block);
+            shape.put(&mut block, row);
         }
+        block
     }
 }
 

@@ -253,7 +253,7 @@ impl Metric {
     }
 
     /// Whether it took an event with a value, or its test passed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn occurs_in(&self, row: AccumulatorRow<'_>) -> bool {
         self.witness.1.has_seen_any(row.skip(self.witness.0))
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::alias::{Aliased, Link, LinkRows, erased_alias};
 use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
+use crate::cache::vec_with_capacity;
 use crate::calendar::{Day, Instant};
 use crate::model::key::{Key, KeyList};
 use crate::{expr::passes, model::Counts, model::erased::ErasureFilter};
@@ -80,12 +81,12 @@ pub struct Routed {
 impl Routed {
     /// Empty, with room for so many records.
     pub fn new(model: &Cumulative, shards: usize, records: usize) -> Self {
-        let share = records / shards * 5 / 4;
+        let share = records / shards * 9 / 8;
         let plain = |share| RoutedRows {
             keys: KeyList::with_capacity(share),
-            periods: Vec::with_capacity(share),
-            words: Vec::with_capacity(share * model.shape.width),
-            carried: Vec::new(),
+            periods: vec_with_capacity(share),
+            words: vec_with_capacity(share * model.shape.width),
+            carried: vec_with_capacity(share * 12 * model.shape.variable.len()),
             ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
             aliased: None,
         };

@@ -85,10 +85,13 @@ impl History {
         if version.is_deleted && self.deletes != Deletes::NewRecord {
             return None;
         }
-        let id = xxhash_rust::xxh3::xxh3_128(&[key, &version.from.0.to_le_bytes()].concat());
+        let mut cells = Vec::with_capacity(version.row.len() + 96);
+        cells.extend_from_slice(key);
+        cells.extend_from_slice(&version.from.0.to_le_bytes());
+        let id = xxhash_rust::xxh3::xxh3_128(&cells);
         let mut hex = [0; 32];
         let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut hex);
-        let mut cells = Vec::with_capacity(version.row.len() + 96);
+        cells.clear();
         cells.extend_from_slice(&version.row);
         let is_deleted = match self.has_dbt_names {
             true => Value::Text(if version.is_deleted { "True" } else { "False" }.into()),

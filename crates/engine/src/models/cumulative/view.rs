@@ -50,14 +50,24 @@ impl<'a> ModelView<'a> {
         first_to_read(self.model, first)..=self.model.periods.last_through(last).min(closed)
     }
 
-    /// What a key takes in a worker's memory, erring on the high side.
-    fn bytes_per_key(self, periods: &RangeInclusive<Period>, keys: usize, key_bytes: usize, carried: usize) -> usize {
+    /// At most so many accumulator rows of so many keys lie in the periods.
+    fn most_rows(self, periods: &RangeInclusive<Period>, keys: usize) -> usize {
         let Self { model, timeline, .. } = self;
         let days = model.periods.day_of(*periods.start())..=model.periods.day_of(*periods.end());
-        let most_cells = |day: Day| keys * timeline.closed_under(&model.periods, day).count();
-        let cells: usize = timeline.days.range(days).map(|(day, log)| most_cells(*day).min(log.records as usize)).sum();
-        // The buffer of the variable states grows by doubling.
-        let cell_bytes = 4 + 8 * (model.shape.width + model.metrics.len() - model.stored().count()) + 2 * carried;
+        let most = |day: Day| keys * timeline.closed_under(&model.periods, day).count();
+        timeline.days.range(days).map(|(day, log)| most(*day).min(log.records as usize)).sum()
+    }
+
+    /// What a key takes in a worker's memory, erring on the high side. The `keys` have so many `cells`, which are
+    /// accumulator rows, with so many bytes `carried` by each.
+    fn bytes_per_key(
+        self,
+        periods: &RangeInclusive<Period>,
+        (keys, key_bytes): (usize, usize),
+        (cells, carried): (usize, usize),
+    ) -> usize {
+        let Self { model, timeline, .. } = self;
+        let cell_bytes = 4 + 8 * (model.shape.width + model.metrics.len() - model.stored().count()) + carried / 4 * 5;
         // Arrays that reach back before what is known have nulls, and cannot be packed.
         let is_known = |metric: &Metric| metric.known(&timeline.coverage).aggregates_from <= *periods.start();
         let is_count = |metric: &&Metric| metric.call.accumulator == Accumulator::Count;
@@ -69,10 +79,10 @@ impl<'a> ModelView<'a> {
         let windows = model.metrics.iter().map(|metric| metric.windows.len()).sum::<usize>();
         let occurrences = model.metrics.iter().filter(|metric| model.shows_occurrences(metric)).count();
         let scalars = 16 * (windows + 2 * model.extras.len()) + 128 * occurrences;
-        // Any other window keeps a change of its value for a row that enters, and for one that leaves.
-        let slid =
-            model.metrics.iter().filter(|metric| !is_count(metric)).map(|metric| metric.windows.len()).sum::<usize>();
-        let changes = if slid > 0 { cells * (8 + 16 * slid + carried) / keys } else { 0 };
+        // Any other window keeps a step for each row or entry, and one metric at a time needs more to work them out.
+        let slid = model.metrics.iter().filter(|metric| !is_count(metric) && metric.gives(Output::Windows));
+        let slid = slid.map(|metric| metric.windows.len()).sum::<usize>();
+        let changes = if slid > 0 { cells * (64 + 20 * slid + carried) / keys } else { 0 };
         // A total, or a column of lists or maps, may hold as much as all of a key's rows.
         let is_large = |metric: &&Metric| {
             metric.call.of.is_nested() || (metric.call.accumulator.grows() && model.shows_total(metric))
@@ -96,11 +106,10 @@ impl<'a> ModelView<'a> {
         let census = aggregates.census()?;
         let mut buckets: Vec<_> = census.iter().map(|(place, keys, _)| (*place, *keys)).collect();
         let (keys, bytes) = census.iter().fold((0, 0), |(all, bytes), (_, keys, more)| (all + keys, bytes + more));
-        let sample = buckets.iter().step_by(buckets.len() / SAMPLED_BUCKETS + 1).map(|(place, _)| *place);
-        let carried = match self.model.shape.variable.first() {
-            Some(_) => aggregates.mean_row_bytes(sample, periods)?.saturating_sub(bytes / keys.max(1)),
-            None => 0,
-        };
+        let sample = buckets.iter().copied().step_by(buckets.len() / SAMPLED_BUCKETS + 1);
+        let sampled =
+            (!self.model.shape.variable.is_empty()).then(|| aggregates.sample_rows(sample, periods)).transpose()?;
+        let carried = sampled.map_or(0, |(row_bytes, _)| row_bytes.saturating_sub(bytes / keys.max(1)));
         plan.aliases.inspect(|(sent, _)| sent.add_to_census(self.view, &mut buckets));
         let all_keys = buckets.iter().map(|(_, keys)| keys).sum::<usize>().max(1);
         // A share also holds rows of its neighbours, and under `dedupe` one period's events.
@@ -109,7 +118,11 @@ impl<'a> ModelView<'a> {
         let looked_up = plan.lookups.as_ref().map(|all| all.bytes_per_key(self.view, keys, PASS_PERIODS as usize));
         let grouped = self.model.rollups.iter().map(Rollup::bytes_per_row).max();
         let after = select::bytes_per_key(self.model) + looked_up.unwrap_or(0) + grouped.unwrap_or(0) + aliased;
-        let most_keys = budget.render() / (self.bytes_per_key(periods, keys, bytes, carried) + after);
+        // The sample has no alias's rows.
+        let sampled =
+            sampled.filter(|_| plan.aliases.is_none()).map(|(_, rows_per_key)| rows_per_key * keys as f64 * 1.1);
+        let cells = self.most_rows(periods, keys).min(sampled.map_or(usize::MAX, |rows| rows as usize));
+        let most_keys = budget.render() / (self.bytes_per_key(periods, (keys, bytes), (cells, carried)) + after);
         Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
     }
 

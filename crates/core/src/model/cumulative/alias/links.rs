@@ -85,7 +85,7 @@ impl AddAssign for LinkCounts {
 }
 
 /// An alias and its link. Most ids are short, and then it is all in one line of the processor's cache.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Row {
     alias_tag: u64,
     key_tag: u64,
@@ -104,7 +104,7 @@ pub struct LinkRows {
 
 impl LinkRows {
     pub(crate) fn with_capacity(links: usize) -> Self {
-        Self { rows: Vec::with_capacity(links), long: KeyList::default() }
+        Self { rows: crate::cache::vec_with_capacity(links), long: KeyList::default() }
     }
 
     #[inline(always)]

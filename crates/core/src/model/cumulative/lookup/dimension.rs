@@ -5,11 +5,12 @@ use std::ops::{Range, RangeInclusive};
 use arrow_array::ArrayRef;
 
 use super::Lookup;
+use crate::aggregate::shape::take_word;
 use crate::model::cumulative::KeySeries;
+use crate::model::cumulative::key_series::are_leading;
 use crate::period::Period;
 use crate::table::coded::{Coded, Coder};
 use crate::table::{Batch, Column, row};
-use crate::value::Value;
 
 /// Of a history that is looked up on other columns than the model's key, which every worker holds whole.
 pub const MAX_KEYS: usize = 10_000_000;
@@ -68,24 +69,21 @@ impl<'a> DimensionBuilder<'a> {
             lookup.key_in(&batch, row, &mut cells);
             keys.code(&cells);
         }
+        assert_eq!(keys.count(), rows.len() + 1, "each row has a key of its own");
         Self { keys, has_all_keys: true, ..Self::new(lookup) }
     }
 
     /// Adds what a [`super::VersionWriter`] has made, if it is of one of these buckets.
     pub fn add(&mut self, mut version: &[u8], buckets: &RangeInclusive<u8>) -> Result<(), String> {
+        if !version.split_off_first().is_some_and(|bucket| buckets.contains(bucket)) {
+            return Ok(());
+        }
+        let [from, until, start] = [(); 3].map(|()| take_word(&mut version).unwrap_or(0) as i64);
+        let periods = Period(from as i32)..Period(until as i32);
         let mut next = |cells: usize| {
             let length = row::cells(version).take(cells).map(<[u8]>::len).sum();
             version.split_off(..length).unwrap_or_default()
         };
-        let mut number = || match row::value(next(1)) {
-            Value::Int(number) => number,
-            Value::Time(time) => time.0,
-            _ => 0,
-        };
-        if !buckets.contains(&(number() as u8)) {
-            return Ok(());
-        }
-        let (periods, start) = (Period(number() as i32)..Period(number() as i32), number());
         let cells = next(self.lookup.on.len());
         let key = if self.has_all_keys { self.keys.find(cells) } else { Some(self.keys.code(cells)) };
         let Some(key) = key else { return Ok(()) };
@@ -140,56 +138,55 @@ impl Dimension<'_> {
     }
 }
 
-/// What a row of a series found last.
-#[derive(Clone, Copy)]
-struct Cursor {
-    /// `None` where the dimension lacks it.
-    key: Option<u32>,
-    /// The first period for which it must look again.
-    until: Period,
-}
-
 /// Adds a lookup's columns to the snapshots of one series, in ascending order.
 pub struct Join {
-    /// A row's key is then found once.
+    /// The dimension is then [`DimensionBuilder::for_series`], and numbers its keys as the rows, from 1.
     is_on_key: bool,
-    /// By row of the series, as are each column's codes.
-    cursors: Vec<Cursor>,
+    /// By row of the series, as are each column's codes: the key that it found last, or `None` if the dimension lacks it.
+    keys: Vec<Option<u32>>,
+    /// The first period for which it must look again.
+    untils: Vec<Period>,
     codes: Vec<Vec<u32>>,
 }
 
 impl Join {
     /// For a series with so many rows.
     pub fn new(lookup: &Lookup, is_on_key: bool, rows: usize) -> Self {
-        let cursors = vec![Cursor { key: None, until: Period::MIN }; rows];
-        Self { is_on_key, cursors, codes: vec![vec![Coded::NULL; rows]; lookup.columns.len()] }
+        let keys = (1..=rows as u32).map(|key| is_on_key.then_some(key)).collect();
+        Self {
+            is_on_key,
+            keys,
+            untils: vec![Period::MIN; rows],
+            codes: vec![vec![Coded::NULL; rows]; lookup.columns.len()],
+        }
     }
 
     /// `rows` has the row in the series of each of the snapshot's.
     pub fn append(&mut self, dimension: &Dimension<'_>, snapshot: &mut Batch, rows: &[u32], period: Period) {
+        let Self { is_on_key, keys, untils, codes } = self;
         let mut cells = Vec::new();
-        for (at, row) in rows.iter().map(|row| *row as usize).enumerate() {
-            let cursor = &mut self.cursors[row];
-            if !self.is_on_key || cursor.until == Period::MIN {
-                let key =
-                    dimension.lookup.key_in(snapshot, at, &mut cells).then(|| dimension.keys.find(&cells)).flatten();
-                if key != cursor.key {
-                    *cursor = Cursor { key, until: Period::MIN };
-                }
-            }
-            if cursor.until <= period {
-                let found = cursor.key.map_or((NO_VERSION, Period::MAX), |key| dimension.version_of(key, period));
-                cursor.until = found.1;
-                self.codes
-                    .iter_mut()
-                    .zip(&dimension.columns)
-                    .for_each(|(own, (_, all))| own[row] = all[found.0 as usize]);
+        for (at, row) in rows.iter().map(|row| *row as usize).enumerate().take(if *is_on_key { 0 } else { rows.len() })
+        {
+            let key = dimension.lookup.key_in(snapshot, at, &mut cells).then(|| dimension.keys.find(&cells)).flatten();
+            if key != std::mem::replace(&mut keys[row], key) {
+                untils[row] = Period::MIN;
             }
         }
-        for ((by_row, (values, _)), (field, _)) in
-            self.codes.iter().zip(&dimension.columns).zip(&dimension.lookup.columns)
+        // Finding them first, with no branch, lets the cache misses of their versions overlap.
+        let (mut due, mut count) = (vec![0; rows.len()], 0);
+        for row in rows {
+            due[count] = *row as usize;
+            count += usize::from(untils[*row as usize] <= period);
+        }
+        let find = |row: &usize| keys[*row].map_or((NO_VERSION, Period::MAX), |key| dimension.version_of(key, period));
+        let found = Vec::from_iter(due[..count].iter().map(find));
+        due.iter().zip(&found).for_each(|(row, (_, until))| untils[*row] = *until);
+        for ((by_row, (values, by_version)), (field, _)) in
+            codes.iter_mut().zip(&dimension.columns).zip(&dimension.lookup.columns)
         {
-            let codes = rows.iter().map(|row| by_row[*row as usize]).collect();
+            due.iter().zip(&found).for_each(|(row, (version, _))| by_row[*row] = by_version[*version as usize]);
+            let picked = || rows.iter().map(|row| by_row[*row as usize]).collect();
+            let codes = if are_leading(rows) { by_row[..rows.len()].to_vec() } else { picked() };
             snapshot.columns.push(Column::Coded(Coded { of: field.of, values: values.clone(), codes }));
         }
     }

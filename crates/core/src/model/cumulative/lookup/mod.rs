@@ -10,6 +10,7 @@ use std::ops::RangeInclusive;
 pub use self::dimension::{Dimension, DimensionBuilder, Join, MAX_KEYS};
 use super::Cumulative;
 use super::keys::KeyScratch;
+use crate::aggregate::shape::put_word;
 use crate::calendar::Instant;
 use crate::model::history::History;
 use crate::model::history::dependent::Dependent;
@@ -17,7 +18,6 @@ use crate::model::key::Place;
 use crate::model::rows::RowModel;
 use crate::period::Period;
 use crate::table::{Batch, Field, row};
-use crate::value::Value;
 
 /// A checked entry of `lookups`.
 pub struct Lookup {
@@ -136,11 +136,15 @@ impl<'a> VersionWriter<'a> {
                 Some(self.model.key.key(parts.iter(), &mut self.scratch).ok()??.place(self.shards))
             }
         };
-        let numbers = [place.map_or(0, |place| place.bucket.into()), from.0.into(), until.0.into()].map(Value::Int);
-        let start = if lookup.extends_back { Value::Time(valid.start) } else { Value::Null };
-        let cells = history.key.iter().chain(lookup.columns.iter().map(|(_, column)| column)).map(value);
         self.version.clear();
-        numbers.into_iter().chain([start]).chain(cells).for_each(|value| row::put(&mut self.version, &value));
+        self.version.push(place.map_or(0, |place| place.bucket));
+        let start = if lookup.extends_back { valid.start.0 } else { 0 };
+        [from.0.into(), until.0.into(), start]
+            .into_iter()
+            .for_each(|number| put_word(&mut self.version, number as u64));
+        for column in history.key.iter().chain(lookup.columns.iter().map(|(_, column)| column)) {
+            row::put_plain(&mut self.version, &stored[self.starts[*column]..]);
+        }
         Some((place, &self.version))
     }
 }

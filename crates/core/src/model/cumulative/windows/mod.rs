@@ -51,13 +51,12 @@ struct Series<'s, 'a> {
     wanted: (Period, Period),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    /// The window has no state.
-    Empty,
-    Known,
+/// Of one series' window.
+#[derive(Clone, Copy)]
+struct Standing {
+    has_states: bool,
     /// Its result does not fit its type, or is past the limit.
-    Failed,
+    has_failed: bool,
 }
 
 /// One window over all series.
@@ -210,9 +209,9 @@ impl Windows {
         let mut failures = 0;
         let Some(Texts { values, series: numbering }) = &self.texts else {
             let mut series = Vec::from_iter(rows.map(|row| row.map_or(NO_SERIES, |row| row as u32)));
-            if !past_limit.is_empty() || standings.contains(&Standing::Failed) {
+            if !past_limit.is_empty() || standings.iter().fold(false, |any, one| any | one.has_failed) {
                 let has_failed =
-                    |row: usize| past_limit.contains(&row) || standings.get(row) == Some(&Standing::Failed);
+                    |row: usize| past_limit.contains(&row) || standings.get(row).is_some_and(|one| one.has_failed);
                 for series in series.iter_mut().filter(|series| has_failed(**series as usize)) {
                     (*series, failures) = (NO_SERIES, failures + 1);
                 }
@@ -221,12 +220,12 @@ impl Windows {
         };
         let (mut shown, mut end) = (vec![0; standings.len()], 0);
         let map = |row: Option<usize>| {
-            let (start, mut has_failed) = (end, past_limit.contains(&row?));
+            let (start, mut has_failed) = (end, !past_limit.is_empty() && past_limit.contains(&row?));
             // It has no branch, which the absent texts would mispredict.
             for series in numbering.of_owner(row?) {
                 shown[end] = series as u32;
-                end += usize::from(standings[series] != Standing::Empty);
-                has_failed |= standings[series] == Standing::Failed;
+                end += usize::from(standings[series].has_states);
+                has_failed |= standings[series].has_failed;
             }
             if end - start <= MAX_TEXTS && !has_failed {
                 return Some(end - start);

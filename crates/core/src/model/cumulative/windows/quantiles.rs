@@ -95,7 +95,7 @@ impl Window for Quantiles {
     }
 
     fn standings(&self) -> Vec<Standing> {
-        self.cursors.iter().map(|cursor| if cursor.total > 0 { Standing::Known } else { Standing::Empty }).collect()
+        self.cursors.iter().map(|cursor| Standing { has_states: cursor.total > 0, has_failed: false }).collect()
     }
 
     fn column(&self, series: &[u32]) -> Column {

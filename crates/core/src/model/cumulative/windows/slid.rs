@@ -63,12 +63,7 @@ impl Window for Changes {
     }
 
     fn standings(&self) -> Vec<Standing> {
-        let standing = |code: &u32| match *code {
-            EMPTY => Standing::Empty,
-            FAILED => Standing::Failed,
-            _ => Standing::Known,
-        };
-        self.codes.iter().map(standing).collect()
+        self.codes.iter().map(|code| Standing { has_states: *code != EMPTY, has_failed: *code == FAILED }).collect()
     }
 
     fn column(&self, series: &[u32]) -> Column {

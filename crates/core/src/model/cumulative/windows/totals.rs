@@ -130,9 +130,7 @@ impl Window for Totals {
 
     fn standings(&self) -> Vec<Standing> {
         let most = if self.call.accumulator.grows() { MAX_VALUES as i64 } else { i64::MAX };
-        let standing = |(total, weight): &(i64, i64)| {
-            [Standing::Empty, Standing::Known, Standing::Failed][usize::from(*weight > 0) + usize::from(*total > most)]
-        };
+        let standing = |(total, weight): &(i64, i64)| Standing { has_states: *weight > 0, has_failed: *total > most };
         self.totals.iter().map(standing).collect()
     }
 
