@@ -30,14 +30,18 @@ pub fn to_word(bytes: &[u8]) -> u64 {
     }
 }
 
-/// `bytes.extend_from_slice(more)`, with no call for up to 8 bytes.
+/// `bytes.extend_from_slice(more)`, with no call for up to 16 bytes.
 #[inline(always)]
 pub fn append(bytes: &mut Vec<u8>, more: &[u8]) {
-    if more.len() > 8 {
-        return bytes.extend_from_slice(more);
-    }
     let end = bytes.len() + more.len();
-    bytes.extend_from_slice(&to_word(more).to_le_bytes());
+    match more.len() {
+        0..=8 => bytes.extend_from_slice(&to_word(more).to_le_bytes()),
+        length @ 9..=16 => {
+            let high = u64::from_le_bytes(word(more, length - 8)) >> (128 - 8 * length);
+            bytes.extend_from_slice([word(more, 0), high.to_le_bytes()].as_flattened());
+        }
+        _ => bytes.extend_from_slice(more),
+    }
     bytes.truncate(end);
 }
 
@@ -97,6 +101,9 @@ mod tests {
                 );
                 assert!(bytes.into_iter().eq(other.iter().copied().chain([0; 8]).take(8)));
                 assert!(str::from_utf8(&other).is_ok_and(has_nul) == (byte == 0));
+                let mut both = vec![1];
+                append(&mut both, &other);
+                assert_eq!(both[1..], other);
                 let is_special = !(b' '..0x80).contains(&byte) || b"\"\\".contains(&byte);
                 assert_eq!(find_special(&other, 0), is_special.then_some(at));
             }

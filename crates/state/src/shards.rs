@@ -22,6 +22,9 @@ use super::sorted_write::SortedWrite;
 /// Pinned, so that a newer RocksDB does not change what is stored.
 const TABLE_FORMAT_VERSION: i32 = 6;
 
+/// Packed blocks have few repeats, so a quicker search for them loses little.
+const LZ4_ACCELERATION: i32 = 4;
+
 /// The first byte of every key. The owner's id follows it.
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -129,6 +132,7 @@ fn options(memory: usize, shards: usize) -> Options {
     options.set_arena_block_size(128 << 10);
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
+    options.set_compression_options(-14, -LZ4_ACCELERATION, 0, 0);
     options.set_merge_operator_associative("dayroll.cells", merge);
     // Compacting early rewrites a backfill's data several times over, on the cores that it needs itself.
     options.set_level_zero_file_num_compaction_trigger(12);

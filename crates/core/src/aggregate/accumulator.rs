@@ -241,7 +241,7 @@ impl Accumulator {
     }
 
     /// Merges packed states.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn combine(self, into: &mut [u64], from: &[u64]) {
         match self {
             Self::Count => into[0] = into[0].wrapping_add(from[0]),

@@ -91,6 +91,10 @@ impl Aggregate for By {
         entries::merge(self, number, bytes, other);
     }
 
+    fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_into(self, own, other, bytes)
+    }
+
     fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>> {
         let (bytes, each) =
             (entries::settled(self, state)?, Call { accumulator: self.0, of: call.of.element(), ..*call });

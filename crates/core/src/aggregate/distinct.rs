@@ -37,6 +37,10 @@ impl Aggregate for Distinct {
         entries::merge(self, number, bytes, other);
     }
 
+    fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_into(self, own, other, bytes)
+    }
+
     fn finish<'a>(&self, state: State<'a>, _: &Call) -> Option<Value<'a>> {
         Some(Value::Int(entries::iter(&entries::settled(self, state)?).count() as i64))
     }

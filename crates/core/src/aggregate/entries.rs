@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::{MAX_VALUES, State};
 use crate::leb128::{put_bytes, put_number, take_bytes};
-use crate::short::{are_same, compare};
+use crate::short::{append, are_same, compare};
 
 /// A key and its payload.
 pub(crate) type Entry<'a> = (&'a [u8], &'a [u8]);
@@ -80,9 +80,6 @@ pub(super) fn merge(aggregate: &impl Entries, number: &mut i64, bytes: &mut Vec<
     if is_past_limit((*number, bytes)) || is_past_limit(other) {
         return (*number, *bytes) = (PAST_LIMIT.0, PAST_LIMIT.1.to_vec());
     }
-    if *number == 0 && other.0 == 0 && bytes.len() + other.1.len() <= SMALL_BYTES {
-        return merge_small(aggregate, bytes, other.1);
-    }
     bytes.extend_from_slice(other.1);
     *number = number.saturating_add(other.1.len() as i64);
     if *number as usize > FEW_BYTES.max(bytes.len() / 3) {
@@ -91,15 +88,16 @@ pub(super) fn merge(aggregate: &impl Entries, number: &mut i64, bytes: &mut Vec<
     }
 }
 
-/// Of settled states, which are far below any limit.
+/// [`Aggregate::merge_into`](super::Aggregate::merge_into). Small states are far below any limit.
 #[inline]
-fn merge_small(aggregate: &impl Entries, bytes: &mut Vec<u8>, other: &[u8]) {
-    let mut copy = [0; SMALL_BYTES];
-    let copy = &mut copy[..bytes.len()];
-    copy.copy_from_slice(bytes);
-    bytes.clear();
-    let mut rest = &copy[..];
-    for (key, payload) in iter(other) {
+pub(super) fn merge_into(aggregate: &impl Entries, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
+    let (mut number, mut rest) = own;
+    if number != 0 || other.0 != 0 || rest.len() + other.1.len() > SMALL_BYTES {
+        bytes.extend_from_slice(rest);
+        merge(aggregate, &mut number, bytes, other);
+        return number;
+    }
+    for (key, payload) in iter(other.1) {
         let (unwritten, mut after, mut same) = (rest, rest, None);
         while let (Some(own), Some(own_payload)) = (take_bytes(&mut after), take_bytes(&mut after)) {
             match compare(own, key) {
@@ -110,7 +108,7 @@ fn merge_small(aggregate: &impl Entries, bytes: &mut Vec<u8>, other: &[u8]) {
                 }
             }
         }
-        bytes.extend_from_slice(&unwritten[..unwritten.len() - rest.len()]);
+        append(bytes, &unwritten[..unwritten.len() - rest.len()]);
         put_bytes(bytes, key);
         match same {
             None => put_bytes(bytes, payload),
@@ -120,7 +118,8 @@ fn merge_small(aggregate: &impl Entries, bytes: &mut Vec<u8>, other: &[u8]) {
             }
         }
     }
-    bytes.extend_from_slice(rest);
+    append(bytes, rest);
+    0
 }
 
 /// Sorts the loose entries in.

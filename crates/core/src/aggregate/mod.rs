@@ -88,6 +88,13 @@ pub trait Aggregate: std::fmt::Debug + Sync {
     /// Merges another state, settled or not, into this one in place.
     fn merge(&self, number: &mut i64, bytes: &mut Vec<u8>, other: State<'_>);
 
+    /// The same for a small state, into empty `bytes`. Returns the number.
+    fn merge_into(&self, (mut number, own): State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
+        bytes.extend_from_slice(own);
+        self.merge(&mut number, bytes, other);
+        number
+    }
+
     /// Its result, or `None` if that does not fit the type or is past the limit.
     fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>>;
 

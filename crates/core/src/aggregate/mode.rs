@@ -24,6 +24,7 @@ struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
+    #[inline(always)]
     fn of((cell, mut payload): Entry<'a>) -> Self {
         let mut word = || take_word(&mut payload).unwrap_or(0);
         Self { count: word(), time: word() as i64, cell }
@@ -73,6 +74,10 @@ impl Aggregate for Mode {
 
     fn merge(&self, number: &mut i64, bytes: &mut Vec<u8>, other: State<'_>) {
         entries::merge(self, number, bytes, other);
+    }
+
+    fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_into(self, own, other, bytes)
     }
 
     fn finish<'a>(&self, state: State<'a>, _: &Call) -> Option<Value<'a>> {

@@ -82,6 +82,10 @@ impl Aggregate for Percentile {
         entries::merge(self, number, bytes, other);
     }
 
+    fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_into(self, own, other, bytes)
+    }
+
     fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>> {
         let bytes = entries::settled(self, state)?;
         let bins = entries::iter(&bytes).map(bin_and_count);

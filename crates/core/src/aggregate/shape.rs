@@ -74,7 +74,7 @@ pub(crate) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
 /// Appends a state's bytes, and returns the word that points to them.
 #[inline]
 fn carry(carried: &mut Vec<u8>, bytes: &[u8]) -> u64 {
-    carried.extend_from_slice(bytes);
+    crate::short::append(carried, bytes);
     span(carried, carried.len() - bytes.len())
 }
 

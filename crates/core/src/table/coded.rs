@@ -9,7 +9,7 @@ use arrow_buffer::{NullBuffer, OffsetBuffer};
 use hashbrown::HashTable;
 
 use super::{Column, arrow, row};
-use crate::short::are_same;
+use crate::short::{are_same, to_word};
 use crate::value::{Type, Value};
 
 /// A column as indexes into its distinct values. The first of those is null, and no other.
@@ -36,8 +36,9 @@ impl Coded {
         Self { of, values: coder.values(of), codes }
     }
 
-    /// `None` if they have more than so many distinct values.
+    /// `None` if they have more than so many distinct values, or the first ones hardly repeat.
     pub fn of_floats(numbers: &Float64Array, most: usize) -> Option<Self> {
+        const SAMPLE: usize = 256;
         let mut index = hashbrown::HashMap::with_capacity_and_hasher(2 * most, foldhash::fast::RandomState::default());
         let (mut values, mut codes) = (vec![None], Vec::with_capacity(numbers.len()));
         for (row, number) in numbers.values().iter().enumerate() {
@@ -47,7 +48,7 @@ impl Coded {
             } else {
                 Self::NULL
             });
-            if index.len() > most {
+            if index.len() > most || (row == SAMPLE && index.len() > SAMPLE * 7 / 8) {
                 return None;
             }
         }
@@ -117,6 +118,11 @@ pub struct Coder {
     bytes: Vec<u8>,
 }
 
+#[inline(always)]
+fn hash_of(hasher: &impl BuildHasher, cells: &[u8]) -> u64 {
+    if cells.len() <= 8 { hasher.hash_one(to_word(cells)) } else { hasher.hash_one(cells) }
+}
+
 impl Default for Coder {
     fn default() -> Self {
         let mut coder = Self { hasher: Default::default(), index: HashTable::new(), starts: vec![0], bytes: vec![] };
@@ -127,9 +133,9 @@ impl Default for Coder {
 
 impl Coder {
     /// The code of cells that have come before.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, cells: &[u8]) -> Option<u32> {
-        self.index.find(self.hasher.hash_one(cells), |code| are_same(self.cells(*code), cells)).copied()
+        self.index.find(hash_of(&self.hasher, cells), |code| are_same(self.cells(*code), cells)).copied()
     }
 
     /// Their code, which is the next if they are new.
@@ -142,7 +148,7 @@ impl Coder {
         let (code, Self { hasher, index, starts, bytes }) = (self.count() as u32, self);
         bytes.extend_from_slice(cells);
         starts.push(bytes.len());
-        let hash = |code: &u32| hasher.hash_one(&bytes[starts[*code as usize]..starts[*code as usize + 1]]);
+        let hash = |code: &u32| hash_of(hasher, &bytes[starts[*code as usize]..starts[*code as usize + 1]]);
         index.insert_unique(hash(&code), code, hash);
         code
     }

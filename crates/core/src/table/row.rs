@@ -91,7 +91,7 @@ fn put_map(row: &mut Vec<u8>, entries: &[(String, Value<'_>)]) {
     put_cell(row, MAP, &payload);
 }
 
-#[inline]
+#[inline(always)]
 fn put_cell(row: &mut Vec<u8>, tag: u64, payload: &[u8]) {
     put_number(row, (payload.len() as u64) << 4 | tag);
     append(row, payload);

@@ -113,8 +113,7 @@ impl States {
         } else {
             let (start, length) = (word >> 16, word & LONG);
             scratch.clear();
-            scratch.extend_from_slice(&held.small[start..start + length]);
-            aggregate.merge(&mut number, scratch, from);
+            number = aggregate.merge_into((number, &held.small[start..start + length]), from, scratch);
             if scratch.len() == length {
                 held.small[start..start + length].copy_from_slice(scratch);
             } else {

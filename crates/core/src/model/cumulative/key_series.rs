@@ -124,7 +124,7 @@ pub(crate) fn are_leading(rows: &[u32]) -> bool {
 
 impl PeriodRows {
     /// It widens each row from the shape to `width`. `places` has room for every row.
-    fn sort(&mut self, (shape, width): (&Shape, usize), places: &mut [u32], spare: &mut Self) {
+    fn sort(&mut self, (shape, width): (&Shape, usize), places: &mut [u32]) {
         let mut present = vec![0_u64; places.len().div_ceil(64)];
         for (place, row) in (0..).zip(&self.rows) {
             places[*row as usize] = place;
@@ -142,13 +142,12 @@ impl PeriodRows {
                 bits &= bits - 1;
             }
         }
-        spare.words.clone_from(&self.words);
-        spare.carried.clone_from(&self.carried);
-        self.words.clear();
-        self.carried.clear();
+        let words = std::mem::replace(&mut self.words, Vec::with_capacity(self.rows.len() * width));
+        let carried = Vec::with_capacity(self.carried.len());
+        let carried = std::mem::replace(&mut self.carried, carried);
         for row in &self.rows {
-            let words = &spare.words[places[*row as usize] as usize * shape.width..];
-            shape.append(&mut self.words, &mut self.carried, AccumulatorRow::new(words, &spare.carried));
+            let own = &words[places[*row as usize] as usize * shape.width..];
+            shape.append(&mut self.words, &mut self.carried, AccumulatorRow::new(own, &carried));
             if width > shape.width {
                 self.words.resize(self.words.len() + width - shape.width, 0);
             }
@@ -214,14 +213,14 @@ impl<'a> KeySeriesBuilder<'a> {
         if period < self.key_series.start {
             return self.add_earlier(period, block);
         }
-        let KeySeries { periods, start, width, .. } = &mut self.key_series;
+        let KeySeries { periods, start, .. } = &mut self.key_series;
         let at = (period - *start) as usize;
         let before = &periods[at.saturating_sub(1)];
         let [rows, bytes] = [before.rows.len(), before.carried.len()].map(|size| size / 16 * 17);
         let of_period = &mut periods[at];
         if of_period.rows.is_empty() {
             of_period.rows.reserve(rows);
-            of_period.words.reserve(rows * *width);
+            of_period.words.reserve(rows * self.model.shape.width);
             of_period.carried.reserve(bytes);
         }
         let mut unknown = false;
@@ -311,9 +310,9 @@ impl<'a> KeySeriesBuilder<'a> {
     /// Sorts each period by row, works out its tests, and makes the key's columns.
     pub fn finish(self) -> KeySeries {
         let Self { model, mut tester, first_seen, mut key_series, .. } = self;
-        let (mut places, mut spare) = (vec![0; first_seen.len()], PeriodRows::default());
+        let mut places = vec![0; first_seen.len()];
         for of_period in &mut key_series.periods {
-            of_period.sort((&model.shape, key_series.width), &mut places, &mut spare);
+            of_period.sort((&model.shape, key_series.width), &mut places);
             tester.fill(&mut of_period.words, key_series.width, &of_period.carried);
         }
         let part = |(part, field): (usize, crate::table::Field)| {

@@ -307,6 +307,7 @@ impl Metric {
     }
 
     /// Of a text that is to be published.
+    #[inline(always)]
     fn checked<'t>(&self, text: &'t str) -> Result<&'t str, String> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(format!("{} has {} bytes, and the limit is {MAX_TEXT_BYTES}", self.name, text.len()));

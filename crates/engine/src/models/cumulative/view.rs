@@ -21,6 +21,10 @@ use crate::operator::View;
 /// The most periods that are rendered from one read of the aggregates, and committed together.
 pub const PASS_PERIODS: i32 = 64;
 const ROW_GROUP_ROWS: usize = 128 << 10;
+/// Windows over large states go over all of a share's for each period, which is quicker while they are in the
+/// processor's cache. That is no reason for row groups below `FEW_KEYS`.
+const CACHED_BYTES: usize = 32 << 20;
+const FEW_KEYS: usize = 4096;
 const SAMPLED_BUCKETS: usize = 16;
 
 pub fn aggregates<'a>(view: View<'a>, model: &'a Cumulative) -> PeriodAggregates<'a> {
@@ -48,6 +52,12 @@ impl<'a> ModelView<'a> {
     pub fn periods_to_read(self, first: Day, last: Day) -> RangeInclusive<Period> {
         let closed = self.timeline.closed_period.unwrap_or(Period::MIN);
         first_to_read(self.model, first)..=self.model.periods.last_through(last).min(closed)
+    }
+
+    /// How many windows are not of plain counts.
+    fn slid_windows(self) -> usize {
+        let is_slid = |metric: &&Metric| metric.call.accumulator != Accumulator::Count && metric.gives(Output::Windows);
+        self.model.metrics.iter().filter(is_slid).map(|metric| metric.windows.len()).sum()
     }
 
     /// At most so many accumulator rows of so many keys lie in the periods.
@@ -80,8 +90,7 @@ impl<'a> ModelView<'a> {
         let occurrences = model.metrics.iter().filter(|metric| model.shows_occurrences(metric)).count();
         let scalars = 16 * (windows + 2 * model.extras.len()) + 128 * occurrences;
         // Any other window keeps a step for each row or entry, and one metric at a time needs more to work them out.
-        let slid = model.metrics.iter().filter(|metric| !is_count(metric) && metric.gives(Output::Windows));
-        let slid = slid.map(|metric| metric.windows.len()).sum::<usize>();
+        let slid = self.slid_windows();
         let changes = if slid > 0 { cells * (64 + 20 * slid + carried) / keys } else { 0 };
         // A total, or a column of lists or maps, may hold as much as all of a key's rows.
         let is_large = |metric: &&Metric| {
@@ -122,7 +131,10 @@ impl<'a> ModelView<'a> {
         let sampled =
             sampled.filter(|_| plan.aliases.is_none()).map(|(_, rows_per_key)| rows_per_key * keys as f64 * 1.1);
         let cells = self.most_rows(periods, keys).min(sampled.map_or(usize::MAX, |rows| rows as usize));
-        let most_keys = budget.render() / (self.bytes_per_key(periods, (keys, bytes), (cells, carried)) + after);
+        let each = self.bytes_per_key(periods, (keys, bytes), (cells, carried)) + after;
+        let cached =
+            if self.slid_windows() > 0 && carried > 0 { (CACHED_BYTES / each).max(FEW_KEYS) } else { usize::MAX };
+        let most_keys = cached.min(budget.render() / each);
         Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
     }
 

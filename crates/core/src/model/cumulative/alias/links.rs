@@ -172,6 +172,9 @@ impl LinkTable {
             return rows.push(alias, link);
         };
         let old = rows.get(at).1;
+        if old.key == link.key && old.time <= link.time && !link.is_contested {
+            return;
+        }
         let Link { key, time, is_contested } = old.and(link);
         let row = if key == old.key { rows.rows[at] } else { rows.row_of(alias, link) };
         rows.rows[at] = Row { time, is_contested, ..row };

@@ -63,6 +63,9 @@ struct Standing {
 trait Window {
     fn advance_to(&mut self, now: Period);
 
+    /// False only if no series has failed.
+    fn may_have_failed(&self) -> bool;
+
     /// By series.
     fn standings(&self) -> Vec<Standing>;
 
@@ -205,8 +208,8 @@ impl Windows {
     pub fn column(&self, length: i32, rows: impl Iterator<Item = Option<usize>>) -> (Column, u64) {
         let (_, window) = self.windows.iter().find(|(own, _)| *own == length).expect("it was asked for");
         let within = self.past_limit.iter().filter(|(period, _)| self.now - length < *period && *period <= self.now);
-        let (past_limit, standings) = (BTreeSet::from_iter(within.map(|(_, row)| *row)), window.standings());
-        let mut failures = 0;
+        let (past_limit, mut failures) = (BTreeSet::from_iter(within.map(|(_, row)| *row)), 0);
+        let standings = if self.texts.is_some() || window.may_have_failed() { window.standings() } else { Vec::new() };
         let Some(Texts { values, series: numbering }) = &self.texts else {
             let mut series = Vec::from_iter(rows.map(|row| row.map_or(NO_SERIES, |row| row as u32)));
             if !past_limit.is_empty() || standings.iter().fold(false, |any, one| any | one.has_failed) {

@@ -94,6 +94,10 @@ impl Window for Quantiles {
         }
     }
 
+    fn may_have_failed(&self) -> bool {
+        false
+    }
+
     fn standings(&self) -> Vec<Standing> {
         self.cursors.iter().map(|cursor| Standing { has_states: cursor.total > 0, has_failed: false }).collect()
     }

@@ -62,6 +62,10 @@ impl Window for Changes {
         changes.for_each(|(series, code)| self.codes[series as usize] = code);
     }
 
+    fn may_have_failed(&self) -> bool {
+        self.codes.contains(&FAILED)
+    }
+
     fn standings(&self) -> Vec<Standing> {
         self.codes.iter().map(|code| Standing { has_states: *code != EMPTY, has_failed: *code == FAILED }).collect()
     }

@@ -128,6 +128,10 @@ impl Window for Totals {
         }
     }
 
+    fn may_have_failed(&self) -> bool {
+        self.call.accumulator.grows() && self.totals.iter().any(|(total, _)| *total > MAX_VALUES as i64)
+    }
+
     fn standings(&self) -> Vec<Standing> {
         let most = if self.call.accumulator.grows() { MAX_VALUES as i64 } else { i64::MAX };
         let standing = |(total, weight): &(i64, i64)| Standing { has_states: *weight > 0, has_failed: *total > most };
