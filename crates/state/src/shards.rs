@@ -61,6 +61,10 @@ impl Space {
 /// From this size on, a write goes straight into a table file, past the memtable.
 const INGEST_BYTES: usize = 256 << 10;
 
+/// The same for blocks, which are large, and so cost the memtable little. A file of whole periods overlaps no other, so it
+/// is never compacted.
+const INGEST_MERGE_BYTES: usize = 1 << 20;
+
 /// How much of a rewrite may wait to be written.
 const REWRITE_BYTES: usize = 8 << 20;
 
@@ -264,9 +268,11 @@ impl Shards {
 
     /// Writes and empties `write`.
     pub(crate) fn write_sorted(&self, shard: Shard, write: &mut SortedWrite) -> Result<()> {
-        if write.memory() < INGEST_BYTES {
+        let merges = write.merges;
+        if write.memory() < if merges { INGEST_MERGE_BYTES } else { INGEST_BYTES } {
             let mut batch = WriteBatch::default();
             write.sorted().for_each(|(key, value)| match value {
+                Some(value) if merges => batch.merge(key, value),
                 Some(value) => batch.put(key, value),
                 None => batch.delete(key),
             });
@@ -277,6 +283,7 @@ impl Shards {
                 let mut file = SstFileWriter::create(&self.options);
                 file.open(&path)?;
                 write.sorted().try_for_each(|(key, value)| match value {
+                    Some(value) if merges => file.merge(key, value),
                     Some(value) => file.put(key, value),
                     None => file.delete(key),
                 })?;

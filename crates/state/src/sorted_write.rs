@@ -3,12 +3,18 @@
 /// Puts and deletes of distinct keys, in any order.
 #[derive(Default)]
 pub(crate) struct SortedWrite {
+    /// Each value is merged into the stored one, and does not replace it.
+    pub merges: bool,
     bytes: Vec<u8>,
     /// The key's first 16 bytes, which mostly settle the order; where key and value start; where the value ends.
     entries: Vec<(u128, u32, u32, Option<u32>)>,
 }
 
 impl SortedWrite {
+    pub fn of_merges() -> Self {
+        Self { merges: true, ..Self::default() }
+    }
+
     pub fn add(&mut self, key: &[u8], value: Option<&[u8]>) {
         let (mut head, start) = ([0; 16], self.bytes.len() as u32);
         head[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);

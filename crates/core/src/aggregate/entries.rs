@@ -53,7 +53,7 @@ pub(super) fn weight(state: State<'_>) -> usize {
 }
 
 /// Appends a key or a payload, which `write` appends.
-#[inline]
+#[inline(always)]
 pub(super) fn put_with<T>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     bytes.push(0);
     let (start, result) = (bytes.len(), write(bytes));
@@ -70,8 +70,20 @@ pub(super) fn put_with<T>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) 
 
 /// It stops at damage.
 #[inline]
-pub(crate) fn iter(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> + Clone {
-    std::iter::from_fn(move || Some((take_bytes(&mut bytes)?, take_bytes(&mut bytes)?)))
+pub(crate) fn iter(bytes: &[u8]) -> Iter<'_> {
+    Iter(bytes)
+}
+
+#[derive(Clone)]
+pub(crate) struct Iter<'a>(&'a [u8]);
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        Some((take_bytes(&mut self.0)?, take_bytes(&mut self.0)?))
+    }
 }
 
 /// [`Aggregate::merge`](super::Aggregate::merge)

@@ -61,18 +61,22 @@ impl<'a> AccumulatorRow<'a> {
 }
 
 /// The word that points to the bytes from `start` on.
-#[inline]
+#[inline(always)]
 pub(crate) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
-    let length = carried.len() - start;
-    if length >= LONG {
+    #[cold]
+    fn put_length_first(carried: &mut Vec<u8>, start: usize, length: usize) {
         put_number(carried, length as u64);
         carried[start..].rotate_left(length);
+    }
+    let length = carried.len() - start;
+    if length >= LONG {
+        put_length_first(carried, start, length);
     }
     (start << 16 | length.min(LONG)) as u64
 }
 
 /// Appends a state's bytes, and returns the word that points to them.
-#[inline]
+#[inline(always)]
 fn carry(carried: &mut Vec<u8>, bytes: &[u8]) -> u64 {
     crate::short::append(carried, bytes);
     span(carried, carried.len() - bytes.len())

@@ -16,8 +16,9 @@ use rayon::prelude::*;
 use rocksdb::WriteBatch;
 
 use super::event_ids::Sifted;
-use super::{ALL_BUCKETS, PeriodAggregates, RowsByPeriod};
+use super::{ALL_BUCKETS, BlockWriter, PeriodAggregates, RowsByPeriod};
 use crate::shards::Space;
+use crate::sorted_write::SortedWrite;
 
 /// What came of writing one shard's fold.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -81,10 +82,17 @@ impl PeriodAggregates<'_> {
     /// Returns the closed periods among them, ascending.
     fn add_rows(&self, shard: Shard, all: RowsByPeriod, timeline: &Timeline) -> Result<Vec<Touched>> {
         let mut first_seen = new_first_seen_index(all.values().map(AccumulatorTable::len).max().unwrap_or(0));
-        let (mut late, mut writer) = (BTreeMap::new(), self.writer(shard));
+        let (mut late, mut writer, mut blocks) = (BTreeMap::new(), self.writer(shard), SortedWrite::of_merges());
         let counts_from = self.model.periods.first_from(timeline.counts_from());
         for (period, rows) in all {
-            writer.merge(&rows, |bucket| self.block_key(period, bucket))?;
+            let mut written = Ok(());
+            rows.blocks(|bucket, block| {
+                blocks.add(&self.block_key(period, bucket), Some(block));
+                if blocks.memory() > BlockWriter::BATCH_BYTES && written.is_ok() {
+                    written = self.shards.write_sorted(shard, &mut blocks);
+                }
+            });
+            written?;
             if period < counts_from {
                 continue;
             }
@@ -96,6 +104,7 @@ impl PeriodAggregates<'_> {
                 self.merge_buckets(&mut writer, Space::Summed, &lifetimes.table)?;
             }
         }
+        self.shards.write_sorted(shard, &mut blocks)?;
         if !late.is_empty() {
             late.extend(self.new_firsts(shard, &first_seen, timeline)?.into_iter().map(|period| (period, true)));
         }

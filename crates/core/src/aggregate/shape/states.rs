@@ -24,11 +24,13 @@ impl Held {
     }
 
     /// Returns the word that points to a copy of the bytes.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, bytes: &[u8]) -> u64 {
-        if bytes.len() <= MOST_SMALL_BYTES {
-            return carry(&mut self.small, bytes);
-        }
+        if bytes.len() <= MOST_SMALL_BYTES { carry(&mut self.small, bytes) } else { self.add_buffer(bytes) }
+    }
+
+    #[cold]
+    fn add_buffer(&mut self, bytes: &[u8]) -> u64 {
         self.buffers.push(bytes.to_vec());
         self.buffered_bytes += bytes.len();
         (BUFFER | (self.buffers.len() - 1)) as u64
@@ -50,7 +52,8 @@ impl States {
     pub fn new(shape: &Shape, rows: usize, capacity: usize) -> Self {
         let mut words = vec![0; rows * shape.width];
         words.reserve(capacity.saturating_sub(rows) * shape.width);
-        Self { shape: shape.clone(), words, held: Held::default(), scratch: Vec::new() }
+        let held = Held { small: Vec::with_capacity(capacity * shape.variable.len() * 16), ..Held::default() };
+        Self { shape: shape.clone(), words, held, scratch: Vec::new() }
     }
 
     /// The row with that index.

@@ -11,6 +11,8 @@ pub struct Fold {
     shape: Shape,
     folded: Folded,
     memory: usize,
+    /// That of the last record.
+    latest: Period,
     /// With `alias`, once it has had anything: the events without a key, and the links.
     aliased: Option<Box<(Fold, LinkTable)>>,
 }
@@ -27,7 +29,7 @@ pub struct Folded {
 impl Fold {
     /// An empty fold.
     pub fn new(shape: &Shape) -> Self {
-        Self { shape: shape.clone(), folded: Folded::default(), memory: 0, aliased: None }
+        Self { shape: shape.clone(), folded: Folded::default(), memory: 0, latest: Period::MIN, aliased: None }
     }
 
     /// Merges routed records in.
@@ -50,7 +52,7 @@ impl Fold {
             self.memory -= if table.is_empty() { 0 } else { table.memory() };
             (at..at + same.len()).for_each(|index| table.add(rows.keys.get(index), rows.row(&self.shape, index)));
             self.memory += table.memory();
-            at += same.len();
+            (at, self.latest) = (at + same.len(), same[0]);
         }
     }
 
@@ -79,14 +81,21 @@ impl Fold {
         RoutedRows { aliased: aliased.map(Box::new), ..rows }
     }
 
-    /// Empties it, but for links that take no more than `room` bytes. Most events only repeat one of those.
-    pub fn take(&mut self, room: usize) -> Folded {
-        self.memory = 0;
+    /// Empties it, but for up to `room` bytes of what the next records are likely to add to: the links, since most events
+    /// only repeat one, and the last record's period.
+    pub fn take(&mut self, mut room: usize) -> Folded {
         let aliased = self.aliased.as_deref_mut().map(|(anonymous, links)| {
-            let links = if links.memory() > room { std::mem::take(links) } else { LinkTable::default() };
-            Box::new((anonymous.take(0), links))
+            let taken = if links.memory() > room { std::mem::take(links) } else { LinkTable::default() };
+            room -= links.memory();
+            let folded = anonymous.take(room);
+            room -= anonymous.memory();
+            Box::new((folded, taken))
         });
-        Folded { aliased, ..std::mem::take(&mut self.folded) }
+        let mut folded = Folded { aliased, ..std::mem::take(&mut self.folded) };
+        let kept = folded.periods.extract_if(self.latest..=self.latest, |_, table| table.memory() <= room);
+        self.folded.periods.extend(kept);
+        self.memory = self.folded.periods.values().map(AccumulatorTable::memory).sum();
+        folded
     }
 }
 

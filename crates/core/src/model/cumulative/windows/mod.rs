@@ -3,6 +3,7 @@
 //! A window slides along a series of states: those of a row, or of one text in a row's map. A period costs what enters
 //! and leaves in it, and not what stays.
 
+mod changes;
 mod numbering;
 mod quantiles;
 mod slid;
@@ -15,7 +16,7 @@ use std::collections::BTreeSet;
 use arrow_array::ArrayRef;
 use itertools::Itertools;
 
-use self::numbering::Numbering;
+use self::numbering::{Numbering, by_owner};
 use super::{KeySeries, Metric};
 use crate::aggregate::by::{self, MAX_TEXTS};
 use crate::aggregate::{Call, Single, Statistic, entries};
@@ -43,12 +44,23 @@ type Take<'t, 'a> = &'t mut dyn FnMut(Period, u32, &Single<'a>);
 struct Series<'s, 'a> {
     call: Call,
     count: usize,
+    /// About how many states they have in all.
+    size: usize,
     /// Hands over those that have seen a value and are within the limit, by ascending period.
     states: &'s dyn Fn(Take<'_, 'a>),
     /// A state before `start` stands for all earlier periods, and lies beyond every window but [`FOREVER`].
     start: Period,
     /// The first and the last period that results are wanted for.
     wanted: (Period, Period),
+}
+
+impl<'a> Series<'_, 'a> {
+    /// The period and bytes of each variable state, [`by_owner`].
+    fn bytes_by_series(self) -> (Vec<(Period, &'a [u8])>, Vec<usize>) {
+        let mut all = Vec::with_capacity(self.size);
+        (self.states)(&mut |period, series, state| all.push((series, (period, state.bytes))));
+        by_owner(self.count, all.iter().copied())
+    }
 }
 
 /// Of one series' window.
@@ -82,33 +94,6 @@ fn windows(series: Series<'_, '_>, lengths: &[i32]) -> Vec<Box<dyn Window>> {
     }
 }
 
-/// What enters a window in each period, and later leaves it.
-struct Steps<T> {
-    start: Period,
-    /// Of the periods before `start`, and then of each from there on.
-    lists: Vec<Vec<T>>,
-}
-
-impl<T> Steps<T> {
-    fn new(series: Series<'_, '_>) -> Self {
-        let lists = (series.start - 1).through(series.wanted.1).map(|_| Vec::new()).collect();
-        Self { start: series.start, lists }
-    }
-
-    #[inline]
-    fn push(&mut self, period: Period, step: T) {
-        self.lists[(period.max(self.start - 1) - self.start + 1) as usize].push(step);
-    }
-
-    /// Those that enter a window as its end moves on from `old`, and those that leave it.
-    fn moving(&self, length: i32, old: Option<Period>, new: Period) -> [&[Vec<T>]; 2] {
-        let through = |last: Period| (last.max(self.start - 1) - self.start + 2) as usize;
-        let [entered, left] =
-            old.map_or([usize::from(length != FOREVER), 1], |old| [through(old), through(old - length)]);
-        [&self.lists[entered..through(new)], &self.lists[left..through(new - length)]]
-    }
-}
-
 /// The series of a map: one for each text of each row.
 struct Texts {
     /// The distinct ones after a null, ascending.
@@ -120,7 +105,7 @@ struct Texts {
 impl Texts {
     /// Of the entries of some maps to states of `each`.
     fn new(maps: Series<'_, '_>, each: Call) -> Self {
-        let (mut coder, mut pairs) = (Coder::default(), Vec::new());
+        let (mut coder, mut pairs) = (Coder::default(), Vec::with_capacity(2 * maps.size));
         (maps.states)(&mut |_, row, map| {
             pairs.extend(by::states(each.accumulator, map).map(|(text, _)| (row, coder.code(text))))
         });
@@ -168,7 +153,8 @@ impl Windows {
             }
         };
         let wanted = (first, key_series.end);
-        let series = Series { call: metric.call, count: rows, states: &states, start: key_series.start, wanted };
+        let size = key_series.start.through(key_series.end).map(|period| key_series.rows_in(period).len()).sum();
+        let series = Series { call: metric.call, size, count: rows, states: &states, start: key_series.start, wanted };
         let windows = Self::of(series, lengths);
         Self { past_limit: past_limit.take(), ..windows }
     }
@@ -187,7 +173,13 @@ impl Windows {
                         entries.for_each(|((_, state), series)| take(period, *series, &state));
                     })
                 };
-                let series = Series { call: each, count: texts.series.keys.len(), states: &states, ..rows };
+                let series = Series {
+                    call: each,
+                    count: texts.series.keys.len(),
+                    size: by_entry.len(),
+                    states: &states,
+                    ..rows
+                };
                 (windows(series, lengths), Some(texts))
             }
         };

@@ -1,112 +1,112 @@
-//! The windows of a percentile. Each series has a count for each bin that it ever has, and a cursor at its last result.
+//! The windows of a percentile: a count for each bin that a series ever has, and a cursor at the last result's.
 
-use std::rc::Rc;
-
-use super::super::results::Results;
-use super::numbering::Numbering;
-use super::{Series, Standing, Steps, Window};
+use super::changes::{Changes, EMPTY};
+use super::{Series, Window};
 use crate::aggregate::entries;
 use crate::aggregate::percentile::{bin_and_count, middle_of, rank_of};
 use crate::period::Period;
-use crate::table::Column;
-use crate::table::coded::Coded;
-use crate::value::{Type, Value};
+use crate::value::Value;
 
-struct Step {
-    series: u32,
-    /// Among the bins of all series.
-    bin: u32,
-    count: u64,
-}
-
-/// What all windows of a metric have alike.
-struct Bins {
-    steps: Steps<Step>,
-    /// By bin, the code of its middle.
-    codes: Vec<u32>,
-    results: Results,
-}
-
-#[derive(Clone, Copy)]
-struct Cursor {
-    /// That of the last result. The next lies near it.
-    bin: u32,
-    /// The counts in the series' bins before that one, and in all.
-    below: u64,
-    total: u64,
-}
-
-struct Quantiles {
-    quantile: f64,
-    length: i32,
-    now: Option<Period>,
-    bins: Rc<Bins>,
-    /// By bin.
+/// One series at a time.
+#[derive(Default)]
+struct Histogram {
+    /// Each state's period, and where its entries start. One more follows them, which never enters.
+    states: Vec<(Period, usize)>,
+    /// Each with its index among the bins, and its count.
+    entries: Vec<(usize, u64)>,
+    /// Each entry's bin above its index.
+    sorted: Vec<u64>,
+    /// Ascending.
+    bins: Vec<i32>,
+    /// By bin, in the window at hand.
     counts: Vec<u64>,
-    /// By series.
-    cursors: Vec<Cursor>,
+}
+
+impl Histogram {
+    fn load(&mut self, states: &[(Period, &[u8])]) {
+        let Self { entries, sorted, bins, .. } = self;
+        self.states.clear();
+        entries.clear();
+        sorted.clear();
+        for (period, bytes) in states {
+            self.states.push((*period, entries.len()));
+            for (bin, count) in entries::iter(bytes).map(bin_and_count) {
+                sorted.push((bin as u64) << 32 | entries.len() as u64);
+                entries.push((0, count));
+            }
+        }
+        self.states.push((Period::MAX, entries.len()));
+        sorted.sort_unstable();
+        bins.resize(sorted.len(), 0);
+        let (mut count, mut last) = (0, -1);
+        for both in sorted {
+            let bin = (*both >> 32) as i32;
+            count += usize::from(bin != std::mem::replace(&mut last, bin));
+            (bins[count - 1], entries[*both as u32 as usize].0) = (bin, count - 1);
+        }
+        bins.truncate(count);
+    }
+
+    /// Hands `take` the quantile's bin in the first period, and in each later one in which a state enters or leaves.
+    #[inline(always)]
+    fn slide(
+        &mut self,
+        quantile: f64,
+        length: i32,
+        (first, last): (Period, Period),
+        mut take: impl FnMut(Period, Option<i32>),
+    ) {
+        let Self { states, entries, bins, counts, .. } = self;
+        counts.clear();
+        counts.resize(bins.len(), 0);
+        // The window spans `oldest..next`. The bins before `cursor` hold `below` of its `total`.
+        let start = states.partition_point(|(period, _)| *period <= first - length);
+        let (mut oldest, mut next, mut now) = (start, start, first);
+        let (mut cursor, mut below, mut total) = (0, 0_u64, 0_u64);
+        while now <= last {
+            let (entered, left) = (states[next].1, states[oldest].1);
+            while states[next].0 <= now {
+                next += 1;
+            }
+            while states[oldest].0 <= now - length {
+                oldest += 1;
+            }
+            for (moving, sign) in [(entered..states[next].1, 1), (left..states[oldest].1, u64::MAX)] {
+                for (bin, count) in &entries[moving] {
+                    let change = count.wrapping_mul(sign);
+                    (counts[*bin], total) = (counts[*bin].wrapping_add(change), total.wrapping_add(change));
+                    below = below.wrapping_add(change * u64::from(*bin < cursor));
+                }
+            }
+            let rank = rank_of(quantile, total);
+            while below > rank {
+                cursor -= 1;
+                below -= counts[cursor];
+            }
+            while total > 0 && below + counts[cursor] <= rank {
+                (cursor, below) = (cursor + 1, below + counts[cursor]);
+            }
+            take(now, (total > 0).then(|| bins[cursor]));
+            now = states[next].0.min(states[oldest].0 + length);
+        }
+    }
 }
 
 pub fn windows(series: Series<'_, '_>, lengths: &[i32]) -> Vec<Box<dyn Window>> {
-    let mut steps = Steps::new(series);
-    (series.states)(&mut |period, series, state| {
-        for (bin, count) in entries::iter(state.bytes).map(bin_and_count) {
-            steps.push(period, Step { series, bin: bin as u32, count });
-        }
-    });
-    let pairs = steps.lists.iter().flatten().map(|step| (step.series, step.bin)).collect();
-    let numbering = Numbering::new(series.count, pairs);
-    steps.lists.iter_mut().flatten().zip(&numbering.by_pair).for_each(|(step, number)| step.bin = *number);
-    let (mut results, mut known) =
-        (Results::new(Type::Float), hashbrown::HashMap::<_, _, foldhash::fast::RandomState>::default());
-    let code =
-        |bin: &u32| *known.entry(*bin).or_insert_with(|| results.code(Some(Value::Float(middle_of(*bin as i32)))));
-    let codes = Vec::from_iter(numbering.keys.iter().map(code));
-    let start = |series| Cursor { bin: numbering.of_owner(series).start as u32, below: 0, total: 0 };
-    let (quantile, bins) = (series.call.parameter, Rc::new(Bins { steps, codes, results }));
-    let window = |length: &i32| -> Box<dyn Window> {
-        let (counts, cursors) = (vec![0; bins.codes.len()], (0..series.count).map(start).collect());
-        Box::new(Quantiles { quantile, length: *length, now: None, bins: bins.clone(), counts, cursors })
-    };
-    lengths.iter().map(window).collect()
-}
-
-impl Window for Quantiles {
-    fn advance_to(&mut self, now: Period) {
-        let Self { quantile, bins, counts, cursors, .. } = self;
-        let [entering, leaving] = bins.steps.moving(self.length, self.now.replace(now), now);
-        let mut change = |step: &Step, by: u64| {
-            let (cursor, count) = (&mut cursors[step.series as usize], &mut counts[step.bin as usize]);
-            (*count, cursor.total) = (count.wrapping_add(by), cursor.total.wrapping_add(by));
-            cursor.below = cursor.below.wrapping_add(by * u64::from(step.bin < cursor.bin));
-        };
-        entering.iter().flatten().for_each(|step| change(step, step.count));
-        leaving.iter().flatten().for_each(|step| change(step, step.count.wrapping_neg()));
-        for Cursor { bin, below, total } in cursors.iter_mut().filter(|cursor| cursor.total > 0) {
-            let rank = rank_of(*quantile, *total);
-            while *below > rank {
-                *bin -= 1;
-                *below -= counts[*bin as usize];
-            }
-            while *below + counts[*bin as usize] <= rank {
-                (*bin, *below) = (*bin + 1, *below + counts[*bin as usize]);
-            }
+    let (states, bounds) = series.bytes_by_series();
+    // Each with the codes of the bins so far.
+    let window = |_| (Changes::new(series), hashbrown::HashMap::with_hasher(foldhash::fast::RandomState::default()));
+    let (mut windows, mut histogram) = (Vec::from_iter(lengths.iter().map(window)), Histogram::default());
+    for (number, bounds) in (0..).zip(bounds.windows(2)) {
+        histogram.load(&states[bounds[0]..bounds[1]]);
+        for ((changes, codes), length) in windows.iter_mut().zip(lengths) {
+            histogram.slide(series.call.parameter, *length, series.wanted, |period, bin| {
+                let code =
+                    |bin| *codes.entry(bin).or_insert_with(|| changes.results.code(Some(Value::Float(middle_of(bin)))));
+                let code = bin.map_or(EMPTY, code);
+                changes.set(number, period, code);
+            });
         }
     }
-
-    fn may_have_failed(&self) -> bool {
-        false
-    }
-
-    fn standings(&self) -> Vec<Standing> {
-        self.cursors.iter().map(|cursor| Standing { has_states: cursor.total > 0, has_failed: false }).collect()
-    }
-
-    fn column(&self, series: &[u32]) -> Column {
-        let code = |series: &u32| {
-            let cursor = self.cursors.get(*series as usize).filter(|cursor| cursor.total > 0);
-            cursor.map_or(Coded::NULL, |cursor| self.bins.codes[cursor.bin as usize])
-        };
-        self.bins.results.column(series.iter().map(code).collect())
-    }
+    windows.into_iter().map(|(window, _)| Box::new(window) as _).collect()
 }

@@ -24,7 +24,14 @@ fn slide(call: Call, rows: &Rows, lengths: &[i32], mut check: impl FnMut(i32, Pe
     }
     let wanted = (Period(10), Period(50));
     let mut windows = Windows::of(
-        Series { call, count: rows.len(), states: &|take| hand_over(&states, take), start: Period(0), wanted },
+        Series {
+            call,
+            count: rows.len(),
+            size: states.len(),
+            states: &|take| hand_over(&states, take),
+            start: Period(0),
+            wanted,
+        },
         lengths,
     );
     for now in wanted.0.through(wanted.1).filter(|now| now.0 % 11 != 3) {

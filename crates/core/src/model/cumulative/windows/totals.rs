@@ -8,8 +8,7 @@ use arrow_array::{Decimal128Array, Float64Array, Int64Array};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use super::super::roll::NARROW;
-use super::numbering::by_owner;
-use super::{NO_SERIES, Series, Standing, Steps, Window};
+use super::{FOREVER, NO_SERIES, Series, Standing, Window};
 use crate::aggregate::{Accumulator, Call, MAX_VALUES, entries};
 use crate::period::Period;
 use crate::short::to_word;
@@ -25,16 +24,45 @@ struct Step {
     taken: i64,
 }
 
+/// What enters a window in each period, and later leaves it.
+struct Steps {
+    start: Period,
+    /// Of the periods before `start`, and then of each from there on.
+    lists: Vec<Vec<Step>>,
+}
+
+impl Steps {
+    fn new(series: Series<'_, '_>) -> Self {
+        let periods = (series.start - 1).through(series.wanted.1);
+        let each = series.size / periods.clone().count() / 8 * 9;
+        let lists = periods.map(|_| Vec::with_capacity(each)).collect();
+        Self { start: series.start, lists }
+    }
+
+    #[inline]
+    fn push(&mut self, period: Period, step: Step) {
+        self.lists[(period.max(self.start - 1) - self.start + 1) as usize].push(step);
+    }
+
+    /// Those that enter a window as its end moves on from `old`, and those that leave it.
+    fn moving(&self, length: i32, old: Option<Period>, new: Period) -> [&[Vec<Step>]; 2] {
+        let through = |last: Period| (last.max(self.start - 1) - self.start + 2) as usize;
+        let [entered, left] =
+            old.map_or([usize::from(length != FOREVER), 1], |old| [through(old), through(old - length)]);
+        [&self.lists[entered..through(new)], &self.lists[left..through(new - length)]]
+    }
+}
+
 struct Totals {
     call: Call,
     length: i32,
     now: Option<Period>,
-    steps: Rc<Steps<Step>>,
+    steps: Rc<Steps>,
     /// By series: its total, and its weight.
     totals: Vec<(i64, i64)>,
 }
 
-fn window(series: Series<'_, '_>, length: i32, steps: Rc<Steps<Step>>) -> Box<dyn Window> {
+fn window(series: Series<'_, '_>, length: i32, steps: Rc<Steps>) -> Box<dyn Window> {
     Box::new(Totals { call: series.call, length, now: None, steps, totals: vec![(0, 0); series.count] })
 }
 
@@ -70,11 +98,8 @@ fn drop_oldest(seen: &mut LastSeen) {
 }
 
 /// A state adds the values that no other in the window has, and takes those that no later one in it has.
-pub fn of_distinct<'a>(series: Series<'_, 'a>, lengths: &[i32]) -> Vec<Box<dyn Window>> {
-    let mut all: Vec<(u32, (i32, &'a [u8]))> = Vec::new();
-    (series.states)(&mut |period, series, state| all.push((series, (period.0, state.bytes))));
-    let (states, bounds) = by_owner(series.count, all.iter().copied());
-    drop(all);
+pub fn of_distinct(series: Series<'_, '_>, lengths: &[i32]) -> Vec<Box<dyn Window>> {
+    let (states, bounds) = series.bytes_by_series();
     let mut steps = Vec::from_iter(lengths.iter().map(|_| Steps::new(series)));
     let (mut seen, mut sizes, mut repeats) = (LastSeen::default(), Vec::new(), Vec::new());
     for (number, bounds) in (0..).zip(bounds.windows(2)) {
@@ -95,7 +120,7 @@ pub fn of_distinct<'a>(series: Series<'_, 'a>, lengths: &[i32]) -> Vec<Box<dyn W
                 let (low, high) = value[..value.len().min(16)].split_at(value.len().min(8));
                 size += 1;
                 let Some(before) = seen.insert((to_word(low), to_word(high)), at as u32) else { continue };
-                let gap = period - states[before as usize].0;
+                let gap = *period - states[before as usize].0;
                 for (window, length) in lengths.iter().enumerate() {
                     repeats[at * lengths.len() + window][0] += i64::from(gap < *length);
                     repeats[before as usize * lengths.len() + window][1] += i64::from(gap < *length);
@@ -108,7 +133,7 @@ pub fn of_distinct<'a>(series: Series<'_, 'a>, lengths: &[i32]) -> Vec<Box<dyn W
         }
         for (((period, _), size), repeats) in states.iter().zip(&sizes).zip(repeats.chunks(lengths.len())) {
             for (steps, [had, kept]) in steps.iter_mut().zip(repeats) {
-                steps.push(Period(*period), Step { series: number, weight: 1, added: size - had, taken: size - kept });
+                steps.push(*period, Step { series: number, weight: 1, added: size - had, taken: size - kept });
             }
         }
     }
