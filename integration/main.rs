@@ -11,6 +11,7 @@ mod workload;
 
 mod analysis;
 mod bad_input;
+mod changes;
 mod closing;
 mod cluster;
 mod commands;

@@ -22,8 +22,17 @@ pub struct Arguments {
     /// Rebuild the state from the earliest record, beside the old one, and switch over when done
     #[arg(long)]
     replay: bool,
-    /// Replay although the source no longer holds everything. Without it, --replay says what would be kept and lost
-    #[arg(long, requires = "replay")]
+    /// Replay only this model, and leave the others as they are. It can be given several times
+    #[arg(long, value_name = "NAME", requires = "replay")]
+    model: Vec<String>,
+    /// Replay only this metric of that model, as far back as the source goes. It can be given several times
+    #[arg(long, value_name = "NAME", requires = "model")]
+    metric: Vec<String>,
+    /// Replace the events of the days from --from to --to by what the sources now hold, and restate what follows
+    #[arg(long, requires_all = ["from", "to"], conflicts_with = "replay")]
+    reread: bool,
+    /// Go on although history would be lost, or erased keys would come back. Without it, the command says which
+    #[arg(long)]
     force: bool,
     /// Publish although most records are rejected, or a needed column is in none of them
     #[arg(long)]
@@ -33,19 +42,22 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
-    let Arguments { from, to, replay, force, accept_bad_input, gaps } = arguments;
+    let Arguments { from, to, replay, model: models, metric: metrics, reread, force, accept_bad_input, gaps } =
+        arguments;
     let range = from.or(to).map(|_| from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX));
     ensure!(range.as_ref().is_none_or(|range| !range.is_empty()), usage("--from is after --to"));
+    ensure!(metrics.is_empty() || models.len() == 1, usage("--metric takes just one --model"));
     let job = settings.job(gaps.accept_gap)?;
     if range.is_some()
         && !replay
+        && !reread
         && let Some(answer) = Reader::open(&job.state)?.request(Request::Rewrite { from, to })?
     {
         return print(&answer);
     }
     signals::watch(&job.stop)?;
     let started = Uptime::now();
-    let summary = backfill(&job, &Options { range, replay, force, accept_bad_input })?;
+    let summary = backfill(&job, &Options { range, replay, models, metrics, reread, force, accept_bad_input })?;
     print(&describe(&summary, started.elapsed()))
 }
 

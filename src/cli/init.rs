@@ -57,11 +57,13 @@ fn opening(arguments: &Arguments, settings: &Settings, folder: &Path) -> Result<
     let (mut zone, sample) = ("\"UTC\"".to_owned(), &arguments.sample);
     let mut source = match &arguments.brokers {
         Some(brokers) => format!("type = \"kafka\"\nbrokers = {}\ntopic = {}\n", literal(brokers), literal(sample)),
-        None if sample.contains("://") => format!("type = \"files\"\npath = {}\n", literal(sample)),
+        None if sample.contains("://") => {
+            format!("type = \"files\"\npath = {}\non_replaced = \"stop\"\n", literal(sample))
+        }
         None => {
             let path = std::path::absolute(sample)?;
             let near = path.strip_prefix(folder).ok().filter(|near| *near != "").unwrap_or(&path);
-            format!("type = \"files\"\npath = {}\n", literal(&near.display().to_string()))
+            format!("type = \"files\"\npath = {}\non_replaced = \"stop\"\n", literal(&near.display().to_string()))
         }
     };
     for assignment in &settings.set {

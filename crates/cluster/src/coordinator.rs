@@ -36,7 +36,8 @@ impl<'a> Coordinator<'a> {
     pub fn lead(job: &'a Job, lock: &'a Lock, log: &'a dyn Log, watch: OpenWatchers) -> Result<Checkpointer<'a>> {
         let dispatcher = Dispatcher::new(job, log, lock);
         let (manifest, mut shards) = (dispatcher.entry.manifest.clone(), dispatcher.all_shards());
-        maintenance::check(job, &manifest)?;
+        maintenance::check(job, &manifest, &[])?;
+        dayroll_engine::definition::check_level(job, &manifest)?;
         // Before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
         shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
         dispatcher.run::<()>(&manifest, shards, |_| Task::Restore)?;
@@ -49,7 +50,7 @@ impl<'a> Coordinator<'a> {
             buffers: None,
         };
         let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
-        maintenance::adopt(job, &mut state).map(|()| state)
+        maintenance::adopt(job, &mut state, &[]).map(|()| state)
     }
 
     fn defer_append(&mut self, manifest: &mut Manifest, table: &str, partition: Partition, count: usize, rows: Block) {

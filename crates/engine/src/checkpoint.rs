@@ -9,6 +9,7 @@ use dayroll_core::table::Partition;
 use dayroll_core::table::builtin::REJECTS;
 use dayroll_core::table::row::Rows;
 use dayroll_io::clock::Uptime;
+use dayroll_state::manifest::BackfillPlan;
 use dayroll_state::{Lock, Manifest, Slot};
 use serde::Serialize;
 
@@ -28,6 +29,8 @@ pub struct Checkpointer<'a> {
     pub open_dumps: BTreeMap<usize, bool>,
     /// By model and source: how far producers have been seen to come since the state was opened.
     pub evidence: BTreeMap<(usize, usize), Evidence>,
+    /// The lane whose place the manifest has taken, and the plan that it has outside that.
+    lane: Option<(usize, Option<BackfillPlan>)>,
     committed: Manifest,
     has_failed: bool,
     checkpointed_at: Uptime,
@@ -46,6 +49,7 @@ impl<'a> Checkpointer<'a> {
             manifest,
             open_dumps,
             evidence,
+            lane: None,
             committed,
             has_failed: false,
             checkpointed_at,
@@ -56,6 +60,26 @@ impl<'a> Checkpointer<'a> {
     /// The last checkpoint.
     pub fn committed(&self) -> &Manifest {
         &self.committed
+    }
+
+    /// While `work` runs, the manifest has the positions, models and tables of one of its lanes. Checkpoints keep them apart.
+    pub fn in_lane<T>(&mut self, index: usize, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.flush()?;
+        self.lane = Some((index, None));
+        self.swap_lane();
+        let (evidence, outcome) = (std::mem::take(&mut self.evidence), work(self));
+        let outcome = outcome.and_then(|done| self.flush().map(|_| done));
+        self.swap_lane();
+        // The buffers may still hold the lane's records.
+        (self.lane, self.evidence, self.has_failed) = (None, evidence, self.has_failed || outcome.is_err());
+        outcome
+    }
+
+    fn swap_lane(&mut self) {
+        if let Some((index, plan)) = &mut self.lane {
+            self.manifest.swap_with_lane(*index);
+            std::mem::swap(&mut self.manifest.backfill, plan);
+        }
     }
 
     /// After a failed write the shards may not match the manifest, so nothing more is committed.
@@ -138,15 +162,23 @@ impl<'a> Checkpointer<'a> {
         assert!(self.open_dumps.is_empty(), "a dump is committed whole or not at all");
         let (started, slot) = (Uptime::now(), self.slot);
         self.flush()?;
-        for (operator, one) in self.flow.operators.iter().enumerate() {
+        let has_both = |name| [&self.committed, &self.manifest].iter().all(|one| one.models.contains_key(name));
+        let operators = self.flow.operators.iter().enumerate();
+        for (operator, one) in Vec::from_iter(operators.filter(|(_, one)| self.lane.is_none() && has_both(one.name())))
+        {
             let task = one.before_checkpoint(&self.committed, &self.manifest);
             task.into_iter().for_each(|task| self.executor.submit(Maintenance { operator, task }));
         }
         self.flush()?;
         assert!(self.manifest.models.values().all(|state| state.counts.adds_up()));
         self.manifest.written_at = self.flow.clock.now();
-        self.change(|executor, manifest| executor.checkpoint(manifest, slot))?;
-        self.committed = self.manifest.clone();
+        self.swap_lane();
+        let outcome = self.change(|executor, manifest| executor.checkpoint(manifest, slot));
+        if outcome.is_ok() {
+            self.committed = self.manifest.clone();
+        }
+        self.swap_lane();
+        outcome?;
         telemetry::checkpointed(started.elapsed());
         telemetry::checkpoint_size(self.executor.checkpoint_bytes(&self.committed));
         tracing::debug!(generation = self.manifest.generation.0, took = ?started.elapsed(), "checkpoint");

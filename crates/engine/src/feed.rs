@@ -19,8 +19,8 @@ pub type Sources = Vec<Box<dyn Source>>;
 /// Where each source ends, by its name.
 pub type SourceEnds = BTreeMap<String, Ends>;
 
-/// A source, where to start in it, and where to stop.
-type Span = (Box<dyn Source>, Position, Option<Ends>);
+/// A source after its index, where to start in it, and where to stop.
+type Span = (usize, Box<dyn Source>, Position, Option<Ends>);
 
 fn options(flow: &Dataflow, source: usize, accepted_gaps: &[String]) -> source::Options {
     source::Options {
@@ -75,7 +75,7 @@ pub fn read_whole(
     let mut source = open_instead(flow, index, config)?;
     let ends = source.ends().with_context(|| format!("source {}", config.name))?;
     ensure!(ends.parts() > 0, "there is no file at {}", config.connection.describe());
-    let feed = Feed::start(flow.budget, [(source, Position::default(), Some(ends))])?;
+    let feed = Feed::start(flow.budget, [(0, source, Position::default(), Some(ends))])?;
     loop {
         flow.stop.interrupt()?;
         let mut round = feed.next_round(Duration::from_millis(200));
@@ -99,19 +99,19 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Reads from the manifest's positions: up to the `ends`, or for ever.
+    /// Reads those that the manifest has from its positions: up to the `ends`, or for ever.
     pub fn resume(flow: &Dataflow, sources: Sources, manifest: &Manifest, ends: Option<&SourceEnds>) -> Result<Self> {
-        let span = |(source, SourceConfig { name, .. }): (_, &SourceConfig)| {
-            (source, manifest.sources[name].position.clone(), ends.map(|ends| ends[name].clone()))
+        let span = |(index, (source, SourceConfig { name, .. })): (usize, (_, &SourceConfig))| {
+            Some((index, source, manifest.sources.get(name)?.position.clone(), ends.map(|ends| ends[name].clone())))
         };
-        Self::start(flow.budget, sources.into_iter().zip(&flow.sources).map(span))
+        Self::start(flow.budget, sources.into_iter().zip(&flow.sources).enumerate().filter_map(span))
     }
 
     fn start(budget: Budget, spans: impl IntoIterator<Item = Span>) -> Result<Self> {
         // A chunk travels with a note of the lag.
         let (sender, queue) = crossbeam_channel::bounded(2 * budget.round_chunks());
         let mut feed = Self { queue, outboxes: Vec::new(), threads: Vec::new(), round_chunks: budget.round_chunks() };
-        for (index, (mut source, from, until)) in spans.into_iter().enumerate() {
+        for (index, mut source, from, until) in spans {
             let outbox = Outbox::new(index, sender.clone());
             feed.outboxes.push(outbox.clone());
             feed.threads.push(std::thread::Builder::new().name("source".to_owned()).spawn(move || {

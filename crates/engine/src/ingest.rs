@@ -40,8 +40,12 @@ pub(crate) fn expectations(context: &Context, index: usize, models: &[&dyn Model
 impl<'a> Ingestor<'a> {
     /// With `accepts_bad_input`, no input is refused for looking wrong as a whole.
     pub fn new(job: &'a Job, accepts_bad_input: bool) -> Self {
-        let models = Vec::from_iter(job.models());
-        let expected = (0..job.sources.len()).map(|source| expectations(job, source, &models)).collect();
+        Self::of(job, &Vec::from_iter(job.models()), accepts_bad_input)
+    }
+
+    /// It expects only what these models need.
+    pub fn of(job: &'a Job, models: &[&dyn Model], accepts_bad_input: bool) -> Self {
+        let expected = (0..job.sources.len()).map(|source| expectations(job, source, models)).collect();
         Self { job, expected, accepts_bad_input }
     }
 
@@ -56,11 +60,18 @@ impl<'a> Ingestor<'a> {
         let (job, mut notices) = (self.job, Vec::new());
         for (source, event) in state.change(|executor, manifest| executor.read(manifest, patience))? {
             match event {
-                Event::Records(Summary { models, sample, nulled }) => {
+                Event::Records(Summary { models, sample, nulled, file }) => {
                     let (now, mut has_unknown_keys) = (job.clock.now(), false);
                     for (operator, summary) in models {
                         let noted = job.operators[operator].note_routed(&mut state.manifest, summary, now)?;
                         has_unknown_keys |= noted.has_unknown_keys;
+                        if let Some((file, (first, last))) = file.zip(noted.days) {
+                            let all = &mut state.manifest.model_mut(job.operators[operator].name()).file_days;
+                            let known = all.entry(job.sources[source].name.clone()).or_default().entry(file);
+                            known
+                                .and_modify(|days| *days = (days.0.min(first), days.1.max(last)))
+                                .or_insert((first, last));
+                        }
                         state.evidence.entry((operator, source)).or_default().merge(noted.evidence, now);
                     }
                     if job.sources[source].is_dump {
@@ -81,7 +92,9 @@ impl<'a> Ingestor<'a> {
                     let has_unknown_keys = state.open_dumps.remove(&source).unwrap_or(false);
                     let ended = EndedDump { name: &name, dump, has_unknown_keys, is_accepted: self.accepts_bad_input };
                     state.flush()?;
-                    for model in job.models().filter(|model| model.sources().contains(&source)) {
+                    for model in
+                        job.models_in(&state.manifest).into_iter().filter(|model| model.sources().contains(&source))
+                    {
                         model.end_dump(state, ended)?;
                     }
                 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use dayroll_core::error::{quoted, suggest, usage};
+use dayroll_state::Manifest;
 
 use crate::model::{Model, Periodic};
 use crate::{context::Context, operator::Dataflow};
@@ -32,6 +33,30 @@ impl Job {
     /// In the order of their operators.
     pub fn models(&self) -> impl Iterator<Item = &dyn Model> {
         self.models.iter().map(Arc::as_ref)
+    }
+
+    /// Those that are level with the manifest's positions. The others are in lanes, or still to be put in one.
+    pub fn models_in(&self, manifest: &Manifest) -> Vec<&dyn Model> {
+        self.models().filter(|model| manifest.models.contains_key(model.name())).collect()
+    }
+
+    /// Why a model's tables cannot be written now.
+    pub fn obstacle(&self, manifest: &Manifest, model: &dyn Model) -> Option<String> {
+        let histories = model.lookups().into_iter().map(|lookup| lookup.history);
+        [model.name().to_owned()].into_iter().chain(histories).find_map(|name| match manifest.models.get(&name) {
+            None => Some(format!("{name} has yet to catch up with the other models, in `dayroll backfill` or `run`")),
+            Some(state) => {
+                let why = state.awaits_replay.as_ref()?;
+                Some(format!(
+                    "{name} is not published, since {why}\n  To rebuild it: dayroll backfill --replay --model {name}"
+                ))
+            }
+        })
+    }
+
+    /// Those without an [obstacle](Self::obstacle).
+    pub fn publishable(&self, manifest: &Manifest) -> Vec<&dyn Model> {
+        self.models().filter(|model| self.obstacle(manifest, *model).is_none()).collect()
     }
 
     /// The models that look this one up.

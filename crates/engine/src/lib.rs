@@ -14,6 +14,7 @@ pub mod executor;
 pub mod feed;
 pub mod ingest;
 pub mod job;
+mod lanes;
 pub mod maintenance;
 pub mod model;
 pub mod models;

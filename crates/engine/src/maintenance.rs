@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use dayroll_core::error::Outage;
+use dayroll_core::model::definition::{Cost, Difference};
 use dayroll_core::table::Generation;
 use dayroll_io::flag::Flag;
 use dayroll_io::timer::SystemTimer;
 use dayroll_state::checkpoint_store::CheckpointStore;
 use dayroll_state::{Claimant, Lock, Manifest, Slot, StateDir};
 
-use crate::{checkpoint::Checkpointer, definition, job::Job, publish::Publisher, threads::Threads};
+use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, publish::Publisher, threads::Threads};
 
 /// How this process asks for `state.checkpoints`, if that is set. `is_warm` is set while it stands by.
 pub fn claimant<'a>(job: &'a Job, is_run: bool, is_warm: &'a Flag) -> Result<Option<Claimant<'a>>> {
@@ -29,23 +30,47 @@ pub(crate) fn lock(job: &Job) -> Result<Lock> {
 
 /// The current state of this disk, or a new one.
 pub fn open_local<'a>(job: &'a Job, lock: &'a Lock) -> Result<Checkpointer<'a>> {
+    open_current(job, lock, current(job, lock)?, &[])
+}
+
+pub(crate) fn current(job: &Job, lock: &Lock) -> Result<Manifest> {
     lock.sweep_lineages()?;
-    let manifest = lock.dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(job));
-    open(job, lock, Some(Slot::Current), manifest)
+    Ok(lock.dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(job)))
+}
+
+/// In as many shards as are configured. The models that are to be `rebuilt` stay as they are.
+pub(crate) fn open_current<'a>(
+    job: &'a Job,
+    lock: &'a Lock,
+    mut manifest: Manifest,
+    rebuilt: &[String],
+) -> Result<Checkpointer<'a>> {
+    if !definition::has_shards(job, &manifest) {
+        definition::check_but(job, &manifest, rebuilt)?;
+        tracing::info!("copying the state from {} shards into {}", manifest.snapshots.len(), job.state.shards);
+        manifest = lock.reshard(&manifest, job.state.shards.into(), job.budget.folds())?;
+    }
+    open(job, lock, Some(Slot::Current), manifest, rebuilt)
 }
 
 /// Any state of this disk, on the threads of this process.
-pub fn open<'a>(job: &'a Job, lock: &'a Lock, slot: Option<Slot>, manifest: Manifest) -> Result<Checkpointer<'a>> {
-    check(job, &manifest)?;
+pub fn open<'a>(
+    job: &'a Job,
+    lock: &'a Lock,
+    slot: Option<Slot>,
+    manifest: Manifest,
+    rebuilt: &[String],
+) -> Result<Checkpointer<'a>> {
+    check(job, &manifest, rebuilt)?;
     let executor = Threads::open(job, lock, &manifest)?;
     let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
     state.slot = slot;
-    adopt(job, &mut state).map(|()| state)
+    adopt(job, &mut state, rebuilt).map(|()| state)
 }
 
 /// Fails unless the state and the sinks fit the configuration. It comes before an executor opens any shard.
-pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
-    definition::check(job, manifest)?;
+pub fn check(job: &Job, manifest: &Manifest, rebuilt: &[String]) -> Result<()> {
+    definition::check_but(job, manifest, rebuilt)?;
     for sink in &job.sinks {
         // A sink that is down is no reason not to start: it is checked when it is written.
         match Publisher::check(job, sink, &manifest.id) {
@@ -57,20 +82,36 @@ pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
 }
 
 /// Brings a state that has passed [`check`] to the configuration.
-pub fn adopt(job: &Job, state: &mut Checkpointer<'_>) -> Result<()> {
+pub fn adopt(job: &Job, state: &mut Checkpointer<'_>, rebuilt: &[String]) -> Result<()> {
     if state.manifest.generation == Generation::NONE {
         // Before any shard exists, so that shards without a manifest can only mean that it was lost.
         state.commit()?;
     }
-    for difference in definition::differences(job, &state.manifest) {
-        tracing::info!("{}", difference.description);
+    lanes::set_aside(job, &mut state.manifest);
+    for source in &job.sources {
+        state.manifest.sources.entry(source.name.clone()).or_default();
     }
     // Nothing tracks what happens to a table that was taken out, so it is written again if it comes back.
     let (tables, published) = (job.tables(), state.manifest.sinks.values().flat_map(BTreeMap::keys));
     let gone: Vec<String> = published.filter(|name| tables.iter().all(|table| table.name != **name)).cloned().collect();
     gone.iter().for_each(|table| state.manifest.invalidate(table, |_| true));
-    for model in job.models() {
-        let old = std::mem::replace(&mut state.manifest.model_mut(model.name()).definition, definition::of(job, model));
+    adopt_models(job, state, rebuilt)
+}
+
+/// The same for the models that the manifest has, which may be those of a lane.
+pub(crate) fn adopt_models(job: &Job, state: &mut Checkpointer<'_>, rebuilt: &[String]) -> Result<()> {
+    for model in job.models_in(&state.manifest) {
+        let name = model.name();
+        if rebuilt.iter().any(|other| other == name) {
+            continue;
+        }
+        for Difference { description, cost } in definition::differences(job, &state.manifest, model) {
+            match cost {
+                Cost::Removal => tracing::warn!("{name}, {description}. The state gives up its values"),
+                _ => tracing::info!("{name}, {description}"),
+            }
+        }
+        let old = std::mem::replace(&mut state.manifest.model_mut(name).definition, definition::of(job, model));
         model.adopt(state, old)?;
     }
     state.flush().map(drop)

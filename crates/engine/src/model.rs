@@ -48,8 +48,13 @@ pub trait Model: Operator + Any {
     fn new_state(&self, context: &Context) -> ModelState;
 
     /// Fails where the state cannot follow a setting that is no part of the definition.
-    fn check_state(&self, _state: &ModelState) -> Result<()> {
+    fn check_state(&self, _context: &Context, _state: &ModelState) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether its state holds the positions of records, which are compared with those of later ones.
+    fn keeps_positions(&self) -> bool {
+        false
     }
 
     /// What `adopt` would do.
@@ -125,6 +130,18 @@ pub trait Periodic: Model {
 
     /// Starts a state that has read nothing from what another tool has, in one checkpoint. Returns a report.
     fn import(&self, state: &mut Checkpointer<'_>, origin: &Origin) -> Result<Vec<String>>;
+
+    /// The days of the periods that overlap these. Fails where the state cannot give them up.
+    fn rereadable(&self, manifest: &Manifest, days: &RangeInclusive<Day>) -> Result<RangeInclusive<Day>>;
+
+    /// Replaces such days by those of another state of this model in the same shards.
+    fn take_days(&self, state: &mut Checkpointer<'_>, from: &ModelState, days: &RangeInclusive<Day>) -> Result<()>;
+
+    /// Has the stored definition pass for one without those of the `metrics` that have changed.
+    fn forget_changed(&self, context: &Context, stored: &mut ModelState, metrics: &[String]) -> Result<()>;
+
+    /// Takes the `metrics` from such a state, as far back as that has every event.
+    fn take_metrics(&self, state: &mut Checkpointer<'_>, from: &ModelState, metrics: &[String]) -> Result<()>;
 
     /// What the API tells of it: its horizons, arrays, attributes, metrics and rollups.
     fn describe(&self) -> JsonRow;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail};
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Chunk;
-use dayroll_core::calendar::Instant;
+use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::Evidence;
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::shard::Shard;
@@ -29,6 +29,8 @@ pub struct Noted {
     /// A reject's key could not be read.
     pub has_unknown_keys: bool,
     pub evidence: Evidence,
+    /// The first and last day of its events, for a model that can read some days again.
+    pub days: Option<(Day, Day)>,
 }
 
 /// Routes records, folds them into shards, and renders what is there. Where its methods take the manifest to change

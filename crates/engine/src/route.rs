@@ -27,6 +27,8 @@ pub struct Summary {
     pub sample: Sample,
     /// By column, how many values could not be read and stand as null.
     pub nulled: Vec<u64>,
+    /// The serial of its file.
+    pub file: Option<u32>,
 }
 
 /// What came of one chunk.
@@ -93,6 +95,7 @@ pub(crate) fn route<'a>(
     chunk: &Chunk,
     now: Instant,
 ) -> RoutedBatch {
+    let operators = operators.filter(|(_, operator)| manifest.models.contains_key(operator.name()));
     let mut routers: Vec<_> = operators.map(|one| (one, one.1.router(manifest, index, chunk, now))).collect();
     let origin = if source.connection.is_files() { Origin::File(&chunk.origin) } else { Origin::Topic(&chunk.origin) };
     let calendar = source.scope.calendar;
@@ -143,7 +146,8 @@ pub(crate) fn route<'a>(
     let names = source.columns.iter().map(|column| column.name.clone()).chain(source.unnest().map(list_name));
     sample.presence = names.zip(decoder.presence).collect();
     (sample.rejected, sample.without_elements) = (rejects.count as u64, decoder.without_elements);
-    let summary = Summary { models: Vec::new(), sample, nulled: decoder.nulled };
+    let file = chunk.records.first().filter(|_| source.connection.is_files()).map(|raw| raw.position.origin.number());
+    let summary = Summary { models: Vec::new(), file, sample, nulled: decoder.nulled };
     let mut batch = RoutedBatch { summary, ..RoutedBatch::default() };
     routers.into_iter().for_each(|(operator, router)| batch.add(operator, router.finish()));
     batch.appended.push((builtin::REJECTS.to_owned(), Partition::Day(calendar.day_of(now)), rejects));

@@ -22,6 +22,7 @@ pub mod reader;
 pub mod report;
 pub mod requests;
 mod reshape;
+mod reshard;
 mod shard_cache;
 mod shards;
 mod sorted_write;

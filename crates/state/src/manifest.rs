@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dayroll_core::calendar::Instant;
+use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::Counts;
 use dayroll_core::model::cumulative::alias::LinkCounts;
 use dayroll_core::model::cumulative::timeline::Timeline;
@@ -41,7 +41,27 @@ pub struct Manifest {
     pub erased: BTreeMap<String, Erased>,
     /// The sinks whose own files in the state folder may still hold an erased key.
     pub unpurged: BTreeSet<String>,
+    pub lanes: Vec<Lane>,
 }
+
+/// Models that are not level with the others, and so have positions of their own: new ones, those being rebuilt, and
+/// those that have left the configuration. Their data lies in the same shards, under ids of their own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lane {
+    pub sources: BTreeMap<String, SourceState>,
+    pub models: BTreeMap<String, ModelState>,
+    pub tables: BTreeMap<String, StoredTable>,
+}
+
+impl Lane {
+    /// Whether it has a second state of one of these models.
+    pub fn rebuilds(&self, models: &BTreeMap<String, ModelState>) -> bool {
+        self.models.keys().any(|name| models.contains_key(name))
+    }
+}
+
+/// The first and last day of the events in each file that has some, by source and serial.
+pub type FileDays = BTreeMap<String, BTreeMap<u32, (Day, Day)>>;
 
 /// How far a source has been read, and how its records looked.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -71,6 +91,10 @@ pub struct ModelState {
     pub dumps: Vec<Dump>,
     /// Of an incremental model: how many of its sums are null for not fitting their type.
     pub overflows: u64,
+    /// Of a cumulative model.
+    pub file_days: FileDays,
+    /// Why its rows are wrong. It is not published until it has been rebuilt.
+    pub awaits_replay: Option<String>,
 }
 
 /// Where a cumulative model's imported periods end, and its source takes over.
@@ -140,6 +164,28 @@ pub struct StoredFile {
 pub type Files = BTreeMap<String, StoredFile>;
 
 impl Manifest {
+    /// Exchanges its own positions, models and tables with those of the lane.
+    pub fn swap_with_lane(&mut self, index: usize) {
+        let Lane { sources, models, tables } = &mut self.lanes[index];
+        std::mem::swap(&mut self.sources, sources);
+        std::mem::swap(&mut self.models, models);
+        std::mem::swap(&mut self.tables, tables);
+    }
+
+    /// The index of the lane that has this model.
+    pub fn lane_of(&self, model: &str) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.models.contains_key(model))
+    }
+
+    /// Ascending, the ids that no model or table has.
+    pub fn free_ids(&self) -> impl Iterator<Item = u16> + use<> {
+        let all = self.lanes.iter().map(|lane| (&lane.models, &lane.tables)).chain([(&self.models, &self.tables)]);
+        let used = BTreeSet::from_iter(all.flat_map(|(models, tables)| {
+            models.values().map(|model| model.id).chain(tables.values().map(|table| table.id))
+        }));
+        (0..).filter(move |id| !used.contains(id))
+    }
+
     /// Panics unless the source is configured.
     pub fn source_mut(&mut self, name: &str) -> &mut SourceState {
         self.sources.get_mut(name).expect("the state was checked against the configuration")

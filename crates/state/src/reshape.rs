@@ -1,12 +1,11 @@
-//! Brings what a model has stored to a definition with more metrics or columns, or with another order of them.
+//! Brings what a model has stored to a definition with other metrics or more columns, or with another order of them.
 
 use anyhow::{Context, Result};
-use dayroll_core::aggregate::Accumulator;
 use dayroll_core::aggregate::shape::{AccumulatorRow, Shape};
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block, DAMAGED};
 use dayroll_core::model::cumulative::coverage::Coverage;
 use dayroll_core::model::cumulative::dedupe::Event;
-use dayroll_core::model::cumulative::{is_hidden, lifetime::Lifetimes};
+use dayroll_core::model::cumulative::lifetime::{LEADING, Lifetimes};
 use dayroll_core::model::definition::{Definition, origins};
 use dayroll_core::model::history::History;
 use dayroll_core::table::{Table, row};
@@ -16,8 +15,7 @@ use super::period_aggregates::PeriodAggregates;
 use super::shards::{Rewritten, Shards, Space};
 use super::tables::StoredTable;
 
-fn reshape_block(bytes: &[u8], shape: &Shape, origins: &[Option<usize>]) -> Result<Rewritten> {
-    let block = Block::open(bytes)?;
+fn reshape_block(block: &Block<'_>, shape: &Shape, origins: &[Option<usize>]) -> Result<Rewritten> {
     let (mut table, mut words) = (AccumulatorTable::new(shape, block.rows), Vec::new());
     block.for_each(|key, row| {
         shape.rearrange(&mut words, origins, &block.shape, row.words);
@@ -32,23 +30,31 @@ impl PeriodAggregates<'_> {
         let Self { shards, model, id } = *self;
         let order = Vec::from_iter(model.stored().map(|metric| metric.name.clone()));
         let origins = origins(&old.state_order, &order);
-        let accumulator = |name: &String| {
-            let kept = model.stored().find(|metric| metric.name == *name).map(|metric| metric.call.accumulator);
-            kept.or(is_hidden(name).then_some(Accumulator::Count))
+        // The old definition names its metrics, and only a block says what they were.
+        let old_shape = |block: &Block<'_>, leading: usize| {
+            let parts = block.shape.parts.get(leading..leading + old.state_order.len()).context(DAMAGED)?;
+            anyhow::Ok(Shape::new(parts.iter().map(|(_, accumulator)| *accumulator)))
         };
-        let old_shape =
-            Shape::new(old.state_order.iter().map(accumulator).collect::<Option<Vec<_>>>().context(DAMAGED)?);
         self.clear(Space::Summed)?;
         shards.held().into_par_iter().try_for_each(|shard| {
             shards.rewrite(shard, (Space::CompactedBase, id), |_, block| {
                 let mut base = Lifetimes::for_base(model, coverage);
-                base.add_block(&Block::open(block)?, &old_shape, &origins)?;
+                let block = Block::open(block)?;
+                base.add_block(&block, &old_shape(&block, LEADING)?, &origins)?;
                 Ok(Rewritten::To(base.table.to_block()))
             })?;
             if old.state_order == order {
                 return Ok(());
             }
-            shards.rewrite(shard, (Space::Periods, id), |_, block| reshape_block(block, &model.shape, &origins))?;
+            let mut found = None;
+            shards.rewrite(shard, (Space::Periods, id), |_, block| {
+                let block = Block::open(block)?;
+                let rewritten = reshape_block(&block, &model.shape, &origins);
+                found = Some(block.shape);
+                rewritten
+            })?;
+            // An event's period has a block.
+            let Some(old_shape) = found else { return Ok(()) };
             let (mut old_words, mut words) = (vec![0; old_shape.width], Vec::new());
             shards.rewrite(shard, (Space::Ids, id), |_, stored| {
                 let (Event { time, row }, mut bytes) = (Event::decode(&old_shape, stored, &mut old_words)?, Vec::new());

@@ -42,6 +42,12 @@ pub(crate) enum Space {
 }
 
 impl Space {
+    pub const OF_MODELS: [Self; 8] = {
+        use Space::*;
+        [CompactedBase, Ids, Periods, Links, AliasesByKey, FirstSeen, State, Summed]
+    };
+    pub const OF_TABLES: [Self; 2] = [Self::Appended, Self::Keyed];
+
     pub fn key(self, owner: u16, rest: &[&[u8]]) -> Vec<u8> {
         let mut key = Vec::with_capacity(16);
         self.put_key(&mut key, owner, rest);
@@ -335,6 +341,14 @@ impl Shards {
             }
             self.write(shard, batch)
         })
+    }
+
+    /// Deletes all that is stored under the ids of some models and tables.
+    pub fn discard(&self, models: &[u16], tables: &[u16]) -> Result<()> {
+        let models = models.iter().flat_map(|id| [*id, id | super::period_aggregates::ANONYMOUS]);
+        let of_models = models.flat_map(|id| Space::OF_MODELS.map(|space| (space, id)));
+        let mut all = of_models.chain(tables.iter().flat_map(|id| Space::OF_TABLES.map(|space| (space, *id))));
+        all.try_for_each(|(space, id)| self.delete_range(&space.key(id, &[]), &space.key(id + 1, &[])))
     }
 
     /// Hands `rewrite` every value of one owner in a space, with its key less those two, and stores what it changes.

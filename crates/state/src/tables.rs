@@ -71,7 +71,7 @@ impl StoredTable {
         Self { id, ..Self::default() }
     }
 
-    fn shard_of(partition: Partition, row: u64, shards: usize) -> Shard {
+    pub(crate) fn shard_of(partition: Partition, row: u64, shards: usize) -> Shard {
         Shard((u64::from(u32::from_be_bytes(partition.to_sortable())) + row / APPENDED_SEGMENT_ROWS) as usize % shards)
     }
 

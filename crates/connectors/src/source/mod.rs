@@ -23,7 +23,7 @@ use dayroll_core::setting::Item;
 use dayroll_io::clock::Clock;
 
 pub use self::config::read;
-pub use self::files::{files_at, why_undated};
+pub use self::files::{date_in, dated_folder, files_at, why_undated};
 use crate::decode::{Column, Format, Layout, Parts};
 
 /// How often a source asks where its end is.

@@ -78,7 +78,7 @@ impl Shortfall {
         let named = || old.present.iter().chain(old.gone.iter().map(|(name, mark)| (name, mark)));
         let names = BTreeSet::from_iter(named().chain(&replayed.files.present).map(|(name, _)| name));
         let dates = BTreeMap::from_iter(names.into_iter().map(|name| (name, date_in(name))));
-        let gone: Vec<_> = old.gone.iter().filter(|(_, mark)| mark.lines > 0).collect();
+        let gone: Vec<_> = old.missed().filter(|(_, mark)| mark.lines > 0).collect();
         let before: Vec<_> =
             gone.iter().map(|(name, mark)| File::new(name, dates[name], Some(mark), mark.lines)).collect();
         let edited = BTreeSet::from_iter(&changed);

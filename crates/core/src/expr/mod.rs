@@ -6,6 +6,7 @@ mod eval;
 mod functions;
 mod interval;
 mod parse;
+pub(crate) mod respelled;
 mod select;
 #[cfg(test)]
 mod tests;

@@ -75,6 +75,9 @@ pub struct Mark {
     /// The last CSV header that was met among the rows. It holds for those that follow.
     #[serde(default)]
     pub later_header: Option<String>,
+    /// What was read of it has been taken out again, so it is not missed, and a file like it is new.
+    #[serde(default)]
+    pub is_withdrawn: bool,
     /// The file as it was when its content last agreed with this mark.
     pub stamp: Stamp,
 }
@@ -90,6 +93,12 @@ impl Mark {
     /// The time that the file's path gives its records.
     pub fn time_in(&self, name: &str, calendar: &Calendar) -> Option<Instant> {
         if self.needs_dashed_date { dashed_time_in_path(name, calendar) } else { time_in_path(name, calendar) }
+    }
+
+    /// The same file with nothing read, so that its records get the same positions and times again.
+    pub fn rewound(&self) -> Self {
+        let Self { first_name, serial, seen_at, seen_bytes, needs_dashed_date, stamp, .. } = self.clone();
+        Self { first_name, serial, seen_at, seen_bytes, needs_dashed_date, stamp, ..Self::default() }
     }
 
     /// Whether its records have the moment of reading as their time.
@@ -115,6 +124,11 @@ impl FilesRead {
     /// Of the files that are present, and then of those that are gone.
     pub fn marks(&self) -> impl Iterator<Item = &Mark> {
         self.present.values().chain(self.gone.iter().map(|(_, mark)| mark))
+    }
+
+    /// Those that are gone, and whose records the state still has.
+    pub fn missed(&self) -> impl Iterator<Item = &(String, Mark)> + Clone {
+        self.gone.iter().filter(|(_, mark)| !mark.is_withdrawn)
     }
 
     /// How many of the file's stored bytes are done: none, if it has no mark.

@@ -3,7 +3,7 @@
 mod files;
 mod topics;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,39 @@ impl Position {
         let find = |(topic, number): (&str, &str)| self.topics.get(topic)?.partitions.get(&number.parse().ok()?);
         let partition = origin.rsplit_once(':').and_then(find);
         partition.map_or(self.files.present.contains_key(origin), |read| read.contains(&Offset(index)))
+    }
+
+    /// Those at which another reader stops just here.
+    pub fn as_ends(&self) -> Ends {
+        // A packed file that was moved is not known to be done until it is looked at again.
+        let end = |mark: &Mark| if mark.stored == 0 && mark.bytes > 0 { mark.stamp.size } else { mark.stored };
+        let files = self.files.present.iter().map(|(name, mark)| (name.clone(), end(mark)));
+        let version = self.files.table.as_ref().map(|table| (Ends::TABLE_VERSION.to_owned(), table.version));
+        let partitions = self.topics.iter().flat_map(|(topic, read)| {
+            read.partitions
+                .iter()
+                .map(move |(partition, offsets)| (format!("{topic}:{partition}"), offsets.end.0 as u64))
+        });
+        Ends(files.chain(version).chain(partitions).collect())
+    }
+
+    /// Whether a reader that has stopped at the other's [`Self::as_ends`] has had the same of all that is still there.
+    pub fn is_level_with(&self, other: &Self) -> bool {
+        let is_as_far = |(name, own): (&String, &Mark)| {
+            other.files.present.get(name).is_none_or(|theirs| (own.bytes, own.lines) == (theirs.bytes, theirs.lines))
+        };
+        self.files.table == other.files.table && self.files.present.iter().all(is_as_far)
+    }
+
+    /// Whether both give a record the same position.
+    pub fn numbers_like(&self, other: &Self) -> bool {
+        let serials = BTreeSet::from_iter(other.files.marks().map(|mark| (&mark.first_name, mark.serial)));
+        let number = |read: &TopicRead| (read.number, read.replacements);
+        self.files.marks().all(|mark| serials.contains(&(&mark.first_name, mark.serial)))
+            && self
+                .topics
+                .iter()
+                .all(|(name, own)| other.topics.get(name).is_none_or(|theirs| number(theirs) == number(own)))
     }
 
     /// How many offsets lie between here and a topic's `ends`.

@@ -1,16 +1,17 @@
 //! Reads to the ends that the sources had at the start, and publishes every day that is missing or stale.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_state::Manifest;
-use dayroll_state::manifest::BackfillPlan;
+use dayroll_state::manifest::{BackfillPlan, ModelState};
 
+use super::catch_up::{self, Manner};
 use super::publishing::{catch_up_logs, in_each_sink, publish_all};
 use super::reading::{abandon_plan, read_to_ends};
-use super::{replay, status};
+use super::{rebuild, replay, reread, status};
 use crate::feed::{self, Sources};
 use crate::publish::{PublishStats, Publisher};
 use crate::report::{Report, Status};
@@ -22,6 +23,11 @@ pub struct Options {
     /// Rewrite these days and no others.
     pub range: Option<RangeInclusive<Day>>,
     pub replay: bool,
+    /// With `replay`: only these, and of one of them only these metrics.
+    pub models: Vec<String>,
+    pub metrics: Vec<String>,
+    /// Reads the days of `range` again, and publishes all that follows.
+    pub reread: bool,
     pub force: bool,
     pub accept_bad_input: bool,
 }
@@ -35,26 +41,44 @@ pub struct Summary {
 
 /// Takes the state over, and works alone.
 pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
-    let (lock, range) = (maintenance::lock(job)?, options.range.clone().unwrap_or(Day::MIN..=Day::MAX));
-    let mut sources = feed::open_sources(job)?;
-    let replaying = if options.replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
+    let (lock, everything) = (maintenance::lock(job)?, Day::MIN..=Day::MAX);
+    let asked_for = options.range.clone().filter(|_| !options.reread);
+    let (range, mut sources) = (asked_for.clone().unwrap_or(everything), feed::open_sources(job)?);
+    let manner = Manner { force: options.force, accepts_bad_input: options.accept_bad_input, until: None };
+    let is_whole_replay = options.replay && options.models.is_empty();
+    let replaying = if is_whole_replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
     let (state, old) = replaying.unzip();
-    let state = &mut state.map_or_else(|| maintenance::open_local(job, &lock), Ok)?;
-    let before = state.manifest.models.clone();
-    check_holds(&state.manifest, options)?;
+    let state = &mut match (state, &options.models[..]) {
+        (Some(state), _) => state,
+        (_, []) => maintenance::open_local(job, &lock)?,
+        (_, [model]) if !options.metrics.is_empty() => rebuild::metrics(job, &lock, model, &options.metrics, manner)?,
+        (_, models) => rebuild::models(job, &lock, models, manner)?,
+    };
+    let is_rebuilt = |name: &String| options.metrics.is_empty() && options.models.contains(name);
+    check_holds(job, &state.manifest, options)?;
+    if let Some(days) = options.range.as_ref().filter(|_| options.reread) {
+        reread::reread(job, state, days, manner)?;
+    }
+    let kept = state.manifest.models.iter().filter(|(name, _)| !is_rebuilt(name));
+    let before = BTreeMap::from_iter(kept.map(|(name, own)| (name.clone(), own.counts.read)));
+    catch_up::take_turn(job, state, manner)?;
     plan(job, &mut state.manifest, &mut sources, old.as_ref())?;
-    job.models().for_each(|model| model.announce(&state.manifest, &range));
+    job.models_in(&state.manifest).iter().for_each(|model| model.announce(&state.manifest, &range));
     state.checkpoint()?;
     read_to_ends(job, state, sources, options.accept_bad_input)?;
-    let read = |name: &String| state.manifest.models[name].counts.read - before[name].counts.read;
-    let mut models: BTreeMap<_, _> =
-        before.keys().map(|name| (name.clone(), (read(name), PublishStats::default()))).collect();
+    // The others may have stood in the middle of a file before.
+    catch_up::take_turn(job, state, manner)?;
+    let read = |(name, own): (&String, &ModelState)| {
+        (name.clone(), (own.counts.read - before.get(name).unwrap_or(&0), PublishStats::default()))
+    };
+    let mut models: BTreeMap<_, _> = state.manifest.models.iter().map(read).collect();
     if let Some(old) = old {
         replay::finish(job, state, old, options.force)?;
     }
 
-    let closed = job.models().try_for_each(|model| model.close(state, &range));
-    let mut rewritten = job.models().filter(|_| options.range.is_some());
+    let publishable = job.publishable(&state.manifest);
+    let closed = publishable.iter().try_for_each(|model| model.close(state, &range));
+    let mut rewritten = publishable.iter().filter(|_| asked_for.is_some());
     let marked =
         closed.and_then(|()| rewritten.try_for_each(|model| model.invalidate(job, &mut state.manifest, &range)));
     marked.inspect_err(|_| abandon_plan(state))?;
@@ -70,14 +94,16 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
     })?;
     in_each_sink(job, &publishers, |publisher| catch_up_logs(job, state, publisher))?;
 
-    job.models().try_for_each(|model| model.expire(state))?;
+    publishable.iter().try_for_each(|model| model.expire(state))?;
     state.manifest.backfill = None;
     state.checkpoint()?;
+    let obstacles = BTreeSet::from_iter(job.models().filter_map(|model| job.obstacle(&state.manifest, model)));
+    ensure!(obstacles.is_empty(), "{}\n  The other models are up to date.", Vec::from_iter(obstacles).join("\n"));
     Ok(Summary { status: status::of(job, &state.manifest, false, &Report::default()), models })
 }
 
-fn check_holds(manifest: &Manifest, options: &Options) -> Result<()> {
-    let held = manifest.sources.iter().find_map(|(name, state)| Some((name, state.guard.hold.as_ref()?)));
+fn check_holds(job: &Job, manifest: &Manifest, options: &Options) -> Result<()> {
+    let held = (0..job.sources.len()).find_map(|at| Some((&job.sources[at].name, job.hold_on(manifest, [at])?)));
     let Some((name, hold)) = held.filter(|_| !options.accept_bad_input) else { return Ok(()) };
     bail!(
         "source {name}: publishing is held: {hold}\n  To go on as it is: dayroll resume. To read it all again: dayroll backfill --replay"
@@ -86,7 +112,8 @@ fn check_holds(manifest: &Manifest, options: &Options) -> Result<()> {
 
 /// Fixes the ends and the date, unless an interrupted backfill has done so.
 fn plan(job: &Job, manifest: &mut Manifest, sources: &mut Sources, replaced: Option<&replay::Old>) -> Result<()> {
-    if let Some(BackfillPlan { started_at, .. }) = &manifest.backfill {
+    let has_all = |plan: &&BackfillPlan| job.sources.iter().all(|source| plan.ends.contains_key(&source.name));
+    if let Some(BackfillPlan { started_at, .. }) = manifest.backfill.as_ref().filter(has_all) {
         tracing::info!("resuming with the ends of {started_at}; what has arrived since is left to the next backfill");
         return Ok(());
     }

@@ -8,6 +8,7 @@ use dayroll_io::location::Location;
 use dayroll_state::Manifest;
 use dayroll_state::reader::Reader;
 
+use super::catch_up::inherited_erasures;
 use crate::model::{CostOfChange, Model};
 use crate::{definition, feed};
 use crate::{job::Job, publish::Publisher};
@@ -27,8 +28,7 @@ pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<V
     if let Some(manifest) = &stored {
         definition::check(job, manifest)?;
     }
-    let changes =
-        stored.as_ref().map(|stored| Vec::from_iter(job.models().flat_map(|model| changes(job, stored, model))));
+    let changes = stored.as_ref().map(|stored| all_changes(job, stored)).transpose()?;
     lines.push(match changes.as_deref() {
         None => "state: none yet".to_owned(),
         Some([]) => "state: fits the configuration".to_owned(),
@@ -38,7 +38,7 @@ pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<V
     let manifest = stored.unwrap_or_else(|| definition::new_manifest(job));
 
     for (settings, mut source) in job.sources.iter().zip(feed::open_sources(job)?) {
-        let position = &manifest.sources[&settings.name].position;
+        let position = &manifest.sources.get(&settings.name).map(|own| own.position.clone()).unwrap_or_default();
         let parts = source.ends().and_then(|ends| source.verify(position).map(|()| ends.parts()));
         let parts = parts.with_context(|| format!("source {}", settings.name))?;
         let (name, connection) = (&settings.name, &settings.connection);
@@ -55,14 +55,54 @@ pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<V
     Ok(lines)
 }
 
+fn all_changes(job: &Job, manifest: &Manifest) -> Result<Vec<String>> {
+    let (was, is) = (manifest.snapshots.len(), job.state.shards);
+    let shards = format!("  state.shards: was `{was}`, is now `{is}`; the state is copied, and no table is rewritten");
+    let mut lines = Vec::from_iter((!definition::has_shards(job, manifest)).then_some(shards));
+    for (name, model) in job.models().map(|model| (model.name(), model)) {
+        let Some(state) = manifest.models.get(name) else {
+            lines.extend(catching_up(job, manifest, model)?);
+            continue;
+        };
+        lines.extend(state.awaits_replay.as_ref().and(job.obstacle(manifest, model)).map(|why| format!("  {why}")));
+        lines.extend(changes(job, manifest, model));
+    }
+    let removed = manifest.models.keys().filter(|name| job.model(name).is_err());
+    lines.extend(removed.map(|name| format!("  {name}: the model is gone; its tables stay, and so does its state")));
+    Ok(lines)
+}
+
+fn catching_up(job: &Job, manifest: &Manifest, model: &dyn Model) -> Result<Vec<String>> {
+    let name = model.name();
+    let sources = Vec::from_iter(model.sources().into_iter().map(|at| job.sources[at].name.as_str())).join(", ");
+    if manifest.lane_of(name).is_some() {
+        return Ok(vec![format!("  {name}: it is behind the others, and reads on alone in {sources}")]);
+    }
+    let mut lines = vec![format!("  {name}: the model is new; it reads {sources} alone, from the earliest record")];
+    let erased: usize = inherited_erasures(manifest, model, false)?.iter().map(|erased| erased.digests.len()).sum();
+    lines.extend((erased > 0).then(|| "    the keys that were erased from other models stay out of it".to_owned()));
+    for at in model.sources() {
+        let Some(read) = manifest.sources.get(&job.sources[at].name) else { continue };
+        let loss = feed::open_instead(job, at, &job.sources[at])?.loss_since(&read.position)?.or(read.lacks.clone());
+        lines.extend(loss.map(|loss| {
+            format!("    it will lack what {} no longer holds: {}", job.sources[at].name, loss.description)
+        }));
+    }
+    Ok(lines)
+}
+
 fn changes(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {
     let CostOfChange { partitions, unreachable, start, other_changes } = model.cost_of_change(job, manifest);
     let (name, mut lines) = (model.name(), Vec::new());
     for difference in manifest.models[name].definition.differences_to(&definition::of(job, model)) {
         lines.push(format!("  {name}, {}", difference.description));
-        if difference.cost == Cost::FromNow {
-            lines.push(format!("    it starts from {start}, and is null before; `dayroll backfill --replay` fills it"));
-        }
+        lines.extend(match difference.cost {
+            Cost::FromNow => {
+                Some(format!("    it starts from {start}, and is null before; `dayroll backfill --replay` fills it"))
+            }
+            Cost::Removal => Some("    the state gives up its values, and only a replay has them again".to_owned()),
+            _ => None,
+        });
     }
     lines.extend(other_changes.iter().map(|change| format!("  {name}, {change}")));
     if !lines.is_empty() {

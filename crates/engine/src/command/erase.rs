@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dayroll_core::model::erased::{Erased, KeyDigest};
 use dayroll_core::table::builtin::REJECTS;
 use dayroll_core::value::Value;
@@ -16,7 +16,7 @@ use dayroll_state::requests::Request;
 use super::publishing::{catch_up_logs, publish_logs};
 use crate::publish::{Publisher, Standing};
 use crate::{checkpoint::Checkpointer, job::Job, model::Model};
-use crate::{definition, maintenance};
+use crate::{definition, lanes, maintenance};
 
 /// Has a running process do it, if there is one. Returns the report.
 pub fn erase(job: &Job, model: &dyn Model, keys: &[Vec<Value<'_>>]) -> Result<String> {
@@ -82,6 +82,12 @@ pub(super) fn carry_out(
     model: &dyn Model,
     keys: &[KeyDigest],
 ) -> Result<String> {
+    ensure!(
+        state.manifest.models.contains_key(model.name()),
+        "{}",
+        job.obstacle(&state.manifest, model).unwrap_or_default()
+    );
+    lanes::discard_rebuilds(state, |_| false)?;
     if state.lock.has_replay() {
         tracing::warn!("an interrupted replay has the keys, so it is discarded");
         state.lock.discard_replay()?;
@@ -92,10 +98,12 @@ pub(super) fn carry_out(
     let (found, others): (Vec<_>, Vec<_>) = keys.iter().partition(|key| in_state.contains(key));
     let repeated = others.iter().filter(|key| earlier.binary_search(key).is_ok()).count();
     let (mut lines, mut has_failed) = (describe_keys(model, [found.len(), repeated, others.len() - repeated]), false);
-    let reached = Vec::from_iter([model].into_iter().chain(job.dependents_of(model)));
+    let dependents = job.dependents_of(model).filter(|other| job.obstacle(&state.manifest, *other).is_none());
+    let reached = Vec::from_iter([model].into_iter().chain(dependents));
     let tables = Vec::from_iter(reached.iter().flat_map(|model| model.tables()));
     let mut republish = |publisher: &Publisher<'_>| {
         job.check_not_held(&state.manifest, reached.iter().flat_map(|model| model.sources()))?;
+        job.obstacle(&state.manifest, model).map_or(Ok(()), |why| bail!(why))?;
         let publish = |model: &&dyn Model| model.publish(state, publisher, &|_, standing| standing != Standing::Stale);
         let written = reached.iter().map(publish).collect::<Result<Vec<_>>>()?;
         publish_logs(job, state, publisher).map(|()| written)
@@ -148,7 +156,7 @@ fn take_out(state: &mut Checkpointer<'_>, model: &dyn Model, keys: &[KeyDigest])
 
 fn out_of_reach(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {
     let (mut all, tables) = (model.out_of_reach(job, manifest), job.tables());
-    for other in job.dependents_of(model) {
+    for other in job.dependents_of(model).filter(|other| manifest.models.contains_key(other.name())) {
         all.extend(other.out_of_reach(job, manifest).iter().map(|what| format!("in {}, {what}", other.name())));
     }
     for (sink, published) in &manifest.sinks {
@@ -160,6 +168,8 @@ fn out_of_reach(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String
         all.extend(left.map(|(table, _)| format!("{table} in sink {sink}, which is no longer configured")));
     }
     all.extend(job.models().filter(|other| other.name() != model.name()).map(|other| advise_on(job, other, model)));
+    let aside = manifest.lanes.iter().flat_map(|lane| lane.models.keys()).filter(|name| job.model(name).is_err());
+    all.extend(aside.map(|name| format!("the state of {name}, which has left the configuration")));
     if !manifest.tables[REJECTS].partitions.is_empty() {
         all.push("the payloads in `rejects`, whose keys are not known".to_owned());
     }

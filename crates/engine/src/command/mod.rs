@@ -2,13 +2,16 @@
 
 pub mod analysis;
 pub mod backfill;
+mod catch_up;
 pub mod check;
 pub mod erase;
 pub mod import;
 pub mod lookup;
 pub mod publishing;
 mod reading;
+mod rebuild;
 pub mod rejects;
 mod replay;
+mod reread;
 pub mod run;
 pub mod status;

@@ -24,7 +24,7 @@ pub fn publish_all(
     range: &RangeInclusive<Day>,
 ) -> Result<Vec<(String, PublishStats)>> {
     let mut written = Vec::new();
-    for model in job.models() {
+    for model in job.publishable(&state.manifest) {
         written.push((model.name().to_owned(), model.publish(state, publisher, &|day, _| range.contains(&day))?));
     }
     publish_logs(job, state, publisher).map(|()| written)
@@ -37,7 +37,9 @@ pub(super) fn publish_logs(job: &Job, state: &mut Checkpointer<'_>, publisher: &
     let (sink, manifest) = (publisher.config, &state.manifest);
     let erased_from = job.models().filter(|model| manifest.erased.contains_key(model.name()));
     let mut erased_from = erased_from.flat_map(|model| job.dependents_of(model).chain([model]));
-    if !manifest.unpurged.contains(&sink.name) || erased_from.any(|model| model.awaits_erasure(state, sink)) {
+    if !manifest.unpurged.contains(&sink.name)
+        || erased_from.any(|model| job.obstacle(manifest, model).is_some() || model.awaits_erasure(state, sink))
+    {
         return Ok(());
     }
     publisher.sink.purge()?;

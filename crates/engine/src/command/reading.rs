@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use dayroll_connectors::source::{Message, SourceConfig};
+use dayroll_io::clock::Uptime;
 use dayroll_state::{Manifest, Slot};
 use indicatif::ProgressBar;
 
@@ -46,20 +47,39 @@ struct Progress {
     last_warning: String,
     /// Only the first is logged.
     has_rejected: bool,
+    has_read: bool,
 }
 
 pub fn read_to_ends(job: &Job, state: &mut Checkpointer<'_>, sources: Sources, accepts_bad_input: bool) -> Result<()> {
+    read_until(job, state, sources, accepts_bad_input, None).map(drop)
+}
+
+/// Of the sources and models that the manifest has. Returns false if it stopped short, at that time.
+pub fn read_until(
+    job: &Job,
+    state: &mut Checkpointer<'_>,
+    sources: Sources,
+    accepts_bad_input: bool,
+    until: Option<Uptime>,
+) -> Result<bool> {
     state.executor.start_reading(&state.manifest, Some(sources))?;
-    let ingestor = &Ingestor::new(job, accepts_bad_input);
+    let ingestor = &Ingestor::of(job, &job.models_in(&state.manifest), accepts_bad_input);
     let mut progress = Progress { bars: job.sources.iter().map(new_bar).collect(), ..Progress::default() };
-    while progress.ended_sources < job.sources.len() {
+    let count = job.sources.iter().filter(|source| state.manifest.sources.contains_key(&source.name)).count();
+    while progress.ended_sources < count {
         progress.take_round(state, ingestor).inspect_err(|_| abandon_plan(state))?;
         if (job.stop.is_set() && state.open_dumps.is_empty()) || state.checkpoint_is_due() {
             progress.checkpoint_unless_in_doubt(state, ingestor)?;
         }
         job.stop.interrupt()?;
+        // A turn that has had no records yet goes on, or a source that is slow to start would never get anywhere.
+        let is_over = progress.has_read && progress.ended_sources < count && state.open_dumps.is_empty();
+        if is_over && until.is_some_and(|until| until <= Uptime::now()) {
+            state.executor.stop_reading();
+            return Ok(false);
+        }
     }
-    finish(state, ingestor).map(|()| state.executor.stop_reading())
+    finish(state, ingestor).map(|()| state.executor.stop_reading()).map(|()| true)
 }
 
 impl Progress {
@@ -79,6 +99,7 @@ impl Progress {
         fault.map_or(Ok(()), Err)?;
         for (source, notice) in notices {
             match notice {
+                Message::Active => self.has_read = true,
                 Message::Behind(left) => {
                     let total = self.bars[source].length().unwrap_or(0).max(left);
                     self.bars[source].set_length(total);
@@ -119,7 +140,7 @@ impl Progress {
 fn doubt(state: &Checkpointer<'_>, ingestor: &Ingestor<'_>) -> Option<anyhow::Error> {
     let sources = state.flow.sources.iter().zip(&ingestor.expected);
     sources.filter(|_| !ingestor.accepts_bad_input).find_map(|(source, expected)| {
-        let guard = &state.manifest.sources[&source.name].guard;
+        let guard = &state.manifest.sources.get(&source.name)?.guard;
         guard.fault(expected).or_else(|| guard.never_seen(expected)).map(|fault| bad_input(source, fault))
     })
 }
@@ -132,7 +153,7 @@ fn finish(state: &mut Checkpointer<'_>, ingestor: &Ingestor<'_>) -> Result<()> {
         return Err(fault);
     }
     for (SourceConfig { name, columns, .. }, expected) in state.flow.sources.iter().zip(&ingestor.expected) {
-        let guard = &mut state.manifest.source_mut(name).guard;
+        let Some(guard) = state.manifest.sources.get_mut(name).map(|own| &mut own.guard) else { continue };
         match ingestor.accepts_bad_input {
             true => guard.accept(expected),
             false => guard.restart(),

@@ -20,20 +20,23 @@ use crate::model::{Model, Replaced};
 use crate::{checkpoint::Checkpointer, job::Job};
 use crate::{definition, maintenance};
 
+/// What a source was seen to lack at the start, and what `Source::follow` gave.
+type Survey = (Option<Loss>, Position, Vec<String>);
+
 /// The state that is being replaced.
 pub struct Old {
     pub manifest: Manifest,
-    /// Per source: what it was seen to lack at the start, and what `Source::follow` gave.
-    sources: Vec<(Option<Loss>, Position, Vec<String>)>,
+    /// By source. `None` for one that is not read again.
+    sources: Vec<Option<Survey>>,
     can_read_on: bool,
 }
 
 /// Only the state knows when an undated file's records were first read.
-fn check_times(job: &Job, index: usize, read: &Position, force: bool) -> Result<()> {
+fn check_times(job: &Job, models: &[&dyn Model], index: usize, read: &Position, force: bool) -> Result<()> {
     let source = &job.sources[index];
     let undated = read.files.marks().find(|mark| mark.is_undated());
     let Some(file) = undated.filter(|_| source.format != Some(Format::Debezium)) else { return Ok(()) };
-    for model in job.models() {
+    for model in models {
         let (used, name) = (model.column_use(index, source.columns.len()), model.name());
         let cause = format!(
             "model {name} goes by `_time`, and {}, so a replay gives its records another time than they had",
@@ -102,41 +105,65 @@ type Replay<'a> = (Checkpointer<'a>, Old);
 /// Afresh, or from where an interrupted replay stopped. `None` if a plain backfill does the same.
 pub fn start<'a>(job: &'a Job, lock: &'a Lock, sources: &mut Sources, force: bool) -> Result<Option<Replay<'a>>> {
     let Some(old) = lock.dir.manifest(Slot::Current)? else { return Ok(None) };
-    let replaces = |manifest: &Manifest| {
-        manifest.backfill.as_ref()?.replaces.filter(|_| definition::differences(job, manifest).is_empty())
-    };
+    let replaces =
+        |manifest: &Manifest| manifest.backfill.as_ref()?.replaces.filter(|_| definition::fits(job, manifest));
     if replaces(&old).is_some() {
         return Ok(None);
     }
-    let mut positions = job.sources.iter().map(|source| &old.sources[&source.name].position).zip(&mut *sources);
-    let can_read_on = definition::check(job, &old).is_ok() && positions.all(|(at, source)| source.verify(at).is_ok());
+    let position_in = |name: &String| old.sources.get(name).map(|state| state.position.clone()).unwrap_or_default();
+    let mut positions = job.sources.iter().map(|source| position_in(&source.name)).zip(&mut *sources);
+    let can_read_on = definition::check(job, &old).is_ok() && positions.all(|(at, source)| source.verify(&at).is_ok());
     let fresh = successor(job, &old, can_read_on)?;
     if !force {
         check_erased(job, &old)?;
     }
-    let mut surveyed = Vec::new();
-    for (index, (settings, source)) in job.sources.iter().zip(sources).enumerate() {
-        let state = old.sources.get(&settings.name).cloned().unwrap_or_default();
-        check_times(job, index, &state.position, force)?;
+    let old = Old { can_read_on, ..survey(job, old, &Vec::from_iter(job.models()), force)? };
+    let Manifest { generation, epoch, .. } = old.manifest;
+    let manifest = match lock.dir.manifest(Slot::Replay)?.filter(|begun| replaces(begun) == Some(generation)) {
+        Some(interrupted) => Manifest { epoch, ..interrupted },
+        None => lock.discard_replay().map(|()| fresh)?,
+    };
+    Ok(Some((maintenance::open(job, lock, Some(Slot::Replay), manifest, &[])?, old)))
+}
+
+/// Sees what the sources of the models that are to be replayed still hold of a state.
+pub fn survey(job: &Job, manifest: Manifest, models: &[&dyn Model], force: bool) -> Result<Old> {
+    let mut sources = Vec::new();
+    for (index, settings) in job.sources.iter().enumerate() {
+        if !models.iter().any(|model| model.sources().contains(&index)) {
+            sources.push(None);
+            continue;
+        }
+        let (state, mut source) = (
+            manifest.sources.get(&settings.name).cloned().unwrap_or_default(),
+            feed::open_instead(job, index, settings)?,
+        );
+        check_times(job, models, index, &state.position, force)?;
         let (loss, (followed, changed)) = (source.loss_since(&state.position)?, source.follow(&state.position)?);
         if let Some(Loss { description, .. }) = loss.as_ref().or(state.lacks.as_ref()).filter(|_| !force) {
             tracing::warn!("source {}: {description}. Reading it only to tell what --force would do", settings.name);
         }
-        surveyed.push((loss, followed, changed));
+        sources.push(Some((loss, followed, changed)));
     }
-    let manifest = match lock.dir.manifest(Slot::Replay)?.filter(|begun| replaces(begun) == Some(old.generation)) {
-        Some(interrupted) => Manifest { epoch: old.epoch, ..interrupted },
-        None => lock.discard_replay().map(|()| fresh)?,
-    };
-    let new = maintenance::open(job, lock, Some(Slot::Replay), manifest)?;
-    Ok(Some((new, Old { manifest: old, sources: surveyed, can_read_on })))
+    Ok(Old { manifest, sources, can_read_on: false })
+}
+
+/// For a lane that is level with the `old` state, and has just been committed with it. Returns what [`take_over`] does.
+pub fn take_over_in_lane(job: &Job, state: &mut Checkpointer<'_>, old: Old) -> Result<Vec<String>> {
+    let (shortfalls, mut lines) = shortfalls(job, &mut state.manifest, &old);
+    let (manifest, shards) = (&old.manifest, &state.lock.dir.snapshots(state.committed()));
+    let old = Replaced { manifest, latest: manifest, shards, is_caught_up: true, shortfalls: &shortfalls };
+    for model in job.models_in(&state.manifest) {
+        lines.extend(model.take_over(state, &old).map_err(explain_damage)?);
+    }
+    Ok(lines)
 }
 
 /// A copy of the old state, read on to the replay's ends. A day that the source lacks in part is taken from there
 /// whole, which must therefore have that day's unread records too.
 fn catch_up<'a>(job: &'a Job, replay: &Checkpointer<'a>, old: &Manifest) -> Result<Checkpointer<'a>> {
     let manifest = Manifest { backfill: replay.manifest.backfill.clone(), ..old.clone() };
-    let mut copy = maintenance::open(job, replay.lock, None, manifest)?;
+    let mut copy = maintenance::open(job, replay.lock, None, manifest, &[])?;
     // The replay has judged the same records.
     read_to_ends(job, &mut copy, feed::open_sources(job)?, true).map(|()| copy)
 }
@@ -144,9 +171,13 @@ fn catch_up<'a>(job: &'a Job, replay: &Checkpointer<'a>, old: &Manifest) -> Resu
 /// What each source lacks, and a line for each that is not as it was.
 fn shortfalls(job: &Job, new: &mut Manifest, old: &Old) -> (Vec<Option<Shortfall>>, Vec<String>) {
     let (mut all, mut causes) = (Vec::new(), Vec::new());
-    for (source, (loss, followed, changed)) in job.sources.iter().zip(&old.sources) {
+    for (source, survey) in job.sources.iter().zip(&old.sources) {
+        let Some((loss, followed, changed)) = survey else {
+            all.push(None);
+            continue;
+        };
         let before = old.manifest.sources.get(&source.name).cloned().unwrap_or_default();
-        let now = new.source_mut(&source.name);
+        let now = new.sources.entry(source.name.clone()).or_default();
         // Compaction removes records without moving any offset that could be checked at the start.
         let missing = before.records.saturating_sub(now.records);
         let description = format!("it gave {} records, and the state has {}", now.records, before.records);

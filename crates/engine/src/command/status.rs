@@ -25,7 +25,8 @@ pub fn read(job: &Job) -> Result<Status> {
 }
 
 pub(super) fn of(job: &Job, manifest: &Manifest, running: bool, report: &Report) -> Status {
-    let sources = manifest.sources.iter().map(|(name, state)| {
+    let configured = manifest.sources.iter().filter(|(name, _)| job.sources.iter().any(|source| source.name == **name));
+    let sources = configured.map(|(name, state)| {
         let (lag, trouble) = (report.lag.get(name).copied(), report.source_troubles.get(name).cloned());
         let is_files = job.sources.iter().any(|source| source.name == *name && source.connection.is_files());
         let lag_unit = if is_files { "bytes" } else { "offsets" };
@@ -36,7 +37,8 @@ pub(super) fn of(job: &Job, manifest: &Manifest, running: bool, report: &Report)
     });
     let models = job.models().filter_map(|model| {
         let (name, own) = (model.name(), model.status(job, manifest)?);
-        let (counts, waiting_for) = (manifest.models[name].counts, report.waiting_for.get(name).cloned());
+        let (counts, waiting_for) =
+            (manifest.models[name].counts, job.obstacle(manifest, model).or(report.waiting_for.get(name).cloned()));
         let published_partitions = manifest.published_anywhere(name).len();
         Some((name.to_owned(), ModelStatus { counts, waiting_for, published_partitions, ..own }))
     });

@@ -18,7 +18,7 @@ use super::{PeriodAggregates, Span};
 use crate::shards::Space;
 
 /// Set in the id under which a model has its aliases' aggregates. No model's own id is that high.
-const ANONYMOUS: u16 = 1 << 14;
+pub(crate) const ANONYMOUS: u16 = 1 << 14;
 
 /// What has been sent to some places. It may have rows of others too.
 pub struct Received {

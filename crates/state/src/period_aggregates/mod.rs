@@ -18,6 +18,7 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rocksdb::WriteBatch;
 
+pub(crate) use self::anonymous::ANONYMOUS;
 pub use self::anonymous::Received;
 pub use self::lifetimes::Sum;
 pub use self::read::Reading;

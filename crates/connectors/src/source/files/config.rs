@@ -9,11 +9,12 @@ use encoding_rs::Encoding;
 
 use super::dumps::Parts;
 use super::header::CsvSettings;
+use super::replaced::OnReplaced;
 use crate::decode::{Dialect, Format};
 use crate::source::{Connection, SourceType};
 
 pub(in crate::source) const TYPE: SourceType = SourceType {
-    keys: &["path", "options", "dump", "separator", "header", "quote", "escape", "encoding"],
+    keys: &["path", "options", "dump", "on_replaced", "separator", "header", "quote", "escape", "encoding"],
     formats: &[("csv", Format::Csv), ("parquet", Format::Parquet)],
     read,
 };
@@ -26,6 +27,7 @@ pub struct FilesConfig {
     pub(super) path: String,
     /// Where the files are dumps.
     pub(super) parts: Option<Parts>,
+    pub(super) on_replaced: Option<OnReplaced>,
     pub(super) csv: CsvSettings,
     /// Of text files. `None` leaves it to the byte-order mark, or else is UTF-8.
     pub(super) encoding: Option<&'static Encoding>,
@@ -43,7 +45,10 @@ fn read(item: &Item, folder: &Path, _: Option<Format>) -> Result<Connection> {
     };
     let encoding = item.optional("encoding", |encoding| encoding.read(by_name))?;
     let parts = item.optional("dump", read_dump)?.flatten();
-    Ok(Connection::Files(FilesConfig { folder, path, parts, csv: read_csv(item)?, encoding }))
+    let choose = |item: &Item| item.choice(&[("stop", OnReplaced::Stop), ("append", OnReplaced::Append)]);
+    // A dump that is written again is just the next one.
+    let on_replaced = parts.map(|_| OnReplaced::Append).or(item.optional("on_replaced", choose)?);
+    Ok(Connection::Files(FilesConfig { folder, path, parts, on_replaced, csv: read_csv(item)?, encoding }))
 }
 
 fn read_csv(item: &Item) -> Result<CsvSettings> {
@@ -72,7 +77,7 @@ pub fn files_at(path: &str, like: Option<&Connection>) -> Result<Connection> {
     let (folder, path) = location::read_glob(&item, &std::env::current_dir()?)?;
     let (csv, encoding) =
         if let Some(Connection::Files(like)) = like { (like.csv, like.encoding) } else { Default::default() };
-    Ok(Connection::Files(FilesConfig { folder, path, parts: None, csv, encoding }))
+    Ok(Connection::Files(FilesConfig { folder, path, parts: None, on_replaced: None, csv, encoding }))
 }
 
 impl FilesConfig {

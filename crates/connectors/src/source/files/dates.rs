@@ -21,7 +21,7 @@ fn dates_in(name: &str) -> Vec<String> {
 }
 
 /// The last date in a name.
-pub(crate) fn date_in(name: &str) -> Option<dayroll_core::calendar::Day> {
+pub fn date_in(name: &str) -> Option<dayroll_core::calendar::Day> {
     let digits = dates_in(name).pop()?;
     format!("{}-{}-{}", &digits[..4], &digits[4..6], &digits[6..8]).parse().ok()
 }

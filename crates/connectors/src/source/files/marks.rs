@@ -76,7 +76,7 @@ pub fn follow(read: &FilesRead, listing: &Listing, watched: bool, dumps: bool) -
     }
 
     let mut by_head: HashMap<(u64, u32), Vec<usize>> = HashMap::new();
-    for (index, (_, mark, _)) in lost.iter().flatten().enumerate() {
+    for (index, (_, mark, _)) in lost.iter().flatten().enumerate().filter(|(_, (_, mark, _))| !mark.is_withdrawn) {
         by_head.entry((mark.bytes.min(EDGE_BYTES), mark.head_crc)).or_default().push(index);
     }
     let head_lengths: BTreeSet<u64> = by_head.keys().map(|(length, _)| *length).collect();

@@ -15,6 +15,7 @@ mod marks;
 pub mod objects;
 mod parquet;
 mod reading;
+mod replaced;
 pub mod split;
 mod tables;
 mod text;
@@ -33,12 +34,13 @@ use self::avro::AvroFile;
 pub use self::config::{FilesConfig, files_at};
 pub(super) use self::config::{TYPE, read_dump};
 use self::content::{Bucket, Listed};
-pub(super) use self::dates::date_in;
+pub use self::dates::date_in;
 use self::delta::Delta;
 use self::dumps::Parts;
 use self::listing::{Found, Listing};
 use self::parquet::ParquetFile;
 use self::reading::Reading;
+pub use self::replaced::dated_folder;
 use self::split::Sequel;
 use self::tables::{Plan, Step};
 use self::text::TextFile;
@@ -182,10 +184,12 @@ impl Files {
 
 fn refuse_changed(changed: &[String]) -> Result<()> {
     let Some(name) = changed.first() else { return Ok(()) };
+    let day = date_in(name).map_or("DAY".to_owned(), |day| day.to_string());
     bail!(
         "file {name} has changed since it was read, other than by growing\n  \
-         If it holds new records only, give it a new name. If it corrects the old ones, \
-         `dayroll backfill --replay` says which days that replaces,\n  and this does it: \
+         If it holds new records only, give it a new name. If it corrects the old ones, read its days again:\n  \
+         dayroll backfill --reread --from {day} --to {day}\n  \
+         `dayroll backfill --replay` says which days a rebuild of every model replaces, and this does it: \
          dayroll backfill --replay --force"
     )
 }
@@ -219,7 +223,10 @@ impl Source for Files {
 
     fn verify(&mut self, position: &Position) -> Result<()> {
         match self.survey(&position.files, None, false)? {
-            Survey::Files(_, _, changed) => refuse_changed(&changed),
+            Survey::Files(found, read, changed) => {
+                refuse_changed(&changed)?;
+                replaced::check(self.own.on_replaced, &read, found.files.keys()).map(drop)
+            }
             Survey::Table(plan) => steps_of(plan).map(drop),
         }
     }
@@ -229,11 +236,12 @@ impl Source for Files {
             Survey::Files(_, read, changed) => (read, changed),
             Survey::Table(plan) => return Ok(plan.err().map(|description| Loss { description, is_gone: false })),
         };
-        let description = match (read.gone.first(), changed.first()) {
-            (Some((name, _)), _) => Some(format!("{} of its files are gone, such as {name}", read.gone.len())),
+        let gone = read.missed().count();
+        let description = match (read.missed().next(), changed.first()) {
+            (Some((name, _)), _) => Some(format!("{gone} of its files are gone, such as {name}")),
             (None, changed) => changed.map(|name| format!("file {name} has changed")),
         };
-        Ok(description.map(|description| Loss { description, is_gone: !read.gone.is_empty() }))
+        Ok(description.map(|description| Loss { description, is_gone: gone > 0 }))
     }
 
     fn follow(&mut self, position: &Position) -> Result<(Position, Vec<String>)> {
@@ -277,6 +285,10 @@ impl Source for Files {
                 Survey::Table(plan) => reading.table(self, steps_of(plan)?)?,
                 Survey::Files(found, followed, changed) => {
                     refuse_changed(&changed)?;
+                    let planned = found.files.keys().filter(|name| reading.planned(name).is_some());
+                    if let Some(warning) = replaced::check(self.own.on_replaced, &followed, planned)? {
+                        reading.warn_once(&self.config.name, warning);
+                    }
                     reading.set(followed)?;
                     match self.own.parts.filter(|_| self.config.is_dump) {
                         Some(_) if self.delta.is_some() => reading.dumps(self, &found, Parts::Table, round == 0)?,

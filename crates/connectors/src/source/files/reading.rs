@@ -91,12 +91,12 @@ impl<'a> Reading<'a> {
         self.outbox.send(Message::Behind(bytes))
     }
 
-    fn warn_once(&mut self, source: &str, warning: String) {
+    pub fn warn_once(&mut self, source: &str, warning: String) {
         self.warnings.insert(warning.clone()).then(|| tracing::warn!("source {source}: {warning}"));
     }
 
     /// How much of a file is to be read, if any is.
-    fn planned(&self, name: &str) -> Option<u64> {
+    pub fn planned(&self, name: &str) -> Option<u64> {
         self.until.map_or(Some(u64::MAX), |Ends(sizes)| sizes.get(name).copied())
     }
 

@@ -52,8 +52,12 @@ impl States {
     pub fn new(shape: &Shape, rows: usize, capacity: usize) -> Self {
         let mut words = vec![0; rows * shape.width];
         words.reserve(capacity.saturating_sub(rows) * shape.width);
-        let held = Held { small: Vec::with_capacity(capacity * shape.variable.len() * 16), ..Held::default() };
-        Self { shape: shape.clone(), words, held, scratch: Vec::new() }
+        Self { shape: shape.clone(), words, held: Held::default(), scratch: Vec::new() }
+    }
+
+    /// Makes room for a little more than the small states of `other`.
+    pub(crate) fn expect_as_much_as(&mut self, other: &Self) {
+        self.held.small.reserve_exact(other.held.small.len() / 8 * 9);
     }
 
     /// The row with that index.

@@ -36,6 +36,13 @@ impl AccumulatorTable {
         }
     }
 
+    /// An empty one with room for a little more than this one has.
+    pub fn successor(&self) -> Self {
+        let mut table = Self::new(&self.states.shape, self.len() + self.len() / 16);
+        table.states.expect_as_much_as(&self.states);
+        table
+    }
+
     #[inline(always)]
     fn is_at(keys: &KeyList, key: Key<'_>, &(tag, slot): &(u64, u32)) -> bool {
         tag == key.tag && (Key::is_short(tag) || keys.get(slot as usize) == key)

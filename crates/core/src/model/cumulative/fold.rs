@@ -45,10 +45,12 @@ impl Fold {
         let mut at = 0;
         for same in rows.periods.chunk_by(|a, b| a == b) {
             // In a backfill each period is about as large as the one that has just been read.
-            let newest = self.folded.periods.last_key_value().filter(|(newest, _)| **newest + 1 == same[0]);
-            let expected = newest.map_or(0, |(_, table)| table.len() + table.len() / 16);
-            let table =
-                self.folded.periods.entry(same[0]).or_insert_with(|| AccumulatorTable::new(&self.shape, expected));
+            let periods = &mut self.folded.periods;
+            let newest = periods.last_key_value().filter(|(newest, _)| **newest + 1 == same[0]);
+            let successor = newest.map(|(_, table)| table.successor());
+            let table = periods
+                .entry(same[0])
+                .or_insert_with(|| successor.unwrap_or_else(|| AccumulatorTable::new(&self.shape, 0)));
             self.memory -= if table.is_empty() { 0 } else { table.memory() };
             (at..at + same.len()).for_each(|index| table.add(rows.keys.get(index), rows.row(&self.shape, index)));
             self.memory += table.memory();

@@ -13,7 +13,7 @@ use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::{model::key::Key, period::Period};
 
 /// The accumulators, and the words, that come before the metrics.
-const LEADING: usize = 2;
+pub const LEADING: usize = 2;
 
 /// One key's aggregate over many periods.
 #[derive(Clone, Copy)]

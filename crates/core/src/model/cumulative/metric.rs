@@ -107,6 +107,11 @@ pub fn lay_out(metrics: &mut Vec<Metric>) -> Shape {
     shape
 }
 
+/// That of the hidden metric that counts the values of the one with this name.
+pub fn counter_name(metric: &str) -> String {
+    format!("{metric}{VALUES_OF}")
+}
+
 /// Whether a name in a definition's `state_order` is that of a hidden metric, which is a count.
 pub fn is_hidden(name: &str) -> bool {
     name.ends_with(VALUES_OF)
@@ -143,7 +148,7 @@ impl Metric {
 
     /// That of the hidden metric that counts its values, if it has one.
     pub fn counter_name(&self) -> String {
-        format!("{}{VALUES_OF}", self.name)
+        counter_name(&self.name)
     }
 
     fn is_sum(&self) -> bool {

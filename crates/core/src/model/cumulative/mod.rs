@@ -43,11 +43,11 @@ use self::inputs::Inputs;
 pub use self::key_series::{KeySeries, KeySeriesBuilder};
 use self::keys::KeyColumns;
 use self::lookup::Lookup;
-pub use self::metric::{Metric, Output, is_hidden, lay_out};
+pub use self::metric::{Metric, Output, counter_name, is_hidden, lay_out};
 pub use self::render::Renderer;
 use self::rollup::Rollup;
 pub use self::tables::{Extra, Horizon, SNAPSHOT_DATE, TableKind};
-use super::definition::Definition;
+use super::definition::{Definition, METRIC};
 use crate::expr::{Expr, Scope, columns_of};
 use crate::period::Periods;
 use crate::table::projection::Projection;
@@ -239,7 +239,7 @@ impl Cumulative {
         ];
         let set = |(setting, value): (&str, Option<String>)| Some((setting.to_owned(), value?));
         let metric = |metric: &Metric| {
-            (format!("metric {}", metric.name), metric.describe() + &typed(columns_of(metric.expressions())))
+            (format!("{METRIC}{}", metric.name), metric.describe() + &typed(columns_of(metric.expressions())))
         };
         Definition {
             fixed: fixed.into_iter().filter_map(set).chain(self.inputs.settings()).collect(),

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use dayroll_connectors::source::Message;
+use dayroll_core::calendar::Instant;
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
 
 use self::publishing::SinkTurns;
+use super::catch_up::{self, Manner};
 use super::status;
 use crate::report::{REPORT_VERSION, Report, Status};
 use crate::{checkpoint::Checkpointer, ingest::Ingestor, job::Job, model::Schedule, publish::Publisher};
@@ -21,14 +23,21 @@ use crate::{maintenance, telemetry};
 /// How often days, sinks and requests are looked at.
 const TICK: Duration = Duration::from_millis(500);
 
+/// While some models catch up, they and the others read in turns of this length.
+const TURN: Duration = Duration::from_secs(5);
+/// The others go on for up to this long until they have read all that there was.
+const LONGEST_TURN: Duration = Duration::from_secs(30);
+
 struct Run<'s, 'a> {
     job: &'s Job,
     state: &'s mut Checkpointer<'a>,
     ingestor: Ingestor<'s>,
     /// By source.
     facts: Vec<SourceFacts>,
-    /// By model.
-    schedules: Vec<Box<dyn Schedule + 's>>,
+    /// Of the models that can be published, each after its name.
+    schedules: Vec<(&'s str, Box<dyn Schedule + 's>)>,
+    /// When the models that are level last began to read.
+    turn_began: (Uptime, Instant),
     sinks: Vec<SinkTurns<'s>>,
     report: Report,
 }
@@ -41,10 +50,17 @@ pub fn run(job: &Job, state: &mut Checkpointer<'_>, listen: String, ready: &Flag
         ingestor: Ingestor::new(job, false),
         facts: vec![SourceFacts::default(); job.sources.len()],
         sinks: Publisher::open_all(job, &state.manifest)?.into_iter().map(SinkTurns::new).collect(),
-        schedules: job.models().map(|model| model.schedule(state)).collect::<Result<_>>()?,
+        schedules: Vec::new(),
+        turn_began: (Uptime::now(), job.clock.now()),
         report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
         state,
     };
+    catch_up::take_turn(job, run.state, Manner { until: Some(Uptime::now()), ..Manner::default() })?;
+    run.schedule_models()?;
+    job.models_in(&run.state.manifest)
+        .iter()
+        .filter_map(|model| job.obstacle(&run.state.manifest, *model))
+        .for_each(|why| tracing::warn!("{why}"));
     run.state.checkpoint()?;
     run.state.executor.start_reading(&run.state.manifest, None)?;
     telemetry::checkpoint_size(run.state.executor.checkpoint_bytes(run.state.committed()));
@@ -97,6 +113,23 @@ fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
 }
 
 impl Run<'_, '_> {
+    fn schedule_models(&mut self) -> Result<()> {
+        for model in self.job.publishable(&self.state.manifest) {
+            if self.schedules.iter().all(|(name, _)| *name != model.name()) {
+                self.schedules.push((model.name(), model.schedule(self.state)?));
+            }
+        }
+        Ok(())
+    }
+
+    fn give_lanes_a_turn(&mut self) -> Result<()> {
+        self.state.executor.stop_reading();
+        catch_up::take_turn(self.job, self.state, Manner { until: Some(Uptime::now() + TURN), ..Manner::default() })?;
+        self.schedule_models()?;
+        self.turn_began = (Uptime::now(), self.job.clock.now());
+        self.state.executor.start_reading(&self.state.manifest, None)
+    }
+
     fn work(&mut self, ready: &Flag) -> Result<()> {
         let (job, mut ticked_at) = (self.job, None::<Uptime>);
         let (mut reported, mut acknowledged) = (Report::default(), Default::default());
@@ -123,9 +156,9 @@ impl Run<'_, '_> {
 
     fn tick(&mut self) -> Result<()> {
         self.state.lock.check_owner()?;
-        for (model, schedule) in self.job.models().zip(&mut self.schedules) {
+        for (name, schedule) in &mut self.schedules {
             let waiting_for = schedule.tick(self.state, &self.facts, self.job.clock.now())?;
-            self.report.waiting_for.extend(waiting_for.map(|what| (model.name().to_owned(), what)));
+            self.report.waiting_for.extend(waiting_for.map(|what| ((*name).to_owned(), what)));
         }
         if self.state.checkpoint_is_due() {
             self.state.checkpoint()?;
@@ -134,7 +167,12 @@ impl Run<'_, '_> {
             judge(&source.name, &mut self.state.manifest.source_mut(&source.name).guard, expected);
         }
         self.serve_requests()?;
-        self.publish()
+        self.publish()?;
+        let (lasted, began) = (self.turn_began.0.elapsed(), Some(self.turn_began.1));
+        let has_read_all = self.facts.iter().all(|facts| facts.caught_up_as_of >= began);
+        let is_over = lasted >= if has_read_all { TURN } else { LONGEST_TURN };
+        let is_time = is_over && catch_up::is_due(self.job, &self.state.manifest);
+        if is_time { self.give_lanes_a_turn() } else { Ok(()) }
     }
 
     fn take_round(&mut self) -> Result<()> {
@@ -148,7 +186,9 @@ impl Run<'_, '_> {
                 Message::Behind(lag) => drop(self.report.lag.insert(name.clone(), lag)),
                 Message::CaughtUp { as_of } => {
                     if self.facts[source].caught_up_as_of.is_none() {
-                        self.schedules.iter_mut().for_each(|schedule| schedule.first_caught_up(self.state, source));
+                        self.schedules
+                            .iter_mut()
+                            .for_each(|(_, schedule)| schedule.first_caught_up(self.state, source));
                     }
                     self.facts[source].caught_up(as_of, job.clock.now());
                     if self.report.source_troubles.remove(name).is_some() {

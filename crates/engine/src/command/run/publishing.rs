@@ -64,7 +64,7 @@ impl Run<'_, '_> {
     /// Returns whether it wrote a model's rows.
     fn take_turn(&mut self, SinkTurns { publisher, logs_at, .. }: &mut SinkTurns<'_>) -> Result<bool> {
         let mut has_written = false;
-        for schedule in &mut self.schedules {
+        for (_, schedule) in &mut self.schedules {
             has_written |= schedule.publish(self.state, publisher)?;
         }
         let is_time = *logs_at <= Uptime::now();

@@ -30,7 +30,9 @@ impl Run<'_, '_> {
     fn rewrite(&mut self, range: &RangeInclusive<Day>) -> Result<String> {
         let Self { job, state, sinks, .. } = self;
         job.check_not_held(&state.manifest, 0..job.sources.len())?;
-        job.models().try_for_each(|model| model.invalidate(job, &mut state.manifest, range))?;
+        job.publishable(&state.manifest)
+            .iter()
+            .try_for_each(|model| model.invalidate(job, &mut state.manifest, range))?;
         let (mut lines, mut has_failed) = (Vec::new(), false);
         for publisher in sinks.iter().map(|sink| &sink.publisher) {
             let sink = &publisher.config.name;

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod analysis;
+mod change;
 pub(super) mod config;
 mod days;
 mod import;
@@ -13,6 +14,7 @@ mod operator;
 mod publish;
 mod render;
 pub(super) mod replay;
+mod retake;
 mod rollups;
 mod schedule;
 mod select;
@@ -28,11 +30,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkConfig;
 use dayroll_core::calendar::Day;
-use dayroll_core::model::cumulative::coverage::MetricCoverage;
 use dayroll_core::model::cumulative::inputs::Inputs;
 use dayroll_core::model::cumulative::timeline::Timeline;
-use dayroll_core::model::cumulative::{Cumulative, Metric, TableKind, rollup_setting};
-use dayroll_core::model::definition::{Definition, REMEDY};
+use dayroll_core::model::cumulative::{Cumulative, Metric};
+use dayroll_core::model::definition::{Definition, remedy};
 use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::{Field, Generation, JsonRow};
@@ -47,14 +48,6 @@ use crate::model::{
 };
 use crate::publish::{PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, context::Context, operator::View, report::ModelStatus};
-
-/// The first period of which nothing has been read, so that a metric added now has all its events.
-fn first_unread(context: &Context, model: &Cumulative, state: &ModelState) -> Option<Period> {
-    let now = model.periods.of(context.clock.now());
-    let last_day = state.timeline.days.range(..=model.periods.day_of(now)).next_back();
-    let last_read = last_day.and_then(|(_, log)| log.last).map(|last| last.min(now));
-    last_read.max(state.import.as_ref().map(|import| import.through)).map(|last| last + 1)
-}
 
 fn last_period_over(manifest: &Manifest, model: &Cumulative) -> Period {
     model.periods.of(manifest.backfill.as_ref().expect("it was planned").started_at) - 1
@@ -84,7 +77,8 @@ impl Model for Cumulative {
         state
     }
 
-    fn check_state(&self, ModelState { timeline, import, .. }: &ModelState) -> Result<()> {
+    fn check_state(&self, context: &Context, state @ ModelState { timeline, import, .. }: &ModelState) -> Result<()> {
+        change::check_respelled(context, self, state)?;
         let moved = self.begin.filter(|begin| Some(*begin) != timeline.first_day());
         let Some((begin, oldest)) = moved.zip(timeline.accepts_from) else { return Ok(()) };
         let why = match import {
@@ -92,11 +86,12 @@ impl Model for Cumulative {
             _ if begin < oldest => format!("`state.keep_days` has dropped the days before {oldest}"),
             _ => return Ok(()),
         };
-        bail!("model {}: `begin` cannot move to {begin}, since {why}\n  {REMEDY}", self.name)
+        bail!("model {}: `begin` cannot move to {begin}, since {why}\n  {}", self.name, remedy([&self.name[..]]))
     }
 
     fn cost_of_change(&self, context: &Context, manifest: &Manifest) -> CostOfChange {
-        let (first, timeline) = (first_unread(context, self, &manifest.models[&self.name]), timeline(manifest, self));
+        let (first, timeline) =
+            (change::first_unread(context, self, &manifest.models[&self.name]), timeline(manifest, self));
         let moved = self.begin.zip(timeline.first_day()).filter(|(begin, first)| begin != first);
         let removed = moved.map_or(0, |(begin, _)| timeline.publishable().filter(|day| *day < begin).count());
         let start = first.map_or("now".to_owned(), |first| self.periods.start_of(first).to_string());
@@ -118,37 +113,7 @@ impl Model for Cumulative {
     }
 
     fn adopt(&self, state: &mut Checkpointer<'_>, old: Definition) -> Result<()> {
-        let stored = state.manifest.model_mut(&self.name);
-        if old != stored.definition {
-            let is_reshaped = old.state_order != stored.definition.state_order;
-            if let Some(first) = first_unread(state.flow, self, stored) {
-                let added = self.stored().filter(|metric| !old.state_order.contains(&metric.name));
-                let known = added.map(|metric| (metric.name.clone(), MetricCoverage::from(first)));
-                stored.timeline.coverage.metrics.extend(known);
-            }
-            stored.timeline.coverage.metrics.retain(|name, _| stored.definition.state_order.contains(name));
-            stored.timeline.summed_until = None;
-            let [was, is] = [&old, &stored.definition].map(|definition| {
-                let mut but_rollups = definition.clone();
-                but_rollups.shown.retain(|setting, _| !setting.starts_with(&rollup_setting("")));
-                but_rollups
-            });
-            let of_metrics = |definition: &Definition| {
-                Vec::from_iter(definition.shown.clone().into_iter().filter(|(setting, _)| setting.contains("metric")))
-            };
-            let (metrics_differ, rows_differ) = (is_reshaped || of_metrics(&was) != of_metrics(&is), was != is);
-            let settings = self.rollups.iter().map(|rollup| rollup_setting(&rollup.table));
-            let rollups_differ =
-                Vec::from_iter(settings.map(|one| old.shown.get(&one) != stored.definition.shown.get(&one)));
-            let has_changed = |kind, _| match kind {
-                TableKind::Snapshot => rows_differ,
-                TableKind::Rollup(at) => rows_differ || rollups_differ[at],
-                TableKind::Daily | TableKind::Summary => metrics_differ,
-                TableKind::Retention => false,
-            };
-            invalidate_days(&mut state.manifest, self, has_changed);
-            metrics_differ.then(|| state.submit(&self.name, Task::Reshape(old)));
-        }
+        change::adopt(state, self, old);
         // The state keeps a `begin` that `run` fixed, or that has since been taken out of the configuration.
         let timeline = timeline(&state.manifest, self);
         if let (None, Some(begin)) = (self.begin, timeline.begin) {
@@ -286,13 +251,32 @@ impl Periodic for Cumulative {
         import::import(state, self, origin)
     }
 
+    fn rereadable(&self, manifest: &Manifest, days: &RangeInclusive<Day>) -> Result<RangeInclusive<Day>> {
+        retake::rereadable(manifest, self, days)
+    }
+
+    fn take_days(&self, state: &mut Checkpointer<'_>, from: &ModelState, days: &RangeInclusive<Day>) -> Result<()> {
+        retake::take_days(state, self, from, days)
+    }
+
+    fn forget_changed(&self, context: &Context, stored: &mut ModelState, metrics: &[String]) -> Result<()> {
+        change::forget_changed(context, self, stored, metrics)
+    }
+
+    fn take_metrics(&self, state: &mut Checkpointer<'_>, from: &ModelState, metrics: &[String]) -> Result<()> {
+        retake::take_metrics(state, self, from, metrics)
+    }
+
     fn describe(&self) -> JsonRow {
         analysis::describe(self)
     }
 
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>) {
         let Timeline { closed_period, coverage, begin, restated, .. } = timeline(manifest, self);
-        (format!("{:?}", (manifest.lineage, closed_period, coverage, begin)), restated.values().max().copied())
+        (
+            format!("{:?}", (manifest.lineage, manifest.models[&self.name].id, closed_period, coverage, begin)),
+            restated.values().max().copied(),
+        )
     }
 
     fn count(self: Arc<Self>, view: View<'_>, question: &Question, span: i32) -> Result<Figures> {

@@ -162,7 +162,8 @@ impl Operator for Cumulative {
         state.counts += routed.counts;
         state.timeline.add_records(&self.periods, &routed.records_by_period, &mut state.counts);
         state.timeline.evidence.merge(routed.evidence, now);
-        Ok(Noted { evidence: routed.evidence, ..Noted::default() })
+        let days = || routed.records_by_period.keys().map(|period| self.periods.day_of(*period));
+        Ok(Noted { evidence: routed.evidence, days: days().next().zip(days().next_back()), ..Noted::default() })
     }
 
     fn buffer(&self) -> Box<dyn Buffer + '_> {

@@ -12,7 +12,7 @@ use crate::{context::Context, operator::FollowUps};
 pub fn watched<'c>(context: &'c Context, manifest: &Manifest, history: &str) -> Vec<Watched<'c>> {
     let all = context.dependents.iter().filter(|dependent| dependent.history == history);
     let watched = all.filter_map(|dependent| {
-        let timeline = &manifest.models[&dependent.model].timeline;
+        let timeline = &manifest.models.get(&dependent.model)?.timeline;
         let closed = dependent.periods.first_from(timeline.publishable().next()?)..=timeline.closed_period?;
         Some(Watched::new(dependent, closed))
     });

@@ -16,7 +16,7 @@ use dayroll_connectors::sink::SinkConfig;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::definition::Definition;
-use dayroll_core::model::rows::{Input, RowModel};
+use dayroll_core::model::rows::{Input, RowModel, Strategy};
 use dayroll_core::table::{Field, Partition};
 use dayroll_io::clock::Uptime;
 use dayroll_state::Manifest;
@@ -56,6 +56,10 @@ impl Model for RowModel {
         ModelState { definition: self.definition(), ..ModelState::default() }
     }
 
+    fn keeps_positions(&self) -> bool {
+        self.inputs.iter().any(|input| !matches!(input.strategy, Strategy::Append))
+    }
+
     fn cost_of_change(&self, _: &Context, manifest: &Manifest) -> CostOfChange {
         let (partitions, start) = (manifest.published_anywhere(&self.name).len(), "each key's next version".to_owned());
         CostOfChange { partitions, start, unreachable: None, other_changes: Vec::new() }
@@ -63,7 +67,7 @@ impl Model for RowModel {
 
     fn adopt(&self, state: &mut Checkpointer<'_>, old: Definition) -> Result<()> {
         let new = self.definition();
-        if old != new {
+        if !old.differences_to(&new).is_empty() {
             self.tables.iter().for_each(|table| state.manifest.invalidate(&table.name, |_| true));
         }
         if (&old.state_order, &old.columns) != (&new.state_order, &new.columns) {

@@ -9,6 +9,7 @@ use dayroll_core::model::guard::SMALLEST_SAMPLE;
 use dayroll_core::model::keyed::change::{self, Changes};
 use dayroll_core::model::rows::{RowModel, route};
 use dayroll_core::model::shard::Shard;
+use dayroll_core::position::Position;
 use dayroll_core::record::Record;
 use dayroll_core::record::position::{Dump, Order};
 use dayroll_core::table::row::Rows;
@@ -44,7 +45,9 @@ type Applied = (Outcome, Option<String>);
 /// Runs `work` on the model's part of the shards.
 fn with_keyed<T>(view: View<'_>, model: &RowModel, newest_dump: Option<Dump>, work: impl FnOnce(&Keyed<'_>) -> T) -> T {
     let (manifest, state) = (view.manifest, &view.manifest.models[&model.name]);
-    let order_of = |source: usize| manifest.sources[&view.context.sources[source].name].position.order();
+    // A lane lacks a source of which the others have read nothing.
+    let read = |source: usize| manifest.sources.get(&view.context.sources[source].name).map(|own| &own.position);
+    let order_of = |source: usize| read(source).unwrap_or(&Position::default()).order();
     let orders: Vec<Order> = model.inputs.iter().map(|input| order_of(input.source)).collect();
     let mut dumps = state.dumps.clone();
     dumps.sort_by_key(|dump| (dump.time, orders[0].rank(dump.origin)));

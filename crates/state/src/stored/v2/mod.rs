@@ -45,7 +45,10 @@ stored! {
         backfill: Option<BackfillPlan>,
         erased: ByName<Erased>,
         unpurged: BTreeSet<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        lanes: Vec<Lane>,
     }
+    struct Lane for manifest::Lane { sources: ByName<SourceState>, models: ByName<ModelState>, tables: ByName<StoredTable> }
     struct BackfillPlan for manifest::BackfillPlan {
         started_at: Instant,
         ends: ByName<ByName<u64>>,
@@ -97,6 +100,8 @@ stored! {
         open_ended: bool,
         #[serde(default)]
         later_header: Option<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_withdrawn: bool,
         stamp: Stamp,
     }
     struct Stamp for position::Stamp { size: u64, modified_nanos: i64, inode: u64 }
@@ -134,6 +139,10 @@ stored! {
         links: LinkCounts,
         dumps: Vec<Dump>,
         overflows: u64,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        file_days: ByName<BTreeMap<u32, (Day, Day)>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        awaits_replay: Option<String>,
     }
     struct Definition for model::definition::Definition {
         fixed: ByName<String>,
