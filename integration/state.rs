@@ -167,9 +167,7 @@ fn a_changed_definition_stops_before_any_write_and_shows_the_difference() {
     built.ok("backfill");
     for (key, value, shown) in [
         ("timezone", "Asia/Tokyo", "was `UTC`, is now `Asia/Tokyo`"),
-        ("state.shards", "3", "was `2`, is now `3`"),
         ("models.users.period", "week", "was `day`, is now `week`"),
-        ("models.users.metrics", "[]", "metric likes: was `count"),
         ("models.users.key", "action", "is now `action string`"),
         ("models.users.where", "action <> 'bot'", "was not set"),
         ("models.users.metrics.0.where", "action = 'share'", "action = 'share'"),

@@ -36,11 +36,12 @@ fn model(name: &str, metrics: &[&str], settings: &str) -> String {
 fn events(day: u32, seed: u64) -> String {
     let mut rng = fastrand::Rng::with_seed(seed << 8 | u64::from(day));
     let event = |_| {
-        let (user, kind) = (rng.u32(..4 + day), ["like", "buy", "view"][rng.usize(..3)]);
-        let (at, id) = (format!("2026-03-{day:02}T1{}:00:00Z", rng.u8(..3)), rng.u32(..25));
+        let (user, id, hour) = (rng.u32(..4 + day), rng.u32(..25), rng.u32(..3));
+        // Which of two events with one id and time counts may depend on the metrics, so such are alike.
+        let (kind, n) = (["like", "buy", "view"][(id + hour) as usize % 3], 1 + (id + 3 * hour) % 8);
+        let at = format!("2026-03-{day:02}T1{hour}:00:00Z");
         let (known, device) = ((rng.u8(..4) > 0).then(|| format!("u{user}")), format!("d{user}"));
-        json!({ "id": id, "user": known, "device": device, "kind": kind, "n": rng.i64(1..9), "at": at }).to_string()
-            + "\n"
+        json!({ "id": id, "user": known, "device": device, "kind": kind, "n": n, "at": at }).to_string() + "\n"
     };
     (0..20).map(event).collect()
 }

@@ -109,7 +109,7 @@ fn metrics_are_removed_and_renamed_and_shards_change_with_no_source() {
     let (paid, likes) = (SPENT.replace("spent", "paid"), LIKES.replace(" }", ", array = 'liked' }"));
     configure(&pipeline, &[&model("users", &[&paid, &likes], settings), HISTORY, MERGED]);
     pipeline.set("state.shards", 5);
-    let phrases = ["metric spent: is now called paid", "gives up its values", "the state is copied"];
+    let phrases = ["metric spent: is now called paid", "its values are set aside", "the state is copied"];
     assert_mentions(&pipeline.ok("check").stdout, &phrases);
     assert!(pipeline.start_with_failpoints("backfill", "reshard.copied=return(crash)").wait().was_killed());
     // They repeat some ids, and change most keys of the other two.
@@ -124,6 +124,25 @@ fn metrics_are_removed_and_renamed_and_shards_change_with_no_source() {
     pipeline.remove("warehouse/publications");
     pipeline.ok("backfill");
     assert!(logged(&pipeline) > logged(&whole));
+}
+
+#[test]
+fn a_metric_that_was_removed_by_a_slip_comes_back_without_its_source_unless_a_key_was_erased() {
+    let pipeline = built(&[&users()]);
+    let whole = pipeline.fork();
+    (1..=DAYS).for_each(|day| pipeline.remove(&file(day)));
+    configure(&pipeline, &[&model("users", &[SPENT], "")]);
+    [&pipeline, &whole].iter().for_each(|one| one.write(&file(7), events(7, 0) + &events(2, 1)));
+    pipeline.ok("backfill");
+    let erased = pipeline.fork();
+    erased.ok("erase users u1");
+    for one in [&pipeline, &erased] {
+        configure(one, &[&users()]);
+        one.ok("backfill --replay --model users --metric likes");
+    }
+    assert_tables(&pipeline, &fresh(&pipeline, &whole), &["users"]);
+    let rows = erased.table("users");
+    assert!(rows.iter().all(|row| row["user"] != "u1") && rows[0]["likes_7d"].is_null());
 }
 
 #[test]

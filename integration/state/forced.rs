@@ -56,7 +56,9 @@ fn no_day_is_rewritten_from_its_stragglers_whatever_has_changed() {
     for name in [dated, undated] {
         let built = eight_days(name);
         (1..=4).for_each(|day| built.remove(&name(day)));
-        for (key, value) in [("models.users.metrics", "[]"), ("models.users.where", "action = 'like'")] {
+        for (key, value) in
+            [("models.users.metrics.0.where", "action = 'share'"), ("models.users.where", "action = 'like'")]
+        {
             let mut pipeline = built.fork();
             let said = [
                 "as published, and never written again: 2026-03-01 to 2026-03-04 (the state has 48 records, the source gives 3)",

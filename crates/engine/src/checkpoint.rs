@@ -75,6 +75,11 @@ impl<'a> Checkpointer<'a> {
         outcome
     }
 
+    /// Whether the manifest is that of the current state, and no lane's, replay's or copy's.
+    pub fn is_current(&self) -> bool {
+        self.lane.is_none() && self.slot == Some(Slot::Current)
+    }
+
     fn swap_lane(&mut self) {
         if let Some((index, plan)) = &mut self.lane {
             self.manifest.swap_with_lane(*index);

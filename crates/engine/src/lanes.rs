@@ -18,6 +18,11 @@ fn stored_tables(models: &[&dyn Model]) -> impl Iterator<Item = String> {
     models.iter().flat_map(|model| model.tables()).filter(Table::is_stored).map(|table| table.name)
 }
 
+/// What a lane calls the state that a model had when a metric was last removed from it. A replay of that starts there.
+pub fn former(model: &str) -> String {
+    format!("{model} as it was before a metric was removed")
+}
+
 /// Takes out the tables that none of the manifest's configured models has.
 fn take_other_tables(job: &Job, manifest: &mut Manifest) -> BTreeMap<String, StoredTable> {
     let own = Vec::from_iter(stored_tables(&job.models_in(manifest)).chain(builtin::tables().map(|log| log.name)));
@@ -88,6 +93,8 @@ pub fn join(job: &Job, state: &mut Checkpointer<'_>, index: usize) -> Result<()>
         .extend(tables.into_iter().filter_map(|(name, new)| Some((name.clone(), manifest.tables.insert(name, new)?))));
     replaced.tables.extend(take_other_tables(job, manifest));
     for model in job.models().filter(|model| names.iter().any(|name| name == model.name())) {
+        let former = manifest.lane_of(&former(model.name())).map(|at| manifest.lanes.remove(at));
+        replaced.models.extend(former.into_iter().flat_map(|lane| lane.models));
         model.tables().iter().for_each(|table| manifest.invalidate(&table.name, |_| true));
         for other in Vec::from_iter(job.dependents_of(model).filter(|other| manifest.models.contains_key(other.name())))
         {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use dayroll_core::error::Outage;
-use dayroll_core::model::definition::{Cost, Difference};
+use dayroll_core::model::definition::Difference;
 use dayroll_core::table::Generation;
 use dayroll_io::flag::Flag;
 use dayroll_io::timer::SystemTimer;
@@ -105,11 +105,8 @@ pub(crate) fn adopt_models(job: &Job, state: &mut Checkpointer<'_>, rebuilt: &[S
         if rebuilt.iter().any(|other| other == name) {
             continue;
         }
-        for Difference { description, cost } in definition::differences(job, &state.manifest, model) {
-            match cost {
-                Cost::Removal => tracing::warn!("{name}, {description}. The state gives up its values"),
-                _ => tracing::info!("{name}, {description}"),
-            }
+        for Difference { description, .. } in definition::differences(job, &state.manifest, model) {
+            tracing::info!("{name}, {description}");
         }
         let old = std::mem::replace(&mut state.manifest.model_mut(name).definition, definition::of(job, model));
         model.adopt(state, old)?;

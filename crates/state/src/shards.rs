@@ -343,6 +343,21 @@ impl Shards {
         })
     }
 
+    /// Stores all that a model has under another id too.
+    pub fn copy_model(&self, from: u16, to: u16) -> Result<()> {
+        let ids = [0, super::period_aggregates::ANONYMOUS].map(|bit| (from | bit, to | bit));
+        self.held().into_par_iter().try_for_each(|shard| {
+            let mut write = SortedWrite::default();
+            for (space, (from, to)) in Space::OF_MODELS.into_iter().flat_map(|space| ids.map(|ids| (space, ids))) {
+                self.scan(shard, &space.key(from, &[]), space.key(from + 1, &[]), |key, value| {
+                    write.add(&space.key(to, &[key]), Some(value));
+                    if write.memory() > REWRITE_BYTES { self.write_sorted(shard, &mut write) } else { Ok(()) }
+                })?;
+            }
+            self.write_sorted(shard, &mut write)
+        })
+    }
+
     /// Deletes all that is stored under the ids of some models and tables.
     pub fn discard(&self, models: &[u16], tables: &[u16]) -> Result<()> {
         let models = models.iter().flat_map(|id| [*id, id | super::period_aggregates::ANONYMOUS]);

@@ -47,9 +47,11 @@ fn drop_parentheses(expr: &mut ast::Expr) {
 }
 
 fn piece(tokens: &[Token]) -> Piece {
+    // The parser would skip it, but in a description it is part of a name, as in `events--1`.
+    let is_comment = |token: &Token| matches!(token, Token::Whitespace(_));
     let mut parser = Parser::new(&GenericDialect).with_tokens(tokens.to_vec());
     match parser.parse_expr() {
-        Ok(mut expr) if parser.peek_token().token == Token::EOF => {
+        Ok(mut expr) if parser.peek_token().token == Token::EOF && !tokens.iter().any(is_comment) => {
             drop_parentheses(&mut expr);
             Piece::Sql(expr.into())
         }

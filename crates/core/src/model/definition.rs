@@ -40,7 +40,7 @@ pub enum Cost {
     Rewrite,
     /// That too, and earlier periods are null.
     FromNow,
-    /// That too, and the state gives up a metric's values.
+    /// That too, and a metric's values are set aside.
     Removal,
     /// One metric must be replayed, or else the model.
     MetricReplay,

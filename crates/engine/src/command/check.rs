@@ -100,7 +100,9 @@ fn changes(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {
             Cost::FromNow => {
                 Some(format!("    it starts from {start}, and is null before; `dayroll backfill --replay` fills it"))
             }
-            Cost::Removal => Some("    the state gives up its values, and only a replay has them again".to_owned()),
+            Cost::Removal => {
+                Some("    its values are set aside; to undo this, put it back and replay it with --metric".to_owned())
+            }
             _ => None,
         });
     }

@@ -169,7 +169,7 @@ fn out_of_reach(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String
     }
     all.extend(job.models().filter(|other| other.name() != model.name()).map(|other| advise_on(job, other, model)));
     let aside = manifest.lanes.iter().flat_map(|lane| lane.models.keys()).filter(|name| job.model(name).is_err());
-    all.extend(aside.map(|name| format!("the state of {name}, which has left the configuration")));
+    all.extend(aside.map(|name| format!("the state that is set aside of {name}")));
     if !manifest.tables[REJECTS].partitions.is_empty() {
         all.push("the payloads in `rejects`, whose keys are not known".to_owned());
     }

@@ -2,15 +2,28 @@
 
 use anyhow::{Result, bail, ensure};
 use dayroll_core::error::usage;
-use dayroll_core::model::definition::Definition;
+use dayroll_core::model::definition::{Cost, Definition};
 use dayroll_core::model::erased::Erased;
-use dayroll_state::Lock;
 use dayroll_state::manifest::Lane;
+use dayroll_state::{Lock, Manifest};
 
 use super::catch_up::{self, Goals, Manner};
 use super::replay;
 use crate::model::{Model, Periodic};
 use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, maintenance};
+
+/// The lane with the state from before a metric's removal, if that has all that the model is to have.
+fn resume_former(job: &Job, manifest: &mut Manifest, model: &dyn Model) -> Option<usize> {
+    let name = lanes::former(model.name());
+    let lane = manifest.lane_of(&name)?;
+    let differences = manifest.lanes[lane].models[&name].definition.differences_to(&definition::of(job, model));
+    differences.iter().all(|one| matches!(one.cost, Cost::Rewrite | Cost::Removal)).then_some(())?;
+    tracing::info!("going on from {name}");
+    let models = &mut manifest.lanes[lane].models;
+    let former = models.remove(&name)?;
+    models.insert(model.name().to_owned(), former);
+    Some(lane)
+}
 
 /// What is to be taken from a lane.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +50,9 @@ pub fn build(
     };
     lanes::discard_rebuilds(state, is_same)?;
     let manifest = &mut state.manifest;
-    let lane = manifest.lane_of(models[0].name()).unwrap_or_else(|| lanes::open(job, manifest, models));
+    let former = |manifest: &mut _| (wanted == Wanted::Metrics).then(|| resume_former(job, manifest, models[0]))?;
+    let lane = manifest.lane_of(models[0].name()).or_else(|| former(manifest));
+    let lane = lane.unwrap_or_else(|| lanes::open(job, manifest, models));
     for model in models {
         let new = manifest.lanes[lane].models.get_mut(model.name()).expect("it was opened for them");
         if new.counts.read == 0 {
@@ -129,9 +144,10 @@ pub fn metrics<'a>(
     let stored = forgotten.models.remove(name).expect("it was just changed").definition;
     let mut state = maintenance::open_current(job, lock, manifest, &names)?;
     let goals = catch_up::goals(job, &state.manifest, &[model])?;
-    let lane = build(job, &mut state, &[model], (&goals, Wanted::Metrics), manner)?;
+    build(job, &mut state, &[model], (&goals, Wanted::Metrics), manner)?;
     state.manifest.model_mut(name).definition = stored;
     maintenance::adopt_models(job, &mut state, &[])?;
+    let lane = state.manifest.lane_of(name).expect("it was built");
     let rebuilt = state.manifest.lanes.remove(lane);
     model.take_metrics(&mut state, &rebuilt.models[name], metrics)?;
     lanes::finish_with(&mut state, rebuilt).map(|()| state)

@@ -7,10 +7,10 @@ use dayroll_core::model::cumulative::coverage::MetricCoverage;
 use dayroll_core::model::cumulative::{Cumulative, Metric, TableKind, counter_name, rollup_setting};
 use dayroll_core::model::definition::{Cost, Definition, Difference, METRIC, remedy};
 use dayroll_core::period::Period;
-use dayroll_state::manifest::ModelState;
+use dayroll_state::manifest::{Lane, ModelState};
 
 use super::days::{Task, invalidate_days};
-use crate::{checkpoint::Checkpointer, context::Context, model::Model};
+use crate::{checkpoint::Checkpointer, context::Context, lanes, model::Model};
 
 /// The first period of which nothing has been read, so that a metric added now has all its events.
 pub fn first_unread(context: &Context, model: &Cumulative, state: &ModelState) -> Option<Period> {
@@ -101,9 +101,31 @@ fn start_file_days(state: &mut Checkpointer<'_>, model: &Cumulative) {
     }
 }
 
+/// It would bring back what has been erased or corrected since.
+pub fn discard_former(state: &mut Checkpointer<'_>, model: &Cumulative) {
+    let Some(lane) = state.manifest.lane_of(&lanes::former(&model.name)) else { return };
+    for former in state.manifest.lanes.remove(lane).models.into_values() {
+        state.submit(&model.name, Task::Discard(former.id));
+    }
+}
+
+/// Sets a copy of the state aside, so that a slip can be undone.
+fn keep_former(state: &mut Checkpointer<'_>, model: &Cumulative, definition: Definition) {
+    let id = state.manifest.free_ids().next().expect("there are more ids than models");
+    discard_former(state, model);
+    state.submit(&model.name, Task::CopyTo(id));
+    let former = ModelState { id, definition, ..state.manifest.models[&model.name].clone() };
+    let (sources, models) = (state.manifest.sources.clone(), [(lanes::former(&model.name), former)].into());
+    state.manifest.lanes.push(Lane { sources, models, tables: Default::default() });
+}
+
 /// The manifest has the new definition already.
 pub fn adopt(state: &mut Checkpointer<'_>, model: &Cumulative, mut old: Definition) {
     start_file_days(state, model);
+    let differences = old.differences_to(&state.manifest.models[&model.name].definition);
+    if state.is_current() && differences.iter().any(|one| one.cost == Cost::Removal) {
+        keep_former(state, model, old.clone());
+    }
     let stored = state.manifest.model_mut(&model.name);
     if old == stored.definition {
         return;
@@ -117,7 +139,6 @@ pub fn adopt(state: &mut Checkpointer<'_>, model: &Cumulative, mut old: Definiti
     coverage.extend(added.filter_map(|metric| Some((metric.name.clone(), MetricCoverage::from(first?)))));
     stored.timeline.summed_until = None;
 
-    let differences = before.differences_to(&new);
     let any = |is_meant: &dyn Fn(&str) -> bool| differences.iter().any(|one| is_meant(&one.description));
     let is_reshaped = before.state_order != new.state_order;
     let metrics_differ = is_reshaped || any(&|text| text.starts_with(METRIC) || text.starts_with("order of metrics"));

@@ -31,6 +31,10 @@ pub enum Task {
     Forget(Sum),
     /// From this definition to the configured one.
     Reshape(Definition),
+    /// All that it has stored, under that id.
+    CopyTo(u16),
+    /// Such a copy.
+    Discard(u16),
     /// The keys that the manifest has as erased.
     Erase,
     /// Asks in which of their periods these keys of a looked-up history have rows.

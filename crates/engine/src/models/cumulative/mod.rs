@@ -214,6 +214,7 @@ impl Model for Cumulative {
     }
 
     fn erase(&self, state: &mut Checkpointer<'_>) {
+        change::discard_former(state, self);
         state.submit(&self.name, Task::Erase);
     }
 
@@ -256,6 +257,7 @@ impl Periodic for Cumulative {
     }
 
     fn take_days(&self, state: &mut Checkpointer<'_>, from: &ModelState, days: &RangeInclusive<Day>) -> Result<()> {
+        change::discard_former(state, self);
         retake::take_days(state, self, from, days)
     }
 

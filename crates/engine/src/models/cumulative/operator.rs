@@ -185,6 +185,8 @@ impl Operator for Cumulative {
             })?,
             Task::Forget(sum) => all.try_for_each(|one| one.forget(sum))?,
             Task::Reshape(old) => all.try_for_each(|one| one.reshape(&old, coverage))?,
+            Task::CopyTo(id) => view.shards.copy_model(own.id, id)?,
+            Task::Discard(id) => view.shards.discard(&[id], &[])?,
             Task::FindRows(keys) => return Ok(vec![Written::of(Outcome::LookedUp(Vec::from_iter(own.begun(&keys)?)))]),
             Task::Erase => {
                 let erase = |shard| {
