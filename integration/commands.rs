@@ -17,7 +17,7 @@ fn bad_usage_exits_with_2_and_prints_no_result() {
         ("bakfill", "backfill"),
         ("backfill --from 2026-03-02 --to 2026-03-01", "--from is after --to"),
         ("backfill --from yesterday", "--from"),
-        ("backfill --force", "--replay"),
+        ("backfill --model users", "--replay"),
         ("backfill -c other.toml", "other.toml"),
         ("backfill --set models.users.length=0", "models.users.length"),
         ("backfill --set models.users.where=acton='like'", "did you mean \"action\""),

@@ -4,9 +4,8 @@ use anyhow::{Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::usage;
 use dayroll_engine::command::backfill::{Options, Summary, backfill};
+use dayroll_engine::command::delegate;
 use dayroll_io::clock::Uptime;
-use dayroll_state::reader::Reader;
-use dayroll_state::requests::Request;
 use indicatif::HumanCount;
 
 use super::{Gaps, Settings, print, signals, status};
@@ -48,16 +47,13 @@ pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
     ensure!(range.as_ref().is_none_or(|range| !range.is_empty()), usage("--from is after --to"));
     ensure!(metrics.is_empty() || models.len() == 1, usage("--metric takes just one --model"));
     let job = settings.job(gaps.accept_gap)?;
-    if range.is_some()
-        && !replay
-        && !reread
-        && let Some(answer) = Reader::open(&job.state)?.request(Request::Rewrite { from, to })?
-    {
-        return print(&answer);
+    let options = Options { range, replay, models, metrics, reread, force, accept_bad_input };
+    if let Some(report) = delegate::backfill(&job, &options)? {
+        return print(&report);
     }
     signals::watch(&job.stop)?;
     let started = Uptime::now();
-    let summary = backfill(&job, &Options { range, replay, models, metrics, reread, force, accept_bad_input })?;
+    let summary = backfill(&job, &options)?;
     print(&describe(&summary, started.elapsed()))
 }
 

@@ -13,11 +13,15 @@ use super::{print, signals};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The model's name, such as active_users_cumulated
-    model: String,
+    /// The model's name, such as active_users_cumulated. With --column, the first value
+    #[arg(required_unless_present = "column", allow_negative_numbers = true)]
+    model: Option<String>,
     /// The keys, such as 42 57. Give each part of a composite key in turn, and \N for null
-    #[arg(required_unless_present = "keys_from", allow_negative_numbers = true, value_name = "KEY")]
+    #[arg(required_unless_present_any = ["keys_from", "column"], allow_negative_numbers = true, value_name = "KEY")]
     keys: Vec<String>,
+    /// Erase these values, and no model's keys: from every model that has the column, and from `rejects`
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
     /// A CSV file with a key on each line, and with or without a header
     #[arg(long, value_name = "FILE")]
     keys_from: Option<PathBuf>,
@@ -54,8 +58,33 @@ fn read_keys(path: &Path, names: &[String]) -> Result<Vec<(String, Vec<String>)>
     if keys.is_empty() { Err(usage(format!("{} has no keys", path.display()))) } else { Ok(keys) }
 }
 
+/// While it only waits for a running process, a signal may end it at once.
+fn watch_signals(job: &Job) -> Result<()> {
+    if status::read(job)?.running { Ok(()) } else { signals::watch(&job.stop).map(drop) }
+}
+
+fn erase_values(arguments: &Arguments, job: &Job, column: &String) -> Result<()> {
+    let mut texts =
+        Vec::from_iter(arguments.model.iter().chain(&arguments.keys).map(|text| (String::new(), text.clone())));
+    if let Some(name) = arguments.model.as_ref().filter(|name| job.model(name).is_ok()) {
+        return Err(usage(format!("--column goes through every model, so leave {name} out")));
+    }
+    if let Some(path) = &arguments.keys_from {
+        texts.extend(
+            read_keys(path, std::slice::from_ref(column))?.into_iter().map(|(place, key)| (place, key.concat())),
+        );
+    }
+    ensure!(!texts.is_empty(), usage("give the values to erase, or --keys-from"));
+    let values = erase::spellings(job, column, &texts)?;
+    watch_signals(job)?;
+    print(&erase::erase_values(job, column, &values)?)
+}
+
 pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
-    let model = job.model(&arguments.model)?;
+    if let Some(column) = &arguments.column {
+        return erase_values(arguments, job, column);
+    }
+    let model = job.model(arguments.model.as_deref().unwrap_or_default())?;
     let fields = model.key_fields();
     ensure!(!fields.is_empty(), usage(format!("the rows of {} have no key, so none can be erased", model.name())));
     let mut texts: Vec<_> = arguments.keys.chunks(fields.len()).map(|key| (String::new(), key.to_vec())).collect();
@@ -66,9 +95,6 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
         parse_key(&fields, key, &job.calendar).map_err(|why| usage(format!("{place}{why}. Nothing was erased")))
     });
     let keys: Vec<_> = keys.collect::<Result<_>>()?;
-    // While it only waits for a running process, a signal may end it at once.
-    if !status::read(job)?.running {
-        signals::watch(&job.stop)?;
-    }
-    print(&erase::erase(job, model, &keys)?)
+    watch_signals(job)?;
+    print(&erase::erase_keys(job, model, &keys)?)
 }

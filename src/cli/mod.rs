@@ -9,6 +9,7 @@ mod get;
 mod import;
 mod init;
 mod rejects;
+mod restart;
 mod run;
 mod signals;
 mod status;
@@ -42,7 +43,7 @@ struct Cli {
     settings: Settings,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Options of every command")]
 struct Settings {
     /// The pipeline's configuration
@@ -79,7 +80,7 @@ enum Command {
     ///
     /// It then reads the source from the day after, as `backfill` does, and says what it cannot know.
     Import(import::Arguments),
-    /// Remove keys from the state and from every published partition, and keep them out
+    /// Remove keys, or the values of a column, from the state and from every published partition, and keep them out
     ///
     /// Beside `run`, that process does it. After a kill, give the command again.
     Erase(erase::Arguments),
@@ -153,7 +154,7 @@ fn raise_open_file_limit() {
 
 fn execute(command: Command, settings: &Settings) -> Result<()> {
     match command {
-        Command::Run(gaps) => run::execute(&settings.load(gaps.accept_gap)?.into()),
+        Command::Run(gaps) => run::execute(settings, gaps.accept_gap),
         Command::Serve => run::serve(&settings.load(Vec::new())?.into()),
         Command::Import(arguments) => import::execute(arguments, settings),
         Command::Erase(arguments) => erase::execute(&arguments, &*settings.job(Vec::new())?),

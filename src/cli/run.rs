@@ -12,7 +12,7 @@ use dayroll_io::flag::Flag;
 use dayroll_state::reader::{NO_STATE, Reader};
 use dayroll_state::{Claimant, Lock, StateDir};
 
-use super::{print, signals, status};
+use super::{Settings, print, restart, signals, status};
 use crate::{config::Config, http};
 
 pub fn serve(config: &Arc<Config>) -> Result<()> {
@@ -25,7 +25,14 @@ pub fn serve(config: &Arc<Config>) -> Result<()> {
     Ok(())
 }
 
-pub fn execute(config: &Arc<Config>) -> Result<()> {
+pub fn execute(settings: &Settings, accepted_gaps: Vec<String>) -> Result<()> {
+    let config = &Arc::new(settings.load(accepted_gaps)?);
+    let wants_restart = restart::watch(settings, &config.job)?;
+    until_stopped(config)?;
+    if wants_restart.is_set() { restart::start_again() } else { Ok(()) }
+}
+
+fn until_stopped(config: &Arc<Config>) -> Result<()> {
     let job = &config.job;
     let runtime = signals::watch(&job.stop)?;
     let mut lock = StateDir::new(&job.state.dir).lock()?;

@@ -34,10 +34,12 @@ pub struct Coordinator<'a> {
 impl<'a> Coordinator<'a> {
     /// Goes on from the last checkpoint in the store, which `lock` has taken over.
     pub fn lead(job: &'a Job, lock: &'a Lock, log: &'a dyn Log, watch: OpenWatchers) -> Result<Checkpointer<'a>> {
+        if maintenance::needs_resharding(job, &lock.last_stored().1.manifest)? {
+            lock.reshard_in_store(job.state.shards.into(), job.budget.folds())?;
+        }
         let dispatcher = Dispatcher::new(job, log, lock);
         let (manifest, mut shards) = (dispatcher.entry.manifest.clone(), dispatcher.all_shards());
-        maintenance::check(job, &manifest, &[])?;
-        dayroll_engine::definition::check_level(job, &manifest)?;
+        maintenance::check(job, &manifest)?;
         // Before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
         shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
         dispatcher.run::<()>(&manifest, shards, |_| Task::Restore)?;
@@ -50,7 +52,7 @@ impl<'a> Coordinator<'a> {
             buffers: None,
         };
         let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
-        maintenance::adopt(job, &mut state, &[]).map(|()| state)
+        maintenance::adopt(job, &mut state).map(|()| state)
     }
 
     fn defer_append(&mut self, manifest: &mut Manifest, table: &str, partition: Partition, count: usize, rows: Block) {
@@ -59,10 +61,10 @@ impl<'a> Coordinator<'a> {
     }
 }
 
-/// Only `run` leads replicas, so there is no backfill to end at, and no slot but the current one.
+/// Only `run` leads replicas, so there is no slot but the current one.
 impl Executor for Coordinator<'_> {
     fn start_reading(&mut self, _: &Manifest, _: Option<Sources>) -> Result<()> {
-        (self.watch)(self.dispatcher.job).map(|watchers| self.rounds.watchers = watchers)
+        (self.watch)(self.dispatcher.job).map(|watchers| self.rounds = Rounds::new(watchers))
     }
 
     fn read(&mut self, manifest: &mut Manifest, patience: Duration) -> Result<Vec<(usize, Event)>> {

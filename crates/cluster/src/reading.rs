@@ -34,11 +34,13 @@ pub struct Packer<'a> {
 impl<'a> Packer<'a> {
     /// Stops at the feed's ends, or when a checkpoint is due.
     pub fn read(flow: &'a Dataflow, base: &Manifest, feed: &Feed, shuffle_file: ShuffleFile) -> Result<Self> {
-        let positions = flow.sources.iter().map(|source| base.sources[&source.name].position.clone()).collect();
+        let states = Vec::from_iter(flow.sources.iter().map(|source| base.sources.get(&source.name)));
+        let positions = states.iter().map(|own| own.map(|own| own.position.clone()).unwrap_or_default()).collect();
         let (buffers, reading) =
             (Buffers::new(flow, base.snapshots.len()), Reading { positions, ..Reading::default() });
         let mut packer = Self { shuffle_file, buffers, appended: BTreeMap::new(), reading };
-        let (mut unfinished, mut deadline) = (BTreeSet::from_iter(0..flow.sources.len()), None);
+        let (mut unfinished, mut deadline) =
+            (BTreeSet::from_iter((0..states.len()).filter(|at| states[*at].is_some())), None);
         while !unfinished.is_empty() && deadline.is_none_or(|deadline| Uptime::now() < deadline) {
             flow.stop.interrupt()?;
             let round = feed.next_round(Duration::from_millis(250));

@@ -80,9 +80,7 @@ impl Drop for StopOnDrop<'_> {
 }
 
 fn serve(job: &Job, store: CheckpointStore, topic: &Topic, ready: &Flag) -> Result<()> {
-    // Only the owner may pass over lost records.
-    let open_sources = |job: &Job| feed::open_each(job, &[], source::open);
-    let (mut worker, mut failing_since) = (Worker::new(job, store.clone(), open_sources)?, None);
+    let (mut worker, mut failing_since) = (Worker::new(job, store.clone())?, None);
     let mut step = || {
         let held = topic.held()?;
         metrics::held_shards(held.len());

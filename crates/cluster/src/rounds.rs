@@ -1,6 +1,6 @@
 //! When the coordinator has the workers read, and what it tells the day-close rule of the sources.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -21,6 +21,8 @@ pub struct Rounds {
     pub watchers: Vec<Box<dyn OffsetWatcher>>,
     survey_at: Duration,
     round_at: Duration,
+    /// The sources that have been read to the ends of the manifest's plan.
+    ended: BTreeSet<usize>,
 }
 
 /// What the workers have read, and what the sources have to say after that.
@@ -28,6 +30,11 @@ type Round = (Vec<Reading>, Vec<(usize, Event)>);
 
 /// By source, why it gave no more.
 type Troubles = BTreeMap<usize, String>;
+
+/// A lane lacks the sources that it does not read.
+fn lag(manifest: &Manifest, source: &str, ends: &Ends) -> u64 {
+    manifest.sources.get(source).map_or(0, |own| own.position.behind(ends))
+}
 
 /// Has each replica read a share of the partitions towards `ends`, and moves the positions. What one fails to read is
 /// left for the next round.
@@ -41,7 +48,7 @@ fn read(dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, ends: &[Ends]) -> 
         let share = |(source, ends): (usize, &Ends)| ends.share((index + source) % replicas.len(), replicas.len());
         let names = job.sources.iter().map(|source| source.name.clone());
         let ends: BTreeMap<_, _> = names.zip(ends.iter().enumerate().map(share)).collect();
-        let has_work = ends.iter().any(|(name, ends)| manifest.sources[name].position.behind(ends) > 0);
+        let has_work = ends.iter().any(|(name, ends)| lag(manifest, name, ends) > 0);
         has_work.then(|| (replica.clone(), Vec::new(), Task::Read(ends)))
     };
     let (calls, mut readings) = (Vec::from_iter(replicas.iter().enumerate().filter_map(call)), Vec::new());
@@ -51,7 +58,9 @@ fn read(dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, ends: &[Ends]) -> 
             Ok(mut reading) => {
                 troubles.append(&mut reading.troubles);
                 for (source, position) in job.sources.iter().zip(reading.positions.drain(..)) {
-                    manifest.source_mut(&source.name).position.catch_up_with(position);
+                    if let Some(own) = manifest.sources.get_mut(&source.name) {
+                        own.position.catch_up_with(position);
+                    }
                 }
                 readings.push(reading);
             }
@@ -63,6 +72,10 @@ fn read(dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, ends: &[Ends]) -> 
 }
 
 impl Rounds {
+    pub fn new(watchers: Vec<Box<dyn OffsetWatcher>>) -> Self {
+        Self { watchers, ..Self::default() }
+    }
+
     /// Waits up to `patience` for there to be something to do.
     pub fn next(&mut self, dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, patience: Duration) -> Result<Round> {
         let Dispatcher { job, log, .. } = dispatcher;
@@ -73,13 +86,17 @@ impl Rounds {
         self.survey_at = log.now() + PROBE_EVERY;
         let (as_of, mut ends, mut unanswered) = (job.clock.now(), Vec::new(), Troubles::new());
         for (index, (source, watcher)) in job.sources.iter().zip(&mut self.watchers).enumerate() {
-            let surveyed = watcher.survey(&mut manifest.source_mut(&source.name).position);
+            let own = manifest.sources.get_mut(&source.name);
+            let surveyed = own.map_or(Ok(Ok(Ends::default())), |own| watcher.survey(&mut own.position));
             let surveyed = surveyed.with_context(|| format!("source {}", source.name))?;
-            ends.push(surveyed.map_err(|why| unanswered.insert(index, why)).unwrap_or_default());
+            let mut found = surveyed.map_err(|why| unanswered.insert(index, why)).unwrap_or_default();
+            if let Some(Ends(planned)) = manifest.backfill.as_ref().and_then(|plan| plan.ends.get(&source.name)) {
+                found.0.iter_mut().for_each(|(part, end)| *end = planned.get(part).map_or(0, |own| (*end).min(*own)));
+            }
+            ends.push(found);
         }
         let lags = |manifest: &Manifest| -> Vec<u64> {
-            let positions = job.sources.iter().map(|source| &manifest.sources[&source.name].position);
-            positions.zip(&ends).map(|(position, ends)| position.behind(ends)).collect()
+            job.sources.iter().zip(&ends).map(|(source, ends)| lag(manifest, &source.name, ends)).collect()
         };
         let (mut readings, mut troubles, mut events) = (Vec::new(), Troubles::new(), Vec::new());
         let (before, started) = (lags(manifest), log.now());
@@ -99,13 +116,18 @@ impl Rounds {
         }
         for (source, (before, left)) in before.into_iter().zip(lags(manifest)).enumerate() {
             let mut tell = |message| events.push((source, Event::Other(message)));
+            if !manifest.sources.contains_key(&job.sources[source].name) {
+                continue;
+            }
             if let Some(why) = unanswered.remove(&source) {
                 tell(Message::Waiting(why));
                 continue;
             }
             (before > 0).then(|| tell(Message::Active));
             tell(Message::Behind(left));
-            if left == 0 {
+            if left == 0 && manifest.backfill.is_some() {
+                self.ended.insert(source).then(|| tell(Message::Ended(Ok(()))));
+            } else if left == 0 {
                 tell(Message::CaughtUp { as_of });
             } else if let Some(why) = troubles.remove(&source) {
                 tell(Message::Waiting(why));

@@ -10,7 +10,7 @@ use dayroll_connectors::sink::{Change, SegmentWriter, SinkTransaction, hive};
 use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::{Epoch, Partition, Segment, SegmentId, Table};
-use dayroll_engine::feed::{Feed, Sources};
+use dayroll_engine::feed::{self, Feed, Sources};
 use dayroll_engine::operator::{Render, View, Written};
 use dayroll_engine::{definition, job::Job, route::Buffers};
 use dayroll_io::disk;
@@ -27,18 +27,17 @@ pub struct Worker<'a> {
     store: CheckpointStore,
     scratch: PathBuf,
     cache: ShardCache,
-    open_sources: fn(&Job) -> Result<Sources>,
     /// Kept between rounds, with the schemas that they have fetched.
     sources: Option<Sources>,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(job: &'a Job, store: CheckpointStore, open_sources: fn(&Job) -> Result<Sources>) -> Result<Self> {
+    pub fn new(job: &'a Job, store: CheckpointStore) -> Result<Self> {
         let dir = StateDir::new(&job.state.dir);
         let scratch = dir.scratch_folder();
         disk::remove_folder(&scratch)?;
         fs_err::create_dir_all(&scratch)?;
-        Ok(Self { job, store, scratch, cache: ShardCache::new(dir, job.budget.rocksdb()), open_sources, sources: None })
+        Ok(Self { job, store, scratch, cache: ShardCache::new(dir, job.budget.rocksdb()), sources: None })
     }
 
     /// Restores the shards that are new here, ahead of any task. Returns whether it has shards, and all of them.
@@ -52,7 +51,10 @@ impl<'a> Worker<'a> {
         if !missing.is_empty() {
             let Some(entry) = self.store.newest()? else { return Ok(false) };
             definition::check(self.job, &entry.manifest)?;
-            self.cache.load(&self.store, &entry, &missing)?;
+            // Or else there is nothing to restore until an owner has copied the state into as many shards.
+            if entry.shards.len() == usize::from(self.job.state.shards) {
+                self.cache.load(&self.store, &entry, &missing)?;
+            }
         }
         Ok(true)
     }
@@ -66,7 +68,7 @@ impl<'a> Worker<'a> {
     }
 
     fn reply_to(&mut self, name: &str) -> Result<()> {
-        let Self { job, store, scratch, cache, open_sources, sources } = self;
+        let Self { job, store, scratch, cache, sources } = self;
         let Assignment { base, shards, task } = store.shuffle(Epoch::default()).get(name)?;
         let (job, manifest) = (*job, &base.manifest);
         definition::check(job, manifest)?;
@@ -74,10 +76,11 @@ impl<'a> Worker<'a> {
         match task {
             Task::Restore => cache.load(store, &base, &shards).and_then(|_| shuffle.put(reply, &())),
             Task::Read(ends) => {
-                let opened = sources.take().map_or_else(|| open_sources(job), Ok)?;
+                // Only the owner may pass over lost records.
+                let opened = sources.take().map_or_else(|| feed::open_each(job, &[], job.open_source), Ok)?;
                 let feed = Feed::resume(job, opened, manifest, Some(&ends))?;
                 let packer = Packer::read(job, manifest, &feed, shuffle.shuffle_file(scratch)?)?;
-                *sources = feed.finish();
+                *sources = feed.finish().filter(|all| all.len() == job.sources.len());
                 shuffle.put(reply, &packer.send(shuffle)?)
             }
             Task::Apply { writes, buffers } => {

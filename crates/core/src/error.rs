@@ -27,6 +27,14 @@ pub struct Superseded;
 #[error("stopped by a signal; the next start goes on from here")]
 pub struct Stopped;
 
+/// The files of a day were written again, and the source is set to read such a day anew.
+#[derive(Debug, Error)]
+#[error("{cause}; the next start reads {day} again")]
+pub struct Rerun {
+    pub day: crate::calendar::Day,
+    pub cause: String,
+}
+
 /// A [`Usage`] error.
 pub fn usage(message: impl Into<String>) -> anyhow::Error {
     Usage(message.into()).into()

@@ -9,9 +9,10 @@ use dayroll_core::table::Partition;
 use dayroll_core::table::builtin::REJECTS;
 use dayroll_core::table::row::Rows;
 use dayroll_io::clock::Uptime;
+use dayroll_state::erasure::ErasedRows;
 use dayroll_state::manifest::BackfillPlan;
 use dayroll_state::{Lock, Manifest, Slot};
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::executor::{Backlog, Executor, Maintenance};
 use crate::operator::{Dataflow, Payload};
@@ -29,8 +30,8 @@ pub struct Checkpointer<'a> {
     pub open_dumps: BTreeMap<usize, bool>,
     /// By model and source: how far producers have been seen to come since the state was opened.
     pub evidence: BTreeMap<(usize, usize), Evidence>,
-    /// The lane whose place the manifest has taken, and the plan that it has outside that.
-    lane: Option<(usize, Option<BackfillPlan>)>,
+    /// While the manifest has taken the place of its first lane: the plan that it has outside that.
+    lane: Option<Option<BackfillPlan>>,
     committed: Manifest,
     has_failed: bool,
     checkpointed_at: Uptime,
@@ -62,17 +63,22 @@ impl<'a> Checkpointer<'a> {
         &self.committed
     }
 
-    /// While `work` runs, the manifest has the positions, models and tables of one of its lanes. Checkpoints keep them apart.
+    /// While `work` runs, the manifest has the positions, models and tables of one of its lanes. Checkpoints keep them
+    /// apart. That lane is the first from then on. After an error only a rebuild's lane leaves the state whole.
     pub fn in_lane<T>(&mut self, index: usize, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.flush()?;
-        self.lane = Some((index, None));
+        self.manifest.lanes.swap(0, index);
+        self.lane = Some(None);
         self.swap_lane();
         let (evidence, outcome) = (std::mem::take(&mut self.evidence), work(self));
-        let outcome = outcome.and_then(|done| self.flush().map(|_| done));
+        self.executor.stop_reading();
+        self.open_dumps.clear();
+        // The buffers hold the lane's records, which may be the bad input that has stopped it.
+        self.has_failed |= outcome.is_err() && (!self.manifest.lanes[0].is_rebuild || self.flow.stop.is_set());
+        let flushed = if self.has_failed { Ok(()) } else { self.flush().map(drop) };
         self.swap_lane();
-        // The buffers may still hold the lane's records.
-        (self.lane, self.evidence, self.has_failed) = (None, evidence, self.has_failed || outcome.is_err());
-        outcome
+        (self.lane, self.evidence) = (None, evidence);
+        outcome.and_then(|done| flushed.map(|()| done))
     }
 
     /// Whether the manifest is that of the current state, and no lane's, replay's or copy's.
@@ -81,8 +87,8 @@ impl<'a> Checkpointer<'a> {
     }
 
     fn swap_lane(&mut self) {
-        if let Some((index, plan)) = &mut self.lane {
-            self.manifest.swap_with_lane(*index);
+        if let Some(plan) = &mut self.lane {
+            self.manifest.swap_with_lane(0);
             std::mem::swap(&mut self.manifest.backfill, plan);
         }
     }
@@ -106,7 +112,27 @@ impl<'a> Checkpointer<'a> {
     /// Has the next flush give a task to the model's `maintain`, on every shard.
     pub fn submit(&mut self, model: &str, task: impl Serialize) {
         let task = serde_json::to_value(task).expect("a task is plain data");
-        self.executor.submit(Maintenance { operator: self.flow.index_of(model), task });
+        self.executor.submit(Maintenance::Model(self.flow.index_of(model), task));
+    }
+
+    /// Has a task run on every shard now, and returns its results, which no model notes.
+    pub fn ask<T: DeserializeOwned + 'static>(&mut self, task: Maintenance) -> Result<Vec<T>> {
+        self.flush()?;
+        self.executor.submit(task);
+        let written = self.change(|executor, manifest| executor.flush(manifest, 0))?;
+        written.into_iter().map(|(_, written)| written.result.open()).collect()
+    }
+
+    /// Takes the values that were erased by their column out of a table's appended rows. Returns those that it had.
+    pub fn erase_appended(&mut self, table: &str) -> Result<BTreeSet<KeyDigest>> {
+        let mut all = BTreeSet::new();
+        for (counts, found) in self.ask::<ErasedRows>(Maintenance::EraseAppended(table.to_owned()))? {
+            let partitions = &mut self.manifest.table_mut(table).partitions;
+            counts.iter().for_each(|(partition, count)| partitions.entry(*partition).or_default().erased += count);
+            self.manifest.invalidate(table, |partition| counts.contains_key(&partition));
+            all.extend(found);
+        }
+        Ok(all)
     }
 
     /// Brings the shards up to the manifest. Returns the keys that an erasure has found in them.
@@ -172,7 +198,7 @@ impl<'a> Checkpointer<'a> {
         for (operator, one) in Vec::from_iter(operators.filter(|(_, one)| self.lane.is_none() && has_both(one.name())))
         {
             let task = one.before_checkpoint(&self.committed, &self.manifest);
-            task.into_iter().for_each(|task| self.executor.submit(Maintenance { operator, task }));
+            task.into_iter().for_each(|task| self.executor.submit(Maintenance::Model(operator, task)));
         }
         self.flush()?;
         assert!(self.manifest.models.values().all(|state| state.counts.adds_up()));

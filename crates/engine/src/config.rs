@@ -53,7 +53,10 @@ pub fn read(root: &Item, folder: &Path, clock: Clock, accepted_gaps: Vec<String>
     let state = StateConfig::read(root, folder)?;
     let (budget, stop) = (Budget::new(state.memory), Default::default());
     let dependents = models.iter().flat_map(|model| model.lookups()).collect();
-    Ok(Job::new(Context { calendar, state, sources, sinks, dependents, budget, clock, stop, accepted_gaps }, models))
+    let open_source = source::open;
+    let context =
+        Context { calendar, state, sources, sinks, dependents, budget, clock, stop, accepted_gaps, open_source };
+    Ok(Job::new(context, models))
 }
 
 /// Tells the decoder what the models make of each column. A word such as "undefined" in an int64 key column, for one,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkConfig;
-use dayroll_connectors::source::SourceConfig;
+use dayroll_connectors::source::{self, Source, SourceConfig};
 use dayroll_core::calendar::{Calendar, Day};
 use dayroll_core::model::history::dependent::Dependent;
 use dayroll_io::clock::Clock;
@@ -11,6 +11,9 @@ use dayroll_state::Manifest;
 use dayroll_state::config::StateConfig;
 
 use crate::budget::Budget;
+
+/// Opens a source, or something that watches one.
+pub type Open<T> = fn(&SourceConfig, source::Options) -> Result<T>;
 
 /// A pipeline without its models.
 pub struct Context {
@@ -25,6 +28,8 @@ pub struct Context {
     pub stop: Flag,
     /// The `--accept-gap` values.
     pub accepted_gaps: Vec<String>,
+    /// The simulation has its own.
+    pub open_source: Open<Box<dyn Source>>,
 }
 
 impl Context {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use dayroll_core::model::definition::{Cost, Definition, Difference, METRIC, remedy};
 use dayroll_core::table::{Epoch, Generation, Table};
 use dayroll_state::Manifest;
-use dayroll_state::manifest::ModelState;
+use dayroll_state::manifest::{ModelState, ReplayOrder};
 use dayroll_state::tables::StoredTable;
 
 use crate::{job::Job, model::Model};
@@ -33,6 +33,8 @@ pub fn new_manifest(job: &Job) -> Manifest {
         erased: Default::default(),
         unpurged: Default::default(),
         lanes: Vec::new(),
+        erased_values: Default::default(),
+        replay_order: None,
     }
 }
 
@@ -57,14 +59,27 @@ pub(crate) fn has_shards(job: &Job, manifest: &Manifest) -> bool {
     manifest.snapshots.len() == usize::from(job.state.shards)
 }
 
-/// Fails unless the state can be brought to the configuration without a replay.
-pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
-    check_but(job, manifest, &[])
+/// Whether the model's state can follow its configuration only by a replay.
+pub(crate) fn needs_replay(job: &Job, manifest: &Manifest, model: &dyn Model) -> bool {
+    differences(job, manifest, model).iter().any(|one| matches!(one.cost, Cost::Replay | Cost::MetricReplay))
+        || state_of(manifest, model.name()).is_some_and(|state| model.check_state(job, state).is_err())
 }
 
-/// The same for all but some models, which are about to be rebuilt.
-pub(crate) fn check_but(job: &Job, manifest: &Manifest, rebuilt: &[String]) -> Result<()> {
-    let models = || job.models().filter(|model| !rebuilt.iter().any(|name| name == model.name()));
+/// Whether a replay of the model has been ordered, just as it is configured.
+pub(crate) fn is_ordered(job: &Job, manifest: &Manifest, model: &dyn Model) -> bool {
+    manifest.replay_order.as_ref().and_then(|order| order.models.get(model.name())) == Some(&of(job, model))
+}
+
+/// The order that a process with this configuration is to carry out.
+pub fn due_order<'m>(job: &Job, manifest: &'m Manifest) -> Option<&'m ReplayOrder> {
+    let is_configured = |name: &String| job.model(name).is_ok_and(|model| is_ordered(job, manifest, model));
+    manifest.replay_order.as_ref().filter(|order| order.refusal.is_none() && order.models.keys().all(is_configured))
+}
+
+/// Fails unless the state can be brought to the configuration without a replay, or that has been ordered.
+pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
+    let (rebuilt, others): (Vec<_>, Vec<_>) = job.models().partition(|model| is_ordered(job, manifest, *model));
+    let models = || others.iter().copied();
     let (mut lines, mut refused, mut metrics) = (Vec::new(), Vec::new(), Some(String::new()));
     for (name, model) in models().map(|model| (model.name(), model)) {
         for Difference { description, cost } in differences(job, manifest, model) {
@@ -85,26 +100,10 @@ pub(crate) fn check_but(job: &Job, manifest: &Manifest, rebuilt: &[String]) -> R
         "the configuration has changed since the state in {} was built\n  {}\n  {}{metrics}",
         job.state.dir.display(),
         lines.join("\n  "),
-        remedy(rebuilt.iter().map(String::as_str).chain(refused))
+        remedy(rebuilt.iter().map(|model| model.name()).chain(refused))
     );
     models()
         .try_for_each(|model| state_of(manifest, model.name()).map_or(Ok(()), |state| model.check_state(job, state)))
-}
-
-/// For an executor that has its shards in other processes, and so can neither run a lane nor copy them.
-pub fn check_level(job: &Job, manifest: &Manifest) -> Result<()> {
-    let way_out = "which a cluster does not do. `dayroll backfill` takes over, and does it";
-    if let Some(model) = job.models().find(|model| !manifest.models.contains_key(model.name())) {
-        bail!("model {} has to catch up with the others, {way_out}", model.name());
-    }
-    let is_rebuilding = manifest.lanes.iter().any(|lane| lane.rebuilds(&manifest.models));
-    ensure!(!is_rebuilding, "an interrupted rebuild has to be finished or cleared away, {way_out}");
-    let (was, is) = (manifest.snapshots.len(), job.state.shards);
-    ensure!(
-        has_shards(job, manifest),
-        "state.shards: was `{was}`, is now `{is}`. The state has to be copied, {way_out}"
-    );
-    Ok(())
 }
 
 /// For a command that reads a model's state, and so cannot bring it to the configuration.

@@ -12,6 +12,7 @@ use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::{Manifest, Shards, Slot};
 use serde::{Deserialize, Serialize};
 
+use crate::erasure::erase_appended;
 use crate::feed::Sources;
 use crate::operator::{Dataflow, Payload, Render, Segments, View, Written};
 use crate::route::{RoutedBatch, Summary};
@@ -97,16 +98,24 @@ pub enum Backlog {
 
 /// A write to all shards that the manifest counts as done already.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Maintenance {
-    pub operator: usize,
-    pub task: serde_json::Value,
+pub enum Maintenance {
+    /// For the `maintain` of the operator with this index.
+    Model(usize, serde_json::Value),
+    /// Deletes what is stored under these ids.
+    Discard { models: Vec<u16>, tables: Vec<u16> },
+    /// Empties this table's appended rows that have an erased value. Its results are no operator's, so it is asked.
+    EraseAppended(String),
 }
 
 impl Maintenance {
     /// On the shards of the view.
     pub fn run(self, flow: &Dataflow, view: View<'_>, shuffle: &ShuffleFile) -> Result<Vec<(usize, Written)>> {
-        let written = flow.operators[self.operator].maintain(view, self.task, shuffle)?;
-        Ok(written.into_iter().map(|written| (self.operator, written)).collect())
+        let (operator, written) = match self {
+            Self::Model(operator, task) => (operator, flow.operators[operator].maintain(view, task, shuffle)?),
+            Self::Discard { models, tables } => return view.shards.discard(&models, &tables).map(|()| Vec::new()),
+            Self::EraseAppended(table) => (usize::MAX, erase_appended(flow, view, &table)?),
+        };
+        Ok(written.into_iter().map(|written| (operator, written)).collect())
     }
 }
 
@@ -157,10 +166,9 @@ impl Scan {
                 stored.read_segment(view.shards, partition, segment, |key, row| take([&[0; 4], key], row))?
             }
             Content::Appended(range) => {
-                let mut place = id.places().start - 1;
-                stored.read_appended(view.shards, partition, range, |row| {
-                    place += 1;
-                    take([&place.to_be_bytes(), &[]], row)
+                let (first, place) = (range.start, id.places().start);
+                stored.read_numbered(view.shards, partition, range, |number, row| {
+                    take([&(place + (number - first)).to_be_bytes(), &[]], row)
                 })?
             }
         }

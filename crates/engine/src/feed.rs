@@ -11,7 +11,7 @@ use dayroll_core::position::{Ends, Position};
 use dayroll_io::clock::Uptime;
 use dayroll_state::Manifest;
 
-use crate::{budget::Budget, operator::Dataflow};
+use crate::{budget::Budget, context::Open, operator::Dataflow};
 
 /// Open ones, in the configuration's order.
 pub type Sources = Vec<Box<dyn Source>>;
@@ -33,11 +33,7 @@ fn options(flow: &Dataflow, source: usize, accepted_gaps: &[String]) -> source::
 }
 
 /// Opens something for each source, which is to pass over these `gaps`.
-pub fn open_each<T>(
-    flow: &Dataflow,
-    gaps: &[String],
-    open: fn(&SourceConfig, source::Options) -> Result<T>,
-) -> Result<Vec<T>> {
+pub fn open_each<T>(flow: &Dataflow, gaps: &[String], open: Open<T>) -> Result<Vec<T>> {
     for gap in gaps {
         let topic = gap.split(':').next().unwrap_or_default();
         let is_read = flow.sources.iter().any(|source| source.connection.topics().iter().any(|own| own == topic));
@@ -50,7 +46,7 @@ pub fn open_each<T>(
 }
 
 pub(crate) fn open_sources(flow: &Dataflow) -> Result<Sources> {
-    open_each(flow, &flow.accepted_gaps, source::open)
+    open_each(flow, &flow.accepted_gaps, flow.open_source)
 }
 
 /// As they are now.
@@ -63,7 +59,7 @@ pub(crate) fn ends(flow: &Dataflow, sources: &mut Sources) -> Result<SourceEnds>
 
 /// Opens `config` in the place of the source with this index.
 pub(crate) fn open_instead(flow: &Dataflow, index: usize, config: &SourceConfig) -> Result<Box<dyn Source>> {
-    source::open(config, options(flow, index, &[])).with_context(|| format!("source {}", config.name))
+    (flow.open_source)(config, options(flow, index, &[])).with_context(|| format!("source {}", config.name))
 }
 
 /// Hands `take` each round of all that such a source holds, until it returns false.

@@ -4,11 +4,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use anyhow::Result;
+use dayroll_connectors::source::Source;
 use dayroll_core::error::{quoted, suggest, usage};
 use dayroll_state::Manifest;
 
+use crate::context::{Context, Open};
 use crate::model::{Model, Periodic};
-use crate::{context::Context, operator::Dataflow};
+use crate::operator::Dataflow;
 
 /// A context with its models.
 pub struct Job {
@@ -30,6 +32,12 @@ impl Job {
         Self { flow: Dataflow { context, operators: models.iter().map(|model| model.clone() as _).collect() }, models }
     }
 
+    /// With other sources behind the configured names.
+    pub fn with_sources(mut self, open: Open<Box<dyn Source>>) -> Self {
+        self.flow.context.open_source = open;
+        self
+    }
+
     /// In the order of their operators.
     pub fn models(&self) -> impl Iterator<Item = &dyn Model> {
         self.models.iter().map(Arc::as_ref)
@@ -44,6 +52,12 @@ impl Job {
     pub fn obstacle(&self, manifest: &Manifest, model: &dyn Model) -> Option<String> {
         let histories = model.lookups().into_iter().map(|lookup| lookup.history);
         [model.name().to_owned()].into_iter().chain(histories).find_map(|name| match manifest.models.get(&name) {
+            None if let Some(order) =
+                manifest.replay_order.as_ref().filter(|order| order.models.contains_key(&name)) =>
+            {
+                let refused = |why| format!("{name} is not published, since its replay was refused: {why}");
+                Some(order.refusal.as_ref().map_or(format!("{name} is being replayed"), refused))
+            }
             None => Some(format!("{name} has yet to catch up with the other models, in `dayroll backfill` or `run`")),
             Some(state) => {
                 let why = state.awaits_replay.as_ref()?;

@@ -10,6 +10,7 @@ pub mod command;
 pub mod config;
 pub mod context;
 pub mod definition;
+mod erasure;
 pub mod executor;
 pub mod feed;
 pub mod ingest;

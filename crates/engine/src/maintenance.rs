@@ -30,7 +30,7 @@ pub(crate) fn lock(job: &Job) -> Result<Lock> {
 
 /// The current state of this disk, or a new one.
 pub fn open_local<'a>(job: &'a Job, lock: &'a Lock) -> Result<Checkpointer<'a>> {
-    open_current(job, lock, current(job, lock)?, &[])
+    open_current(job, lock, current(job, lock)?)
 }
 
 pub(crate) fn current(job: &Job, lock: &Lock) -> Result<Manifest> {
@@ -38,39 +38,36 @@ pub(crate) fn current(job: &Job, lock: &Lock) -> Result<Manifest> {
     Ok(lock.dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(job)))
 }
 
-/// In as many shards as are configured. The models that are to be `rebuilt` stay as they are.
-pub(crate) fn open_current<'a>(
-    job: &'a Job,
-    lock: &'a Lock,
-    mut manifest: Manifest,
-    rebuilt: &[String],
-) -> Result<Checkpointer<'a>> {
-    if !definition::has_shards(job, &manifest) {
-        definition::check_but(job, &manifest, rebuilt)?;
-        tracing::info!("copying the state from {} shards into {}", manifest.snapshots.len(), job.state.shards);
+/// Whether the state has to be copied into another number of shards first. Fails where it could not go on then.
+pub fn needs_resharding(job: &Job, manifest: &Manifest) -> Result<bool> {
+    if definition::has_shards(job, manifest) {
+        return Ok(false);
+    }
+    definition::check(job, manifest)?;
+    tracing::info!("copying the state from {} shards into {}", manifest.snapshots.len(), job.state.shards);
+    Ok(true)
+}
+
+/// In as many shards as are configured.
+pub(crate) fn open_current<'a>(job: &'a Job, lock: &'a Lock, mut manifest: Manifest) -> Result<Checkpointer<'a>> {
+    if needs_resharding(job, &manifest)? {
         manifest = lock.reshard(&manifest, job.state.shards.into(), job.budget.folds())?;
     }
-    open(job, lock, Some(Slot::Current), manifest, rebuilt)
+    open(job, lock, Some(Slot::Current), manifest)
 }
 
 /// Any state of this disk, on the threads of this process.
-pub fn open<'a>(
-    job: &'a Job,
-    lock: &'a Lock,
-    slot: Option<Slot>,
-    manifest: Manifest,
-    rebuilt: &[String],
-) -> Result<Checkpointer<'a>> {
-    check(job, &manifest, rebuilt)?;
+pub fn open<'a>(job: &'a Job, lock: &'a Lock, slot: Option<Slot>, manifest: Manifest) -> Result<Checkpointer<'a>> {
+    check(job, &manifest)?;
     let executor = Threads::open(job, lock, &manifest)?;
     let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
     state.slot = slot;
-    adopt(job, &mut state, rebuilt).map(|()| state)
+    adopt(job, &mut state).map(|()| state)
 }
 
 /// Fails unless the state and the sinks fit the configuration. It comes before an executor opens any shard.
-pub fn check(job: &Job, manifest: &Manifest, rebuilt: &[String]) -> Result<()> {
-    definition::check_but(job, manifest, rebuilt)?;
+pub fn check(job: &Job, manifest: &Manifest) -> Result<()> {
+    definition::check(job, manifest)?;
     for sink in &job.sinks {
         // A sink that is down is no reason not to start: it is checked when it is written.
         match Publisher::check(job, sink, &manifest.id) {
@@ -82,7 +79,7 @@ pub fn check(job: &Job, manifest: &Manifest, rebuilt: &[String]) -> Result<()> {
 }
 
 /// Brings a state that has passed [`check`] to the configuration.
-pub fn adopt(job: &Job, state: &mut Checkpointer<'_>, rebuilt: &[String]) -> Result<()> {
+pub fn adopt(job: &Job, state: &mut Checkpointer<'_>) -> Result<()> {
     if state.manifest.generation == Generation::NONE {
         // Before any shard exists, so that shards without a manifest can only mean that it was lost.
         state.commit()?;
@@ -95,14 +92,14 @@ pub fn adopt(job: &Job, state: &mut Checkpointer<'_>, rebuilt: &[String]) -> Res
     let (tables, published) = (job.tables(), state.manifest.sinks.values().flat_map(BTreeMap::keys));
     let gone: Vec<String> = published.filter(|name| tables.iter().all(|table| table.name != **name)).cloned().collect();
     gone.iter().for_each(|table| state.manifest.invalidate(table, |_| true));
-    adopt_models(job, state, rebuilt)
+    adopt_models(job, state)
 }
 
 /// The same for the models that the manifest has, which may be those of a lane.
-pub(crate) fn adopt_models(job: &Job, state: &mut Checkpointer<'_>, rebuilt: &[String]) -> Result<()> {
+pub(crate) fn adopt_models(job: &Job, state: &mut Checkpointer<'_>) -> Result<()> {
     for model in job.models_in(&state.manifest) {
         let name = model.name();
-        if rebuilt.iter().any(|other| other == name) {
+        if definition::needs_replay(job, &state.manifest, model) {
             continue;
         }
         for Difference { description, .. } in definition::differences(job, &state.manifest, model) {

@@ -12,6 +12,7 @@ use dayroll_connectors::source::shortfall::Shortfall;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::definition::Definition;
+use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::Grain;
 use dayroll_core::record::position::Dump;
@@ -101,8 +102,21 @@ pub trait Model: Operator + Any {
     /// Hands `take` one key's rows. The key is as a user gives it.
     fn look_up(&self, view: View<'_>, key: &[String], as_of: AsOf, take: TakeRows<'_>) -> Result<()>;
 
-    /// Submits the removal of the keys that the manifest has as erased.
-    fn erase(&self, state: &mut Checkpointer<'_>);
+    /// Takes out the keys and values that the manifest has as erased. Returns those that it had.
+    fn erase(&self, state: &mut Checkpointer<'_>) -> Result<BTreeSet<KeyDigest>>;
+
+    /// What an erasure by a column of this name takes out of it. `None` if it has no such column.
+    fn reach_of(&self, column: &str) -> Option<Reach>;
+
+    /// Whether it has a column from which values were erased.
+    fn has_erased_values(&self, manifest: &Manifest) -> bool {
+        manifest.erased_values.keys().any(|column| self.reach_of(column).is_some())
+    }
+
+    /// The sources whose rows in it do not go by its key.
+    fn sources_without_key(&self) -> Vec<usize> {
+        Vec::new()
+    }
 
     /// Whether the sink may still hold erased keys.
     fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool;
@@ -134,6 +148,9 @@ pub trait Periodic: Model {
     /// The days of the periods that overlap these. Fails where the state cannot give them up.
     fn rereadable(&self, manifest: &Manifest, days: &RangeInclusive<Day>) -> Result<RangeInclusive<Day>>;
 
+    /// Whether a reread must take in all later events too. They may have the links that take the place of those it drops.
+    fn has_links(&self) -> bool;
+
     /// Replaces such days by those of another state of this model in the same shards.
     fn take_days(&self, state: &mut Checkpointer<'_>, from: &ModelState, days: &RangeInclusive<Day>) -> Result<()>;
 
@@ -151,6 +168,14 @@ pub trait Periodic: Model {
 
     /// Counts the last `span` closed periods.
     fn count(self: Arc<Self>, view: View<'_>, question: &Question, span: i32) -> Result<Figures>;
+}
+
+/// See [`Model::reach_of`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Rows,
+    /// The rows count the events of others too, so only the values go.
+    Values,
 }
 
 /// Chooses days to publish, by where they stand.
@@ -243,9 +268,9 @@ pub enum AsOf {
 /// The state that a replay replaces.
 pub struct Replaced<'a> {
     pub manifest: &'a Manifest,
-    /// The same, read on to the replay's ends if `is_caught_up`, and its shards.
+    /// The same, read on to the replay's ends if `is_caught_up`, and its shards unless they are the new state's.
     pub latest: &'a Manifest,
-    pub shards: &'a Shards,
+    pub shards: Option<&'a Shards>,
     pub is_caught_up: bool,
     /// By source. `None` where it is as it was.
     pub shortfalls: &'a [Option<Shortfall>],

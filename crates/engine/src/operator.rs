@@ -110,6 +110,9 @@ pub trait Router {
     /// Counts a record that could not be decoded whole.
     fn reject(&mut self, record: Record<'_>);
 
+    /// Counts a record that has an erased value.
+    fn filter_erased(&mut self, record: Record<'_>);
+
     /// After the last record.
     fn finish(self: Box<Self>) -> Routed;
 }

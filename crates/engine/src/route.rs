@@ -14,6 +14,7 @@ use dayroll_state::Manifest;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::erasure::find_in_reject;
 use crate::operator::{Buffer, Dataflow, Operator, Part, Payload, Routed, View, Written};
 
 /// So many rejected elements of one line or message each keep its bytes. More could square its size.
@@ -102,6 +103,7 @@ pub(crate) fn route<'a>(
     let mut decoder = Decoder::new(&source.columns, &chunk.layout, calendar, Some(origin));
     let (mut values, time_at) = (vec![Value::Null; source.columns.len() + 1], source.columns.len());
     let (mut rejects, mut sample, mut reasons) = (Rows::default(), Sample::default(), Vec::new());
+    let mut erased = manifest.column_filter(source.columns.iter().map(|column| &column.name));
     for raw in &chunk.records {
         let (parts, mut part, earlier_rejects) = (chunk.parts_of(raw), 0, rejects.count);
         values[time_at] = Value::Time(raw.time);
@@ -115,9 +117,12 @@ pub(crate) fn route<'a>(
                 position: raw.position.of_part(part),
                 time: if let Value::Time(own) = values[time_at] { own } else { raw.time },
             };
+            let is_erased = decoded.is_ok() && erased.catches(&values);
             for ((_, operator), router) in &mut routers {
                 if decoded.is_err() {
                     router.reject(record);
+                } else if is_erased {
+                    router.filter_erased(record);
                 } else if let Err(why) = router.route(record) {
                     reasons.push(format!("model {}: {why}", operator.name()));
                 }
@@ -135,7 +140,10 @@ pub(crate) fn route<'a>(
                 } else {
                     chunk.layout.payload(decoder.object.unwrap_or(parts.value))
                 };
-                rejects.push(&builtin::reject(&source.name, origin, chunk.line_of(raw), &reason, &payload));
+                let reject = builtin::reject(&source.name, origin, chunk.line_of(raw), &reason, &payload);
+                if find_in_reject(manifest, std::slice::from_ref(source), &reject).is_none() {
+                    rejects.push(&reject);
+                }
             }
             (part, values[time_at]) = (part + 1, Value::Time(raw.time));
             next = decoder.decode_next(&mut values);

@@ -7,7 +7,7 @@ use dayroll_core::model::Counts;
 use dayroll_core::model::cumulative::alias::LinkCounts;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::definition::Definition;
-use dayroll_core::model::erased::{Erased, ErasureFilter};
+use dayroll_core::model::erased::{ColumnFilter, Erased, ErasedValues, ErasureFilter};
 use dayroll_core::model::guard::Guard;
 use dayroll_core::period::Period;
 use dayroll_core::position::{Ends, Loss, Position};
@@ -42,6 +42,22 @@ pub struct Manifest {
     /// The sinks whose own files in the state folder may still hold an erased key.
     pub unpurged: BTreeSet<String>,
     pub lanes: Vec<Lane>,
+    /// A replay keeps them too.
+    pub erased_values: ErasedValues,
+    pub replay_order: Option<ReplayOrder>,
+}
+
+/// What `backfill --replay --model` has asked for. Any owner that is configured so carries it out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplayOrder {
+    /// Those that are still to be done, as they are to be.
+    pub models: BTreeMap<String, Definition>,
+    /// If there are any, only these are taken.
+    pub metrics: Vec<String>,
+    pub force: bool,
+    pub accepts_bad_input: bool,
+    /// Why it was given up.
+    pub refusal: Option<String>,
 }
 
 /// Models that are not level with the others, and so have positions of their own: new ones, those being rebuilt, and
@@ -51,13 +67,8 @@ pub struct Lane {
     pub sources: BTreeMap<String, SourceState>,
     pub models: BTreeMap<String, ModelState>,
     pub tables: BTreeMap<String, StoredTable>,
-}
-
-impl Lane {
-    /// Whether it has a second state of one of these models.
-    pub fn rebuilds(&self, models: &BTreeMap<String, ModelState>) -> bool {
-        self.models.keys().any(|name| models.contains_key(name))
-    }
+    /// It builds a second state of its models, for a replay or a reread. There is at most one such lane.
+    pub is_rebuild: bool,
 }
 
 /// The first and last day of the events in each file that has some, by source and serial.
@@ -166,15 +177,25 @@ pub type Files = BTreeMap<String, StoredFile>;
 impl Manifest {
     /// Exchanges its own positions, models and tables with those of the lane.
     pub fn swap_with_lane(&mut self, index: usize) {
-        let Lane { sources, models, tables } = &mut self.lanes[index];
+        let Lane { sources, models, tables, .. } = &mut self.lanes[index];
         std::mem::swap(&mut self.sources, sources);
         std::mem::swap(&mut self.models, models);
         std::mem::swap(&mut self.tables, tables);
     }
 
-    /// The index of the lane that has this model.
+    /// The index of the lane in which this model is behind the others.
     pub fn lane_of(&self, model: &str) -> Option<usize> {
-        self.lanes.iter().position(|lane| lane.models.contains_key(model))
+        self.lanes.iter().position(|lane| !lane.is_rebuild && lane.models.contains_key(model))
+    }
+
+    /// The index of the lane that builds second states.
+    pub fn rebuild_lane(&self) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.is_rebuild)
+    }
+
+    /// Of the lanes too.
+    pub fn all_models(&self) -> impl Iterator<Item = &ModelState> {
+        self.lanes.iter().flat_map(|lane| lane.models.values()).chain(self.models.values())
     }
 
     /// Ascending, the ids that no model or table has.
@@ -199,6 +220,11 @@ impl Manifest {
     /// Catches the model's erased keys, whose digests are salted with the state's id.
     pub fn erasure_filter(&self, model: &str) -> ErasureFilter<'_> {
         ErasureFilter::new(&self.id, self.erased.get(model))
+    }
+
+    /// Catches the values that were erased from columns of these names.
+    pub fn column_filter(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> ColumnFilter<'_> {
+        ColumnFilter::new(&self.id, &self.erased_values, names)
     }
 
     /// Panics unless it is a configured stored table.

@@ -72,9 +72,14 @@ impl Lock {
 }
 
 impl Pending {
+    /// Whether both were read from one file.
+    pub fn is(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+
     /// Hands the command the report or the error, and removes the request.
-    pub fn answer(self, carry_out: impl FnOnce(Request) -> Result<String>) -> Result<()> {
-        let answer: Answer = self.request.and_then(carry_out).map_err(|error| format!("{error:#}"));
+    pub fn answer(self, outcome: Result<String>) -> Result<()> {
+        let answer: Answer = outcome.map_err(|error| format!("{error:#}"));
         disk::replace_file(&self.path.with_extension("answer"), &encode(answer)?)?;
         Ok(disk::missing_is_fine(fs_err::remove_file(self.path)).map(drop)?)
     }

@@ -5,13 +5,13 @@ use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block, DAM
 use dayroll_core::model::key::{Key, hash_of_cells, shard_of};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::{Generation, Partition, row};
-use dayroll_io::failpoint::failpoint;
+use dayroll_io::{disk, failpoint::failpoint};
 
 use super::period_aggregates::event_ids::owner_of_event;
 use super::shards::{Shards, Space};
 use super::sorted_write::SortedWrite;
 use super::tables::StoredTable;
-use super::{Lock, Manifest, Slot};
+use super::{Lock, Manifest, Slot, StateDir};
 
 /// The shard of a value that lies in one whole, by its key less the space and owner. `None` for a block of many keys.
 fn destination(space: Space, key: &[u8], shards: usize) -> Option<Option<Shard>> {
@@ -84,5 +84,16 @@ impl Lock {
         failpoint("reshard.copied")?;
         self.checkpoint(Slot::Current, &mut new, &to)?;
         self.sweep_lineages().map(|()| new)
+    }
+
+    /// The same for the owner of a cluster, which fetches all shards from the checkpoint store, and keeps none.
+    pub fn reshard_in_store(&self, shards: usize, memory: usize) -> Result<()> {
+        let ((store, entry), folder) = (self.last_stored(), self.dir.0.join("resharding"));
+        disk::remove_folder(&folder)?;
+        let copy = StateDir::new(&folder).lock()?;
+        store.restore(&entry, &copy.dir, None)?;
+        let new = copy.reshard(&entry.manifest, shards, memory)?;
+        self.add_to_store(&new, Some(&store.upload(&new, &copy.dir, None)?))?;
+        Ok(disk::remove_folder(&folder)?)
     }
 }

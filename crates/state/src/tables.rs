@@ -34,6 +34,8 @@ pub struct StoredPartition {
     pub keyed: u64,
     /// Per keyed segment, the last generation that changed it. Their number is a power of two, or zero.
     pub changed: Vec<Generation>,
+    /// How many of the appended rows were erased. Each keeps its number, and has no cells.
+    pub erased: u64,
 }
 
 /// What a batch did to one partition's keyed rows.
@@ -44,6 +46,11 @@ pub struct Edited {
 }
 
 impl StoredPartition {
+    /// Those that are published.
+    pub fn rows(&self) -> u64 {
+        self.appended - self.erased + self.keyed
+    }
+
     /// The first 32 bits of a hash choose the segment.
     pub(crate) fn segment_of(segments: usize, hash: u64) -> usize {
         (((hash >> 32) * segments as u64) >> 32) as usize
@@ -115,12 +122,27 @@ impl StoredTable {
         rows: Range<u64>,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
+        self.read_numbered(shards, partition, rows, |_, row| take(row))
+    }
+
+    /// The same, each after its number.
+    pub fn read_numbered(
+        &self,
+        shards: &Shards,
+        partition: Partition,
+        rows: Range<u64>,
+        mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut first = rows.start;
         while first < rows.end {
             let end = rows.end.min((first + 1).next_multiple_of(APPENDED_SEGMENT_ROWS));
             let ((shard, from), (_, to)) = (self.locate(shards, partition, first), self.locate(shards, partition, end));
             if shards.holds(shard) {
-                shards.scan(shard, &from, to, |_, block| rows_in(block).try_for_each(&mut take))?;
+                let mut numbers = first..;
+                shards.scan(shard, &from, to, |_, block| {
+                    let mut rows = rows_in(block).zip(&mut numbers).filter(|(row, _)| !row.is_empty());
+                    rows.try_for_each(|(row, number)| take(number, row))
+                })?;
             }
             first = end;
         }

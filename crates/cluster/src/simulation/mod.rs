@@ -2,6 +2,7 @@
 //! clock, a store and a log that a seed makes fail. `SIMULATION_SEEDS=A..B` chooses the seeds, and a single one prints
 //! what happened.
 
+mod changes;
 mod recount;
 mod source;
 mod store;
@@ -65,7 +66,7 @@ impl World {
     }
 
     fn lead(&self, store: &FaultyStore, depth: usize, steps: usize, epoch: &std::cell::Cell<Epoch>) -> Result<()> {
-        let (job, checkpoints) = (&self.jobs[0], store.checkpoints());
+        let (job, checkpoints) = (self.job(0), store.checkpoints());
         let mut lock = StateDir::new(&self.folder.join(format!("owner-{depth}"))).lock()?;
         fs_err::create_dir_all(lock.dir.scratch_folder())?;
         let (clock, stop, is_warm, blank) = (&job.clock, &job.stop, &Flag::default(), definition::new_manifest(job));
@@ -92,12 +93,15 @@ impl World {
             self.produced.set(self.produced.get() + self.roll(0..5));
             self.steps.set(self.steps.get() + 1);
             while self.read(&ingestor, state)? > 0 && is_calm {}
+            self.change(state)?;
             let last = recount::FIRST_DAY + if is_calm { recount::DAYS - 1 } else { self.roll(0..2) as i32 };
             let users = (models[0] as &dyn std::any::Any).downcast_ref::<Cumulative>().expect("it is cumulative");
             close_through(state, users, users.periods.first_from(last))?;
             let published = match self.roll(0..4) {
                 _ if is_calm => publish_all(job, state, &publisher, &(Day::MIN..=Day::MAX)).map(drop),
-                0 => models[self.roll(1..3)].publish(state, &publisher, &|_, _| true).map(drop),
+                0 if let Some(other) = job.publishable(&state.manifest).get(self.roll(1..3)) => {
+                    other.publish(state, &publisher, &|_, _| true).map(drop)
+                }
                 _ => models[0].publish(state, &publisher, &|_, _| true).map(drop),
             };
             match published {
@@ -105,7 +109,7 @@ impl World {
                 outcome => outcome?,
             }
         }
-        if is_calm {
+        if is_calm && self.configuration.get() == 1 {
             self.check_lease(store, epoch.get()).and_then(|()| self.check_tables(state.committed()))
         } else {
             Ok(())
@@ -143,10 +147,15 @@ impl World {
     }
 
     fn play(&self) -> Result<()> {
-        while self.steps.get() < STEPS {
+        while self.steps.get() < if self.has_changes { 2 * STEPS } else { STEPS } {
             self.own(self.roll(1..5));
+            self.roll_out();
         }
         self.calm_down();
+        if self.configuration.get() == 0 {
+            self.own(1);
+            self.roll_out();
+        }
         self.own(1);
         ensure!(self.has_checked.get() || self.violation.borrow().is_some(), "the last owner failed with no fault");
         self.violation.take().map_or(Ok(()), Err)

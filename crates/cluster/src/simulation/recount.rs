@@ -39,15 +39,21 @@ rollups = [{ table = 'parities', select = ['serial & 1 as parity', 'sum(serial) 
 [models.latest]
 kind = 'incremental'
 inputs = [{ source = 'events', strategy = 'merge', key = 'user', version = 'serial' }]
-[models.log]
-kind = 'incremental'
-inputs = [{ source = 'events', strategy = 'append' }]
 [models.versions]
 kind = 'history'
 source = 'events'
 key = 'user'
 updated_at = 'at'
 ";
+
+/// What the configuration has besides, before and after its change: a model is changed, one is new, and so is a shard.
+pub const SETTINGS: [&[&str]; 2] = [
+    &["state.shards=2", "models.latest.inputs=[{ source = 'events', strategy = 'append' }]"],
+    &["state.shards=3", "models.log={ kind = 'incremental', inputs = [{ source = 'events', strategy = 'append' }] }"],
+];
+
+/// Is erased at some time, in the seeds that have changes.
+pub const ERASED_USER: u8 = 7;
 
 #[derive(Clone, Copy)]
 pub struct Event {
@@ -134,6 +140,11 @@ impl World {
         self.events.iter().zip(offsets).flat_map(|(events, end)| &events[..*end]).flatten().copied().collect()
     }
 
+    fn without_erased(&self, mut events: Vec<Event>) -> Vec<Event> {
+        events.retain(|event| event.user != ERASED_USER || !self.has_changes);
+        events
+    }
+
     fn published_day(&self, table: &str, columns: &[&str], day: usize) -> Result<Option<Vec<String>>> {
         let folder = self.folder.join(format!("lake/{table}/snapshot_date=2020-01-0{}", day + 1));
         folder.exists().then(|| read_rows(&folder, columns)).transpose()
@@ -145,7 +156,9 @@ impl World {
             for day in 0..DAYS as usize {
                 let Some(rows) = self.published_day(table, columns, day)? else { continue };
                 let is_whole =
-                    self.checkpoints.borrow().iter().any(|offsets| recount(&self.events_before(offsets), day) == rows);
+                    self.checkpoints.borrow().iter().map(|offsets| self.events_before(offsets)).any(|events| {
+                        recount(&events, day) == rows || recount(&self.without_erased(events), day) == rows
+                    });
                 ensure!(is_whole, "day {day} of {table} differs from the recount of every checkpoint: {rows:?}");
             }
         }
@@ -156,6 +169,7 @@ impl World {
         self.has_checked.set(true);
         let offsets = Vec::from_iter(self.events.iter().map(Vec::len));
         let (events, records) = (self.events_before(&offsets), offsets.iter().sum::<usize>());
+        let (count, events) = (events.len(), self.without_erased(events));
         let compare = |name: &str, found: Vec<String>, mut expected: Vec<String>| {
             expected.sort();
             ensure!(found == expected, "{name} differs from the recount: it has {found:?}, not {expected:?}");
@@ -174,8 +188,9 @@ impl World {
         let table = |name: &str, columns: &[&str]| read_rows(&self.folder.join("lake").join(name), columns);
         compare("latest", table("latest", &["user", "serial"])?, latest.into_values().map(text).collect())?;
         compare("log", table("log", &["user", "serial"])?, events.iter().map(text).collect())?;
-        compare("rejects", table("rejects", &["payload"])?, vec!["broken".to_owned(); records - events.len()])?;
-        let counts = manifest.models.values().map(|model| format!("{} of {}", model.counts.applied, model.counts.read));
-        compare("the counts", counts.collect(), vec![format!("{} of {records}", events.len()); 4])
+        compare("rejects", table("rejects", &["payload"])?, vec!["broken".to_owned(); records - count])?;
+        let counts = manifest.models.values().map(|model| model.counts);
+        let counts = counts.map(|own| format!("{} of {}", own.applied + own.filtered, own.read));
+        compare("the counts", counts.collect(), vec![format!("{count} of {records}"); 4])
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use dayroll_connectors::source::{OffsetWatcher, Source};
+use dayroll_connectors::source::OffsetWatcher;
 use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::setting::Item;
@@ -76,7 +76,13 @@ struct Repeated {
 }
 
 pub struct World {
-    pub jobs: &'static [Job],
+    pub jobs: Jobs,
+    /// Whether it starts with the first configuration, and has days reread and a user erased.
+    pub has_changes: bool,
+    /// The index of the configuration that all replicas have.
+    pub configuration: Cell<usize>,
+    pub has_ordered: Cell<bool>,
+    pub has_erased: Cell<bool>,
     pub folder: PathBuf,
     pub fencing: Fencing,
     pub events: Vec<Vec<Option<Event>>>,
@@ -105,30 +111,34 @@ pub struct World {
     pub has_checked: Cell<bool>,
 }
 
-/// One for each replica. They serve every seed of a thread.
-pub fn jobs(folder: &Path) -> &'static [Job] {
-    let job = |replica| {
-        let settings = [format!("state.dir=replica-{replica}"), format!("state.shards={SHARDS}")];
+/// By configuration and replica.
+pub type Jobs = [&'static [Job]; 2];
+
+/// They serve every seed of a thread.
+pub fn jobs(folder: &Path) -> Jobs {
+    let job = |settings: &[&str], replica| {
         let mut root = Item::parse("simulation", recount::CONFIG, |_| None).unwrap();
-        settings.iter().for_each(|setting| root.set(setting).unwrap());
-        dayroll_engine::config::read(&root, &folder.join("seed"), Default::default(), Vec::new()).unwrap()
+        settings.iter().chain([&&format!("state.dir=replica-{replica}")[..]]).for_each(|one| root.set(one).unwrap());
+        let job = dayroll_engine::config::read(&root, &folder.join("seed"), Default::default(), Vec::new()).unwrap();
+        job.with_sources(|_, _| Ok(Box::new(current().script())))
     };
-    Vec::from_iter((0..REPLICAS).map(job)).leak()
+    recount::SETTINGS.map(|settings| &*Vec::from_iter((0..REPLICAS).map(|replica| job(settings, replica))).leak())
 }
 
 pub fn open_watchers(_: &Job) -> Result<Vec<Box<dyn OffsetWatcher>>> {
     Ok(vec![Box::new(current().script())])
 }
 
-fn open_sources(_: &Job) -> Result<Vec<Box<dyn Source>>> {
-    Ok(vec![Box::new(current().script())])
-}
-
 impl World {
-    pub fn new(seed: u64, fencing: Fencing, jobs: &'static [Job], folder: PathBuf) -> Self {
+    pub fn new(seed: u64, fencing: Fencing, jobs: Jobs, folder: PathBuf) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let has_changes = seed % 3 == 2;
         Self {
             jobs,
+            has_changes,
+            configuration: usize::from(!has_changes).into(),
+            has_ordered: Cell::default(),
+            has_erased: Cell::default(),
             folder,
             fencing,
             events: recount::events(&mut rng),
@@ -160,6 +170,18 @@ impl World {
         self.replicas.take();
         disk::remove_folder(&self.folder).unwrap();
         outcome
+    }
+
+    pub fn job(&self, replica: usize) -> &'static Job {
+        &self.jobs[self.configuration.get()][replica]
+    }
+
+    /// Starts every replica again with the second configuration, once its replay has been ordered.
+    pub fn roll_out(&self) {
+        if self.has_ordered.get() && self.configuration.replace(1) == 0 {
+            self.trace("the configuration changes");
+            self.replicas.take();
+        }
     }
 
     pub fn roll(&self, range: Range<usize>) -> usize {
@@ -226,11 +248,11 @@ impl World {
     }
 
     fn start_replica(&self, index: usize) -> Replica {
-        let (job, store) = (&self.jobs[index], FaultyStore::of_worker());
+        let (job, store) = (self.job(index), FaultyStore::of_worker());
         if self.strikes("a disk is wiped", 0.3) {
             disk::remove_folder(&job.state.dir).unwrap();
         }
-        let worker = Worker::new(job, store.checkpoints(), open_sources).unwrap();
+        let worker = Worker::new(job, store.checkpoints()).unwrap();
         Replica {
             worker,
             store,
@@ -252,8 +274,10 @@ impl World {
         }
         let Replica { worker, status, store, .. } = &mut replica;
         if self.roll(0..2) == 0 {
-            status.beat.shards =
-                (0..SHARDS).filter(|shard| self.assignment.get()[*shard] == index).map(Shard).collect();
+            status.beat.shards = (0..self.job(index).state.shards.into())
+                .filter(|shard| self.assignment.get()[*shard] == index)
+                .map(Shard)
+                .collect();
         }
         let prepared =
             worker.prepare(&status.beat.shards).map(drop).or_else(|error| error.downcast::<Outage>().map(drop));

@@ -85,6 +85,11 @@ impl Connection {
         matches!(self, Self::Files(_))
     }
 
+    /// Whether a day whose files were written again is read anew unasked.
+    pub fn rereads(&self) -> bool {
+        matches!(self, Self::Files(files) if files.rereads())
+    }
+
     /// None for files.
     pub fn topics(&self) -> &[String] {
         if let Self::Kafka(kafka) = self { &kafka.topics } else { &[] }

@@ -36,6 +36,11 @@ impl Origin {
         (self.0 & !PARTITION) >> 25
     }
 
+    /// From what [`Self::number`] gave.
+    pub(crate) fn from_number(number: u32) -> Self {
+        Self(number)
+    }
+
     /// Its stored form, which for a file is its serial.
     pub fn number(self) -> u32 {
         self.0

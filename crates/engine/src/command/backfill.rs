@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
 use dayroll_core::calendar::Day;
-use dayroll_state::Manifest;
-use dayroll_state::manifest::{BackfillPlan, ModelState};
+use dayroll_state::manifest::{BackfillPlan, ModelState, ReplayOrder};
+use dayroll_state::{Lock, Manifest};
 
 use super::catch_up::{self, Manner};
 use super::publishing::{catch_up_logs, in_each_sink, publish_all};
@@ -15,7 +15,7 @@ use super::{rebuild, replay, reread, status};
 use crate::feed::{self, Sources};
 use crate::publish::{PublishStats, Publisher};
 use crate::report::{Report, Status};
-use crate::{job::Job, maintenance};
+use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, maintenance};
 
 /// The command's flags.
 #[derive(Default)]
@@ -32,6 +32,12 @@ pub struct Options {
     pub accept_bad_input: bool,
 }
 
+impl Options {
+    pub(super) fn manner(&self) -> Manner {
+        Manner { force: self.force, accepts_bad_input: self.accept_bad_input, until: None }
+    }
+}
+
 /// What a backfill has done.
 pub struct Summary {
     pub status: Status,
@@ -44,32 +50,29 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
     let (lock, everything) = (maintenance::lock(job)?, Day::MIN..=Day::MAX);
     let asked_for = options.range.clone().filter(|_| !options.reread);
     let (range, mut sources) = (asked_for.clone().unwrap_or(everything), feed::open_sources(job)?);
-    let manner = Manner { force: options.force, accepts_bad_input: options.accept_bad_input, until: None };
+    let manner = options.manner();
     let is_whole_replay = options.replay && options.models.is_empty();
     let replaying = if is_whole_replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
     let (state, old) = replaying.unzip();
-    let state = &mut match (state, &options.models[..]) {
-        (Some(state), _) => state,
-        (_, []) => maintenance::open_local(job, &lock)?,
-        (_, [model]) if !options.metrics.is_empty() => rebuild::metrics(job, &lock, model, &options.metrics, manner)?,
-        (_, models) => rebuild::models(job, &lock, models, manner)?,
-    };
+    let state = &mut state.map_or_else(|| open(job, &lock, options), Ok)?;
     let is_rebuilt = |name: &String| options.metrics.is_empty() && options.models.contains(name);
     check_holds(job, &state.manifest, options)?;
     if let Some(days) = options.range.as_ref().filter(|_| options.reread) {
         reread::reread(job, state, days, manner)?;
     }
+    reread::follow_reruns(job, state)?;
     let kept = state.manifest.models.iter().filter(|(name, _)| !is_rebuilt(name));
     let before = BTreeMap::from_iter(kept.map(|(name, own)| (name.clone(), own.counts.read)));
-    catch_up::take_turn(job, state, manner)?;
+    finish_lanes(job, state, manner)?;
     plan(job, &mut state.manifest, &mut sources, old.as_ref())?;
     job.models_in(&state.manifest).iter().for_each(|model| model.announce(&state.manifest, &range));
     state.checkpoint()?;
     read_to_ends(job, state, sources, options.accept_bad_input)?;
     // The others may have stood in the middle of a file before.
-    catch_up::take_turn(job, state, manner)?;
+    finish_lanes(job, state, manner)?;
+    ensure!(definition::due_order(job, &state.manifest).is_none(), rebuild::IN_A_FILE);
     let read = |(name, own): (&String, &ModelState)| {
-        (name.clone(), (own.counts.read - before.get(name).unwrap_or(&0), PublishStats::default()))
+        (name.clone(), (own.counts.read.saturating_sub(*before.get(name).unwrap_or(&0)), PublishStats::default()))
     };
     let mut models: BTreeMap<_, _> = state.manifest.models.iter().map(read).collect();
     if let Some(old) = old {
@@ -100,6 +103,31 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
     let obstacles = BTreeSet::from_iter(job.models().filter_map(|model| job.obstacle(&state.manifest, model)));
     ensure!(obstacles.is_empty(), "{}\n  The other models are up to date.", Vec::from_iter(obstacles).join("\n"));
     Ok(Summary { status: status::of(job, &state.manifest, false, &Report::default()), models })
+}
+
+/// The current state, with the replay that the options order, or an earlier one that is still of this configuration.
+fn open<'a>(job: &'a Job, lock: &'a Lock, options: &Options) -> Result<Checkpointer<'a>> {
+    let mut manifest = maintenance::current(job, lock)?;
+    let order = rebuild::order(job, &manifest, &options.models, &options.metrics, options.manner())?;
+    let earlier = manifest.replay_order.clone();
+    // One that was refused only lets the other models go on without those that no longer fit.
+    let is_of_use = |order: &ReplayOrder| {
+        let waits =
+            |model| definition::is_ordered(job, &manifest, model) && definition::needs_replay(job, &manifest, model);
+        definition::due_order(job, &manifest).is_some() || (order.refusal.is_some() && job.models().any(waits))
+    };
+    let kept = earlier.clone().filter(is_of_use);
+    manifest.replay_order = Some(order).filter(|order| !order.models.is_empty()).or(kept);
+    let mut state = maintenance::open_current(job, lock, manifest)?;
+    if !state.manifest.replay_order.as_ref().is_some_and(|order| rebuild::goes_on(earlier.as_ref(), order)) {
+        lanes::discard_rebuild(&mut state)?;
+    }
+    Ok(state)
+}
+
+fn finish_lanes(job: &Job, state: &mut Checkpointer<'_>, manner: Manner) -> Result<()> {
+    rebuild::take_turn(job, state, None)?.map_or(Ok(()), |refusal| bail!(refusal))?;
+    catch_up::take_turn(job, state, manner)
 }
 
 fn check_holds(job: &Job, manifest: &Manifest, options: &Options) -> Result<()> {

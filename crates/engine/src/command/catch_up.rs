@@ -31,7 +31,7 @@ pub fn goals(job: &Job, manifest: &Manifest, models: &[&dyn Model]) -> Result<Go
     let (mut goals, used) = (Goals::new(), BTreeSet::from_iter(models.iter().flat_map(|model| model.sources())));
     for at in used {
         let (name, mut source) = (&job.sources[at].name, feed::open_instead(job, at, &job.sources[at])?);
-        let position = &manifest.sources[name].position;
+        let position = &manifest.sources.get(name).map(|own| own.position.clone()).unwrap_or_default();
         let (followed, changed) = source.follow(position).with_context(|| format!("source {name}"))?;
         if !changed.is_empty() {
             source.verify(position).with_context(|| format!("source {name}"))?;
@@ -64,13 +64,28 @@ fn prepare(job: &Job, manifest: &mut Manifest, goals: &Goals) {
     manifest.backfill = Some(BackfillPlan { started_at: job.clock.now(), ends, replaces: None });
 }
 
-/// Returns whether the lane is level. It is not if its time is up, or the others stand within a file that is read whole.
-pub fn read_lane(job: &Job, state: &mut Checkpointer<'_>, lane: usize, goals: &Goals, manner: Manner) -> Result<bool> {
+/// How far a lane has come in a turn.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Level,
+    OutOfTime,
+    /// The goal lies within a file that is read whole.
+    CannotStop,
+}
+
+/// The lane is the manifest's first afterwards.
+pub fn read_lane(
+    job: &Job,
+    state: &mut Checkpointer<'_>,
+    lane: usize,
+    goals: &Goals,
+    manner: Manner,
+) -> Result<Progress> {
     state.in_lane(lane, |state| {
         prepare(job, &mut state.manifest, goals);
-        maintenance::adopt_models(job, state, &[])?;
-        if !read_until(job, state, feed::open_sources(job)?, manner.accepts_bad_input, manner.until)? {
-            return Ok(false);
+        maintenance::adopt_models(job, state)?;
+        if !read_until(job, state, None, manner.accepts_bad_input, manner.until)? {
+            return Ok(Progress::OutOfTime);
         }
         let positions = || state.manifest.sources.iter().map(|(name, own)| (name, &own.position, &goals[name]));
         for model in job.models_in(&state.manifest).into_iter().filter(|model| model.keeps_positions()) {
@@ -84,7 +99,8 @@ pub fn read_lane(job: &Job, state: &mut Checkpointer<'_>, lane: usize, goals: &G
                 other.map_or("", |(name, ..)| name)
             );
         }
-        Ok(positions().all(|(_, own, goal)| own.is_level_with(goal)))
+        let is_level = positions().all(|(_, own, goal)| own.is_level_with(goal));
+        Ok(if is_level { Progress::Level } else { Progress::CannotStop })
     })
 }
 
@@ -117,24 +133,24 @@ fn open_for_new(job: &Job, manifest: &mut Manifest, force: bool) -> Result<()> {
         tracing::info!("{} is new, and reads its sources alone from their earliest records", model.name());
     }
     if !new.is_empty() {
-        lanes::open(job, manifest, &new);
+        lanes::open(job, manifest, &new, false);
     }
     Ok(())
 }
 
-/// A model that was away must not pass over files that came and went, or were corrected, in the meantime.
+/// A model that was away must not pass over files that came and went in the meantime.
 fn check_returning(manifest: &Manifest, lane: usize, goals: &Goals, model: &str) -> Result<()> {
     for (name, own) in manifest.lanes[lane].sources.iter().filter(|(name, _)| goals.contains_key(*name)) {
         let read = BTreeMap::from_iter(own.position.files.marks().map(|mark| (mark.serial, mark)));
         let differs = |(_, mark): &&(String, Mark)| match read.get(&mark.serial) {
-            Some(own) => own.is_withdrawn != mark.is_withdrawn || own.lines < mark.lines,
+            Some(own) => own.lines < mark.lines && !mark.is_withdrawn,
             None => read.keys().next_back() < Some(&mark.serial) && !mark.is_withdrawn && mark.lines > 0,
         };
         let is_loose = goals[name].files.table.is_none();
         let file = goals[name].files.gone.iter().find(differs).filter(|_| is_loose);
         ensure!(
             file.is_none(),
-            "model {model} is behind the others, and file {} of source {name} has gone or was corrected since\n  \
+            "model {model} is behind the others, and file {} of source {name} has gone since\n  \
              To have it go on without that: dayroll backfill --force\n  \
              To build it anew from what the source has: dayroll backfill --replay --model {model} --force",
             file.map_or("", |(name, _)| name)
@@ -143,17 +159,25 @@ fn check_returning(manifest: &Manifest, lane: usize, goals: &Goals, model: &str)
     Ok(())
 }
 
-/// Whether a configured model is not level with the others.
+/// The models that are not level with the others and can catch up. One that is being replayed does so afterwards.
+fn behind<'j>(job: &'j Job, manifest: &Manifest) -> Vec<&'j dyn Model> {
+    let is_replayed = |name| definition::due_order(job, manifest).is_some_and(|order| order.models.contains_key(name));
+    let mut models = lanes::able(job, manifest);
+    models.retain(|model| !manifest.models.contains_key(model.name()) && !is_replayed(model.name()));
+    models
+}
+
+/// Whether there is any.
 pub fn is_due(job: &Job, manifest: &Manifest) -> bool {
-    job.models_in(manifest).len() < job.models().count()
+    job.models_in(manifest).len() < job.models().count() && !behind(job, manifest).is_empty()
 }
 
 /// Gives each such model's lane a turn, and has those join that are level then.
 pub fn take_turn(job: &Job, state: &mut Checkpointer<'_>, manner: Manner) -> Result<()> {
-    lanes::discard_rebuilds(state, |_| false)?;
     open_for_new(job, &mut state.manifest, manner.force)?;
-    for name in job.models().map(|model| model.name()) {
-        let Some(lane) = lanes::resume(job, &mut state.manifest, name) else { continue };
+    let behind = behind(job, &state.manifest);
+    for name in behind.iter().map(|model| model.name()) {
+        let Some(lane) = lanes::resume(&mut state.manifest, name, &behind) else { continue };
         let models =
             Vec::from_iter(job.models().filter(|model| state.manifest.lanes[lane].models.contains_key(model.name())));
         if models[0].name() != name {
@@ -163,8 +187,9 @@ pub fn take_turn(job: &Job, state: &mut Checkpointer<'_>, manner: Manner) -> Res
         if !manner.force {
             check_returning(&state.manifest, lane, &goals, name)?;
         }
-        if read_lane(job, state, lane, &goals, manner)? {
-            lanes::join(job, state, lane)?;
+        if read_lane(job, state, lane, &goals, manner)? == Progress::Level {
+            let lane = state.manifest.lanes.remove(0);
+            lanes::install(job, state, lane)?;
             models.iter().for_each(|model| tracing::info!("{} has caught up with the other models", model.name()));
         }
     }

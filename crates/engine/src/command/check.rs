@@ -1,6 +1,7 @@
 //! Finds out whether a pipeline could start, and what that would change, without changing anything.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use dayroll_core::error::Rerun;
 use dayroll_core::model::definition::Cost;
 use dayroll_core::table::Table;
 use dayroll_io::disk;
@@ -26,7 +27,11 @@ pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<V
     job.state.checkpoints.as_ref().map(Location::check_writable).transpose().context("state.checkpoints")?;
     let stored = Reader::open(&job.state)?.manifest()?;
     if let Some(manifest) = &stored {
-        definition::check(job, manifest)?;
+        definition::check(job, manifest).or_else(|refusal| {
+            let refused = job.models().filter(|model| definition::needs_replay(job, manifest, *model));
+            let costs = refused.map(|model| cost_of_replay(job, manifest, model)).collect::<Result<Vec<_>>>()?;
+            bail!("{refusal:#}\n{}", costs.concat().join("\n"))
+        })?;
     }
     let changes = stored.as_ref().map(|stored| all_changes(job, stored)).transpose()?;
     lines.push(match changes.as_deref() {
@@ -39,7 +44,12 @@ pub fn all(job: &Job, more: impl FnOnce() -> Result<Option<String>>) -> Result<V
 
     for (settings, mut source) in job.sources.iter().zip(feed::open_sources(job)?) {
         let position = &manifest.sources.get(&settings.name).map(|own| own.position.clone()).unwrap_or_default();
-        let parts = source.ends().and_then(|ends| source.verify(position).map(|()| ends.parts()));
+        let mut verify = || {
+            let Err(error) = source.verify(position) else { return source.ends() };
+            lines.push(format!("source {}: {}", settings.name, error.downcast::<Rerun>()?));
+            source.ends()
+        };
+        let parts = verify().map(|ends| ends.parts());
         let parts = parts.with_context(|| format!("source {}", settings.name))?;
         let (name, connection) = (&settings.name, &settings.connection);
         let may_be_empty = *position != Default::default() || connection.is_a_folder();
@@ -60,6 +70,15 @@ fn all_changes(job: &Job, manifest: &Manifest) -> Result<Vec<String>> {
     let shards = format!("  state.shards: was `{was}`, is now `{is}`; the state is copied, and no table is rewritten");
     let mut lines = Vec::from_iter((!definition::has_shards(job, manifest)).then_some(shards));
     for (name, model) in job.models().map(|model| (model.name(), model)) {
+        if definition::is_ordered(job, manifest, model) {
+            let refusal = manifest.replay_order.as_ref().and_then(|order| order.refusal.as_ref());
+            let what = refusal.map_or("is under way".to_owned(), |why| format!("was refused: {why}"));
+            lines.push(format!("  {name}: its replay {what}"));
+        }
+        if definition::needs_replay(job, manifest, model) {
+            lines.extend(cost_of_replay(job, manifest, model)?);
+            continue;
+        }
         let Some(state) = manifest.models.get(name) else {
             lines.extend(catching_up(job, manifest, model)?);
             continue;
@@ -72,23 +91,41 @@ fn all_changes(job: &Job, manifest: &Manifest) -> Result<Vec<String>> {
     Ok(lines)
 }
 
+fn sources_of(job: &Job, model: &dyn Model) -> String {
+    Vec::from_iter(model.sources().into_iter().map(|at| job.sources[at].name.as_str())).join(", ")
+}
+
+/// A line for each of the model's sources that no longer holds all that was read.
+fn losses(job: &Job, manifest: &Manifest, model: &dyn Model) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for (at, source) in model.sources().into_iter().map(|at| (at, &job.sources[at])) {
+        let Some(read) = manifest.sources.get(&source.name) else { continue };
+        let loss = feed::open_instead(job, at, source)?.loss_since(&read.position)?.or(read.lacks.clone());
+        lines.extend(
+            loss.map(|loss| format!("    it will lack what {} no longer holds: {}", source.name, loss.description)),
+        );
+    }
+    Ok(lines)
+}
+
+fn cost_of_replay(job: &Job, manifest: &Manifest, model: &dyn Model) -> Result<Vec<String>> {
+    let (name, sources) = (model.name(), sources_of(job, model));
+    let partitions = manifest.published_anywhere(name).len();
+    let line = format!(
+        "  {name}: a replay reads {sources} from the earliest record, and rewrites its {partitions} partitions"
+    );
+    Ok([vec![line], losses(job, manifest, model)?].concat())
+}
+
 fn catching_up(job: &Job, manifest: &Manifest, model: &dyn Model) -> Result<Vec<String>> {
-    let name = model.name();
-    let sources = Vec::from_iter(model.sources().into_iter().map(|at| job.sources[at].name.as_str())).join(", ");
+    let (name, sources) = (model.name(), sources_of(job, model));
     if manifest.lane_of(name).is_some() {
         return Ok(vec![format!("  {name}: it is behind the others, and reads on alone in {sources}")]);
     }
     let mut lines = vec![format!("  {name}: the model is new; it reads {sources} alone, from the earliest record")];
     let erased: usize = inherited_erasures(manifest, model, false)?.iter().map(|erased| erased.digests.len()).sum();
     lines.extend((erased > 0).then(|| "    the keys that were erased from other models stay out of it".to_owned()));
-    for at in model.sources() {
-        let Some(read) = manifest.sources.get(&job.sources[at].name) else { continue };
-        let loss = feed::open_instead(job, at, &job.sources[at])?.loss_since(&read.position)?.or(read.lacks.clone());
-        lines.extend(loss.map(|loss| {
-            format!("    it will lack what {} no longer holds: {}", job.sources[at].name, loss.description)
-        }));
-    }
-    Ok(lines)
+    Ok([lines, losses(job, manifest, model)?].concat())
 }
 
 fn changes(job: &Job, manifest: &Manifest, model: &dyn Model) -> Vec<String> {

@@ -2,16 +2,17 @@
 
 pub mod analysis;
 pub mod backfill;
-mod catch_up;
+pub mod catch_up;
 pub mod check;
+pub mod delegate;
 pub mod erase;
 pub mod import;
 pub mod lookup;
 pub mod publishing;
 mod reading;
-mod rebuild;
+pub mod rebuild;
 pub mod rejects;
 mod replay;
-mod reread;
+pub mod reread;
 pub mod run;
 pub mod status;

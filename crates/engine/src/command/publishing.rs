@@ -35,7 +35,8 @@ pub fn publish_all(
 pub(super) fn publish_logs(job: &Job, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<()> {
     builtin::tables().iter().try_for_each(|table| stored::publish(state, publisher, table).map(drop))?;
     let (sink, manifest) = (publisher.config, &state.manifest);
-    let erased_from = job.models().filter(|model| manifest.erased.contains_key(model.name()));
+    let erased_from =
+        job.models().filter(|model| manifest.erased.contains_key(model.name()) || model.has_erased_values(manifest));
     let mut erased_from = erased_from.flat_map(|model| job.dependents_of(model).chain([model]));
     if !manifest.unpurged.contains(&sink.name)
         || erased_from.any(|model| job.obstacle(manifest, model).is_some() || model.awaits_erasure(state, sink))

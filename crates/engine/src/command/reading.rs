@@ -31,6 +31,7 @@ fn new_bar(source: &SourceConfig) -> ProgressBar {
 pub fn abandon_plan(state: &Checkpointer<'_>) {
     let abandoned = match state.slot {
         Some(Slot::Replay) => state.lock.discard_replay(),
+        Some(_) if state.committed().backfill.is_none() => Ok(()),
         Some(slot) => state.lock.write_manifest(slot, &Manifest { backfill: None, ..state.committed().clone() }),
         None => Ok(()),
     };
@@ -51,18 +52,18 @@ struct Progress {
 }
 
 pub fn read_to_ends(job: &Job, state: &mut Checkpointer<'_>, sources: Sources, accepts_bad_input: bool) -> Result<()> {
-    read_until(job, state, sources, accepts_bad_input, None).map(drop)
+    read_until(job, state, Some(sources), accepts_bad_input, None).map(drop)
 }
 
 /// Of the sources and models that the manifest has. Returns false if it stopped short, at that time.
 pub fn read_until(
     job: &Job,
     state: &mut Checkpointer<'_>,
-    sources: Sources,
+    sources: Option<Sources>,
     accepts_bad_input: bool,
     until: Option<Uptime>,
 ) -> Result<bool> {
-    state.executor.start_reading(&state.manifest, Some(sources))?;
+    state.executor.start_reading(&state.manifest, sources)?;
     let ingestor = &Ingestor::of(job, &job.models_in(&state.manifest), accepts_bad_input);
     let mut progress = Progress { bars: job.sources.iter().map(new_bar).collect(), ..Progress::default() };
     let count = job.sources.iter().filter(|source| state.manifest.sources.contains_key(&source.name)).count();

@@ -1,154 +1,195 @@
 //! `backfill --replay --model`: builds some models anew in a lane, and takes them or some of their metrics from there.
+//!
+//! It is an order in the manifest, so any owner can go on with it, in turns. The lane reads up to where the old state
+//! stands. One that no longer fits the configuration stands still, and the new one catches up afterwards.
 
 use anyhow::{Result, bail, ensure};
-use dayroll_core::error::usage;
+use dayroll_core::error::{Outage, Rerun, Stopped, Superseded, usage};
 use dayroll_core::model::definition::{Cost, Definition};
 use dayroll_core::model::erased::Erased;
-use dayroll_state::manifest::Lane;
-use dayroll_state::{Lock, Manifest};
+use dayroll_io::clock::Uptime;
+use dayroll_state::Manifest;
+use dayroll_state::manifest::ReplayOrder;
 
-use super::catch_up::{self, Goals, Manner};
+use super::catch_up::{self, Manner, Progress};
 use super::replay;
-use crate::model::{Model, Periodic};
+use crate::model::Model;
 use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, maintenance};
 
-/// The lane with the state from before a metric's removal, if that has all that the model is to have.
-fn resume_former(job: &Job, manifest: &mut Manifest, model: &dyn Model) -> Option<usize> {
-    let name = lanes::former(model.name());
-    let lane = manifest.lane_of(&name)?;
-    let differences = manifest.lanes[lane].models[&name].definition.differences_to(&definition::of(job, model));
-    differences.iter().all(|one| matches!(one.cost, Cost::Rewrite | Cost::Removal)).then_some(())?;
-    tracing::info!("going on from {name}");
-    let models = &mut manifest.lanes[lane].models;
-    let former = models.remove(&name)?;
-    models.insert(model.name().to_owned(), former);
-    Some(lane)
-}
+pub(super) const IN_A_FILE: &str = "the state stands in the middle of a file, where no other reader can stop\n  \
+    Finish reading it with `dayroll backfill`, under the configuration as it was. The tables are as they were.";
 
-/// What is to be taken from a lane.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Wanted {
-    Models,
-    Metrics,
-    /// It is to read only some files, so it starts afresh.
-    Days,
-}
-
-/// Reads a lane of these models to the goals, going on from an interrupted one where it can. Returns its index.
-pub fn build(
+/// Checks what a user asks for against the state. A model that is new needs no order.
+pub fn order(
     job: &Job,
-    state: &mut Checkpointer<'_>,
-    models: &[&dyn Model],
-    (goals, wanted): (&Goals, Wanted),
+    manifest: &Manifest,
+    names: &[String],
+    metrics: &[String],
     manner: Manner,
-) -> Result<usize> {
-    let is_same = |lane: &Lane| {
-        let has = |model: &&dyn Model| {
-            lane.models.get(model.name()).is_some_and(|own| own.definition == definition::of(job, *model))
-        };
-        wanted != Wanted::Days && lane.models.len() == models.len() && models.iter().all(has)
-    };
-    lanes::discard_rebuilds(state, is_same)?;
-    let manifest = &mut state.manifest;
-    let former = |manifest: &mut _| (wanted == Wanted::Metrics).then(|| resume_former(job, manifest, models[0]))?;
-    let lane = manifest.lane_of(models[0].name()).or_else(|| former(manifest));
-    let lane = lane.unwrap_or_else(|| lanes::open(job, manifest, models));
-    for model in models {
-        let new = manifest.lanes[lane].models.get_mut(model.name()).expect("it was opened for them");
-        if new.counts.read == 0 {
-            model.inherit(&manifest.models[model.name()], new, wanted != Wanted::Models)?;
+) -> Result<ReplayOrder> {
+    let (force, accepts_bad_input) = (manner.force, manner.accepts_bad_input);
+    let mut order = ReplayOrder { metrics: metrics.to_vec(), force, accepts_bad_input, ..ReplayOrder::default() };
+    for name in names {
+        let (model, state) = (job.model(name)?, definition::state_of(manifest, name));
+        order.models.extend(state.map(|_| (name.clone(), definition::of(job, model))));
+        if !metrics.is_empty() {
+            let refusal = || usage(format!("{name} is no cumulative model, so it has no metrics"));
+            let (model, mut own) = (job.periodic(name)?.ok_or_else(refusal)?, lanes::seen_by(manifest, name));
+            own.replay_order = None;
+            own.models.get_mut(name).map_or(Ok(()), |stored| model.forget_changed(job, stored, metrics))?;
+            definition::check(job, &own)?;
         }
     }
-    ensure!(
-        catch_up::read_lane(job, state, lane, goals, manner)?,
-        "the state stands in the middle of a file, where no other reader can stop\n  \
-         Finish reading it with `dayroll backfill`, under the configuration as it was. The tables are as they were."
-    );
+    if !order.models.is_empty() {
+        definition::check(job, &Manifest { replay_order: Some(order.clone()), ..manifest.clone() })?;
+    }
+    Ok(order)
+}
+
+/// Whether a lane that was begun for an earlier order serves this one.
+pub fn goes_on(earlier: Option<&ReplayOrder>, order: &ReplayOrder) -> bool {
+    earlier.is_some_and(|earlier| (&earlier.models, &earlier.metrics) == (&order.models, &order.metrics))
+}
+
+/// Makes the state from before a metric's removal the lane, if that has all that the model is to have.
+fn resume_former(job: &Job, manifest: &mut Manifest, model: &dyn Model) -> Option<usize> {
+    let name = lanes::former(model.name());
+    let index = manifest.lane_of(&name)?;
+    let lane = &mut manifest.lanes[index];
+    let differences = lane.models[&name].definition.differences_to(&definition::of(job, model));
+    differences.iter().all(|one| matches!(one.cost, Cost::Rewrite | Cost::Removal)).then_some(())?;
+    tracing::info!("going on from {name}");
+    let former = lane.models.remove(&name)?;
+    lane.models.insert(model.name().to_owned(), former);
+    lane.is_rebuild = true;
+    Some(index)
+}
+
+/// Adds a lane that builds second states of these models. `keeps_old` says that the present ones will stay.
+pub fn open(job: &Job, manifest: &mut Manifest, models: &[&dyn Model], keeps_old: bool) -> Result<usize> {
+    let lane = lanes::open(job, manifest, models, true);
+    for (name, model) in models.iter().map(|model| (model.name(), model)) {
+        let old = definition::state_of(manifest, name).expect("it is not new").clone();
+        model.inherit(&old, manifest.lanes[lane].models.get_mut(name).expect("it was opened for them"), keeps_old)?;
+    }
     Ok(lane)
 }
 
 /// Erased keys are known by their model and by the key's columns. Under others they would come back.
-fn keep_erased(job: &Job, state: &mut Checkpointer<'_>, model: &dyn Model, force: bool) -> Result<()> {
-    let (name, manifest, key) = (model.name(), &mut state.manifest, model.key_fields());
-    let Some(erased) = manifest.erased.get_mut(name) else { return Ok(()) };
-    let setting = |definition: &Definition| definition.fixed.get("key").cloned();
-    let is_same = erased.key == Erased::key_of(&key)
-        && setting(&manifest.models[name].definition) == setting(&definition::of(job, model));
+fn check_erased(job: &Job, old: &Manifest, model: &dyn Model) -> Result<()> {
+    let (name, setting) = (model.name(), |definition: &Definition| definition.fixed.get("key").cloned());
+    let is_same = |erased: &Erased| {
+        erased.key == Erased::key_of(&model.key_fields())
+            && setting(&old.models[name].definition) == setting(&definition::of(job, model))
+    };
     ensure!(
-        is_same || force,
+        old.erased.get(name).is_none_or(is_same),
         "keys were erased from {name}, and its key has changed\n  A replay may bring their rows back. The state is as it was.\n  \
          To replay anyway, and erase them again afterwards: dayroll backfill --replay --model {name} --force"
     );
-    if erased.goes_by(&key) {
-        erased.key = Erased::key_of(&key)
-    } else {
-        drop(manifest.erased.remove(name))
-    }
     Ok(())
 }
 
-/// Returns the state with those models replaced. Until then the old ones stay whole.
-pub fn models<'a>(job: &'a Job, lock: &'a Lock, names: &[String], manner: Manner) -> Result<Checkpointer<'a>> {
-    names.iter().try_for_each(|name| job.model(name).map(drop))?;
-    let mut state = maintenance::open_current(job, lock, maintenance::current(job, lock)?, names)?;
-    let named = job.models().filter(|model| names.iter().any(|name| name == model.name()));
-    let (models, others): (Vec<_>, Vec<_>) = named.partition(|model| state.manifest.models.contains_key(model.name()));
-    // Without its old state, one that was away is just new.
-    for name in others.iter().map(|model| model.name()) {
-        let Some(lane) = state.manifest.lane_of(name) else { continue };
-        ensure!(
-            manner.force,
-            "{name} is behind the others, and a replay gives up its state, with any history that only that has\n  \
-             To keep it, put the model back as it was and run `dayroll backfill`. To replay anyway, add --force."
-        );
-        let lane = &mut state.manifest.lanes[lane];
-        let own = job.model(name)?.tables();
-        let tables = lane.tables.extract_if(.., |table, _| own.iter().any(|own| own.name == *table)).collect();
-        let old = Lane { models: lane.models.remove_entry(name).into_iter().collect(), tables, ..Lane::default() };
-        lanes::discard(&mut state, old)?;
-        state.manifest.lanes.retain(|lane| !lane.models.is_empty());
+/// The lane for these models, whose old states are those of `old`. It goes on from an interrupted one where it can.
+fn lane_for(
+    job: &Job,
+    state: &mut Checkpointer<'_>,
+    order: &ReplayOrder,
+    (old, models): (&Manifest, &[&dyn Model]),
+) -> Result<usize> {
+    if let Some(index) = state.manifest.rebuild_lane() {
+        let own = &state.manifest.lanes[index].models;
+        let has =
+            |model: &&dyn Model| own.get(model.name()).is_some_and(|own| own.definition == definition::of(job, *model));
+        if own.len() == models.len() && models.iter().all(has) {
+            return Ok(index);
+        }
     }
-    if models.is_empty() {
-        return Ok(state);
+    lanes::discard_rebuild(state)?;
+    let manifest = &mut state.manifest;
+    if !order.metrics.is_empty() {
+        return resume_former(job, manifest, models[0]).map_or_else(|| open(job, manifest, models, true), Ok);
     }
-    let goals = catch_up::goals(job, &state.manifest, &models)?;
-    models.iter().try_for_each(|model| keep_erased(job, &mut state, *model, manner.force))?;
-    let old = replay::survey(job, state.manifest.clone(), &models, manner.force)?;
-    let lane = build(job, &mut state, &models, (&goals, Wanted::Models), manner)?;
-    let report = state.in_lane(lane, |state| replay::take_over_in_lane(job, state, old))?.join("\n  ");
-    if !report.is_empty() && !manner.force {
-        let flags = String::from_iter(names.iter().map(|name| format!(" --model {name}")));
+    models.iter().filter(|_| !order.force).try_for_each(|model| check_erased(job, old, *model))?;
+    replay::survey(job, old.clone(), models, order.force)?;
+    models.iter().for_each(|model| replay::rekey_erased(manifest, *model));
+    open(job, manifest, models, false)
+}
+
+fn take_models(job: &Job, state: &mut Checkpointer<'_>, order: &ReplayOrder, models: &[&dyn Model]) -> Result<()> {
+    let old = replay::survey(job, lanes::seen_by(&state.manifest, models[0].name()), models, true)?;
+    let report = state.in_lane(0, |state| replay::take_over_in_lane(job, state, old))?.join("\n  ");
+    if !report.is_empty() && !order.force {
+        let flags = String::from_iter(order.models.keys().map(|name| format!(" --model {name}")));
         bail!("{report}\n  The tables are as they were. To do just that: dayroll backfill --replay{flags} --force");
     } else if !report.is_empty() {
         tracing::warn!("{report}");
     }
-    lanes::join(job, &mut state, lane).map(|()| state)
+    models.iter().try_for_each(|model| lanes::discard_former(state, model.name()))
 }
 
-/// Returns the state with those metrics of one model computed as far back as its sources go.
-pub fn metrics<'a>(
-    job: &'a Job,
-    lock: &'a Lock,
-    name: &str,
-    metrics: &[String],
-    manner: Manner,
-) -> Result<Checkpointer<'a>> {
-    let model =
-        job.periodic(name)?.ok_or_else(|| usage(format!("{name} is no cumulative model, so it has no metrics")))?;
-    let (model, manifest): (&dyn Periodic, _) = (&*model, maintenance::current(job, lock)?);
-    job.obstacle(&manifest, model).filter(|_| !manifest.models.contains_key(name)).map_or(Ok(()), |why| bail!(why))?;
-    // The old values go only with the checkpoint that has the new ones.
-    let (mut forgotten, names) = (manifest.clone(), [name.to_owned()]);
-    model.forget_changed(job, forgotten.model_mut(name), metrics)?;
-    definition::check(job, &forgotten)?;
-    let stored = forgotten.models.remove(name).expect("it was just changed").definition;
-    let mut state = maintenance::open_current(job, lock, manifest, &names)?;
-    let goals = catch_up::goals(job, &state.manifest, &[model])?;
-    build(job, &mut state, &[model], (&goals, Wanted::Metrics), manner)?;
-    state.manifest.model_mut(name).definition = stored;
-    maintenance::adopt_models(job, &mut state, &[])?;
-    let lane = state.manifest.lane_of(name).expect("it was built");
-    let rebuilt = state.manifest.lanes.remove(lane);
-    model.take_metrics(&mut state, &rebuilt.models[name], metrics)?;
-    lanes::finish_with(&mut state, rebuilt).map(|()| state)
+/// The old values go only with the checkpoint that has the new ones.
+fn take_metrics(job: &Job, state: &mut Checkpointer<'_>, name: &str, metrics: &[String]) -> Result<()> {
+    let (model, rebuilt) = (job.periodic(name)?.expect("it has metrics"), state.manifest.lanes[0].models[name].clone());
+    let take = |state: &mut Checkpointer<'_>| {
+        model.forget_changed(job, state.manifest.model_mut(name), metrics)?;
+        maintenance::adopt_models(job, state)?;
+        model.take_metrics(state, &rebuilt, metrics)
+    };
+    match state.manifest.lane_of(name) {
+        Some(lane) => state.in_lane(lane, take),
+        None => take(state),
+    }
+}
+
+/// Works on those of the order's models whose old states stand where the first one's does. Returns whether they are done.
+fn advance(job: &Job, state: &mut Checkpointer<'_>, order: &ReplayOrder, until: Option<Uptime>) -> Result<bool> {
+    let first = order.models.keys().next().expect("an order that is done is taken out");
+    let old = lanes::seen_by(&state.manifest, first);
+    let mut models = job.models_in(&old);
+    models.retain(|model| order.models.contains_key(model.name()));
+    let (goals, lane) = (catch_up::goals(job, &old, &models)?, lane_for(job, state, order, (&old, &models))?);
+    let manner = Manner { force: order.force, accepts_bad_input: order.accepts_bad_input, until };
+    match catch_up::read_lane(job, state, lane, &goals, manner)? {
+        Progress::Level if order.metrics.is_empty() => take_models(job, state, order, &models)?,
+        Progress::Level => take_metrics(job, state, first, &order.metrics)?,
+        Progress::CannotStop if !state.manifest.models.contains_key(first) => bail!(IN_A_FILE),
+        Progress::CannotStop | Progress::OutOfTime => return Ok(false),
+    }
+    let (lane, mut rest) = (lanes::take_rebuild(&mut state.manifest), order.clone());
+    rest.models.retain(|name, _| !lane.models.contains_key(name));
+    state.manifest.replay_order = Some(rest).filter(|rest| !rest.models.is_empty());
+    if order.metrics.is_empty() {
+        lanes::install(job, state, lane)?
+    } else {
+        lanes::finish_with(state, lane)?
+    }
+    models.iter().for_each(|model| tracing::info!("{} has been replayed", model.name()));
+    Ok(true)
+}
+
+/// Whether the same work may well succeed later.
+fn is_passing(error: &anyhow::Error) -> bool {
+    error.is::<Stopped>() || error.is::<Outage>() || error.is::<Superseded>() || error.is::<Rerun>()
+}
+
+/// Goes on with the order, if one is due. Where that fails and the state is whole, it is given up, and this says why.
+pub fn take_turn(job: &Job, state: &mut Checkpointer<'_>, until: Option<Uptime>) -> Result<Option<String>> {
+    if state.manifest.replay_order.is_none() {
+        lanes::discard_rebuild(state)?;
+    }
+    while let Some(order) = definition::due_order(job, &state.manifest).cloned() {
+        match advance(job, state, &order, until) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(error) if state.has_failed() || is_passing(&error) => return Err(error),
+            Err(error) => {
+                let refusal = Some(format!("{error:#}"));
+                lanes::discard_rebuild(state)?;
+                state.manifest.replay_order = Some(ReplayOrder { refusal: refusal.clone(), ..order });
+                return state.checkpoint().map(|()| refusal);
+            }
+        }
+    }
+    Ok(None)
 }

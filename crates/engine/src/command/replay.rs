@@ -13,12 +13,13 @@ use dayroll_core::table::row::{self, Rows};
 use dayroll_core::value::Value;
 use dayroll_state::damage::is_damage;
 use dayroll_state::{Lock, Manifest, Shards, Slot};
+use itertools::Itertools;
 
 use super::reading::read_to_ends;
 use crate::feed::{self, Sources};
 use crate::model::{Model, Replaced};
 use crate::{checkpoint::Checkpointer, job::Job};
-use crate::{definition, maintenance};
+use crate::{definition, lanes, maintenance};
 
 /// What a source was seen to lack at the start, and what `Source::follow` gave.
 type Survey = (Option<Loss>, Position, Vec<String>);
@@ -54,23 +55,53 @@ fn check_times(job: &Job, models: &[&dyn Model], index: usize, read: &Position, 
 
 /// Erased keys are known by their model and by the key's columns. Under others they would come back.
 fn check_erased(job: &Job, old: &Manifest) -> Result<()> {
-    for (name, erased) in old.erased.iter().filter(|(name, _)| old.models.contains_key(*name)) {
-        let is_new_and_alike =
-            |model: &&dyn Model| !old.models.contains_key(model.name()) && erased.goes_by(&model.key_fields());
+    for (name, erased) in &old.erased {
+        let Some(state) = definition::state_of(old, name) else { continue };
+        let is_new_and_alike = |model: &&dyn Model| {
+            definition::state_of(old, model.name()).is_none() && erased.goes_by(&model.key_fields())
+        };
         // Its column may keep its name and type, and yet be another expression.
         let has_same_key = |model: &dyn Model| {
             erased.key == Erased::key_of(&model.key_fields())
-                && old.models[name].definition.fixed.get("key") == definition::of(job, model).fixed.get("key")
+                && state.definition.fixed.get("key") == definition::of(job, model).fixed.get("key")
         };
         let change = match job.models().find(is_new_and_alike) {
             Some(model) => format!("the new model {} has the same key", model.name()),
-            None if job.model(name).is_ok_and(has_same_key) => continue,
+            None if job.model(name).map_or(!old.models.contains_key(name), has_same_key) => continue,
             None => "that model or its key has changed".to_owned(),
         };
         bail!(
             "keys were erased from {name}, and {change}\n  A replay may bring their rows back. The state is as it was.\n  \
              To replay anyway, and erase them again afterwards: dayroll backfill --replay --force"
         );
+    }
+    Ok(())
+}
+
+/// Has a model's erased keys go by its key as it is configured. Under other columns the same value is someone else's.
+pub fn rekey_erased(manifest: &mut Manifest, model: &dyn Model) {
+    let (key, erased) = (model.key_fields(), manifest.erased.remove_entry(model.name()));
+    let kept = erased.filter(|(_, erased)| erased.goes_by(&key));
+    manifest.erased.extend(kept.map(|(name, erased)| (name, Erased { key: Erased::key_of(&key), ..erased })));
+}
+
+/// A replay of all models takes nothing over from those that are behind or have left the configuration.
+fn check_lanes(job: &Job, old: &Manifest, force: bool) -> Result<()> {
+    let is_former = |name: &String| job.models().any(|model| *name == lanes::former(model.name()));
+    for lane in old.lanes.iter().filter(|lane| !lane.is_rebuild && !lane.models.keys().any(is_former)) {
+        let (names, mut is_whole) = (lane.models.keys().join(", "), true);
+        for (name, own) in lane.sources.iter().filter(|(_, own)| own.records > 0) {
+            let at = job.sources.iter().position(|source| source.name == *name).filter(|_| own.lacks.is_none());
+            let loss = at.map(|at| feed::open_instead(job, at, &job.sources[at])?.loss_since(&own.position));
+            is_whole &= matches!(loss.transpose()?, Some(None));
+        }
+        let loss = format!("the state of {names} is not level with the others, and may have days that no source gives");
+        ensure!(
+            is_whole || force,
+            "{loss}\n  A replay of all models gives it up. The state is as it was.\n  \
+             To keep it, replay models by name, with --model. To replay anyway: dayroll backfill --replay --force"
+        );
+        (!is_whole).then(|| tracing::warn!("{loss}. It is given up"));
     }
     Ok(())
 }
@@ -83,17 +114,12 @@ fn successor(job: &Job, old: &Manifest, can_read_on: bool) -> Result<Manifest> {
         epoch: old.epoch,
         generation: old.generation,
         erased: old.erased.clone(),
+        erased_values: old.erased_values.clone(),
         unpurged: old.unpurged.clone(),
         ..definition::new_manifest(job)
     };
-    // Under other columns the same value is someone else's.
-    new.erased.retain(|name, erased| {
-        let Ok(key) = job.model(name).map(|model| model.key_fields()) else { return true };
-        let stays = erased.goes_by(&key);
-        erased.key = Erased::key_of(&key);
-        stays
-    });
     for (name, model) in job.models().map(|model| (model.name(), model)) {
+        rekey_erased(&mut new, model);
         old.models.get(name).map_or(Ok(()), |old| model.inherit(old, new.model_mut(name), can_read_on))?;
     }
     Ok(new)
@@ -112,18 +138,20 @@ pub fn start<'a>(job: &'a Job, lock: &'a Lock, sources: &mut Sources, force: boo
     }
     let position_in = |name: &String| old.sources.get(name).map(|state| state.position.clone()).unwrap_or_default();
     let mut positions = job.sources.iter().map(|source| position_in(&source.name)).zip(&mut *sources);
-    let can_read_on = definition::check(job, &old).is_ok() && positions.all(|(at, source)| source.verify(&at).is_ok());
+    let can_read_on = lanes::able(job, &old).len() == job.models().count()
+        && positions.all(|(at, source)| source.verify(&at).is_ok());
     let fresh = successor(job, &old, can_read_on)?;
     if !force {
         check_erased(job, &old)?;
     }
+    check_lanes(job, &old, force)?;
     let old = Old { can_read_on, ..survey(job, old, &Vec::from_iter(job.models()), force)? };
     let Manifest { generation, epoch, .. } = old.manifest;
     let manifest = match lock.dir.manifest(Slot::Replay)?.filter(|begun| replaces(begun) == Some(generation)) {
         Some(interrupted) => Manifest { epoch, ..interrupted },
         None => lock.discard_replay().map(|()| fresh)?,
     };
-    Ok(Some((maintenance::open(job, lock, Some(Slot::Replay), manifest, &[])?, old)))
+    Ok(Some((maintenance::open(job, lock, Some(Slot::Replay), manifest)?, old)))
 }
 
 /// Sees what the sources of the models that are to be replayed still hold of a state.
@@ -148,11 +176,11 @@ pub fn survey(job: &Job, manifest: Manifest, models: &[&dyn Model], force: bool)
     Ok(Old { manifest, sources, can_read_on: false })
 }
 
-/// For a lane that is level with the `old` state, and has just been committed with it. Returns what [`take_over`] does.
+/// For a lane that is level with the `old` state. Returns what [`take_over`] does.
 pub fn take_over_in_lane(job: &Job, state: &mut Checkpointer<'_>, old: Old) -> Result<Vec<String>> {
     let (shortfalls, mut lines) = shortfalls(job, &mut state.manifest, &old);
-    let (manifest, shards) = (&old.manifest, &state.lock.dir.snapshots(state.committed()));
-    let old = Replaced { manifest, latest: manifest, shards, is_caught_up: true, shortfalls: &shortfalls };
+    let manifest = &old.manifest;
+    let old = Replaced { manifest, latest: manifest, shards: None, is_caught_up: true, shortfalls: &shortfalls };
     for model in job.models_in(&state.manifest) {
         lines.extend(model.take_over(state, &old).map_err(explain_damage)?);
     }
@@ -163,7 +191,7 @@ pub fn take_over_in_lane(job: &Job, state: &mut Checkpointer<'_>, old: Old) -> R
 /// whole, which must therefore have that day's unread records too.
 fn catch_up<'a>(job: &'a Job, replay: &Checkpointer<'a>, old: &Manifest) -> Result<Checkpointer<'a>> {
     let manifest = Manifest { backfill: replay.manifest.backfill.clone(), ..old.clone() };
-    let mut copy = maintenance::open(job, replay.lock, None, manifest, &[])?;
+    let mut copy = maintenance::open(job, replay.lock, None, manifest)?;
     // The replay has judged the same records.
     read_to_ends(job, &mut copy, feed::open_sources(job)?, true).map(|()| copy)
 }
@@ -212,12 +240,12 @@ fn take_over(job: &Job, state: &mut Checkpointer<'_>, old: &Old) -> Result<Vec<S
     let snapshots = state.lock.dir.snapshots(&old.manifest);
     let latest = copy.as_ref().map_or(&old.manifest, |copy| &copy.manifest);
     let shards = copy.as_ref().map_or(Ok(&snapshots), |copy| copy.executor.shards())?;
-    let old = Replaced { manifest: &old.manifest, latest, shards, is_caught_up, shortfalls: &shortfalls };
+    let old = Replaced { manifest: &old.manifest, latest, shards: Some(shards), is_caught_up, shortfalls: &shortfalls };
     for model in job.models() {
         lines.extend(model.take_over(state, &old)?);
     }
     let logs = copy_log(state, (old.manifest, &snapshots), PUBLICATIONS, |_| true)
-        .and_then(|()| keep_lost_rejects(state, &old));
+        .and_then(|()| keep_lost_rejects(state, &old, shards));
     match logs {
         // A replay is the way out of a damaged state, so it must not depend on that state's logs.
         Err(error) if is_damage(&error) && !state.has_failed() => {
@@ -248,7 +276,7 @@ fn copy_log(
 }
 
 /// A reject is the last copy of a record that its source has lost.
-fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>) -> Result<()> {
+fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>, shards: &Shards) -> Result<()> {
     let sources = state.flow.sources.iter().map(|source| source.name.as_str()).zip(old.shortfalls);
     let lossy = sources.filter(|(_, shortfall)| shortfall.as_ref().is_some_and(Shortfall::has_lost));
     let read: HashMap<_, _> = lossy.map(|(name, _)| (name, state.manifest.sources[name].position.clone())).collect();
@@ -264,14 +292,13 @@ fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>) -> Result
             Ok(())
         })?;
     }
-    copy_log(state, (old.latest, old.shards), REJECTS, |row| {
-        match &row::cells(row).map(row::value).collect::<Vec<_>>()[..] {
-            [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
-                read.get(source.as_ref()).is_some_and(|position| !position.covers(origin, *index))
-                    && !rejected_again.contains(&identity(row))
-            }
-            _ => false,
+    copy_log(state, (old.latest, shards), REJECTS, |row| match &row::cells(row).map(row::value).collect::<Vec<_>>()[..]
+    {
+        [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
+            read.get(source.as_ref()).is_some_and(|position| !position.covers(origin, *index))
+                && !rejected_again.contains(&identity(row))
         }
+        _ => false,
     })
 }
 

@@ -8,12 +8,14 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use dayroll_connectors::source::{Source, date_in, dated_folder};
+use dayroll_connectors::source::{Source, SourceConfig, date_in, dated_folder};
 use dayroll_core::calendar::Day;
+use dayroll_core::error::Rerun;
 use dayroll_core::position::{Mark, Position};
 use dayroll_state::Manifest;
+use dayroll_state::manifest::Lane;
 
-use super::catch_up::{Goals, Manner};
+use super::catch_up::{self, Goals, Manner, Progress};
 use super::rebuild;
 use crate::model::{Model, Periodic};
 use crate::{checkpoint::Checkpointer, feed, job::Job, lanes};
@@ -36,6 +38,20 @@ struct Overlap {
     days: Option<(Day, Day)>,
     is_any: bool,
     is_whole: bool,
+    /// It has events of those days, or may have links that count in place of theirs.
+    is_read: bool,
+}
+
+/// A file has events outside the days that are reread.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "file {file} had events of {first} to {last}, which would count twice outside the days asked for\n  \
+     Take all of those in, as with: dayroll backfill --reread --from {first} --to {last}"
+)]
+struct TooFewDays {
+    file: String,
+    first: Day,
+    last: Day,
 }
 
 fn overlap(manifest: &Manifest, readers: &[&Reread], source: &str, mark: &Mark) -> Overlap {
@@ -45,6 +61,10 @@ fn overlap(manifest: &Manifest, readers: &[&Reread], source: &str, mark: &Mark) 
     Overlap {
         days: days.filter(|(first, _)| *first > Day::MIN),
         is_any: known.iter().any(|((first, last), range)| first <= range.end() && range.start() <= last),
+        is_read: readers.iter().any(|reader @ (model, range)| {
+            of(reader)
+                .is_some_and(|(first, last)| *range.start() <= last && (first <= *range.end() || model.has_links()))
+        }),
         is_whole: known.iter().all(|((first, last), range)| range.contains(first) && range.contains(last)),
     }
 }
@@ -52,18 +72,16 @@ fn overlap(manifest: &Manifest, readers: &[&Reread], source: &str, mark: &Mark) 
 fn plan_files(
     manifest: &Manifest,
     readers: &[&Reread],
-    (name, source): (&str, &mut dyn Source),
+    (settings, source): (&SourceConfig, &mut dyn Source),
     force: bool,
 ) -> Result<Plan> {
+    let name = &settings.name;
     let read = &manifest.sources[name].position;
     let ((mut position, changed), listed) = (source.follow(read)?, source.ends()?.0);
     let (overlap, mut withdrawn) = (|mark: &Mark| overlap(manifest, readers, name, mark), Vec::new());
     let ensure_whole = |file: &str, found: Overlap| match found.days {
         _ if found.is_whole => Ok(()),
-        Some((first, last)) => bail!(
-            "file {file} had events of {first} to {last}, which would count twice outside the days asked for\n  \
-             Take all of those in, as with: dayroll backfill --reread --from {first} --to {last}"
-        ),
+        Some((first, last)) => bail!(TooFewDays { file: file.to_owned(), first, last }),
         None => bail!(
             "file {file} was read before the state kept each file's days, so its events cannot be taken out alone\n  \
              To rebuild every model: dayroll backfill --replay"
@@ -84,10 +102,10 @@ fn plan_files(
             kept.push((file, mark));
             continue;
         }
-        // Retention leaves files of a folder too, so only one that has not been read yet shows a rerun.
+        // Retention leaves files of a folder too, and late ones follow it. So the old file must have gone just now.
         let mut unread = listed.keys().filter(|other| !position.files.present.contains_key(*other));
-        let is_rerun =
-            dated_folder(&file).is_some_and(|folder| unread.any(|other| dated_folder(other) == Some(folder)));
+        let is_rerun = (read.files.present.contains_key(&file) || settings.connection.rereads())
+            && dated_folder(&file).is_some_and(|folder| unread.any(|other| dated_folder(other) == Some(folder)));
         ensure!(
             force || is_rerun,
             "file {file} is gone, and the state has its events of those days\n  \
@@ -101,18 +119,17 @@ fn plan_files(
     }
     let mut goal = Position::default();
     goal.files.present = position.files.present.clone();
-    goal.files.present.retain(|_, mark| overlap(mark).is_any);
+    goal.files.present.retain(|_, mark| overlap(mark).is_read);
     kept.extend(withdrawn.iter().map(|(file, mark)| (file.clone(), Mark { is_withdrawn: true, ..mark.clone() })));
     position.files.gone = kept;
     Ok(Plan { goal, position, withdrawn })
 }
 
 /// A topic that has lost records reaches back to a day only if it gives all that the state has of it.
-fn check_reach(manifest: &Manifest, rebuilt: usize, (model, range): &Reread, loss: &str) -> Result<()> {
-    let [old, new] = [&manifest.models, &manifest.lanes[rebuilt].models].map(|all| &all[model.name()].timeline);
-    let lacking =
-        old.days.range(range.clone()).find(|(day, log)| new.days.get(day).map_or(0, |own| own.records) < log.records);
-    let Some((day, _)) = lacking else { return Ok(()) };
+fn check_reach(manifest: &Manifest, (model, range): &Reread, loss: &str) -> Result<()> {
+    let [old, new] = [&manifest.models, &manifest.lanes[0].models].map(|all| &all[model.name()].timeline);
+    let mut days = old.days.range(range.clone()).map(|(day, _)| day);
+    let Some(day) = days.find(|day| !old.is_matched_by(new, **day)) else { return Ok(()) };
     bail!(
         "{loss}, and it gives {} fewer events of {day} than the state has\n  \
          They would be lost. The tables are as they were. To do just that, add --force.",
@@ -120,17 +137,57 @@ fn check_reach(manifest: &Manifest, rebuilt: usize, (model, range): &Reread, los
     )
 }
 
-/// Leaves the days that follow stale, and the corrected files unread.
+/// A model that is behind the others cannot give up the records of a withdrawn file.
+fn withdraw_from(lane: &mut Lane, source: &str, (file, withdrawn): &(String, Mark)) {
+    let Some(own) = lane.sources.get_mut(source) else { return };
+    let (files, is_it) = (&mut own.position.files, |mark: &Mark| mark.serial == withdrawn.serial);
+    files.gone.extend(files.present.extract_if(.., |_, mark| is_it(mark)));
+    let Some((_, mark)) = files.gone.iter_mut().find(|(_, mark)| is_it(mark)) else { return };
+    (mark.is_withdrawn, own.records) = (true, own.records.saturating_sub(mark.lines as u64));
+    let readers = lane.models.values_mut().filter(|one| one.file_days.is_empty() || one.file_days.contains_key(source));
+    readers.filter(|_| mark.lines > 0).for_each(|model| model.awaits_replay = Some(has_read(file)));
+}
+
+fn has_read(file: &str) -> String {
+    format!("it has read file {file}, which was replaced")
+}
+
+/// Rereads each day whose files were written again in a source with `on_replaced = "reread"`. Returns whether there was any.
+pub fn follow_reruns(job: &Job, state: &mut Checkpointer<'_>) -> Result<bool> {
+    let mut has_reread = false;
+    for (at, settings) in job.sources.iter().enumerate().filter(|(_, source)| source.connection.rereads()) {
+        let position = |state: &Checkpointer<'_>| state.manifest.sources[&settings.name].position.clone();
+        // Reading finds any other fault, and waits out an outage.
+        while let Some(Rerun { day, cause }) = feed::open_instead(job, at, settings)?
+            .verify(&position(state))
+            .err()
+            .and_then(|error| error.downcast().ok())
+        {
+            tracing::warn!("source {}: {cause}", settings.name);
+            let (before, mut days) = (position(state), day..=day);
+            while let Err(error) = reread(job, state, &days, Manner::default()) {
+                let wider = error
+                    .downcast_ref()
+                    .map(|TooFewDays { first, last, .. }| *first.min(days.start())..=*last.max(days.end()));
+                days = wider.filter(|wider| *wider != days).ok_or(error)?;
+            }
+            ensure!(
+                position(state) != before,
+                "source {}: {cause}, but the state has no event of {day} from it\n  \
+                 Name the days of its events: dayroll backfill --reread --from DAY --to DAY --force",
+                settings.name
+            );
+            has_reread = true;
+        }
+    }
+    Ok(has_reread)
+}
+
+/// Of the cumulative models that are level. Leaves the days that follow stale, and the corrected files unread.
 pub fn reread(job: &Job, state: &mut Checkpointer<'_>, days: &RangeInclusive<Day>, manner: Manner) -> Result<()> {
-    let manifest = &state.manifest;
-    let behind = job.models().find(|model| !manifest.models.contains_key(model.name()));
-    ensure!(
-        behind.is_none(),
-        "model {} is not built yet; leave it out until the days are reread",
-        behind.map_or("", |model| model.name())
-    );
-    let mut all: Vec<Reread> = Vec::new();
-    for model in job.models().filter_map(|model| job.periodic(model.name()).transpose()) {
+    lanes::discard_rebuild(state)?;
+    let (manifest, mut all) = (&state.manifest, Vec::<Reread>::new());
+    for model in job.models_in(manifest).into_iter().filter_map(|model| job.periodic(model.name()).transpose()) {
         let model = model?;
         all.push((model.clone(), model.rereadable(manifest, days)?));
     }
@@ -146,7 +203,7 @@ pub fn reread(job: &Job, state: &mut Checkpointer<'_>, days: &RangeInclusive<Day
         let read = &manifest.sources[name].position;
         let mut plan = || {
             if settings.connection.is_files() && !settings.is_dump && read.files.table.is_none() {
-                return plan_files(manifest, &readers, (name, &mut *source), manner.force);
+                return plan_files(manifest, &readers, (settings, &mut *source), manner.force);
             }
             if settings.connection.is_files() {
                 source.verify(read)?;
@@ -161,25 +218,27 @@ pub fn reread(job: &Job, state: &mut Checkpointer<'_>, days: &RangeInclusive<Day
     let models = Vec::from_iter(all.iter().map(|(model, _)| &**model as &dyn Model));
     let files: usize = goals.values().map(|goal| goal.files.present.len()).sum();
     tracing::info!("rereading {} to {}; of the files read so far, {files} have such events", days.start(), days.end());
-    let lane = rebuild::build(job, state, &models, (&goals, rebuild::Wanted::Days), manner)?;
+    let lane = rebuild::open(job, &mut state.manifest, &models, true)?;
+    ensure!(catch_up::read_lane(job, state, lane, &goals, manner)? == Progress::Level, rebuild::IN_A_FILE);
     for ((source, loss), reader) in itertools::iproduct!(&losses, &all) {
         if !manner.force && reader.0.sources().contains(source) {
-            check_reach(&state.manifest, lane, reader, loss)?;
+            check_reach(&state.manifest, reader, loss)?;
         }
     }
 
-    let rebuilt = state.manifest.lanes.remove(lane);
+    let rebuilt = lanes::take_rebuild(&mut state.manifest);
     all.iter().try_for_each(|(model, days)| model.take_days(state, &rebuilt.models[model.name()], days))?;
     for (at, Plan { position, withdrawn, .. }) in plans {
-        let own = state.manifest.source_mut(&job.sources[at].name);
-        own.position = position;
-        own.records = own.records.saturating_sub(withdrawn.iter().map(|(_, mark)| mark.lines as u64).sum());
-        let others = job
-            .models()
-            .filter(|model| model.sources().contains(&at) && !models.iter().any(|own| own.name() == model.name()));
-        for (other, (file, _)) in others.zip(withdrawn.first().into_iter().cycle()) {
-            state.manifest.model_mut(other.name()).awaits_replay =
-                Some(format!("it has read file {file}, which was replaced"));
+        let (manifest, source) = (&mut state.manifest, &job.sources[at].name);
+        manifest.source_mut(source).position = position;
+        let mut others = job.models_in(manifest);
+        others.retain(|model| model.sources().contains(&at) && !rebuilt.models.contains_key(model.name()));
+        for one @ (file, mark) in &withdrawn {
+            tracing::info!("source {source}: the {} records that were read of {file} no longer count", mark.lines);
+            let records = &mut manifest.source_mut(source).records;
+            *records = records.saturating_sub(mark.lines as u64);
+            others.iter().for_each(|other| manifest.model_mut(other.name()).awaits_replay = Some(has_read(file)));
+            manifest.lanes.iter_mut().for_each(|lane| withdraw_from(lane, source, one));
         }
     }
     // Its ends may be those of the files as they were.

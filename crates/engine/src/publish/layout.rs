@@ -1,6 +1,6 @@
 //! Which segments of a stored partition a sink keeps, and which it is given anew. No I/O.
 
-use dayroll_core::table::{APPENDED_SEGMENT_ROWS, Segment, SegmentId};
+use dayroll_core::table::{APPENDED_SEGMENT_ROWS, Generation, Segment, SegmentId};
 use dayroll_state::manifest::Published;
 use dayroll_state::tables::StoredPartition;
 
@@ -26,11 +26,17 @@ fn keyed_id(segments: usize, index: usize) -> SegmentId {
 pub fn plan(stored: &StoredPartition, published: &Published, is_over: bool) -> Layout {
     let mut keep: Vec<Segment> =
         published.segments.iter().filter(|segment| matches!(segment.id, SegmentId::RowsFrom(_))).copied().collect();
-    let full = keep.iter().take_while(|segment| segment.rows == APPENDED_SEGMENT_ROWS).count();
+    // An erasure has the partition written again, so a sink that has it knows of all erased rows.
+    let erased = if published.generation == Generation::NONE { 0 } else { stored.erased };
+    let (mut write, mut first) = (Vec::new(), erased + keep.iter().map(|segment| segment.rows).sum::<u64>());
+    let stretch = |row: u64| row / APPENDED_SEGMENT_ROWS;
+    let starts = keep.iter().filter_map(|one| if let SegmentId::RowsFrom(row) = one.id { Some(row) } else { None });
+    let starts = Vec::from_iter(starts.chain([first]));
+    let full = starts.windows(2).take_while(|pair| stretch(pair[0]) < stretch(pair[1])).count();
     if keep.len() - full >= if is_over { SMALL_SEGMENTS_WHEN_OVER } else { SMALL_SEGMENTS_WHILE_OPEN } {
         keep.truncate(full);
+        first = starts[full];
     }
-    let (mut write, mut first) = (Vec::new(), keep.iter().map(|segment| segment.rows).sum::<u64>());
     while first < stored.appended {
         let end = stored.appended.min((first + 1).next_multiple_of(APPENDED_SEGMENT_ROWS));
         write.push((SegmentId::RowsFrom(first), Content::Appended(first..end)));
@@ -50,7 +56,6 @@ pub fn plan(stored: &StoredPartition, published: &Published, is_over: bool) -> L
 #[cfg(test)]
 mod tests {
     use super::*;
-    use dayroll_core::table::Generation;
 
     /// Publishes after each append of 10 rows, and returns how many rows each publish wrote.
     fn rows_written(appends: u64, is_over: bool) -> Vec<u64> {
@@ -73,11 +78,24 @@ mod tests {
     }
 
     #[test]
+    fn erased_rows_keep_their_numbers_and_leave_nothing_due() {
+        let start = |stretch| SegmentId::RowsFrom(stretch * APPENDED_SEGMENT_ROWS);
+        let segment = |stretch| Segment { id: start(stretch), generation: Generation(1), rows: 1 };
+        let segments = (0..20).filter(|stretch| *stretch != 1).map(segment).collect();
+        let (published, end) =
+            (Published { generation: Generation(1), segments, overflows: 0 }, 20 * APPENDED_SEGMENT_ROWS);
+        for (more, write) in [(0, vec![]), (5, vec![(start(20), Content::Appended(end..end + 5))])] {
+            let stored = StoredPartition { appended: end + more, erased: end - 19, ..Default::default() };
+            assert_eq!(plan(&stored, &published, true), Layout { keep: published.segments.clone(), write });
+        }
+    }
+
+    #[test]
     fn only_a_changed_keyed_segment_is_written() {
         let segment = |id| Segment { id, generation: Generation(1), rows: 5 };
         let segments = [SegmentId::RowsFrom(0), SegmentId::Keys(2), SegmentId::Keys(3)].map(segment);
         let published = Published { generation: Generation(1), segments: segments.to_vec(), overflows: 0 };
-        let stored = StoredPartition { appended: 5, keyed: 10, changed: vec![Generation(1), Generation(2)] };
+        let stored = StoredPartition { appended: 5, keyed: 10, changed: vec![Generation(1), Generation(2)], erased: 0 };
         assert_eq!(
             plan(&stored, &published, true),
             Layout { keep: segments[..2].to_vec(), write: vec![(SegmentId::Keys(3), Content::Keyed(1))] }

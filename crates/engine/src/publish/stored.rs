@@ -19,7 +19,7 @@ pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Par
     let plans = table.partitions.iter().filter(|(partition, _)| !table.kept.contains(partition));
     let plans = plans.filter_map(|(partition, stored)| {
         let published = published.get(partition);
-        let is_wanted = published.is_some() || stored.appended + stored.keyed > 0;
+        let is_wanted = published.is_some() || stored.rows() > 0;
         let layout =
             layout::plan(stored, published.unwrap_or(&nothing), partition.day().is_some_and(|day| day < today));
         (is_wanted && !layout.write.is_empty()).then_some((*partition, layout))
@@ -46,8 +46,7 @@ pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &
     state.checkpoint()?;
     let (manifest, generation) = (&state.manifest, state.manifest.generation);
     let stored = &manifest.tables[name];
-    let rows_in =
-        |partition: &Partition| stored.partitions.get(partition).map_or(0, |stored| stored.appended + stored.keyed);
+    let rows_in = |partition: &Partition| stored.partitions.get(partition).map_or(0, |stored| stored.rows());
     // An unpartitioned table stays, even with no rows.
     let is_empty = |partition: &Partition| {
         rows_in(partition) == 0 && (*partition != Partition::Whole || table.partition_column.is_some())

@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
+use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::accumulators::DAMAGED;
 use dayroll_core::model::cumulative::alias::{Link, LinkCounts, LinkTable, erased_alias};
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
-use dayroll_core::model::erased::{ErasureFilter, KeyDigest};
+use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::key::Key;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 
 use super::PeriodAggregates;
+use crate::erasure::KeyFilter;
 use crate::shards::{Rewritten, Space, advance_to};
 use crate::sorted_write::SortedWrite;
 
@@ -176,25 +178,62 @@ impl PeriodAggregates<'_> {
         Ok(counts)
     }
 
+    /// Gives up the links of some days for those that another state of the model in the same shards has.
+    /// Returns what [`Self::link`] does.
+    pub fn replace_links(
+        &self,
+        shard: Shard,
+        (from, days): (PeriodAggregates<'_>, &RangeInclusive<Day>),
+        timeline: &Timeline,
+    ) -> Result<(LinkCounts, Vec<Touched>)> {
+        let (periods, mut counts, mut dropped) = (&self.model.periods, LinkCounts::default(), LinkTable::default());
+        self.remove_links(shard, |alias, link| {
+            let goes = days.contains(&periods.day_of(periods.of(link.time)));
+            if goes {
+                counts.note(Some(link), None);
+                dropped.add(alias, link);
+            }
+            goes
+        })?;
+        let mut touched = self.anonymous().closed_periods_of(shard, &dropped, timeline)?;
+        for first in (0..=u8::MAX).step_by(16) {
+            let (more, moved) = self.link(shard, &from.links(shard, &(first..=first + 15))?, timeline)?;
+            counts += more;
+            touched.extend(moved);
+        }
+        Ok((counts, touched))
+    }
+
     /// Removes the links that have an erased key or alias. The caller purges the shard.
-    pub fn unlink(&self, shard: Shard, mut erasure_filter: ErasureFilter<'_>) -> Result<Unlinked> {
-        let (mut unlinked, mut index, mut index_key) = (Unlinked::default(), SortedWrite::default(), Vec::new());
-        self.shards.rewrite(shard, (Space::Links, self.id), |key, link| {
-            let (alias, link) = (Key::from_sortable(&key[1..]).context(DAMAGED)?, Link::decode(link)?);
-            let found = [link.key, alias].map(|id| erasure_filter.find(self.model.key.values(id)));
+    pub(crate) fn unlink(&self, shard: Shard, mut filters: [KeyFilter<'_>; 2]) -> Result<Unlinked> {
+        let mut unlinked = Unlinked::default();
+        self.remove_links(shard, |alias, link| {
+            let found = [filters[0].find(link.key), filters[1].find(alias)];
             if found == [None; 2] {
-                return Ok(Rewritten::Same);
+                return false;
             }
             unlinked.found.extend(found.into_iter().flatten());
-            unlinked.aliases.push(erasure_filter.digest(self.model.key.values(alias)));
+            unlinked.aliases.push(filters[0].whole.digest(self.model.key.values(alias)));
             for alias in self.model.key.values(alias) {
-                unlinked.shut_out.push(erasure_filter.digest(erased_alias(&alias)));
+                unlinked.shut_out.push(filters[0].whole.digest(erased_alias(&alias)));
             }
             unlinked.counts.note(Some(link), None);
+            true
+        })?;
+        Ok(unlinked)
+    }
+
+    fn remove_links(&self, shard: Shard, mut goes: impl FnMut(Key<'_>, Link<'_>) -> bool) -> Result<()> {
+        let (mut index, mut index_key) = (SortedWrite::default(), Vec::new());
+        self.shards.rewrite(shard, (Space::Links, self.id), |key, link| {
+            let (alias, link) = (Key::from_sortable(&key[1..]).context(DAMAGED)?, Link::decode(link)?);
+            if !goes(alias, link) {
+                return Ok(Rewritten::Same);
+            }
             self.put_index_key(&mut index_key, &[link.key, alias]);
             index.add(&index_key, None);
             Ok(Rewritten::Gone)
         })?;
-        self.shards.write_sorted(shard, &mut index).map(|()| unlinked)
+        self.shards.write_sorted(shard, &mut index)
     }
 }

@@ -45,7 +45,8 @@ fn read(item: &Item, folder: &Path, _: Option<Format>) -> Result<Connection> {
     };
     let encoding = item.optional("encoding", |encoding| encoding.read(by_name))?;
     let parts = item.optional("dump", read_dump)?.flatten();
-    let choose = |item: &Item| item.choice(&[("stop", OnReplaced::Stop), ("append", OnReplaced::Append)]);
+    let choices = [("stop", OnReplaced::Stop), ("reread", OnReplaced::Reread), ("append", OnReplaced::Append)];
+    let choose = |item: &Item| item.choice(&choices);
     // A dump that is written again is just the next one.
     let on_replaced = parts.map(|_| OnReplaced::Append).or(item.optional("on_replaced", choose)?);
     Ok(Connection::Files(FilesConfig { folder, path, parts, on_replaced, csv: read_csv(item)?, encoding }))
@@ -81,6 +82,10 @@ pub fn files_at(path: &str, like: Option<&Connection>) -> Result<Connection> {
 }
 
 impl FilesConfig {
+    pub(crate) fn rereads(&self) -> bool {
+        self.on_replaced == Some(OnReplaced::Reread)
+    }
+
     pub(crate) fn describe(&self) -> String {
         match &self.folder {
             Location::Local(folder) => folder.join(&self.path).display().to_string(),

@@ -182,18 +182,6 @@ impl Files {
     }
 }
 
-fn refuse_changed(changed: &[String]) -> Result<()> {
-    let Some(name) = changed.first() else { return Ok(()) };
-    let day = date_in(name).map_or("DAY".to_owned(), |day| day.to_string());
-    bail!(
-        "file {name} has changed since it was read, other than by growing\n  \
-         If it holds new records only, give it a new name. If it corrects the old ones, read its days again:\n  \
-         dayroll backfill --reread --from {day} --to {day}\n  \
-         `dayroll backfill --replay` says which days a rebuild of every model replaces, and this does it: \
-         dayroll backfill --replay --force"
-    )
-}
-
 fn steps_of(plan: Plan) -> Result<Vec<Step>> {
     plan.or_else(|cause| {
         bail!(
@@ -224,7 +212,7 @@ impl Source for Files {
     fn verify(&mut self, position: &Position) -> Result<()> {
         match self.survey(&position.files, None, false)? {
             Survey::Files(found, read, changed) => {
-                refuse_changed(&changed)?;
+                replaced::refuse_changed(self.own.on_replaced, &changed)?;
                 replaced::check(self.own.on_replaced, &read, found.files.keys()).map(drop)
             }
             Survey::Table(plan) => steps_of(plan).map(drop),
@@ -284,7 +272,7 @@ impl Source for Files {
             let all_found = match self.survey(&reading.read, until.as_ref(), round > 0)? {
                 Survey::Table(plan) => reading.table(self, steps_of(plan)?)?,
                 Survey::Files(found, followed, changed) => {
-                    refuse_changed(&changed)?;
+                    replaced::refuse_changed(self.own.on_replaced, &changed)?;
                     let planned = found.files.keys().filter(|name| reading.planned(name).is_some());
                     if let Some(warning) = replaced::check(self.own.on_replaced, &followed, planned)? {
                         reading.warn_once(&self.config.name, warning);

@@ -9,6 +9,7 @@ pub mod close;
 pub mod coverage;
 pub mod dedupe;
 mod derived;
+pub mod erasure;
 pub mod fold;
 pub mod inputs;
 mod key_series;

@@ -1,6 +1,6 @@
 //! Turns records into accumulator rows, sorted by the shard that owns their key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, Shape};
 use crate::cache::vec_with_capacity;
 use crate::calendar::{Day, Instant};
+use crate::model::erased::{ColumnFilter, ErasureFilter};
 use crate::model::key::{Key, KeyList};
-use crate::{expr::passes, model::Counts, model::erased::ErasureFilter};
+use crate::{expr::passes, model::Counts};
 use crate::{period::Period, record::NEEDS_UNAVAILABLE, value::Value};
 
 /// 1990-01-01. Earlier times are nearly always a zero or a wrong unit.
@@ -75,6 +76,10 @@ pub struct Routed {
     /// All but the records in `records_by_period`, whose outcome depends on `begin`.
     pub counts: Counts,
     pub records_by_period: BTreeMap<Period, u64>,
+    /// The events that would have been among those, but for an erasure.
+    pub erased_by_day: BTreeMap<Day, u64>,
+    /// Those of the links whose records are filtered.
+    pub link_days: BTreeSet<Day>,
     pub evidence: Evidence,
 }
 
@@ -96,6 +101,8 @@ impl Routed {
             shards: std::iter::repeat_with(rows).take(shards).collect(),
             counts: Counts::default(),
             records_by_period: BTreeMap::new(),
+            erased_by_day: BTreeMap::new(),
+            link_days: BTreeSet::new(),
             evidence: Evidence::default(),
         }
     }
@@ -105,6 +112,10 @@ impl Routed {
 pub struct Router<'a> {
     pub(super) model: &'a Cumulative,
     erased: ErasureFilter<'a>,
+    /// Over the columns of an event.
+    pub erased_values: ColumnFilter<'a>,
+    /// Set while the record at hand has an erased value, which its events need not show.
+    pub is_erased: bool,
     now: Instant,
     scratch: KeyScratch,
     events: Events<'a>,
@@ -129,12 +140,14 @@ impl<'a> Router<'a> {
         now: Instant,
     ) -> Self {
         let events = Events { model, timeline, routed, streak: (Period::MIN, 0) };
-        Self { model, erased, now, scratch: KeyScratch::default(), events }
+        let (erased_values, scratch) = Default::default();
+        Self { model, erased, erased_values, is_erased: false, now, scratch, events }
     }
 
     /// One that decides as this one does, and adds to `routed`.
     pub(super) fn beside(&self, routed: Routed) -> Self {
-        Self::new(self.model, self.events.timeline, self.erased.clone(), routed, self.now)
+        let erased_values = self.erased_values.clone();
+        Self { erased_values, ..Self::new(self.model, self.events.timeline, self.erased.clone(), routed, self.now) }
     }
 
     /// Counts a record that could not be decoded.
@@ -188,7 +201,8 @@ impl<'a> Router<'a> {
     fn place(&mut self, record: &[Value<'_>], wanted: &RangeInclusive<Period>) -> Result<(), String> {
         let (model, when) = (self.model, self.note_time(&record[self.model.time]));
         let key_values = || model.key.columns().map(|column| &record[column]);
-        if self.erased.catches(key_values()) {
+        if self.is_erased || self.erased.catches(key_values()) || self.erased_values.catches(record) {
+            self.note_erased(record, when);
             self.events.routed.counts.filtered += 1;
             return Ok(());
         }
@@ -202,6 +216,9 @@ impl<'a> Router<'a> {
         // An alias that cannot be a key is no reason to lose an event that has one.
         let is_anonymous = matches!(key, Ok(None));
         let is_erased = self.erased.catches([ids[1]].into_iter()) || self.erased.catches(erased_alias(ids[1]));
+        if is_anonymous && is_erased {
+            self.note_erased(record, when);
+        }
         let id =
             (passes && !(is_anonymous && is_erased)).then(|| if is_anonymous { alias.clone() } else { key.clone() });
         self.events.add(record, id.transpose()?.map(|id| (id, is_anonymous)), when, wanted)?;
@@ -212,8 +229,20 @@ impl<'a> Router<'a> {
             let shard = alias.place(self.events.routed.shards.len()).shard;
             let link = Link { key, time, is_contested: false };
             self.events.routed.shards[shard].aliased.get_or_insert_default().links.push(alias, link);
+            if !passes {
+                self.events.routed.link_days.insert(day);
+            }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn note_erased(&mut self, record: &[Value<'_>], when: Option<(Instant, Day)>) {
+        let Cumulative { filter, periods, .. } = self.model;
+        let when = when.filter(|(_, day)| (Day::MIN..=Day::MAX).contains(day));
+        if let Some((time, day)) = when.filter(|_| passes(filter.as_ref(), record) == Ok(true)) {
+            *self.events.routed.erased_by_day.entry(periods.day_of(periods.of_both(time, day))).or_default() += 1;
+        }
     }
 
     /// All that was routed.

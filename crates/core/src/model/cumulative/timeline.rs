@@ -39,6 +39,8 @@ pub struct Timeline {
     pub coverage: Coverage,
     /// The periods from `begin` to before this one are also stored as one sum, to save reading them.
     pub summed_until: Option<Period>,
+    /// How many events of each day an erasure has kept out. Those that were read before it stay in the day's `records`.
+    pub erased: BTreeMap<Day, u64>,
 }
 
 /// What is known of one day's records.
@@ -118,6 +120,12 @@ impl Timeline {
         self.days.range(first..).take_while(|(day, _)| **day <= last).map(|(_, log)| log.records).sum()
     }
 
+    /// Whether another reading of the sources has given as many events of the day, erased or not.
+    pub fn is_matched_by(&self, other: &Self, day: Day) -> bool {
+        let events = |one: &Self| one.days.get(&day).map_or(0, |log| log.records) + one.erased.get(&day).unwrap_or(&0);
+        events(other) >= events(self)
+    }
+
     /// Notes records that were routed to the period aggregates, and counts them.
     pub fn add_records(&mut self, periods: &Periods, records_by_period: &BTreeMap<Period, u64>, counts: &mut Counts) {
         for (period, records) in records_by_period {
@@ -129,7 +137,10 @@ impl Timeline {
     }
 
     /// Notes that a day's accumulator rows are now those of another timeline's day.
-    pub fn replace_day(&mut self, day: Day, theirs: DayLog, counts: &mut Counts) {
+    pub fn replace_day(&mut self, day: Day, other: &Self, counts: &mut Counts) {
+        let theirs = other.days.get(&day).copied().unwrap_or_default();
+        self.erased.remove(&day);
+        self.erased.extend(other.erased.get(&day).map(|count| (day, *count)));
         let outcome = if day < self.counts_from() { &mut counts.filtered } else { &mut counts.applied };
         let log = self.days.entry(day).or_default();
         for count in [outcome, &mut counts.read] {

@@ -7,6 +7,7 @@ mod admission;
 pub mod dependent;
 mod entry;
 mod log;
+mod restore;
 mod tables;
 #[cfg(test)]
 mod tests;

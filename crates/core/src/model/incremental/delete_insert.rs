@@ -1,12 +1,13 @@
 //! `delete+insert`: per key, all the records of its highest version, however they are batched.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::codec;
 use crate::model::keyed::change::{Change, Effects, KeyBatch, Kind};
 use crate::model::keyed::pages::{self, Store};
-use crate::record::position::RecordPosition;
+use crate::model::rows::erasure::KeyedRow;
+use crate::record::position::{Origin, RecordPosition};
 use crate::table::{Partition, row};
 
 /// Where a row is in the table. A page is a list of these.
@@ -28,6 +29,18 @@ struct State<'a> {
 
 fn row_id(position: RecordPosition) -> Vec<u8> {
     [&position.origin.number().to_be_bytes()[..], &position.index.to_be_bytes()].concat()
+}
+
+/// Makes the changes that give the rows which were not erased.
+pub(crate) fn restore(stored: &[u8], rows: &[KeyedRow], add: &mut dyn FnMut(Change<'_>)) -> Result<()> {
+    let (_, State { version, .. }) = pages::decode::<u32, State<'_>>(Some(stored))?;
+    for KeyedRow { id, cells, .. } in rows.iter().filter(|row| !row.is_erased) {
+        let (origin, index) = id.first_chunk().zip(id.last_chunk()).context("a key of the state is damaged")?;
+        let origin = Origin::from_number(u32::from_be_bytes(*origin));
+        let position = RecordPosition { origin, index: i64::from_be_bytes(*index) };
+        add(Change { kind: Kind::Upsert, position, time: Default::default(), version, row: cells });
+    }
+    Ok(())
 }
 
 fn remove_rows(rows: &mut Vec<Location>, survives: impl Fn(RecordPosition) -> bool, effects: &mut Effects) {
@@ -91,7 +104,7 @@ mod tests {
     use crate::calendar::Instant;
     use crate::model::keyed::change::Context;
     use crate::model::keyed::pages::memory::Memory;
-    use crate::record::position::{Order, Origin};
+    use crate::record::position::Order;
     use crate::value::Value;
 
     /// (line, version, whether it is a delete)

@@ -54,10 +54,15 @@ struct Header {
 impl Changes {
     /// `version_and_row` is the version's cell, then the row's.
     pub(crate) fn push(&mut self, hash: u64, key: &[u8], kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
-        self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(version_and_row);
+        let Record { position, time, .. } = record;
+        self.add(hash, key, Change { kind, position, time, version: version_and_row, row: &[] });
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, hash: u64, key: &[u8], Change { kind, position, time, version, row }: Change<'_>) {
+        [key, version, row].into_iter().for_each(|bytes| self.bytes.extend_from_slice(bytes));
         let (end, key_bytes) = (self.bytes.len().try_into().expect("a chunk is small"), key.len() as u16);
-        self.headers.push(Header { hash, position: record.position, time: record.time, end, key_bytes, kind });
+        self.headers.push(Header { hash, position, time, end, key_bytes, kind });
     }
 
     /// The number of changes, whether or not their keys repeat.

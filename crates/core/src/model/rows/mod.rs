@@ -3,6 +3,7 @@
 //! A record becomes an appended row, or a change to one key. A strategy takes a key's stored state and its new changes,
 //! and says which rows come and go. State keeps each record's position, so that arrival order decides nothing.
 
+pub mod erasure;
 pub mod route;
 
 use std::collections::BTreeSet;

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::erasure::RowFilter;
 use super::{Input, RowModel, Strategy};
 use crate::expr::{Expr, passes};
+use crate::model::Counts;
 use crate::model::key::{check_length, hash_of_cells, shard_of};
 use crate::model::keyed::change::{Changes, Kind};
 use crate::record::{Meaning, NEEDS_UNAVAILABLE, Record, is_blank};
 use crate::table::Partition;
 use crate::table::row::{self, Rows};
 use crate::value::Value;
-use crate::{model::Counts, model::erased::ErasureFilter};
 
 /// What came of one chunk for one model.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -29,7 +30,6 @@ pub struct Routed {
 struct StagedChange {
     kind: Option<Kind>,
     has_no_key: bool,
-    can_be_erased: bool,
     key: Vec<u8>,
     /// For a keyed input, the version's cell comes first.
     row: Vec<u8>,
@@ -40,18 +40,24 @@ pub struct Router<'a> {
     model: &'a RowModel,
     /// The inputs that read this source, with their indexes.
     inputs: Vec<(u8, &'a Input, StagedChange)>,
-    erased: ErasureFilter<'a>,
+    erased: RowFilter<'a>,
     routed: Routed,
 }
 
 impl<'a> Router<'a> {
     /// For a chunk of the source with that index.
-    pub fn new(model: &'a RowModel, source: usize, erased: ErasureFilter<'a>, shards: usize) -> Self {
+    pub fn new(model: &'a RowModel, source: usize, erased: RowFilter<'a>, shards: usize) -> Self {
         let inputs = (0..).zip(&model.inputs).filter(|(_, input)| input.source == source);
         let shards = std::iter::repeat_with(Changes::default).take(shards).collect();
         let routed = Routed { shards, appended: BTreeMap::new(), counts: Counts::default(), has_unknown_keys: false };
-        let staged = |input| StagedChange { can_be_erased: model.can_erase_from(input), ..StagedChange::default() };
-        Self { model, inputs: inputs.map(|(index, input)| (index, input, staged(input))).collect(), erased, routed }
+        let inputs = inputs.map(|(index, input)| (index, input, StagedChange::default())).collect();
+        Self { model, inputs, erased, routed }
+    }
+
+    /// Counts a record that has an erased value.
+    pub fn skip(&mut self) {
+        self.routed.counts.read += 1;
+        self.routed.counts.filtered += 1;
     }
 
     /// Counts a reject. `record` holds what could be decoded of it.
@@ -64,7 +70,7 @@ impl<'a> Router<'a> {
         let (index, input, staged) = &mut self.inputs[0];
         if write_key(*index, input, record, &mut staged.key) != Ok(0) {
             self.routed.has_unknown_keys = true;
-        } else if !self.erased.catches(row::cells(&staged.key[1..]).map(row::value)) {
+        } else if self.erased.find_key(&staged.key).is_none() {
             push(&mut self.routed.shards, &staged.key, Kind::Present, record, row::NULL);
         }
     }
@@ -74,8 +80,8 @@ impl<'a> Router<'a> {
         let outcome =
             self.inputs.iter_mut().try_for_each(|(index, input, staged)| stage(*index, input, record, staged));
         outcome.inspect_err(|_| self.reject(record))?;
-        for (_, input, StagedChange { kind, key, row, can_be_erased, .. }) in &mut self.inputs {
-            kind.take_if(|_| *can_be_erased && self.erased.catches(row::cells(&key[1..]).map(row::value)));
+        for (_, input, StagedChange { kind, key, row, .. }) in &mut self.inputs {
+            kind.take_if(|_| self.erased.catches(input, key, row));
             match (&*kind, &input.strategy) {
                 (None, _) => {}
                 (Some(_), Strategy::Append) => {

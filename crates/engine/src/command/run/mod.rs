@@ -8,17 +8,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use dayroll_connectors::source::Message;
 use dayroll_core::calendar::Instant;
+use dayroll_core::error::Rerun;
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
 
 use self::publishing::SinkTurns;
+use self::requests::Held;
 use super::catch_up::{self, Manner};
-use super::status;
+use super::{rebuild, reread, status};
 use crate::report::{REPORT_VERSION, Report, Status};
 use crate::{checkpoint::Checkpointer, ingest::Ingestor, job::Job, model::Schedule, publish::Publisher};
-use crate::{maintenance, telemetry};
+use crate::{definition, maintenance, telemetry};
 
 /// How often days, sinks and requests are looked at.
 const TICK: Duration = Duration::from_millis(500);
@@ -38,6 +40,11 @@ struct Run<'s, 'a> {
     schedules: Vec<(&'s str, Box<dyn Schedule + 's>)>,
     /// When the models that are level last began to read.
     turn_began: (Uptime, Instant),
+    /// A source has stopped at files that were written again.
+    has_rerun: bool,
+    /// Days were reread, and the files that replace theirs may not be in yet.
+    has_reread: bool,
+    held: Vec<Held>,
     sinks: Vec<SinkTurns<'s>>,
     report: Report,
 }
@@ -52,17 +59,13 @@ pub fn run(job: &Job, state: &mut Checkpointer<'_>, listen: String, ready: &Flag
         sinks: Publisher::open_all(job, &state.manifest)?.into_iter().map(SinkTurns::new).collect(),
         schedules: Vec::new(),
         turn_began: (Uptime::now(), job.clock.now()),
+        has_rerun: false,
+        has_reread: false,
+        held: Vec::new(),
         report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
         state,
     };
-    catch_up::take_turn(job, run.state, Manner { until: Some(Uptime::now()), ..Manner::default() })?;
-    run.schedule_models()?;
-    job.models_in(&run.state.manifest)
-        .iter()
-        .filter_map(|model| job.obstacle(&run.state.manifest, *model))
-        .for_each(|why| tracing::warn!("{why}"));
-    run.state.checkpoint()?;
-    run.state.executor.start_reading(&run.state.manifest, None)?;
+    run.give_lanes_a_turn(Duration::ZERO)?;
     telemetry::checkpoint_size(run.state.executor.checkpoint_bytes(run.state.committed()));
     run.work(ready)?;
 
@@ -114,20 +117,55 @@ fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
 
 impl Run<'_, '_> {
     fn schedule_models(&mut self) -> Result<()> {
-        for model in self.job.publishable(&self.state.manifest) {
+        let (job, publishable) = (self.job, self.job.publishable(&self.state.manifest));
+        self.schedules.retain(|(name, _)| publishable.iter().any(|model| model.name() == *name));
+        for model in publishable {
             if self.schedules.iter().all(|(name, _)| *name != model.name()) {
                 self.schedules.push((model.name(), model.schedule(self.state)?));
+            }
+        }
+        for model in job.models_in(&self.state.manifest) {
+            let Some(why) = job.obstacle(&self.state.manifest, model) else { continue };
+            if self.report.waiting_for.insert(model.name().to_owned(), why.clone()).as_ref() != Some(&why) {
+                tracing::warn!("{why}");
             }
         }
         Ok(())
     }
 
-    fn give_lanes_a_turn(&mut self) -> Result<()> {
+    /// The sources rest during `work`, and go on from where it leaves the manifest.
+    fn pause_for<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.state.executor.stop_reading();
-        catch_up::take_turn(self.job, self.state, Manner { until: Some(Uptime::now() + TURN), ..Manner::default() })?;
+        let done = work(self)?;
         self.schedule_models()?;
+        self.state.checkpoint()?;
         self.turn_began = (Uptime::now(), self.job.clock.now());
-        self.state.executor.start_reading(&self.state.manifest, None)
+        self.state.executor.start_reading(&self.state.manifest, None).map(|()| done)
+    }
+
+    fn note_reread(&mut self) {
+        self.has_reread = true;
+        let files = self.facts.iter_mut().zip(&self.job.sources).filter(|(_, source)| source.connection.is_files());
+        files.for_each(|(facts, _)| facts.caught_up_as_of = None);
+    }
+
+    /// Whether days that were reread may still lack their new files, so that nothing is to be published.
+    fn is_rereading(&mut self) -> bool {
+        let mut files = self.facts.iter().zip(&self.job.sources).filter(|(_, source)| source.connection.is_files());
+        self.has_reread &= files.any(|(facts, _)| facts.caught_up_as_of.is_none());
+        self.has_reread
+    }
+
+    fn give_lanes_a_turn(&mut self, length: Duration) -> Result<()> {
+        self.has_rerun = false;
+        self.pause_for(|run| {
+            reread::follow_reruns(run.job, run.state)?.then(|| run.note_reread());
+            let until = || Some(Uptime::now() + length);
+            if let Some(refusal) = rebuild::take_turn(run.job, run.state, until())? {
+                tracing::error!("the replay is given up: {refusal}");
+            }
+            catch_up::take_turn(run.job, run.state, Manner { until: until(), ..Manner::default() })
+        })
     }
 
     fn work(&mut self, ready: &Flag) -> Result<()> {
@@ -167,12 +205,15 @@ impl Run<'_, '_> {
             judge(&source.name, &mut self.state.manifest.source_mut(&source.name).guard, expected);
         }
         self.serve_requests()?;
-        self.publish()?;
+        if !self.is_rereading() {
+            self.publish()?;
+            self.answer_held()?;
+        }
         let (lasted, began) = (self.turn_began.0.elapsed(), Some(self.turn_began.1));
         let has_read_all = self.facts.iter().all(|facts| facts.caught_up_as_of >= began);
-        let is_over = lasted >= if has_read_all { TURN } else { LONGEST_TURN };
-        let is_time = is_over && catch_up::is_due(self.job, &self.state.manifest);
-        if is_time { self.give_lanes_a_turn() } else { Ok(()) }
+        let (is_over, manifest) = (lasted >= if has_read_all { TURN } else { LONGEST_TURN }, &self.state.manifest);
+        let is_due = || definition::due_order(self.job, manifest).is_some() || catch_up::is_due(self.job, manifest);
+        if self.has_rerun || (is_over && is_due()) { self.give_lanes_a_turn(TURN) } else { Ok(()) }
     }
 
     fn take_round(&mut self) -> Result<()> {
@@ -201,6 +242,7 @@ impl Run<'_, '_> {
                     }
                     self.facts[source].in_trouble(why);
                 }
+                Message::Ended(Err(error)) if error.is::<Rerun>() => self.has_rerun = true,
                 Message::Ended(outcome) => {
                     return outcome.and(Err(anyhow!("it ended"))).with_context(|| format!("source {name}"));
                 }

@@ -101,34 +101,27 @@ fn start_file_days(state: &mut Checkpointer<'_>, model: &Cumulative) {
     }
 }
 
-/// It would bring back what has been erased or corrected since.
-pub fn discard_former(state: &mut Checkpointer<'_>, model: &Cumulative) {
-    let Some(lane) = state.manifest.lane_of(&lanes::former(&model.name)) else { return };
-    for former in state.manifest.lanes.remove(lane).models.into_values() {
-        state.submit(&model.name, Task::Discard(former.id));
-    }
-}
-
 /// Sets a copy of the state aside, so that a slip can be undone.
-fn keep_former(state: &mut Checkpointer<'_>, model: &Cumulative, definition: Definition) {
+fn keep_former(state: &mut Checkpointer<'_>, model: &Cumulative, definition: Definition) -> Result<()> {
+    lanes::discard_former(state, &model.name)?;
     let id = state.manifest.free_ids().next().expect("there are more ids than models");
-    discard_former(state, model);
     state.submit(&model.name, Task::CopyTo(id));
     let former = ModelState { id, definition, ..state.manifest.models[&model.name].clone() };
     let (sources, models) = (state.manifest.sources.clone(), [(lanes::former(&model.name), former)].into());
-    state.manifest.lanes.push(Lane { sources, models, tables: Default::default() });
+    state.manifest.lanes.push(Lane { sources, models, ..Lane::default() });
+    Ok(())
 }
 
 /// The manifest has the new definition already.
-pub fn adopt(state: &mut Checkpointer<'_>, model: &Cumulative, mut old: Definition) {
+pub fn adopt(state: &mut Checkpointer<'_>, model: &Cumulative, mut old: Definition) -> Result<()> {
     start_file_days(state, model);
     let differences = old.differences_to(&state.manifest.models[&model.name].definition);
     if state.is_current() && differences.iter().any(|one| one.cost == Cost::Removal) {
-        keep_former(state, model, old.clone());
+        keep_former(state, model, old.clone())?;
     }
     let stored = state.manifest.model_mut(&model.name);
     if old == stored.definition {
-        return;
+        return Ok(());
     }
     let (before, new) = (old.clone(), stored.definition.clone());
     before.renamed_metrics(&new).into_iter().for_each(|(was, is)| rename(&mut old, stored, was, is));
@@ -153,4 +146,5 @@ pub fn adopt(state: &mut Checkpointer<'_>, model: &Cumulative, mut old: Definiti
     };
     invalidate_days(&mut state.manifest, model, has_changed);
     metrics_differ.then(|| state.submit(&model.name, Task::Reshape(old)));
+    Ok(())
 }

@@ -33,9 +33,13 @@ pub enum Task {
     Reshape(Definition),
     /// All that it has stored, under that id.
     CopyTo(u16),
-    /// Such a copy.
-    Discard(u16),
-    /// The keys that the manifest has as erased.
+    /// These periods, from the state of this model with that id.
+    TakePeriods(u16, RangeInclusive<Period>),
+    /// The same for the links of these days.
+    TakeLinks(u16, RangeInclusive<Day>),
+    /// From the state with that id, which a replay replaces.
+    TakeOver(u16, super::handover::Step),
+    /// The keys and values that the manifest has as erased.
     Erase,
     /// Asks in which of their periods these keys of a looked-up history have rows.
     FindRows(Vec<TouchedKey>),

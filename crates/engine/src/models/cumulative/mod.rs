@@ -5,6 +5,7 @@ mod analysis;
 mod change;
 pub(super) mod config;
 mod days;
+mod handover;
 mod import;
 mod inputs;
 mod lookup;
@@ -34,6 +35,7 @@ use dayroll_core::model::cumulative::inputs::Inputs;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{Cumulative, Metric};
 use dayroll_core::model::definition::{Definition, remedy};
+use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::{Field, Generation, JsonRow};
@@ -44,10 +46,11 @@ pub(super) use self::days::Task;
 pub use self::days::close_through;
 use self::days::{days_that_are, invalidate_days, timeline, warming_up_through, why_not_before};
 use crate::model::{
-    AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Question, Replaced, Schedule, TakeRows, Wanted,
+    AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Question, Reach, Replaced, Schedule, TakeRows,
+    Wanted,
 };
 use crate::publish::{PublishStats, Publisher, Standing};
-use crate::{checkpoint::Checkpointer, context::Context, operator::View, report::ModelStatus};
+use crate::{checkpoint::Checkpointer, context::Context, lanes, operator::View, report::ModelStatus};
 
 fn last_period_over(manifest: &Manifest, model: &Cumulative) -> Period {
     model.periods.of(manifest.backfill.as_ref().expect("it was planned").started_at) - 1
@@ -113,7 +116,7 @@ impl Model for Cumulative {
     }
 
     fn adopt(&self, state: &mut Checkpointer<'_>, old: Definition) -> Result<()> {
-        change::adopt(state, self, old);
+        change::adopt(state, self, old)?;
         // The state keeps a `begin` that `run` fixed, or that has since been taken out of the configuration.
         let timeline = timeline(&state.manifest, self);
         if let (None, Some(begin)) = (self.begin, timeline.begin) {
@@ -213,9 +216,16 @@ impl Model for Cumulative {
         take(lookup::snapshot_row(view, self, key, as_of)?)
     }
 
-    fn erase(&self, state: &mut Checkpointer<'_>) {
-        change::discard_former(state, self);
+    fn erase(&self, state: &mut Checkpointer<'_>) -> Result<BTreeSet<KeyDigest>> {
+        lanes::discard_former(state, &self.name)?;
         state.submit(&self.name, Task::Erase);
+        state.flush()
+    }
+
+    fn reach_of(&self, column: &str) -> Option<Reach> {
+        let is_an_id = self.key.columns().chain(self.alias).any(|at| self.scope.columns[at].0 == column);
+        let is_shown = || self.stored().any(|metric| self.shows_values_of(metric, column));
+        if is_an_id { Some(Reach::Rows) } else { is_shown().then_some(Reach::Values) }
     }
 
     fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool {
@@ -256,9 +266,15 @@ impl Periodic for Cumulative {
         retake::rereadable(manifest, self, days)
     }
 
+    fn has_links(&self) -> bool {
+        self.alias.is_some()
+    }
+
     fn take_days(&self, state: &mut Checkpointer<'_>, from: &ModelState, days: &RangeInclusive<Day>) -> Result<()> {
-        change::discard_former(state, self);
-        retake::take_days(state, self, from, days)
+        lanes::discard_former(state, &self.name)?;
+        retake::take_days(state, self, from, days)?;
+        self.alias.inspect(|_| state.submit(&self.name, Task::TakeLinks(from.id, days.clone())));
+        state.flush().map(drop)
     }
 
     fn forget_changed(&self, context: &Context, stored: &mut ModelState, metrics: &[String]) -> Result<()> {

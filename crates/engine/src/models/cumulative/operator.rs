@@ -12,6 +12,7 @@ use dayroll_core::model::cumulative::fold::Fold;
 use dayroll_core::model::cumulative::route::{self, RoutedRows};
 use dayroll_core::model::cumulative::timeline::Touched;
 use dayroll_core::model::cumulative::unite::Union;
+use dayroll_core::model::erased::Erased;
 use dayroll_core::model::key::Place;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
@@ -23,7 +24,8 @@ use dayroll_state::Manifest;
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::erasure::Found;
 use dayroll_state::manifest::Import;
-use dayroll_state::period_aggregates::Added;
+use dayroll_state::period_aggregates::{Added, PeriodAggregates};
+use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +98,13 @@ impl Router for (route::Router<'_>, Overlap, Option<Union<'_>>) {
         self.0.reject();
     }
 
+    fn filter_erased(&mut self, record: Record<'_>) {
+        self.0.is_erased = true;
+        // An input may fail on it, but it must not be kept as a reject.
+        let _ = self.route(record);
+        self.0.is_erased = false;
+    }
+
     fn finish(self: Box<Self>) -> Routed {
         self.0.finish().into()
     }
@@ -151,7 +160,8 @@ impl Operator for Cumulative {
     ) -> Box<dyn Router + 'a> {
         let (state, routed) =
             (&manifest.models[&self.name], route::Routed::new(self, manifest.snapshots.len(), chunk.records.len()));
-        let router = route::Router::new(self, &state.timeline, manifest.erasure_filter(&self.name), routed, now);
+        let mut router = route::Router::new(self, &state.timeline, manifest.erasure_filter(&self.name), routed, now);
+        router.erased_values = manifest.column_filter(self.scope.columns.iter().map(|(name, _)| name));
         let overlap = Overlap::new(state.import.as_ref(), &self.inputs.qualify(source, &chunk.origin));
         let union = Union::new(&router, source);
         Box::new((router, overlap, union))
@@ -162,8 +172,11 @@ impl Operator for Cumulative {
         state.counts += routed.counts;
         state.timeline.add_records(&self.periods, &routed.records_by_period, &mut state.counts);
         state.timeline.evidence.merge(routed.evidence, now);
-        let days = || routed.records_by_period.keys().map(|period| self.periods.day_of(*period));
-        Ok(Noted { evidence: routed.evidence, days: days().next().zip(days().next_back()), ..Noted::default() })
+        routed.erased_by_day.iter().for_each(|(day, count)| *state.timeline.erased.entry(*day).or_default() += count);
+        let days = routed.records_by_period.keys().map(|period| self.periods.day_of(*period));
+        let links = routed.link_days.iter().map(|day| self.periods.day_of(self.periods.last_through(*day)));
+        let days = days.chain(links).chain(routed.erased_by_day.keys().copied()).minmax().into_option();
+        Ok(Noted { evidence: routed.evidence, days, ..Noted::default() })
     }
 
     fn buffer(&self) -> Box<dyn Buffer + '_> {
@@ -186,11 +199,29 @@ impl Operator for Cumulative {
             Task::Forget(sum) => all.try_for_each(|one| one.forget(sum))?,
             Task::Reshape(old) => all.try_for_each(|one| one.reshape(&old, coverage))?,
             Task::CopyTo(id) => view.shards.copy_model(own.id, id)?,
-            Task::Discard(id) => view.shards.discard(&[id], &[])?,
+            Task::TakePeriods(id, periods) => {
+                for (own, other) in all.zip(PeriodAggregates { id, ..own }.with_anonymous()) {
+                    own.copy(other, periods.clone())?;
+                    own.rebuild_first_seen(self.periods.first_from(timeline.counts_from()))?;
+                }
+            }
+            Task::TakeLinks(id, days) => {
+                let replace = |shard| {
+                    let (links, late) = own.replace_links(shard, (PeriodAggregates { id, ..own }, &days), timeline)?;
+                    Ok(Written::of(Outcome::Added(Added { late, links, spoils_sum: false, duplicates: [].into() })))
+                };
+                return view.shards.held().into_par_iter().map(replace).collect();
+            }
+            Task::TakeOver(id, step) => {
+                let old = view.manifest.all_models().find(|state| state.id == id).expect("it is still there");
+                return Ok(vec![Written::of(
+                    step.run((own, timeline), (PeriodAggregates { id, ..own }, &old.timeline))?,
+                )]);
+            }
             Task::FindRows(keys) => return Ok(vec![Written::of(Outcome::LookedUp(Vec::from_iter(own.begun(&keys)?)))]),
             Task::Erase => {
                 let erase = |shard| {
-                    let mut found = own.erase(shard, &view.manifest.id, &view.manifest.erased[&self.name])?;
+                    let mut found = own.erase(shard, view.manifest)?;
                     Ok(Written {
                         erased: std::mem::take(&mut found.keys),
                         result: Payload::new(Outcome::Erased(found)),
@@ -226,6 +257,7 @@ impl Operator for Cumulative {
                     erased_from.extend(found.first);
                     erased_aliases.extend(found.aliases);
                     state.links += found.links;
+                    state.timeline.summed_until.take_if(|_| found.spoils_sum);
                 }
                 Outcome::LookedUp(changed) => state.timeline.restate_all(&self.periods, changed, generation),
                 Outcome::Added(added) => {
@@ -241,7 +273,9 @@ impl Operator for Cumulative {
         late.sort_by_key(|touched| touched.period);
         let reach = if self.shows_lifetimes() { Period::MAX.0 } else { self.reach() };
         state.timeline.restate(&self.periods, &late, reach, generation);
-        if let Some(erased) = manifest.erased.get_mut(&self.name).filter(|_| !erased_aliases.is_empty()) {
+        if !erased_aliases.is_empty() {
+            let erased = manifest.erased.entry(self.name.clone()).or_default();
+            erased.key = Erased::key_of(&Vec::from_iter(self.key.fields()));
             erased.add(&erased_aliases);
         }
         if let Some(first) = erased_from.into_iter().min().map(|first| self.periods.day_of(first)) {

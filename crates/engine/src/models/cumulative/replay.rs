@@ -12,8 +12,10 @@ use dayroll_core::period::{Period, Periods};
 use dayroll_state::manifest::ModelState;
 use dayroll_state::period_aggregates::PeriodAggregates;
 
+use super::days::Task;
+use super::handover::{Step, Tally};
 use crate::models::kept_days::Days;
-use crate::{checkpoint::Checkpointer, model::Replaced};
+use crate::{checkpoint::Checkpointer, executor::Maintenance, model::Replaced};
 
 /// `begin` stays. What a snapshot gave is in no sink, and of no use under another definition.
 pub fn inherit(name: &str, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()> {
@@ -66,6 +68,18 @@ fn join<'a>(shortfalls: impl Iterator<Item = (&'a Shortfall, f64)>, before: &Per
     joined
 }
 
+/// Where the old state has shards of its own, they are all in this process.
+fn carry_out(state: &mut Checkpointer<'_>, model: &Cumulative, replaced: &Replaced<'_>, step: Step) -> Result<Tally> {
+    let [new, old] = [&state.manifest, replaced.latest].map(|manifest| &manifest.models[&model.name]);
+    let Some(shards) = replaced.shards else {
+        let task =
+            Maintenance::Model(state.flow.index_of(&model.name), serde_json::json!(Task::TakeOver(old.id, step)));
+        return Ok(state.ask(task)?.into_iter().reduce(Tally::and).unwrap_or_default());
+    };
+    let own = PeriodAggregates { shards: state.executor.shards()?, model, id: new.id };
+    step.run((own, &new.timeline), (PeriodAggregates { shards, model, id: old.id }, &old.timeline))
+}
+
 /// Where the definition is the same, the old rows of a lacking day take the place of the new. Otherwise they cannot
 /// be used, and the day's published partitions are left as they are. Returns the lines that say so.
 fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced: &Replaced<'_>) -> Result<Vec<String>> {
@@ -76,8 +90,8 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
     }
     let (is_files, mut grown) = (shortfalls.iter().all(|(source, _)| source.connection.is_files()), Vec::new());
     let [stored, old] = [replaced.manifest, replaced.latest].map(|old| &old.models[&model.name]);
-    let new = state.manifest.model_mut(&model.name);
-    let [published, before, now] = [stored, old, &*new]
+    let new = &state.manifest.models[&model.name];
+    let [published, before, now] = [stored, old, new]
         .map(|state| state.timeline.days.iter().map(|(day, log)| (*day, log.records)).collect::<PerDay>());
     let share_of = |source: &SourceConfig| {
         replaced.latest.sources.get(&source.name).map_or(0, |own| own.records) as f64 / old.counts.read.max(1) as f64
@@ -90,20 +104,16 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
         return Ok(describe(model, &Days { before, now, ..Days::default() }, &grown, replaced.is_caught_up));
     }
     let mut lacking = shortfall.lacking_days(&before, &now, counts_alike(&old.definition, &new.definition));
-    let aggregates = PeriodAggregates { shards: state.executor.shards()?, model, id: new.id };
-    let old_aggregates = PeriodAggregates { shards: replaced.shards, model, id: old.id };
     let mut days = Days { kept: old.timeline.kept.clone(), before, now, ..Days::default() };
-    if old.definition.stores_like(&new.definition) {
+    let is_stored_alike = old.definition.stores_like(&new.definition);
+    if is_stored_alike {
         // Unread files with just as many records, of just the same keys, are the lost ones under other names.
-        for day in lacking.clone().iter().filter(|day| is_files && published.get(day) == days.now.get(day)) {
-            let periods = model.periods.under(*day);
-            let count = |own: PeriodAggregates<'_>| {
-                own.with_anonymous().map(|one| one.count_rows(periods.clone())).sum::<Result<usize>>()
-            };
-            if count(aggregates)? == count(old_aggregates)? {
-                days.before.extend(published.get(day).map(|records| (*day, *records)));
-                lacking.remove(day);
-            }
+        let even =
+            Vec::from_iter(lacking.iter().copied().filter(|day| is_files && published.get(day) == days.now.get(day)));
+        let more_rows = carry_out(state, model, replaced, Step::CompareRows(even.clone()))?.more_rows;
+        for (day, _) in even.iter().zip(more_rows).filter(|(_, more)| *more == 0) {
+            days.before.extend(published.get(day).map(|records| (*day, *records)));
+            lacking.remove(day);
         }
         grown = lacking.iter().copied().filter(|day| is_files && days.before.get(day) > published.get(day)).collect();
         // Counts of records cannot tell whether the source has these whole: they were imported, or dropped since.
@@ -112,11 +122,14 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
         let is_settled = |day: &&Day| Some(model.periods.first_from(**day)) <= settled;
         lacking.extend(days.before.keys().chain(days.now.keys()).filter(is_settled));
         if !lacking.is_empty() || settled.is_some() {
-            take_days((new, aggregates), (old, old_aggregates), &Vec::from_iter(lacking.iter().copied()), settled)?;
+            let taken = Vec::from_iter(lacking.iter().copied());
+            carry_out(state, model, replaced, Step::CopyDays(taken.clone()))?;
+            note_taken(state.manifest.model_mut(&model.name), old, (&model.periods, &taken), settled);
         }
         // A link that fails `where` is in no day's count.
         if model.alias.is_some() {
-            new.links += aggregates.copy_links(old_aggregates, &old.timeline)?;
+            let links = carry_out(state, model, replaced, Step::CopyLinks)?.links;
+            state.manifest.model_mut(&model.name).links += links;
         }
         days.taken = lacking;
     } else if !lacking.is_empty() {
@@ -128,10 +141,11 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
             days.kept.extend(is_kept.then_some(day));
         }
     }
+    let new = state.manifest.model_mut(&model.name);
     new.timeline.kept = days.kept.clone();
     let mut lines = describe(model, &days, &grown, replaced.is_caught_up);
     let (name, [had, has]) = (&model.name, [old.links.links, new.links.links]);
-    lines.extend((model.alias.is_some() && had > 0).then(|| match old.definition.stores_like(&new.definition) {
+    lines.extend((model.alias.is_some() && had > 0).then(|| match is_stored_alike {
         true => format!("{name}: kept: the links of {had} aliases"),
         false => {
             format!("{name}: lost: links that the source no longer gives. The state has {had}, the source gives {has}")
@@ -140,22 +154,10 @@ fn keep_lacking_days(state: &mut Checkpointer<'_>, model: &Cumulative, replaced:
     Ok(lines)
 }
 
-/// Puts the old state's `days` in the place of the new, with all that it has up to `settled`.
-fn take_days(
-    new: (&mut ModelState, PeriodAggregates<'_>),
-    (old, from): (&ModelState, PeriodAggregates<'_>),
-    days: &[Day],
-    settled: Option<Period>,
-) -> Result<()> {
-    let ((ModelState { timeline, counts, import, .. }, aggregates), periods) = (new, &from.model.periods);
-    for (aggregates, from) in aggregates.with_anonymous().zip(from.with_anonymous()) {
-        days.iter().try_for_each(|day| aggregates.copy(from, periods.under(*day)))?;
-        aggregates.copy_compacted_base(from, &old.timeline.coverage)?;
-        aggregates.rebuild_first_seen(periods.first_from(timeline.counts_from()))?;
-    }
-    for day in days {
-        timeline.replace_day(*day, old.timeline.days.get(day).copied().unwrap_or_default(), counts);
-    }
+/// The old state's `days` have taken the place of the new, with all that it has up to `settled`.
+fn note_taken(new: &mut ModelState, old: &ModelState, (periods, days): (&Periods, &[Day]), settled: Option<Period>) {
+    let ModelState { timeline, counts, import, .. } = new;
+    days.iter().for_each(|day| timeline.replace_day(*day, &old.timeline, counts));
     (timeline.accepts_from, timeline.renders_from) = (old.timeline.accepts_from, old.timeline.renders_from);
     (timeline.coverage, *import) = (old.timeline.coverage.clone(), old.import.clone());
     // A metric that was added is known from where the source has it.
@@ -164,7 +166,6 @@ fn take_days(
     for MetricCoverage { aggregates_from, total_from } in timeline.coverage.metrics.values_mut() {
         (*aggregates_from, *total_from) = (replayed_from.min(*aggregates_from), replayed_from.min(*total_from));
     }
-    Ok(())
 }
 
 /// What depends on a key's whole life.

@@ -5,14 +5,13 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, bail};
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::coverage::MetricCoverage;
-use dayroll_core::model::cumulative::timeline::{DayLog, Touched};
+use dayroll_core::model::cumulative::timeline::Touched;
 use dayroll_core::model::cumulative::{Cumulative, TableKind, counter_name};
 use dayroll_core::period::Period;
 use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
-use dayroll_state::period_aggregates::PeriodAggregates;
 
-use super::days::invalidate_days;
+use super::days::{Task, invalidate_days};
 use crate::checkpoint::Checkpointer;
 
 /// The first day that only the model's sources have given, and that can still take events.
@@ -45,30 +44,20 @@ pub fn take_days(
     let [old, new] = [own, from].map(|state| state.timeline.days.range(days.clone()).map(|(day, _)| *day));
     let taken = std::collections::BTreeSet::from_iter(old.chain(new));
     let Some((first, last)) = taken.first().zip(taken.last()) else { return Ok(()) };
-    let (range, id, begin) =
-        (periods.first_from(*first)..=periods.last_through(*last), own.id, own.timeline.counts_from());
-    state.change(|executor, manifest| {
-        let [own, other] =
-            [id, from.id].map(|id| executor.shards().map(|shards| PeriodAggregates { shards, model, id }));
-        for (own, other) in own?.with_anonymous().zip(other?.with_anonymous()) {
-            own.copy(other, range.clone())?;
-            own.rebuild_first_seen(periods.first_from(begin))?;
-        }
-        let generation = manifest.generation.next();
-        let ModelState { timeline, counts, .. } = manifest.model_mut(&model.name);
-        for day in &taken {
-            let log = from.timeline.days.get(day).copied().unwrap_or_default();
-            timeline.replace_day(*day, DayLog { changed: generation, ..log }, counts);
-        }
-        timeline.summed_until = None;
-        timeline.restate(periods, &[Touched { period: *range.start(), is_a_first: true }], 1, generation);
-        Ok(())
-    })?;
+    let (range, (first, last)) = (periods.first_from(*first)..=periods.last_through(*last), (*first, *last));
+    state.flush()?;
+    state.submit(&model.name, Task::TakePeriods(from.id, range.clone()));
+    let generation = state.manifest.generation.next();
+    let ModelState { timeline, counts, .. } = state.manifest.model_mut(&model.name);
+    for day in &taken {
+        timeline.replace_day(*day, &from.timeline, counts);
+        timeline.days.entry(*day).and_modify(|log| log.changed = generation);
+    }
+    timeline.summed_until = None;
+    timeline.restate(periods, &[Touched { period: *range.start(), is_a_first: true }], 1, generation);
     // They are written again however old they are.
-    invalidate_days(&mut state.manifest, model, |kind, day| {
-        day >= *first && (kind != TableKind::Daily || day <= *last)
-    });
-    Ok(())
+    invalidate_days(&mut state.manifest, model, |kind, day| day >= first && (kind != TableKind::Daily || day <= last));
+    state.flush().map(drop)
 }
 
 /// The other metrics come to the same in a day whose events are all still there, so it takes such days whole.
@@ -79,12 +68,11 @@ pub fn take_metrics(
     metrics: &[String],
 ) -> Result<()> {
     let (periods, own) = (&model.periods, &state.manifest.models[&model.name]);
-    let records_of = |day: &Day| from.timeline.days.get(day).map_or(0, |log| log.records);
     let (today, begin) = (state.flow.today(), own.timeline.counts_from());
-    let lacking = own.timeline.days.range(..=today).rfind(|(day, log)| **day >= begin && records_of(day) < log.records);
+    let is_whole = |day: &Day| own.timeline.is_matched_by(&from.timeline, *day);
+    let lacking = own.timeline.days.range(..=today).rfind(|(day, _)| **day >= begin && !is_whole(day));
     let first = lacking.map(|(day, _)| periods.day_of(periods.last_through(*day) + 1)).max(first_open_day(model, own));
-    let is_whole = |(day, log): (&Day, &DayLog)| records_of(day) >= log.records;
-    let last = if own.timeline.days.range(today + 1..).all(is_whole) { Day::MAX } else { today };
+    let last = if own.timeline.days.range(today + 1..).all(|(day, _)| is_whole(day)) { Day::MAX } else { today };
     if first <= Some(last) {
         take_days(state, model, from, &(first.unwrap_or(Day::MIN)..=last))?;
     }

@@ -1,21 +1,29 @@
 //! When `run` closes a day, and which published days it restates.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::model::cumulative::close::{Closer, Decision, SourceFacts, Wait};
 use dayroll_core::model::cumulative::lookup::Lookup;
-use dayroll_core::period::Period;
+use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::Partition;
+use dayroll_io::clock::Uptime;
 
-use super::days::{close_through, drop_old_days, set_begin, standing, timeline};
+use super::days::{close_through, days_that_are, drop_old_days, set_begin, standing, timeline};
 use super::publish::publish_days;
 use crate::publish::{Publisher, Standing};
 use crate::{checkpoint::Checkpointer, model::Schedule};
 
 const OLD_AFTER_DAYS: i32 = 14;
+
+/// Days that must be written again go in slices. The first has so many, and they double while one takes less than this.
+const FIRST_SLICE_DAYS: usize = 8;
+const QUICK_SLICE: Duration = Duration::from_secs(2);
+/// After a longer one, reading goes on until it has caught up, or for this long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Closing<'a> {
     model: &'a Cumulative,
@@ -27,6 +35,10 @@ pub struct Closing<'a> {
     restates_from: Option<Day>,
     /// Each sink gets a first turn, to notice a table that was deleted or a `begin` that moved.
     visited: HashSet<String>,
+    slice_days: usize,
+    /// When the last slice ended, while the next one waits for reading to catch up.
+    paused_at: Option<(Uptime, Instant)>,
+    may_rewrite: bool,
 }
 
 impl<'a> Closing<'a> {
@@ -36,7 +48,17 @@ impl<'a> Closing<'a> {
         }
         let unread = model.inputs.sources();
         let closers = unread.iter().map(|source| (*source, Closer::new(model.close, model.periods))).collect();
-        Ok(Self { model, closers, unread, restates_from: None, visited: HashSet::new() })
+        let (visited, slice_days) = (HashSet::new(), FIRST_SLICE_DAYS);
+        Ok(Self {
+            model,
+            closers,
+            unread,
+            restates_from: None,
+            visited,
+            slice_days,
+            paused_at: None,
+            may_rewrite: true,
+        })
     }
 
     fn close(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<String> {
@@ -113,6 +135,9 @@ impl Schedule for Closing<'_> {
             periods.day_of(periods.last_through(after - late.restate_days))
         };
         self.restates_from = timeline.closed_period.filter(|_| is_time).map(first);
+        let has_read = |since| facts.iter().all(|source| source.caught_up_as_of >= Some(since));
+        self.paused_at.take_if(|(at, since)| has_read(*since) || at.elapsed() >= LONGEST_PAUSE);
+        self.may_rewrite = self.paused_at.is_none();
         Ok(Some(waiting_for))
     }
 
@@ -138,8 +163,13 @@ impl Schedule for Closing<'_> {
         let (model, sink, checkpoint) = (self.model, &publisher.config.name, state.committed());
         // Links never stop making old days stale, and `state.keep_days` drops no day that is.
         let kept_from = model.alias.and(timeline(checkpoint, model).accepts_from);
+        let void = days_that_are(&[Standing::Void], std::slice::from_ref(publisher.config), checkpoint, model);
+        let slice_end = void.iter().take(self.slice_days).next_back().copied().filter(|_| self.may_rewrite);
+        // A day of hours is void whenever it has grown.
+        let growing = timeline(checkpoint, model).closed_through.filter(|_| model.periods.grain == Grain::Hour);
         let wanted = |day, standing| match standing {
-            Standing::Missing | Standing::Void => true,
+            Standing::Missing => true,
+            Standing::Void => Some(day) <= slice_end || growing.is_some_and(|last| day >= last - 1),
             Standing::Stale => self.restates_from.is_some_and(|from| day >= from || Some(day) < kept_from),
             Standing::Current => false,
         };
@@ -150,7 +180,13 @@ impl Schedule for Closing<'_> {
         if !has_work || state.flow.hold_on(&state.manifest, model.all_sources()).is_some() {
             return Ok(false);
         }
+        let started = Uptime::now();
         let written = publish_days(state, publisher, model, &wanted)?;
+        match started.elapsed() < QUICK_SLICE {
+            _ if !self.may_rewrite || void.len() <= self.slice_days => {}
+            true => self.slice_days *= 2,
+            false => self.paused_at = Some((Uptime::now(), state.flow.clock.now())),
+        }
         if !written.days.is_empty() {
             tracing::info!("{}: published {} to {sink}", model.name, written.grain.describe(&written.days));
         }

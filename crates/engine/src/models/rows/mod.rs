@@ -16,6 +16,7 @@ use dayroll_connectors::sink::SinkConfig;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::definition::Definition;
+use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::rows::{Input, RowModel, Strategy};
 use dayroll_core::table::{Field, Partition};
 use dayroll_io::clock::Uptime;
@@ -23,7 +24,7 @@ use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
 
 use self::operator::Task;
-use crate::model::{AsOf, ColumnUse, CostOfChange, EndedDump, Model, Replaced, Schedule, TakeRows, Wanted};
+use crate::model::{AsOf, ColumnUse, CostOfChange, EndedDump, Model, Reach, Replaced, Schedule, TakeRows, Wanted};
 use crate::operator::{Operator, View};
 use crate::publish::{PublishStats, Publisher, stored};
 use crate::{checkpoint::Checkpointer, context::Context, models::cumulative, report::ModelStatus};
@@ -148,20 +149,33 @@ impl Model for RowModel {
         lookup::stored_rows(view, self, key, as_of, take)
     }
 
-    fn erase(&self, state: &mut Checkpointer<'_>) {
+    fn erase(&self, state: &mut Checkpointer<'_>) -> Result<BTreeSet<KeyDigest>> {
         state.submit(&self.name, Task::Erase);
+        let mut found = state.flush()?;
+        if self.has_erased_values(&state.manifest) {
+            found.extend(state.erase_appended(&self.name)?);
+        }
+        Ok(found)
+    }
+
+    fn reach_of(&self, column: &str) -> Option<Reach> {
+        let keys = self.inputs.iter().flat_map(|input| &input.key).map(|(name, _)| name);
+        keys.chain(self.tables[0].fields.iter().map(|field| &field.name))
+            .any(|name| name == column)
+            .then_some(Reach::Rows)
+    }
+
+    fn sources_without_key(&self) -> Vec<usize> {
+        self.inputs.iter().filter(|input| !self.can_erase_from(input)).map(|input| input.source).collect()
     }
 
     fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool {
         stored::are_due(state, sink, &self.tables)
     }
 
-    fn out_of_reach(&self, context: &Context, manifest: &Manifest) -> Vec<String> {
-        let others = self.inputs.iter().filter(|input| !self.can_erase_from(input));
-        let others = others.map(|input| &context.sources[input.source].name);
+    fn out_of_reach(&self, _: &Context, manifest: &Manifest) -> Vec<String> {
         let has_kept = self.tables.iter().any(|table| !manifest.tables[&table.name].kept.is_empty());
-        let kept = has_kept.then(|| "the partitions that a forced replay left in the sinks".to_owned());
-        others.map(|source| format!("the rows from source {source}, which have no such key")).chain(kept).collect()
+        Vec::from_iter(has_kept.then(|| "the partitions that a forced replay left in the sinks".to_owned()))
     }
 
     /// The name may have been a cumulative model's.

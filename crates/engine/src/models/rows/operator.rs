@@ -7,7 +7,7 @@ use dayroll_core::codec;
 use dayroll_core::model::definition::Definition;
 use dayroll_core::model::guard::SMALLEST_SAMPLE;
 use dayroll_core::model::keyed::change::{self, Changes};
-use dayroll_core::model::rows::{RowModel, route};
+use dayroll_core::model::rows::{RowModel, erasure::RowFilter, route};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::position::Position;
 use dayroll_core::record::Record;
@@ -33,7 +33,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 pub enum Task {
     /// From this definition to the configured one.
     Reshape(Definition),
-    /// The keys that the manifest has as erased.
+    /// The keys and values that the manifest has as erased.
     Erase,
     /// Deletes the keys that this dump lacks. With its name, it is refused if they are too many.
     EndDump(Dump, Option<String>),
@@ -62,6 +62,10 @@ fn with_keyed<T>(view: View<'_>, model: &RowModel, newest_dump: Option<Dump>, wo
     })
 }
 
+fn erased_from<'a>(model: &'a RowModel, manifest: &'a Manifest) -> RowFilter<'a> {
+    RowFilter::new(model, &manifest.id, manifest.erased.get(&model.name), &manifest.erased_values)
+}
+
 impl Router for route::Router<'_> {
     fn route(&mut self, record: Record<'_>) -> Result<(), String> {
         route::Router::route(self, record)
@@ -69,6 +73,10 @@ impl Router for route::Router<'_> {
 
     fn reject(&mut self, record: Record<'_>) {
         route::Router::reject(self, record);
+    }
+
+    fn filter_erased(&mut self, _: Record<'_>) {
+        self.skip();
     }
 
     fn finish(self: Box<Self>) -> Routed {
@@ -136,7 +144,7 @@ impl Operator for RowModel {
     }
 
     fn router<'a>(&'a self, manifest: &'a Manifest, source: usize, _: &Chunk, _: Instant) -> Box<dyn Router + 'a> {
-        Box::new(route::Router::new(self, source, manifest.erasure_filter(&self.name), manifest.snapshots.len()))
+        Box::new(route::Router::new(self, source, erased_from(self, manifest), manifest.snapshots.len()))
     }
 
     fn note_routed(&self, manifest: &mut Manifest, summary: Payload, _: Instant) -> Result<Noted> {
@@ -160,10 +168,14 @@ impl Operator for RowModel {
             }
             Task::Erase => with_keyed(view, self, None, |keyed| {
                 let erase = |shard| {
-                    let (found, outcome) = keyed.erase(shard, manifest.erasure_filter(&self.name))?;
-                    Ok(Written { erased: found.keys, ..Written::of::<Applied>((outcome, None)) })
+                    let (mut found, outcomes) = keyed.erase(shard, erased_from(self, manifest))?;
+                    let written = |outcome| Written {
+                        erased: std::mem::take(&mut found.keys),
+                        ..Written::of::<Applied>((outcome, None))
+                    };
+                    Ok(Vec::from_iter(outcomes.into_iter().map(written)))
                 };
-                shards.map(erase).collect()
+                Ok(shards.map(erase).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
             }),
             Task::EndDump(dump, name) => with_keyed(view, self, Some(dump), |keyed| {
                 shards.map(|shard| Ok(Written::of::<Applied>((keyed.revisit(shard)?, name.clone())))).collect()

@@ -20,7 +20,7 @@ pub fn keep_lacking(model: &RowModel, table: &Table, new: &mut Manifest, replace
     let [(before, others_before), (now, others_now)] = [old, &*new].map(|manifest| {
         let (mut days, mut others) = (PerDay::new(), 0);
         for (partition, stored) in manifest.tables.get(&table.name).iter().flat_map(|table| &table.partitions) {
-            match (day_of(partition), stored.appended + stored.keyed) {
+            match (day_of(partition), stored.rows()) {
                 (_, 0) => {}
                 (Some(day), rows) => drop(days.insert(day, rows)),
                 (None, rows) => others += rows,

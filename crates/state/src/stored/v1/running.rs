@@ -7,6 +7,8 @@ use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::erased::KeyDigest;
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::ReplayOrder;
+
 /// One renewal of the lease.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Beat {
@@ -34,9 +36,32 @@ pub struct Report {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Rewrite { from: Option<Day>, to: Option<Day> },
+    Rewrite {
+        from: Option<Day>,
+        to: Option<Day>,
+    },
     Resume,
-    Erase { model: String, keys: Vec<KeyDigest> },
+    Erase {
+        model: String,
+        keys: Vec<KeyDigest>,
+    },
+    /// Each value in all its spellings.
+    EraseValues {
+        column: String,
+        values: Vec<Vec<KeyDigest>>,
+    },
+    /// It is answered once it has been noted.
+    Replay(ReplayOrder),
+    Reread {
+        from: Day,
+        to: Day,
+        force: bool,
+        accepts_bad_input: bool,
+    },
+    /// It is answered once these models' tables are up to date.
+    Publish {
+        models: Vec<String>,
+    },
 }
 
 /// A report, or an error's text.
@@ -83,6 +108,13 @@ mod tests {
             r#"{"version":1,"body":{"rewrite":{"from":"2026-03-01","to":null}}}"#,
             r#"{"version":1,"body":"resume"}"#,
             r#"{"version":1,"body":{"erase":{"model":"users","keys":["0789ebd0819133c7590706dd631e7cb0"]}}}"#,
+            r#"{"version":1,"body":{"erase_values":{"column":"id","values":[["0789ebd0819133c7590706dd631e7cb0"]]}}}"#,
+            concat!(
+                r#"{"version":1,"body":{"replay":{"models":{"users":{"fixed":{},"additive":{},"shown":{},"state_order":[],"#,
+                r#""columns":[]}},"metrics":["likes"],"force":false,"accepts_bad_input":true,"refusal":null}}}"#
+            ),
+            r#"{"version":1,"body":{"reread":{"from":"2026-03-01","to":"2026-03-02","force":true,"accepts_bad_input":false}}}"#,
+            r#"{"version":1,"body":{"publish":{"models":["users"]}}}"#,
         ] {
             assert_comes_back::<Versioned<Request>>(request);
         }

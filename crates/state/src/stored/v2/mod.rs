@@ -47,8 +47,24 @@ stored! {
         unpurged: BTreeSet<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         lanes: Vec<Lane>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        erased_values: ByName<Erased>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        replay_order: Option<ReplayOrder>,
     }
-    struct Lane for manifest::Lane { sources: ByName<SourceState>, models: ByName<ModelState>, tables: ByName<StoredTable> }
+    struct Lane for manifest::Lane {
+        sources: ByName<SourceState>,
+        models: ByName<ModelState>,
+        tables: ByName<StoredTable>,
+        is_rebuild: bool,
+    }
+    struct ReplayOrder for manifest::ReplayOrder {
+        models: ByName<Definition>,
+        metrics: Vec<String>,
+        force: bool,
+        accepts_bad_input: bool,
+        refusal: Option<String>,
+    }
     struct BackfillPlan for manifest::BackfillPlan {
         started_at: Instant,
         ends: ByName<ByName<u64>>,
@@ -166,6 +182,8 @@ stored! {
         evidence: Evidence,
         knowledge as coverage: Coverage,
         summed_until: Option<Period>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        erased: BTreeMap<Day, u64>,
     }
     #[derive(Default)]
     struct LinkCounts for model::cumulative::alias::LinkCounts { links: i64, contested: i64 }
@@ -185,7 +203,13 @@ stored! {
         partitions: BTreeMap<Partition, StoredPartition>,
         kept: BTreeSet<Partition>,
     }
-    struct StoredPartition for tables::StoredPartition { appended: u64, keyed: u64, changed: Vec<Generation> }
+    struct StoredPartition for tables::StoredPartition {
+        appended: u64,
+        keyed: u64,
+        changed: Vec<Generation>,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        erased: u64,
+    }
     struct TableProgress for manifest::TableProgress { claim: String, partitions: BTreeMap<Partition, Published> }
     struct Published for manifest::Published {
         generation: Generation,

@@ -56,6 +56,7 @@ impl Reading<'_> {
         }
         let (mut values, mut erased) =
             (vec![Value::Null; columns.len() + 1], importer.state.manifest.erasure_filter(&model.name));
+        let mut erased_values = importer.state.manifest.column_filter(columns.iter().map(|column| &column.name));
         let mut routed = Routed::new(model, shards, chunk.records.len());
         let mut lifetimes: Vec<_> = (0..shards).map(|_| Lifetimes::for_base(model, &Coverage::default())).collect();
         let otherwise =
@@ -70,7 +71,8 @@ impl Reading<'_> {
             decoded.map_err(at_row)?;
             let own = if let Value::Date(day) = values[columns.len() - 1] { Some(day) } else { otherwise };
             let day = own.ok_or_else(|| usage(format!("{} has no {SNAPSHOT_DATE}; give --date", chunk.origin)))?;
-            if self.asked_for.is_some_and(|asked| asked != day) || erased.catches(values[..model.key.0.len()].iter()) {
+            let is_erased = erased.catches(values[..model.key.0.len()].iter()) || erased_values.catches(&values);
+            if self.asked_for.is_some_and(|asked| asked != day) || is_erased {
                 continue;
             }
             let (first_day, seeder) = match &mut self.seeder {

@@ -1,11 +1,16 @@
 //! The keys that were erased, as salted digests, so that their records can be turned away without keeping the keys.
 
+mod columns;
+mod payloads;
+
 use std::borrow::Borrow;
 use std::io::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::columns::{ColumnFilter, ErasedValues};
+pub use self::payloads::PayloadFilter;
 use crate::table::Field;
 use crate::value::{Type, Value};
 
@@ -25,7 +30,7 @@ impl<'de> Deserialize<'de> for KeyDigest {
     }
 }
 
-/// One model's. Part of a checkpoint.
+/// One model's, or one column's. Part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Erased {
     /// The name and type of each of the key's columns.
@@ -97,6 +102,7 @@ impl<'a> ErasureFilter<'a> {
 
     /// The key's digest, if it was erased.
     pub fn find<'v>(&mut self, key: impl Iterator<Item = impl Borrow<Value<'v>>>) -> Option<KeyDigest> {
+        self.digests.first()?;
         let quick_hash = self.quick_hash(key);
         let next = self.digests.get(self.digests.partition_point(|digest| digest.0 < quick_hash))?;
         let digest = (next.0 >> 96 == quick_hash >> 96).then(|| self.complete(quick_hash))?;
