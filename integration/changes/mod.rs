@@ -1,8 +1,10 @@
 //! Changes to a configuration, and corrected input. Each must come to what a fresh build gives.
 
+mod erase;
 mod models;
 mod random;
 mod reread;
+mod running;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -66,8 +68,11 @@ fn built(models: &[&str]) -> Pipeline {
 
 /// Built from nothing, with the same configuration and the files of `input`.
 fn fresh(pipeline: &Pipeline, input: &Pipeline) -> Pipeline {
-    let fresh = input.fork();
-    ["state", "warehouse"].iter().for_each(|folder| fresh.remove(folder));
+    let mut fresh = Pipeline::new("");
+    fresh.unset("state.checkpoint_every").write(".clock", input.read(".clock"));
+    for (path, content) in contents(&input.path("in")) {
+        fresh.write(path.strip_prefix(input.path("")).unwrap().to_str().unwrap(), content);
+    }
     fresh.write("dayroll.toml", pipeline.read("dayroll.toml"));
     fresh.ok("backfill");
     fresh
@@ -85,6 +90,17 @@ fn assert_tables(pipeline: &Pipeline, expected: &Pipeline, tables: &[&str]) {
 #[track_caller]
 fn assert_as_fresh(pipeline: &Pipeline, tables: &[&str]) {
     assert_tables(pipeline, &fresh(pipeline, pipeline), tables);
+}
+
+/// A copy of the pipeline whose files lack the records with this text.
+fn without(pipeline: &Pipeline, text: &str) -> Pipeline {
+    let copy = pipeline.fork();
+    for (path, content) in contents(&copy.path("in")) {
+        let lines = String::from_utf8(content).unwrap();
+        std::fs::write(path, String::from_iter(lines.split_inclusive('\n').filter(|line| !line.contains(text))))
+            .unwrap();
+    }
+    copy
 }
 
 fn files_of(pipeline: &Pipeline, table: &str) -> BTreeMap<PathBuf, Vec<u8>> {

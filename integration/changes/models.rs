@@ -62,6 +62,11 @@ fn a_changed_model_is_refused_until_it_is_replayed_alone() {
     configure(&pipeline, &[&users(), &model("buyers", &[SPENT], ", where = \"kind = 'buy'\""), &merged]);
     let command = "backfill --replay --model buyers --model merged";
     pipeline.fails("backfill", 1, &[command]);
+    pipeline.fails(
+        "check",
+        1,
+        &[command, "buyers: a replay reads events from the earliest record, and rewrites its 6"],
+    );
     pipeline.fails("backfill --replay --model buyers", 1, &[command]);
     assert_survives_kills(&pipeline, command, &["buyers", "merged"]);
     assert!(pipeline.start_with_failpoints(command, "lane.join=return(crash)").wait().was_killed());
@@ -190,4 +195,17 @@ fn a_new_model_inherits_erasures_or_needs_force() {
     ["check", "backfill"].iter().for_each(|command| drop(pipeline.fails(command, 1, &["keys were erased", "--force"])));
     pipeline.ok("backfill --force");
     assert!(!pipeline.table("merged").is_empty());
+}
+
+#[test]
+fn a_replay_of_all_needs_force_to_give_up_what_a_model_that_is_set_aside_has() {
+    let pipeline = built(&[&users(), HISTORY]);
+    pipeline.ok("erase users u1");
+    configure(&pipeline, &[HISTORY]);
+    pipeline.ok("backfill");
+    let alike = pipeline.fork();
+    configure(&alike, &[HISTORY, MERGED]);
+    alike.fails("backfill --replay", 1, &["keys were erased from users", "the new model merged"]);
+    pipeline.remove(&file(1));
+    pipeline.fails("backfill --replay", 1, &["the state of users", "--force"]);
 }

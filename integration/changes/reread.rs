@@ -97,3 +97,46 @@ fn a_topic_is_reread_only_as_far_back_as_it_reaches() {
     pipeline.ok(&format!("{second} --force"));
     assert_eq!(activity::likes_on(&pipeline, "03-03"), json!({ "ann": [1, 1, 1] }));
 }
+
+#[test]
+fn the_links_of_a_corrected_day_give_way_to_its_new_ones_or_to_later_ones() {
+    let visit = |day: u32, user: Option<&str>| {
+        json!({ "user": user, "device": "dx", "n": day, "at": format!("2026-03-0{day}T09:00:00Z") }).to_string() + "\n"
+    };
+    let pipeline = built(&[&model("users", &[SPENT], ", alias = 'device'")]);
+    for (day, user) in [(2, None), (3, Some("wrong")), (5, Some("later"))] {
+        pipeline.append(&file(day), visit(day, user));
+    }
+    pipeline.ok("backfill");
+    for corrected in [visit(3, Some("right")), String::new()] {
+        pipeline.write(&file(3), corrected + &events(3, 0));
+        pipeline.ok(THIRD);
+        assert_as_fresh(&pipeline, &["users"]);
+    }
+}
+
+#[test]
+fn a_late_file_in_the_folder_of_an_expired_day_is_no_rerun() {
+    let pipeline = built(&[&users()]);
+    pipeline.remove(&file(3));
+    pipeline.ok("backfill");
+    pipeline.write("in/dt=2026-03-03/late.jsonl", events(3, 1));
+    pipeline.fails(THIRD, 1, &["a.jsonl is gone", "--force"]);
+}
+
+#[test]
+fn a_model_that_was_away_during_a_correction_waits_for_its_replay() {
+    let buyers = model("buyers", &[SPENT], "");
+    let pipeline = built(&[&users(), &buyers]);
+    configure(&pipeline, &[&users()]);
+    pipeline.write(&file(3), events(3, 1));
+    pipeline.ok(THIRD);
+    configure(&pipeline, &[&users(), &buyers]);
+    let replay = "backfill --replay --model buyers";
+    let direct = pipeline.fork();
+    pipeline.fails("backfill --force", 1, &["buyers is not published", replay]);
+    for one in [&pipeline, &direct] {
+        one.ok(replay);
+        assert_as_fresh(one, &["buyers"]);
+    }
+}

@@ -99,6 +99,25 @@ fn names_stay_names_and_a_table_gains_columns(kind: Kind) {
     assert_eq!(columns(&store.rows(table, true), &["order", "more"]), json!([[1, 7]]));
 }
 
+fn an_erased_value_goes_and_a_removed_metric_has_no_values(kind: Kind) {
+    let (store, reference) = (Store::new(kind), Reference::new());
+    let pipeline = into(&store);
+    for each in [&pipeline, &reference.1] {
+        add_round(each, 0);
+        ["backfill", "erase --column rate 2.5"].iter().for_each(|command| drop(each.ok(command)));
+        add_round(each, 1);
+        each.ok("backfill");
+    }
+    reference.assert_equals(&store, "after an erasure");
+    let (facts, before) = (store.rows("facts", true), store.rows("users", true));
+    assert!(facts.iter().all(|row| row["rate"] != 2.5) && before.iter().any(|row| row["top_array"].is_array()));
+    let top = ", { name = 'top', agg = 'max', of = 'rate' }";
+    pipeline.write("dayroll.toml", pipeline.read("dayroll.toml").replace(top, ""));
+    pipeline.ok("backfill");
+    let after = store.rows("users", true);
+    assert!(after.len() == before.len() && after.iter().all(|row| row["top_array"].is_null()));
+}
+
 fn a_paused_owner_that_was_replaced_changes_nothing(kind: Kind) {
     let (store, reference) = (Store::new(kind), Reference::new());
     let mut pipeline = into(&store);
@@ -157,6 +176,7 @@ macro_rules! contract {
                 another_states_table_is_refused_and_a_removed_one_is_written_again,
                 a_paused_owner_that_was_replaced_changes_nothing,
                 a_cluster_writes_what_one_process_does,
+                an_erased_value_goes_and_a_removed_metric_has_no_values,
                 names_stay_names_and_a_table_gains_columns
             );
         }
