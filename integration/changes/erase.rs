@@ -95,10 +95,44 @@ fn a_metric_that_shows_the_column_loses_the_value_and_its_replay_the_rest() {
     assert_eq!(folded.ok("get devices d2").json()["owner"], "u2");
 
     assert!(owners(&pipeline).contains("u1"));
-    assert_mentions(&pipeline.ok(ERASE).stdout, &["Its metrics no longer have them", "--replay --model devices"]);
+    assert_mentions(&pipeline.ok(ERASE).stdout, &["Its aggregates no longer have them", "--replay --model devices"]);
     assert!(!owners(&pipeline).contains("u1") && column(&pipeline.table("devices"), "likes_array") == likes);
     pipeline.ok("backfill --replay --model devices");
     assert_tables(&pipeline, &fresh(&pipeline, &without(&pipeline, U1)), &["devices"]);
+}
+
+#[test]
+fn a_group_keeps_its_totals_and_a_delete_that_names_the_person_still_counts() {
+    let sums = "models.sums = { kind = 'incremental', inputs = [{ source = 'events', strategy = 'aggregate', \
+                select = ['kind', 'sum(n) as total', 'max_by(user, at) as user'] }] }\n";
+    let history = "models.owners = { kind = 'history', source = 'events', key = 'kind', updated_at = 'at', delete_when = 'n = 0' }\n";
+    let event = |(day, user, n): (u32, &str, u32)| {
+        json!({ "kind": "car", "user": user, "n": n, "at": format!("2026-03-0{day}T10:00:00Z") }).to_string() + "\n"
+    };
+    let pipeline = Pipeline::new("");
+    configure(&pipeline, &[sums, history]);
+    pipeline.write("in/1.jsonl", [(1, "ann", 100), (2, "u1", 1), (3, "u1", 0)].map(event).concat());
+    pipeline.ok("backfill");
+    assert_mentions(&pipeline.ok(ERASE).stdout, &["--replay --model sums"]);
+    assert_eq!(pipeline.table("sums"), [json!({ "kind": "car", "total": 101, "user": null })]);
+    let owners = pipeline.table("owners");
+    assert_eq!(column(&owners, "valid_to_date"), json!(["2026-03-03"]));
+    pipeline.ok("backfill --replay");
+    assert_eq!(pipeline.table("sums"), [json!({ "kind": "car", "total": 100, "user": "ann" })]);
+    assert_eq!(pipeline.table("owners"), owners);
+}
+
+#[test]
+fn the_aliases_of_a_person_stay_out_of_new_models_which_need_no_force() {
+    let with_alias = |name| model(name, &[SPENT], ", alias = 'device'");
+    let pipeline = built(&[&with_alias("users")]);
+    pipeline.ok(ERASE);
+    configure(&pipeline, &[&with_alias("users"), &with_alias("again"), &MERGED.replace("key = 'user'", "key = 'id'")]);
+    for command in ["backfill", "backfill --replay"] {
+        pipeline.ok(command);
+        assert_tables(&pipeline, &fresh(&pipeline, &without(&pipeline, r#""device":"d1""#)), &["users", "again"]);
+    }
+    assert_mentions(&pipeline.ok("erase --column device d2").stdout, &["anonymous events are gone", "--model again"]);
 }
 
 #[test]

@@ -48,8 +48,28 @@ fn a_running_process_takes_in_an_edited_file_and_replays_or_refuses_and_reads_on
     pipeline.append(&file(DAYS), events(DAYS, 1));
     pipeline.await_status(&mut run[0], |status| status["models"]["users"]["read"] == 140);
     assert!(files_of(&pipeline, "buyers") == whole);
+    configure(&pipeline, &[&users(&[LIKES], ""), &buyers(", where = \"kind = 'buy'\"")]);
+    pipeline.await_status(&mut run[0], |status| status["models"]["buyers"]["read"] == 140);
+    configure(&pipeline, &[&users(&[LIKES], ""), &buyers("")]);
     pipeline.ok("backfill --replay --model buyers --force");
     assert_eq!(pipeline.status()["models"]["buyers"]["read"], 120);
+}
+
+#[test]
+fn a_model_that_cannot_catch_up_does_not_stop_the_others() {
+    let pipeline = built(&[&users(&[LIKES], "")]);
+    pipeline.set_clock(NEXT_MORNING);
+    let mut run = pipeline.start("run");
+    pipeline.await_status(&mut run, |status| status["sources"]["events"]["lag"] == 0);
+    let with_buyers = |settings| configure(&pipeline, &[&users(&[LIKES], ""), &model("buyers", &[SPENT], settings)]);
+    with_buyers(", where = 'kind::int64 > 0'");
+    pipeline.fails("backfill --replay --model buyers", 1, &["buyers waits for another try", "max_reject_ratio"]);
+    pipeline.append(&file(DAYS), events(DAYS, 1));
+    pipeline.await_status(&mut run, |status| status["models"]["users"]["read"] == 140);
+    with_buyers(PROMPT);
+    pipeline.ok("backfill --replay --model buyers");
+    assert_as_fresh(&pipeline, &["buyers"]);
+    run.stop().succeeded();
 }
 
 #[test]

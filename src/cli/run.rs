@@ -27,9 +27,10 @@ pub fn serve(config: &Arc<Config>) -> Result<()> {
 
 pub fn execute(settings: &Settings, accepted_gaps: Vec<String>) -> Result<()> {
     let config = &Arc::new(settings.load(accepted_gaps)?);
-    let wants_restart = restart::watch(settings, &config.job)?;
+    // An upgrade may replace the file, after which the system no longer tells its path.
+    let (program, wants_restart) = (std::env::current_exe(), restart::watch(settings, &config.job)?);
     until_stopped(config)?;
-    if wants_restart.is_set() { restart::start_again() } else { Ok(()) }
+    if wants_restart.is_set() && !signals::has_come() { restart::start_again(&program?) } else { Ok(()) }
 }
 
 fn until_stopped(config: &Arc<Config>) -> Result<()> {

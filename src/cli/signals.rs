@@ -1,9 +1,18 @@
 //! Turns SIGTERM and Ctrl-C into a flag that the pipeline looks at between steps.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::Result;
 use dayroll_io::flag::Flag;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
+
+static HAS_COME: AtomicBool = AtomicBool::new(false);
+
+/// Whether one has asked this process to end.
+pub fn has_come() -> bool {
+    HAS_COME.load(Ordering::Relaxed)
+}
 
 /// Starts the thread that serves I/O, and watches for signals on it.
 pub fn watch(stop: &Flag) -> Result<Handle> {
@@ -22,6 +31,7 @@ pub fn watch(stop: &Flag) -> Result<Handle> {
                     _ = interrupt.recv() => if stop.is_set() { signal_self_to_end() },
                 }
                 tracing::info!("stopping");
+                HAS_COME.store(true, Ordering::Relaxed);
                 stop.set(true);
             }
         })

@@ -27,6 +27,11 @@ pub struct Superseded;
 #[error("stopped by a signal; the next start goes on from here")]
 pub struct Stopped;
 
+/// A stretch of records looks wrong as a whole, and must not be committed.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);
+
 /// The files of a day were written again, and the source is set to read such a day anew.
 #[derive(Debug, Error)]
 #[error("{cause}; the next start reads {day} again")]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use dayroll_core::error::BadInput;
 use dayroll_core::model::cumulative::close::Evidence;
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::table::Partition;
@@ -10,7 +11,7 @@ use dayroll_core::table::builtin::REJECTS;
 use dayroll_core::table::row::Rows;
 use dayroll_io::clock::Uptime;
 use dayroll_state::erasure::ErasedRows;
-use dayroll_state::manifest::BackfillPlan;
+use dayroll_state::manifest::{BackfillPlan, Lane};
 use dayroll_state::{Lock, Manifest, Slot};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -64,7 +65,8 @@ impl<'a> Checkpointer<'a> {
     }
 
     /// While `work` runs, the manifest has the positions, models and tables of one of its lanes. Checkpoints keep them
-    /// apart. That lane is the first from then on. After an error only a rebuild's lane leaves the state whole.
+    /// apart. That lane is the first from then on. After bad input the caller must discard a new or rebuilt one,
+    /// and any other leaves a state that has failed.
     pub fn in_lane<T>(&mut self, index: usize, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.flush()?;
         self.manifest.lanes.swap(0, index);
@@ -72,9 +74,10 @@ impl<'a> Checkpointer<'a> {
         self.swap_lane();
         let (evidence, outcome) = (std::mem::take(&mut self.evidence), work(self));
         self.executor.stop_reading();
-        self.open_dumps.clear();
-        // The buffers hold the lane's records, which may be the bad input that has stopped it.
-        self.has_failed |= outcome.is_err() && (!self.manifest.lanes[0].is_rebuild || self.flow.stop.is_set());
+        let Lane { is_rebuild, is_new, .. } = self.manifest.lanes[0];
+        let has_bad_input = outcome.as_ref().is_err_and(|error| error.is::<BadInput>()) && !is_rebuild && !is_new;
+        self.has_failed |=
+            has_bad_input || !self.open_dumps.is_empty() || (outcome.is_err() && self.flow.stop.is_set());
         let flushed = if self.has_failed { Ok(()) } else { self.flush().map(drop) };
         self.swap_lane();
         (self.lane, self.evidence) = (None, evidence);

@@ -60,7 +60,7 @@ pub(crate) fn has_shards(job: &Job, manifest: &Manifest) -> bool {
 }
 
 /// Whether the model's state can follow its configuration only by a replay.
-pub(crate) fn needs_replay(job: &Job, manifest: &Manifest, model: &dyn Model) -> bool {
+pub fn needs_replay(job: &Job, manifest: &Manifest, model: &dyn Model) -> bool {
     differences(job, manifest, model).iter().any(|one| matches!(one.cost, Cost::Replay | Cost::MetricReplay))
         || state_of(manifest, model.name()).is_some_and(|state| model.check_state(job, state).is_err())
 }

@@ -176,6 +176,8 @@ pub enum Reach {
     Rows,
     /// The rows count the events of others too, so only the values go.
     Values,
+    /// The links and the anonymous events of an alias.
+    Aliases,
 }
 
 /// Chooses days to publish, by where they stand.

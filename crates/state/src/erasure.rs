@@ -143,7 +143,7 @@ impl Keyed<'_> {
     /// then given their other rows again. `Shards::reopen_purged` must follow.
     pub fn erase(&self, shard: Shard, mut filter: RowFilter<'_>) -> Result<(Found, Vec<Outcome>)> {
         let Self { shards, model, .. } = *self;
-        let (mut found, mut outcome) = (Found::default(), Outcome::default());
+        let (mut found, mut outcome, mut changes) = (Found::default(), Outcome::default(), Changes::default());
         // The keys that go for a row's sake, each with its state and rows.
         let mut tainted = BTreeMap::<Vec<u8>, (Vec<u8>, Vec<KeyedRow>)>::new();
         if !filter.cells.is_empty() {
@@ -152,7 +152,9 @@ impl Keyed<'_> {
                 let key = model.key_in(split_row_key(stored_key)?.2);
                 if let Some(digest) = filter.cells.find_in(row).filter(|_| filter.find_key(key).is_none()) {
                     found.keys.insert(digest);
-                    tainted.entry(key.to_vec()).or_default();
+                    if !filter.clear_aggregates(key, row, &mut changes) {
+                        tainted.entry(key.to_vec()).or_default();
+                    }
                 }
                 Ok(())
             })?;
@@ -190,7 +192,6 @@ impl Keyed<'_> {
                 Ok(Rewritten::Gone)
             })?;
         }
-        let mut changes = Changes::default();
         tainted.iter_mut().try_for_each(|(key, (state, rows))| model.restore(key, state, rows, &mut changes))?;
         let restored = self.apply(shard, &[changes])?;
         shards.purge(shard).map(|()| (found, vec![outcome, restored]))

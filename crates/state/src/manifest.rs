@@ -69,6 +69,8 @@ pub struct Lane {
     pub tables: BTreeMap<String, StoredTable>,
     /// It builds a second state of its models, for a replay or a reread. There is at most one such lane.
     pub is_rebuild: bool,
+    /// Its models have never been level, so nothing is lost with it.
+    pub is_new: bool,
 }
 
 /// The first and last day of the events in each file that has some, by source and serial.

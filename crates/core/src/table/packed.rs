@@ -106,6 +106,9 @@ impl PackedCounts {
 /// The most that one read or write moves: with 7 bits of misalignment it still fits a word.
 const STEP_BITS: usize = 56;
 
+/// A copy of a fixed size needs no call, so reads and writes may run this far past what they are for.
+pub(crate) const SPARE_BYTES: usize = 32;
+
 /// `bytes` must have 8 bytes to spare at its end.
 #[inline]
 fn read_bits(bytes: &[u8], at: usize, count: usize) -> u64 {
@@ -133,15 +136,20 @@ pub struct PageWriter {
 impl PageWriter {
     /// For so many rows, which have `values` codes of `width` bits in all.
     pub fn new(rows: usize, values: usize, width: usize) -> Self {
-        let bits = vec![0; values.div_ceil(8) * width + 8];
+        let bits = vec![0; values.div_ceil(8) * width + SPARE_BYTES];
         Self { page: PackedPage { rows, values, width, bits }, written: 0 }
     }
 
-    /// Appends `count` bits from each of the `starts` in `source`, which must have 8 bytes to spare at its end.
+    /// Appends `count` bits from each of the `starts` in `source`, which must have [`SPARE_BYTES`] at its end.
     #[inline]
     pub fn copy(&mut self, source: &[u8], starts: impl Iterator<Item = usize>, count: usize) {
         let (bits, mut written) = (&mut self.page.bits[..], self.written);
-        if self.page.width >= 8 {
+        if self.page.width >= 8 && count / 8 <= SPARE_BYTES {
+            for start in starts {
+                bits[written / 8..][..SPARE_BYTES].copy_from_slice(&source[start / 8..][..SPARE_BYTES]);
+                written += count;
+            }
+        } else if self.page.width >= 8 {
             for start in starts {
                 bits[written / 8..][..count / 8].copy_from_slice(&source[start / 8..][..count / 8]);
                 written += count;
@@ -167,7 +175,7 @@ impl PageWriter {
     /// Panics unless the page is full.
     pub fn finish(mut self) -> PackedPage {
         assert_eq!(self.written, self.page.values * self.page.width);
-        self.page.bits.truncate(self.page.bits.len() - 8);
+        self.page.bits.truncate(self.page.bits.len() - SPARE_BYTES);
         self.page
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use dayroll_core::error::BadInput;
 use dayroll_core::model::erased::Erased;
 use dayroll_core::position::{Mark, Position};
 use dayroll_core::table::builtin::REJECTS;
@@ -122,18 +123,29 @@ pub fn inherited_erasures<'m>(manifest: &'m Manifest, model: &dyn Model, force: 
     Ok(inherited.into_iter().map(|(_, erased)| erased).collect())
 }
 
+/// Gives a new model those.
+pub fn inherit_erasures(manifest: &mut Manifest, model: &dyn Model, force: bool) -> Result<()> {
+    let mut erased = Erased::default();
+    for other in inherited_erasures(manifest, model, force)? {
+        erased.add(&other.digests);
+        erased.key = erased.key.max(other.key.clone());
+    }
+    manifest.erased.remove(model.name());
+    let erased = Some(erased.under(&model.key_fields())).filter(|erased| !erased.digests.is_empty());
+    manifest.erased.extend(erased.map(|erased| (model.name().to_owned(), erased)));
+    Ok(())
+}
+
 /// A lane for the models that the state has never had.
 fn open_for_new(job: &Job, manifest: &mut Manifest, force: bool) -> Result<()> {
     let new = Vec::from_iter(job.models().filter(|model| definition::state_of(manifest, model.name()).is_none()));
     for model in &new {
-        let mut erased = Erased { key: Erased::key_of(&model.key_fields()), ..Erased::default() };
-        inherited_erasures(manifest, *model, force)?.into_iter().for_each(|other| erased.add(&other.digests));
-        manifest.erased.remove(model.name());
-        manifest.erased.extend((!erased.digests.is_empty()).then(|| (model.name().to_owned(), erased)));
+        inherit_erasures(manifest, *model, force)?;
         tracing::info!("{} is new, and reads its sources alone from their earliest records", model.name());
     }
     if !new.is_empty() {
-        lanes::open(job, manifest, &new, false);
+        let lane = lanes::open(job, manifest, &new);
+        manifest.lanes[lane].is_new = true;
     }
     Ok(())
 }
@@ -187,7 +199,13 @@ pub fn take_turn(job: &Job, state: &mut Checkpointer<'_>, manner: Manner) -> Res
         if !manner.force {
             check_returning(&state.manifest, lane, &goals, name)?;
         }
-        if read_lane(job, state, lane, &goals, manner)? == Progress::Level {
+        let progress = read_lane(job, state, lane, &goals, manner);
+        // The settings may be mended, and the records that were rejected would be missing then.
+        if progress.as_ref().is_err_and(|error| error.is::<BadInput>()) && !state.has_failed() {
+            let lane = state.manifest.lanes.remove(0);
+            lanes::discard(state, lane)?;
+        }
+        if progress? == Progress::Level {
             let lane = state.manifest.lanes.remove(0);
             lanes::install(job, state, lane)?;
             models.iter().for_each(|model| tracing::info!("{} has caught up with the other models", model.name()));

@@ -10,7 +10,8 @@ use dayroll_state::reader::Reader;
 use dayroll_state::requests::Request;
 
 use super::backfill::Options;
-use super::rebuild;
+use super::run::ANOTHER_TRY;
+use super::{rebuild, status};
 use crate::{definition, job::Job};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -31,10 +32,10 @@ pub fn backfill(job: &Job, options: &Options) -> Result<Option<String>> {
         None if !models.is_empty() => {
             let Some(manifest) = reader.manifest()? else { return Ok(None) };
             let order = rebuild::order(job, &manifest, models, &options.metrics, options.manner())?;
-            let answer = (!order.models.is_empty()).then(|| reader.request(Request::Replay(order.clone())));
-            let Some(answer) = answer.transpose()?.flatten() else { return Ok(None) };
+            let earlier = failure(job, &order)?;
+            let Some(answer) = reader.request(Request::Replay(order.clone()))? else { return Ok(None) };
             tracing::info!("{answer}. This command only waits, and can be stopped");
-            if await_replay(job, &order)? { publish(job, models.clone()).map(Some) } else { Ok(None) }
+            if await_replay(job, &order, earlier)? { publish(job, models.clone()).map(Some) } else { Ok(None) }
         }
         _ => Ok(None),
     }
@@ -48,8 +49,15 @@ fn publish(job: &Job, models: Vec<String>) -> Result<String> {
     )
 }
 
-/// Returns false if no process is left to carry it out.
-fn await_replay(job: &Job, order: &ReplayOrder) -> Result<bool> {
+/// Why the running process could not give one of the models its last turn, and when.
+fn failure(job: &Job, order: &ReplayOrder) -> Result<Option<String>> {
+    let waits = status::read(job)?.models.into_iter().filter(|(name, _)| order.models.contains_key(name));
+    let mut waits = waits.filter_map(|(name, model)| Some((name, model.waiting_for?)));
+    Ok(waits.find(|(_, what)| what.starts_with(ANOTHER_TRY)).map(|(name, what)| format!("{name} waits for {what}")))
+}
+
+/// Returns false if no process is left to carry it out. `earlier` is the [`failure`] from before the order.
+fn await_replay(job: &Job, order: &ReplayOrder, earlier: Option<String>) -> Result<bool> {
     let mut seen_at = Uptime::now();
     // An owner starts again to take in the configuration, or is replaced.
     while seen_at.elapsed() < 2 * job.state.takeover_after {
@@ -58,6 +66,7 @@ fn await_replay(job: &Job, order: &ReplayOrder) -> Result<bool> {
         let Some(manifest) = reader.manifest()? else { continue };
         let (_, Some(_)) = reader.owner(&manifest, job.clock.now())? else { continue };
         seen_at = Uptime::now();
+        failure(job, order)?.filter(|why| Some(why) != earlier.as_ref()).map_or(Ok(()), |why| bail!(why))?;
         let is_as_ordered = |(name, ordered): (&String, _)| order.models.get(name) == Some(ordered);
         match &manifest.replay_order {
             Some(left) if !left.models.iter().all(is_as_ordered) => bail!("another replay was ordered in its place"),
@@ -66,7 +75,7 @@ fn await_replay(job: &Job, order: &ReplayOrder) -> Result<bool> {
             None => {
                 let stored = |name| definition::state_of(&manifest, name).map(|state| &state.definition);
                 ensure!(
-                    order.models.iter().all(|(name, ordered)| stored(name) == Some(ordered)),
+                    order.models.iter().all(|(name, ordered)| stored(name).is_none_or(|own| own == ordered)),
                     "the replay was given up"
                 );
                 if order.models.keys().all(|name| manifest.models.contains_key(name)) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use dayroll_connectors::source::{Message, SourceConfig};
+use dayroll_core::error::BadInput;
 use dayroll_io::clock::Uptime;
 use dayroll_state::{Manifest, Slot};
 use indicatif::ProgressBar;
@@ -15,11 +16,11 @@ use crate::{checkpoint::Checkpointer, feed::Sources, ingest::Ingestor, job::Job}
 const SAMPLE_RECORDS: u64 = 100_000;
 
 fn bad_input(source: &SourceConfig, fault: String) -> anyhow::Error {
-    anyhow!(
+    anyhow!(BadInput(format!(
         "source {}: {fault}\n  None of these records was committed, and nothing was published.\n  \
          If the input is as it should be: dayroll backfill --accept-bad-input",
         source.name
-    )
+    )))
 }
 
 fn new_bar(source: &SourceConfig) -> ProgressBar {
@@ -48,7 +49,8 @@ struct Progress {
     last_warning: String,
     /// Only the first is logged.
     has_rejected: bool,
-    has_read: bool,
+    /// It has given records, or said that it cannot for now.
+    has_answered: bool,
 }
 
 pub fn read_to_ends(job: &Job, state: &mut Checkpointer<'_>, sources: Sources, accepts_bad_input: bool) -> Result<()> {
@@ -74,7 +76,7 @@ pub fn read_until(
         }
         job.stop.interrupt()?;
         // A turn that has had no records yet goes on, or a source that is slow to start would never get anywhere.
-        let is_over = progress.has_read && progress.ended_sources < count && state.open_dumps.is_empty();
+        let is_over = progress.has_answered && progress.ended_sources < count && state.open_dumps.is_empty();
         if is_over && until.is_some_and(|until| until <= Uptime::now()) {
             state.executor.stop_reading();
             return Ok(false);
@@ -100,7 +102,7 @@ impl Progress {
         fault.map_or(Ok(()), Err)?;
         for (source, notice) in notices {
             match notice {
-                Message::Active => self.has_read = true,
+                Message::Active => self.has_answered = true,
                 Message::Behind(left) => {
                     let total = self.bars[source].length().unwrap_or(0).max(left);
                     self.bars[source].set_length(total);
@@ -108,7 +110,7 @@ impl Progress {
                 }
                 Message::Waiting(why) if why != self.last_warning => {
                     tracing::warn!("waiting: {why}");
-                    self.last_warning = why;
+                    (self.last_warning, self.has_answered) = (why, true);
                 }
                 Message::Ended(outcome) => {
                     outcome.map_err(|error| error.context(format!("source {}", sources[source].name)))?;

@@ -19,7 +19,7 @@ use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, maintenance};
 pub(super) const IN_A_FILE: &str = "the state stands in the middle of a file, where no other reader can stop\n  \
     Finish reading it with `dayroll backfill`, under the configuration as it was. The tables are as they were.";
 
-/// Checks what a user asks for against the state. A model that is new needs no order.
+/// Checks what a user asks for against the state.
 pub fn order(
     job: &Job,
     manifest: &Manifest,
@@ -30,8 +30,7 @@ pub fn order(
     let (force, accepts_bad_input) = (manner.force, manner.accepts_bad_input);
     let mut order = ReplayOrder { metrics: metrics.to_vec(), force, accepts_bad_input, ..ReplayOrder::default() };
     for name in names {
-        let (model, state) = (job.model(name)?, definition::state_of(manifest, name));
-        order.models.extend(state.map(|_| (name.clone(), definition::of(job, model))));
+        order.models.insert(name.clone(), definition::of(job, job.model(name)?));
         if !metrics.is_empty() {
             let refusal = || usage(format!("{name} is no cumulative model, so it has no metrics"));
             let (model, mut own) = (job.periodic(name)?.ok_or_else(refusal)?, lanes::seen_by(manifest, name));
@@ -67,7 +66,8 @@ fn resume_former(job: &Job, manifest: &mut Manifest, model: &dyn Model) -> Optio
 
 /// Adds a lane that builds second states of these models. `keeps_old` says that the present ones will stay.
 pub fn open(job: &Job, manifest: &mut Manifest, models: &[&dyn Model], keeps_old: bool) -> Result<usize> {
-    let lane = lanes::open(job, manifest, models, true);
+    let lane = lanes::open(job, manifest, models);
+    manifest.lanes[lane].is_rebuild = true;
     for (name, model) in models.iter().map(|model| (model.name(), model)) {
         let old = definition::state_of(manifest, name).expect("it is not new").clone();
         model.inherit(&old, manifest.lanes[lane].models.get_mut(name).expect("it was opened for them"), keeps_old)?;
@@ -83,7 +83,7 @@ fn check_erased(job: &Job, old: &Manifest, model: &dyn Model) -> Result<()> {
             && setting(&old.models[name].definition) == setting(&definition::of(job, model))
     };
     ensure!(
-        old.erased.get(name).is_none_or(is_same),
+        old.erased.get(name).is_none_or(|erased| erased.key.is_empty() || is_same(erased)),
         "keys were erased from {name}, and its key has changed\n  A replay may bring their rows back. The state is as it was.\n  \
          To replay anyway, and erase them again afterwards: dayroll backfill --replay --model {name} --force"
     );
@@ -178,7 +178,13 @@ pub fn take_turn(job: &Job, state: &mut Checkpointer<'_>, until: Option<Uptime>)
     if state.manifest.replay_order.is_none() {
         lanes::discard_rebuild(state)?;
     }
-    while let Some(order) = definition::due_order(job, &state.manifest).cloned() {
+    while let Some(mut order) = definition::due_order(job, &state.manifest).cloned() {
+        // A new model catches up in any case.
+        order.models.retain(|name, _| definition::state_of(&state.manifest, name).is_some());
+        if order.models.is_empty() {
+            state.manifest.replay_order = None;
+            break;
+        }
         match advance(job, state, &order, until) {
             Ok(true) => {}
             Ok(false) => break,

@@ -15,6 +15,7 @@ use dayroll_state::damage::is_damage;
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 use itertools::Itertools;
 
+use super::catch_up::inherit_erasures;
 use super::reading::read_to_ends;
 use crate::feed::{self, Sources};
 use crate::model::{Model, Replaced};
@@ -55,7 +56,7 @@ fn check_times(job: &Job, models: &[&dyn Model], index: usize, read: &Position, 
 
 /// Erased keys are known by their model and by the key's columns. Under others they would come back.
 fn check_erased(job: &Job, old: &Manifest) -> Result<()> {
-    for (name, erased) in &old.erased {
+    for (name, erased) in old.erased.iter().filter(|(_, erased)| !erased.key.is_empty()) {
         let Some(state) = definition::state_of(old, name) else { continue };
         let is_new_and_alike = |model: &&dyn Model| {
             definition::state_of(old, model.name()).is_none() && erased.goes_by(&model.key_fields())
@@ -82,7 +83,7 @@ fn check_erased(job: &Job, old: &Manifest) -> Result<()> {
 pub fn rekey_erased(manifest: &mut Manifest, model: &dyn Model) {
     let (key, erased) = (model.key_fields(), manifest.erased.remove_entry(model.name()));
     let kept = erased.filter(|(_, erased)| erased.goes_by(&key));
-    manifest.erased.extend(kept.map(|(name, erased)| (name, Erased { key: Erased::key_of(&key), ..erased })));
+    manifest.erased.extend(kept.map(|(name, erased)| (name, erased.under(&key))));
 }
 
 /// A replay of all models takes nothing over from those that are behind or have left the configuration.
@@ -119,7 +120,10 @@ fn successor(job: &Job, old: &Manifest, can_read_on: bool) -> Result<Manifest> {
         ..definition::new_manifest(job)
     };
     for (name, model) in job.models().map(|model| (model.name(), model)) {
-        rekey_erased(&mut new, model);
+        match definition::state_of(old, name) {
+            Some(_) => rekey_erased(&mut new, model),
+            None => inherit_erasures(&mut new, model, true)?,
+        }
         old.models.get(name).map_or(Ok(()), |old| model.inherit(old, new.model_mut(name), can_read_on))?;
     }
     Ok(new)

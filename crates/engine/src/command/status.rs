@@ -36,7 +36,13 @@ pub(super) fn of(job: &Job, manifest: &Manifest, running: bool, report: &Report)
         )
     });
     let models = job.models().filter_map(|model| {
-        let (name, own) = (model.name(), model.status(job, manifest)?);
+        let name = model.name();
+        if !manifest.models.contains_key(name) {
+            let counts = definition::state_of(manifest, name).map(|own| own.counts).unwrap_or_default();
+            let waiting_for = report.waiting_for.get(name).cloned().or_else(|| job.obstacle(manifest, model));
+            return Some((name.to_owned(), ModelStatus { counts, waiting_for, ..ModelStatus::default() }));
+        }
+        let own = model.status(job, manifest)?;
         let (counts, waiting_for) =
             (manifest.models[name].counts, job.obstacle(manifest, model).or(report.waiting_for.get(name).cloned()));
         let published_partitions = manifest.published_anywhere(name).len();

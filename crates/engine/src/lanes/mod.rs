@@ -39,7 +39,7 @@ fn split(lane: &mut Lane, models: &[&dyn Model]) -> Option<Lane> {
     let models = BTreeMap::from_iter(lane.models.extract_if(.., |name, _| !is_among(name)));
     models.first_key_value()?;
     let tables = lane.tables.extract_if(.., |name, _| !is_log(name) && !tables.contains(name)).collect();
-    Some(Lane { sources: lane.sources.clone(), models, tables, is_rebuild: false })
+    Some(Lane { sources: lane.sources.clone(), models, tables, ..*lane })
 }
 
 /// The configured models that can read on from where their states stand.
@@ -61,12 +61,12 @@ pub fn set_aside(job: &Job, manifest: &mut Manifest) {
 }
 
 /// Adds a lane in which these models have read nothing, and returns its index.
-pub fn open(job: &Job, manifest: &mut Manifest, models: &[&dyn Model], is_rebuild: bool) -> usize {
+pub fn open(job: &Job, manifest: &mut Manifest, models: &[&dyn Model]) -> usize {
     let ids = &mut manifest.free_ids();
     let state = |(model, id): (&&dyn Model, u16)| (model.name().to_owned(), ModelState { id, ..model.new_state(job) });
     let states = models.iter().zip(&mut *ids).map(state).collect();
     let tables = stored_tables(models).zip(ids).map(|(name, id)| (name, StoredTable::new(id))).collect();
-    manifest.lanes.push(Lane { sources: Default::default(), models: states, tables, is_rebuild });
+    manifest.lanes.push(Lane { models: states, tables, ..Lane::default() });
     manifest.lanes.len() - 1
 }
 
@@ -86,7 +86,7 @@ pub fn seen_by(manifest: &Manifest, model: &str) -> Manifest {
 }
 
 /// Deletes what some models and tables have in the shards.
-fn discard(state: &mut Checkpointer<'_>, Lane { models, tables, .. }: Lane) -> Result<()> {
+pub fn discard(state: &mut Checkpointer<'_>, Lane { models, tables, .. }: Lane) -> Result<()> {
     let models = Vec::from_iter(models.values().map(|model| model.id));
     state.executor.submit(Maintenance::Discard { models, tables: tables.values().map(|table| table.id).collect() });
     state.flush().map(drop)

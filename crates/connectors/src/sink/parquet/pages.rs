@@ -257,6 +257,7 @@ impl ChunkBuilder {
     }
 
     fn coded_page(&mut self, codes: &PackedPage) -> Result<()> {
+        self.page.reserve(codes.bits.len() + 32);
         self.definition_levels(codes.values);
         self.page.push(codes.width as u8);
         put_packed(&mut self.page, codes);

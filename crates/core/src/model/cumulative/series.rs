@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::KeySeries;
 use crate::aggregate::shape::AccumulatorRow;
 use crate::period::Period;
-use crate::table::packed::{Dictionary, OWN_CODES, PAGE_ROWS, PackedCounts, PageWriter, runs, set_code, width_for};
+use crate::table::packed::{
+    Dictionary, OWN_CODES, PAGE_ROWS, PackedCounts, PageWriter, SPARE_BYTES, runs, set_code, width_for,
+};
 use crate::value::Type;
 
 /// Every period's file has the whole dictionary, so a larger one would cost more than it saves.
@@ -66,7 +68,7 @@ impl CountSeries {
         }
         let blank_page = |largest: &u64| {
             let width = width_for(dictionary.code(*largest));
-            (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + 8])
+            (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + SPARE_BYTES])
         };
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
         for (period, rows, counts) in by_page() {

@@ -37,6 +37,12 @@ impl<'a> ColumnFilter<'a> {
         self.find(|at| row::cells(cells).nth(at).map(row::value).unwrap_or_default())
     }
 
+    /// The indexes of all the cells that have one.
+    pub fn places_in(&mut self, cells: &[u8]) -> Vec<usize> {
+        let value = |at: usize| row::cells(cells).nth(at).map(row::value).into_iter();
+        self.0.iter_mut().filter_map(|(at, filter)| filter.find(value(*at)).map(|_| *at)).collect()
+    }
+
     /// Whether a record has one.
     #[inline]
     pub fn catches(&mut self, record: &[Value<'_>]) -> bool {

@@ -33,7 +33,7 @@ impl<'de> Deserialize<'de> for KeyDigest {
 /// One model's, or one column's. Part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Erased {
-    /// The name and type of each of the key's columns.
+    /// The name and type of each of the key's columns. None where the digests are of aliases alone, which fit any key.
     pub key: Vec<(String, String)>,
     /// Ascending. Shared, since the manifest is copied and compared all the time.
     pub digests: Arc<Vec<KeyDigest>>,
@@ -47,7 +47,12 @@ impl Erased {
 
     /// Whether its key has these columns, of any type.
     pub fn goes_by(&self, fields: &[Field]) -> bool {
-        self.key.iter().map(|(name, _)| name).eq(fields.iter().map(|field| &field.name))
+        self.key.is_empty() || self.key.iter().map(|(name, _)| name).eq(fields.iter().map(|field| &field.name))
+    }
+
+    /// The same digests under a key of these columns.
+    pub fn under(self, fields: &[Field]) -> Self {
+        if self.key.is_empty() { self } else { Self { key: Self::key_of(fields), ..self } }
     }
 
     /// Keeps the digests ascending and distinct.

@@ -3,7 +3,7 @@
 use super::{Erased, ErasureFilter, KeyDigest};
 use crate::value::Value;
 
-const LONGEST_VALUE_BYTES: usize = 256;
+const LONGEST_VALUE_BYTES: usize = 128;
 
 /// In a binary record nothing marks where a text starts, so a shorter one would be found by chance.
 const SHORTEST_UNMARKED_BYTES: usize = 8;
@@ -48,12 +48,20 @@ impl<'a> PayloadFilter<'a> {
 
     fn search(&mut self, text: &str) -> Option<KeyDigest> {
         let (bytes, is_binary) = (text.as_bytes(), text.contains("\\x"));
-        let is_edge = |at: usize| !(is_in_word(bytes, at) && is_in_word(bytes, at.wrapping_sub(1)));
-        let edges = (0..=text.len()).filter(|at| text.is_char_boundary(*at)).map(|at| (at, is_edge(at)));
-        let edges = Vec::from_iter(edges.filter(|(_, is_edge)| *is_edge || is_binary));
-        for (index, (start, starts_word)) in edges.iter().enumerate() {
-            for (end, ends_word) in edges[index + 1..].iter().take_while(|(end, _)| end - start <= LONGEST_VALUE_BYTES)
-            {
+        // A value may start or end with a sign, such as a plus, only beside one of these.
+        let is_delimiter = |at: usize| bytes.get(at).is_none_or(|byte| b"\"',;\t ".contains(byte));
+        let is_edge = |inside: usize, outside: usize| {
+            !is_delimiter(inside)
+                && (is_delimiter(outside) || (is_in_word(bytes, inside) && !is_in_word(bytes, outside)))
+        };
+        let edges = |is_edge: &dyn Fn(usize) -> bool| {
+            let all = (0..=text.len()).filter(|at| text.is_char_boundary(*at)).map(|at| (at, is_edge(at)));
+            Vec::from_iter(all.filter(|(_, is_edge)| *is_edge || is_binary))
+        };
+        let ends = edges(&|at| is_edge(at.wrapping_sub(1), at));
+        for (start, starts_word) in &edges(&|at| is_edge(at, at.wrapping_sub(1))) {
+            let later = &ends[ends.partition_point(|(end, _)| end <= start)..];
+            for (end, ends_word) in later.iter().take_while(|(end, _)| end - start <= LONGEST_VALUE_BYTES) {
                 let value = &text[*start..*end];
                 let is_whole = (*starts_word && *ends_word) || value.len() >= SHORTEST_UNMARKED_BYTES;
                 let Some(digest) =
@@ -78,7 +86,7 @@ mod tests {
     #[test]
     fn a_value_is_found_as_a_whole_and_a_number_only_in_its_own_field() {
         let mut erased = Erased::default();
-        for value in ["42", "ann@example.org", "auth0|Zoë 1"] {
+        for value in ["42", "ann@example.org", "auth0|Zoë 1", "+4930=="] {
             erased.add(&[ErasureFilter::new("salt", None).digest([Value::text(value)].iter())]);
         }
         for (payload, is_found) in [
@@ -86,6 +94,7 @@ mod tests {
             (r#"{"uid":"42"#, true),
             (r#"{"body":"{\"uid\":42}"}"#, true),
             ("7,42,like", true),
+            ("7,+4930==", true),
             ("GET /users/42", true),
             (r#"{"by":"ann@example.org"}"#, true),
             (r#"{"uid":"auth0|Zo\u00eb 1"}"#, true),

@@ -10,7 +10,7 @@ use crate::aggregate::Accumulator::{Avg, Count, FloatAvg, FloatSum, Sum, Variabl
 use crate::aggregate::shape::AccumulatorRow;
 use crate::aggregate::{Call, Single};
 use crate::codec;
-use crate::model::keyed::change::{Effects, KeyBatch};
+use crate::model::keyed::change::{Effects, KeyBatch, Kind};
 use crate::record::position::{Order, RecordPosition};
 use crate::table::row;
 use crate::value::Value;
@@ -125,6 +125,18 @@ impl Aggregation {
         (cells, overflows)
     }
 
+    /// A delete comes only from an erasure. Its cells are the indexes of the columns that start afresh.
+    #[cold]
+    fn clear(&self, columns: &[u8], partials: &mut [Partial<'_>]) {
+        for column in row::cells(columns).map(row::value) {
+            if let Value::Int(column) = column
+                && let Slot::Function(index) = self.layout[column as usize]
+            {
+                partials[index] = Partial::Nothing;
+            }
+        }
+    }
+
     /// Merges changes into a group's stored state, and returns the new one.
     pub(crate) fn apply(&self, batch: KeyBatch<'_>, effects: &mut Effects) -> Result<Vec<u8>> {
         let mut partials: Vec<Partial<'_>> = codec::decode_or_default(batch.stored)?;
@@ -134,6 +146,10 @@ impl Aggregation {
         let extremes = Vec::from_iter(self.calls.iter().map(|call| call.accumulator.extreme()));
         let mut scratch = Vec::new();
         for change in batch.changes {
+            if change.kind == Kind::Delete {
+                self.clear(change.row, &mut partials);
+                continue;
+            }
             let mut cells = row::cells(change.row);
             for ((partial, call), extreme) in partials.iter_mut().zip(&self.calls).zip(&extremes) {
                 let value = cells.next().unwrap_or(row::NULL);

@@ -6,8 +6,8 @@ use super::{Input, RowModel, Strategy};
 use crate::model::erased::{ColumnFilter, Erased, ErasedValues, ErasureFilter, KeyDigest};
 use crate::model::incremental::delete_insert;
 use crate::model::key::hash_of_cells;
-use crate::model::keyed::change::{Change, Changes};
-use crate::table::row;
+use crate::model::keyed::change::{Change, Changes, Kind};
+use crate::{table::row, value::Value};
 
 /// All that was erased from one model.
 pub struct RowFilter<'a> {
@@ -38,6 +38,15 @@ impl<'a> RowFilter<'a> {
         let ((is_the_models, parts), cells) = (&mut self.key_parts[usize::from(key[0])], &self.model.key_in(key)[1..]);
         let whole = is_the_models.then(|| self.keys.find(row::cells(cells).map(row::value)));
         whole.flatten().or_else(|| parts.find_in(cells))
+    }
+
+    /// Where the row sums up a group, adds the change that empties just its aggregates with an erased value.
+    pub fn clear_aggregates(&mut self, key: &[u8], cells: &[u8], changes: &mut Changes) -> bool {
+        let Strategy::Aggregate(_) = self.model.input_of(key).strategy else { return false };
+        let columns = Vec::from_iter(self.cells.places_in(cells).into_iter().map(|at| Value::Int(at as i64)));
+        let (position, time, row) = (Default::default(), Default::default(), &row::encode(&columns));
+        changes.add(hash_of_cells(key), key, Change { kind: Kind::Delete, position, time, version: row::NULL, row });
+        true
     }
 
     /// Of what an input has made of a record. A keyed input's row starts with the version.

@@ -54,10 +54,13 @@ impl<'a> Router<'a> {
         Self { model, inputs, erased, routed }
     }
 
-    /// Counts a record that has an erased value.
-    pub fn skip(&mut self) {
-        self.routed.counts.read += 1;
-        self.routed.counts.filtered += 1;
+    /// Of a record with an erased value only its deletes count, since the key's rows may be those of others.
+    pub fn filter_erased(&mut self, record: Record<'_>) {
+        for (index, input, staged) in &mut self.inputs {
+            let is_staged = stage(*index, input, record, staged).is_ok();
+            staged.kind.take_if(|kind| !is_staged || *kind != Kind::Delete);
+        }
+        self.push_staged(record);
     }
 
     /// Counts a reject. `record` holds what could be decoded of it.
@@ -79,7 +82,11 @@ impl<'a> Router<'a> {
     pub fn route(&mut self, record: Record<'_>) -> Result<(), String> {
         let outcome =
             self.inputs.iter_mut().try_for_each(|(index, input, staged)| stage(*index, input, record, staged));
-        outcome.inspect_err(|_| self.reject(record))?;
+        outcome.inspect_err(|_| self.reject(record)).map(|()| self.push_staged(record))
+    }
+
+    #[inline]
+    fn push_staged(&mut self, record: Record<'_>) {
         for (_, input, StagedChange { kind, key, row, .. }) in &mut self.inputs {
             kind.take_if(|_| self.erased.catches(input, key, row));
             match (&*kind, &input.strategy) {
@@ -99,7 +106,6 @@ impl<'a> Router<'a> {
         } else {
             counts.filtered += 1;
         }
-        Ok(())
     }
 
     /// All that was routed, with no spare capacity.

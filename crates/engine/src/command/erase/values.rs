@@ -81,7 +81,8 @@ pub fn take_out(job: &Job, state: &mut Checkpointer<'_>, column: &str, values: &
     let mut lines = Vec::new();
     for model in reached {
         let outcome = match model.reach_of(column) {
-            Some(Reach::Values) => ". Its metrics no longer have them",
+            Some(Reach::Values) => ". Its aggregates no longer have them",
+            Some(Reach::Aliases) => ". Their links and anonymous events are gone",
             _ => ". Their rows are gone",
         };
         lines.push(describe(model.name(), model.erase(state)?, outcome));

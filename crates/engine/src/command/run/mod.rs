@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use dayroll_connectors::source::Message;
 use dayroll_core::calendar::Instant;
-use dayroll_core::error::Rerun;
+use dayroll_core::error::{Rerun, Superseded};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
 use dayroll_io::clock::Uptime;
@@ -30,6 +30,12 @@ const TURN: Duration = Duration::from_secs(5);
 /// The others go on for up to this long until they have read all that there was.
 const LONGEST_TURN: Duration = Duration::from_secs(30);
 
+/// How long they rest after a turn has failed.
+const RETRY_LANES_AFTER: Duration = Duration::from_secs(30);
+
+/// What a model that is behind waits for then starts with this.
+pub(super) const ANOTHER_TRY: &str = "another try, since its turn failed";
+
 struct Run<'s, 'a> {
     job: &'s Job,
     state: &'s mut Checkpointer<'a>,
@@ -45,6 +51,7 @@ struct Run<'s, 'a> {
     /// Days were reread, and the files that replace theirs may not be in yet.
     has_reread: bool,
     held: Vec<Held>,
+    lanes_rest_until: Uptime,
     sinks: Vec<SinkTurns<'s>>,
     report: Report,
 }
@@ -62,6 +69,7 @@ pub fn run(job: &Job, state: &mut Checkpointer<'_>, listen: String, ready: &Flag
         has_rerun: false,
         has_reread: false,
         held: Vec::new(),
+        lanes_rest_until: Uptime::now(),
         report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
         state,
     };
@@ -160,12 +168,29 @@ impl Run<'_, '_> {
         self.has_rerun = false;
         self.pause_for(|run| {
             reread::follow_reruns(run.job, run.state)?.then(|| run.note_reread());
-            let until = || Some(Uptime::now() + length);
-            if let Some(refusal) = rebuild::take_turn(run.job, run.state, until())? {
-                tracing::error!("the replay is given up: {refusal}");
-            }
-            catch_up::take_turn(run.job, run.state, Manner { until: until(), ..Manner::default() })
+            let (job, until) = (run.job, || Some(Uptime::now() + length));
+            run.report.waiting_for.retain(|_, what| !what.starts_with(ANOTHER_TRY));
+            let replayed = rebuild::take_turn(job, run.state, until());
+            run.go_on_despite(
+                replayed.map(|refusal| refusal.iter().for_each(|why| tracing::error!("the replay is given up: {why}"))),
+            )?;
+            let caught_up = catch_up::take_turn(job, run.state, Manner { until: until(), ..Manner::default() });
+            run.go_on_despite(caught_up)
         })
+    }
+
+    /// The level models do not stop for those that are behind, unless the state or the process cannot go on.
+    fn go_on_despite(&mut self, turn: Result<()>) -> Result<()> {
+        let Err(error) = turn else { return Ok(()) };
+        if self.state.has_failed() || self.job.stop.is_set() || error.is::<Superseded>() {
+            return Err(error);
+        }
+        tracing::error!("a model cannot catch up: {error:#}. Trying again in {RETRY_LANES_AFTER:?}");
+        self.lanes_rest_until = Uptime::now() + RETRY_LANES_AFTER;
+        let behind = self.job.models().filter(|model| !self.state.manifest.models.contains_key(model.name()));
+        let what = format!("{ANOTHER_TRY} at {}: {error:#}", self.job.clock.now());
+        self.report.waiting_for.extend(behind.map(|model| (model.name().to_owned(), what.clone())));
+        Ok(())
     }
 
     fn work(&mut self, ready: &Flag) -> Result<()> {
@@ -213,7 +238,11 @@ impl Run<'_, '_> {
         let has_read_all = self.facts.iter().all(|facts| facts.caught_up_as_of >= began);
         let (is_over, manifest) = (lasted >= if has_read_all { TURN } else { LONGEST_TURN }, &self.state.manifest);
         let is_due = || definition::due_order(self.job, manifest).is_some() || catch_up::is_due(self.job, manifest);
-        if self.has_rerun || (is_over && is_due()) { self.give_lanes_a_turn(TURN) } else { Ok(()) }
+        if self.has_rerun || (is_over && self.lanes_rest_until <= Uptime::now() && is_due()) {
+            self.give_lanes_a_turn(TURN)
+        } else {
+            Ok(())
+        }
     }
 
     fn take_round(&mut self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dayroll_core::calendar::Day;
+use dayroll_io::clock::Uptime;
 use dayroll_state::manifest::ReplayOrder;
 use dayroll_state::requests::{Pending, Request};
 
@@ -90,7 +91,7 @@ impl Run<'_, '_> {
         if !rebuild::goes_on(self.state.manifest.replay_order.as_ref(), &order) {
             lanes::discard_rebuild(self.state)?;
         }
-        self.state.manifest.replay_order = Some(order);
+        (self.state.manifest.replay_order, self.lanes_rest_until) = (Some(order), Uptime::now());
         self.state.checkpoint()?;
         Ok(match definition::due_order(self.job, &self.state.manifest) {
             Some(_) => "the running process does the replay",

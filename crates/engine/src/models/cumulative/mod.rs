@@ -223,9 +223,10 @@ impl Model for Cumulative {
     }
 
     fn reach_of(&self, column: &str) -> Option<Reach> {
-        let is_an_id = self.key.columns().chain(self.alias).any(|at| self.scope.columns[at].0 == column);
-        let is_shown = || self.stored().any(|metric| self.shows_values_of(metric, column));
-        if is_an_id { Some(Reach::Rows) } else { is_shown().then_some(Reach::Values) }
+        let is_it = |at: usize| self.scope.columns[at].0 == column;
+        let is_shown = self.stored().any(|metric| self.shows_values_of(metric, column));
+        let reaches = [(self.key.columns().any(is_it), Reach::Rows), (self.alias.is_some_and(is_it), Reach::Aliases)];
+        reaches.into_iter().chain([(is_shown, Reach::Values)]).find_map(|(holds, reach)| holds.then_some(reach))
     }
 
     fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool {

@@ -12,7 +12,6 @@ use dayroll_core::model::cumulative::fold::Fold;
 use dayroll_core::model::cumulative::route::{self, RoutedRows};
 use dayroll_core::model::cumulative::timeline::Touched;
 use dayroll_core::model::cumulative::unite::Union;
-use dayroll_core::model::erased::Erased;
 use dayroll_core::model::key::Place;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
@@ -274,9 +273,7 @@ impl Operator for Cumulative {
         let reach = if self.shows_lifetimes() { Period::MAX.0 } else { self.reach() };
         state.timeline.restate(&self.periods, &late, reach, generation);
         if !erased_aliases.is_empty() {
-            let erased = manifest.erased.entry(self.name.clone()).or_default();
-            erased.key = Erased::key_of(&Vec::from_iter(self.key.fields()));
-            erased.add(&erased_aliases);
+            manifest.erased.entry(self.name.clone()).or_default().add(&erased_aliases);
         }
         if let Some(first) = erased_from.into_iter().min().map(|first| self.periods.day_of(first)) {
             invalidate_days(manifest, self, |_, day| day >= first);

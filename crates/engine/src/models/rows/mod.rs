@@ -159,10 +159,11 @@ impl Model for RowModel {
     }
 
     fn reach_of(&self, column: &str) -> Option<Reach> {
-        let keys = self.inputs.iter().flat_map(|input| &input.key).map(|(name, _)| name);
-        keys.chain(self.tables[0].fields.iter().map(|field| &field.name))
-            .any(|name| name == column)
-            .then_some(Reach::Rows)
+        let is_in_table = self.tables[0].fields.iter().any(|field| field.name == column);
+        let is_in_key = |input: &Input| input.key.iter().any(|(name, _)| name == column);
+        let sums_up = |input: &Input| matches!(input.strategy, Strategy::Aggregate(_)) && !is_in_key(input);
+        let reach = if self.inputs.iter().any(sums_up) { Reach::Values } else { Reach::Rows };
+        (is_in_table || self.inputs.iter().any(is_in_key)).then_some(reach)
     }
 
     fn sources_without_key(&self) -> Vec<usize> {

@@ -75,8 +75,8 @@ impl Router for route::Router<'_> {
         route::Router::reject(self, record);
     }
 
-    fn filter_erased(&mut self, _: Record<'_>) {
-        self.skip();
+    fn filter_erased(&mut self, record: Record<'_>) {
+        route::Router::filter_erased(self, record);
     }
 
     fn finish(self: Box<Self>) -> Routed {

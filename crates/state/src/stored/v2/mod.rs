@@ -57,6 +57,7 @@ stored! {
         models: ByName<ModelState>,
         tables: ByName<StoredTable>,
         is_rebuild: bool,
+        is_new: bool,
     }
     struct ReplayOrder for manifest::ReplayOrder {
         models: ByName<Definition>,

@@ -165,7 +165,9 @@ impl<'a> Renderer<'a> {
     }
 
     fn window(&self, own: &OfMetric, length: i32, shown: &Shown, unknown: Option<NullBuffer>) -> Column {
-        self.counted(own.windows.as_ref().expect("it was slid").column(length, known_rows(shown, unknown)))
+        let or_none = |row: Option<usize>| row.map_or(windows::NO_SERIES, |row| row as u32);
+        let known = unknown.is_some().then(|| Vec::from_iter(known_rows(shown, unknown).map(or_none)));
+        self.counted(own.windows.as_ref().expect("it was slid").column(length, known.as_ref().unwrap_or(&shown.rows)))
     }
 
     /// `idle` is an element's type, and its value in an idle period.
@@ -232,34 +234,36 @@ impl<'a> Renderer<'a> {
     /// A column that needs all of a key's occurrences, or those from some period on. It is null unless they are known.
     fn of_occurrences(&self, metric: &Metric, output: Output, by_row: &[Occurrences], shown: &Shown) -> Column {
         let (now, known_from) = (self.roll.now, metric.occurrences_from(&self.key_series.coverage));
-        let streak = |all: &Occurrences| if all.last == now { all.streak } else { 0 };
+        let streak = |all: &Occurrences, now: Period| if all.last == now { all.streak } else { 0 };
         let known = shown.rows().map(|row| {
             let (all, first) = (&by_row[row], self.key_series.firsts[row]);
             let (needed_from, fact) = match output {
                 Output::Latest => (all.last, Occurrences::LATEST),
                 Output::LastDate => (all.last, Occurrences::LAST),
-                Output::Streak => (now - streak(all), Occurrences::STREAK),
+                Output::Streak => (now - streak(all, now), Occurrences::STREAK),
                 Output::FirstDate => (Period::MIN, Occurrences::FIRST),
                 _ => (Period::MIN, Occurrences::COUNT),
             };
             let is_stated = all.stated & fact != 0 && all.known_from >= known_from;
             (is_stated || needed_from.max(first) >= known_from.max(all.known_from)).then_some(all)
         });
-        let counts = |count: &dyn Fn(&Occurrences) -> i32| {
-            Column::Array(Arc::new(Int64Array::from_iter(
-                known.clone().map(|all| all.map(|all| i64::from(count(all)))),
-            )))
+        let counts = |count: fn(&Occurrences, Period) -> i32| {
+            let mut are_known = true;
+            let or_zero = |all: Option<_>| (are_known &= all.is_some(), all.map_or(0, |all| count(all, now).into())).1;
+            let counts = known.clone().map(or_zero).collect();
+            let nulls = (!are_known).then(|| known.clone().map(|all| all.is_some()).collect());
+            Column::Array(Arc::new(Int64Array::new(counts, nulls)))
         };
         let dates = |date: fn(&Occurrences) -> Period| {
             self.dates(&Vec::from_iter(known.clone().map(|all| all.map_or(Period::MIN, date))))
         };
         match output {
-            Output::Streak => counts(&streak),
+            Output::Streak => counts(streak),
             Output::FirstDate => dates(|all| all.first),
             Output::LastDate => dates(|all| all.last),
             Output::Latest => self
                 .counted(results::of_cells(metric.call.of, known.map(|all| all.map_or(row::NULL, |all| &all.latest)))),
-            _ => counts(&|all| all.count),
+            _ => counts(|all, _| all.count),
         }
     }
 }

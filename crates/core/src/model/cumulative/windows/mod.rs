@@ -11,6 +11,7 @@ mod slid;
 mod tests;
 mod totals;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use arrow_array::ArrayRef;
@@ -29,7 +30,7 @@ use crate::value::{Type, Value};
 pub const FOREVER: i32 = Period::MAX.0;
 
 /// In place of a series, for a value that is to be null.
-const NO_SERIES: u32 = u32::MAX;
+pub const NO_SERIES: u32 = u32::MAX;
 
 /// Whether the metric's total is a window too, since it would cost too much to finish its state each period.
 pub fn has_total(metric: &Metric) -> bool {
@@ -196,18 +197,18 @@ impl Windows {
         self.windows.iter_mut().for_each(|(_, window)| window.advance_to(now));
     }
 
-    /// The column of the window with that length, null for a row that is `None`; and how many of its values failed.
-    pub fn column(&self, length: i32, rows: impl Iterator<Item = Option<usize>>) -> (Column, u64) {
+    /// The column of the window with that length, null for a row that is [`NO_SERIES`]; and how many of its values failed.
+    pub fn column(&self, length: i32, rows: &[u32]) -> (Column, u64) {
         let (_, window) = self.windows.iter().find(|(own, _)| *own == length).expect("it was asked for");
         let within = self.past_limit.iter().filter(|(period, _)| self.now - length < *period && *period <= self.now);
         let (past_limit, mut failures) = (BTreeSet::from_iter(within.map(|(_, row)| *row)), 0);
         let standings = if self.texts.is_some() || window.may_have_failed() { window.standings() } else { Vec::new() };
         let Some(Texts { values, series: numbering }) = &self.texts else {
-            let mut series = Vec::from_iter(rows.map(|row| row.map_or(NO_SERIES, |row| row as u32)));
+            let mut series = Cow::from(rows);
             if !past_limit.is_empty() || standings.iter().fold(false, |any, one| any | one.has_failed) {
                 let has_failed =
                     |row: usize| past_limit.contains(&row) || standings.get(row).is_some_and(|one| one.has_failed);
-                for series in series.iter_mut().filter(|series| has_failed(**series as usize)) {
+                for series in series.to_mut().iter_mut().filter(|series| has_failed(**series as usize)) {
                     (*series, failures) = (NO_SERIES, failures + 1);
                 }
             }
@@ -228,7 +229,7 @@ impl Windows {
             (end, failures) = (start, failures + 1);
             None
         };
-        let lengths = Vec::from_iter(rows.map(map));
+        let lengths = Vec::from_iter(rows.iter().map(|row| (*row != NO_SERIES).then_some(*row as usize)).map(map));
         let codes = shown[..end].iter().map(|series| numbering.keys[*series as usize]).collect();
         let keys = Coded { of: Type::Text, values: values.clone(), codes };
         (Column::Maps(Box::new(Maps::new(&lengths, keys, window.column(&shown[..end])))), failures)

@@ -37,7 +37,7 @@ fn slide(call: Call, rows: &Rows, lengths: &[i32], mut check: impl FnMut(i32, Pe
     for now in wanted.0.through(wanted.1).filter(|now| now.0 % 11 != 3) {
         windows.advance_to(now);
         for length in lengths {
-            let (column, _) = windows.column(*length, (0..rows.len()).map(Some));
+            let (column, _) = windows.column(*length, &Vec::from_iter(0..rows.len() as u32));
             (0..rows.len()).for_each(|row| check(*length, now, row, column.value_at(call.of, row)));
         }
     }
