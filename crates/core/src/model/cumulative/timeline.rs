@@ -139,8 +139,11 @@ impl Timeline {
     /// Notes that a day's accumulator rows are now those of another timeline's day.
     pub fn replace_day(&mut self, day: Day, other: &Self, counts: &mut Counts) {
         let theirs = other.days.get(&day).copied().unwrap_or_default();
-        self.erased.remove(&day);
-        self.erased.extend(other.erased.get(&day).map(|count| (day, *count)));
+        let (had, has) = (self.erased.remove(&day).unwrap_or(0).min(counts.filtered), other.erased.get(&day));
+        self.erased.extend(has.map(|count| (day, *count)));
+        for count in [&mut counts.filtered, &mut counts.read] {
+            *count = *count + has.unwrap_or(&0) - had;
+        }
         let outcome = if day < self.counts_from() { &mut counts.filtered } else { &mut counts.applied };
         let log = self.days.entry(day).or_default();
         for count in [outcome, &mut counts.read] {

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dayroll_core::calendar::Day;
+use dayroll_core::calendar::{Day, Instant};
 use dayroll_io::clock::Uptime;
 use dayroll_state::manifest::ReplayOrder;
 use dayroll_state::requests::{Pending, Request};
 
-use super::{Run, release_holds};
+use super::{LONGEST_TURN, Run, release_holds};
 use crate::command::catch_up::Manner;
 use crate::command::erase::{keys, values};
 use crate::command::publishing::{catch_up_logs, publish_all};
@@ -17,7 +17,8 @@ use crate::{definition, lanes, model::Model};
 
 /// What is left to do for a request once the void days have been written, between rounds of reading.
 enum Rest {
-    Publish(Vec<String>),
+    /// With when it was asked for.
+    Publish(Vec<String>, (Uptime, Instant)),
     Erase(values::TakenOut),
 }
 
@@ -72,7 +73,9 @@ impl Run<'_, '_> {
             Request::Reread { from, to, force, accepts_bad_input } => {
                 self.reread(&(from..=to), Manner { force, accepts_bad_input, until: None })?.map(|()| String::new())
             }
-            Request::Publish { models } => return Ok(Reply::Later(Rest::Publish(models))),
+            Request::Publish { models } => {
+                return Ok(Reply::Later(Rest::Publish(models, (Uptime::now(), job.clock.now()))));
+            }
         }))
     }
 
@@ -109,12 +112,19 @@ impl Run<'_, '_> {
         if self.held.is_empty() || (!is_stuck && job.publishable(manifest).iter().any(has_void_days)) {
             return Ok(());
         }
-        for Held(pending, rest) in std::mem::take(&mut self.held) {
+        // A model that has just caught up closes its days once the sources have been read to an end again.
+        let is_ready = |Held(_, rest): &mut Held| match rest {
+            Rest::Publish(_, (at, asked)) if at.elapsed() < LONGEST_TURN => {
+                self.facts.iter().all(|facts| facts.caught_up_as_of > Some(*asked))
+            }
+            _ => true,
+        };
+        for Held(pending, rest) in Vec::from_iter(self.held.extract_if(.., is_ready)) {
             let outcome = match rest {
                 Rest::Erase(taken_out) => {
                     taken_out.finish(job, self.state, &Vec::from_iter(self.sinks.iter().map(|sink| &sink.publisher)))
                 }
-                Rest::Publish(models) => self.bring_up_to_date(&models),
+                Rest::Publish(models, _) => self.bring_up_to_date(&models),
             };
             self.answer(pending, outcome)?;
         }
