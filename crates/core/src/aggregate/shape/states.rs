@@ -150,6 +150,7 @@ impl States {
     pub fn memory(&self) -> usize {
         let Held { small, buffers, buffered_bytes, .. } = &self.held;
         let buffered = size_of::<Vec<u8>>() * buffers.capacity() + buffered_bytes;
-        8 * self.words.capacity() + small.capacity() + self.scratch.capacity() + buffered
+        // The small states move as they grow, and the allocator keeps their old place for a while.
+        8 * self.words.capacity() + 2 * small.capacity() + self.scratch.capacity() + buffered
     }
 }
