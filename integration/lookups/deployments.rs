@@ -1,15 +1,17 @@
 //! Lookups and rollups with real servers: in other sinks, in `run`, and in a cluster.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::rollups;
 use super::scene::Scene;
-use crate::cluster::{await_sharing, make_cluster, replica};
+use crate::cluster::{await_sharing, get, make_cluster, replica};
 use crate::support::activity::{USERS, await_field, await_waiting_for, time};
 use crate::support::kafka::Topic;
 use crate::support::tables::{assert_same_rows, column};
-use crate::support::{Pipeline, Process};
+use crate::support::{Pipeline, Process, eventually};
 use crate::warehouses::stores::{Kind, Store};
 
 #[test]
@@ -78,6 +80,25 @@ fn run_waits_until_a_dimension_is_read_but_not_for_a_quiet_one() {
     run.stop();
 }
 
+/// The API's daily actives of each day and plan are those of the published table.
+fn assert_split_by_plan(pipeline: &Pipeline, process: &mut Process) {
+    let body: Value = eventually(|| match get(process, &format!("/api/v1/models/{USERS}/summary?by=plan")) {
+        (200, body) => Ok(serde_json::from_str(&body).unwrap()),
+        (_, body) => Err(body),
+    });
+    let group = |row: &Value, plan: &Value| format!("{} {plan}", row["snapshot_date"]);
+    let mut expected = BTreeMap::new();
+    for row in pipeline.table(USERS).iter().filter(|row| row["is_daily_active"] == true) {
+        *expected.entry(group(row, &row["plan"])).or_insert(0) += 1;
+    }
+    let found = body["rows"].as_array().unwrap().iter().filter(|row| row["dau"] != 0).map(|row| {
+        let plan = &body["groups"][row["_group"].as_u64().unwrap() as usize]["value"];
+        (group(row, plan), row["dau"].as_u64().unwrap())
+    });
+    assert!(expected.len() > 20);
+    assert_eq!(BTreeMap::from_iter(found), expected);
+}
+
 #[test]
 fn replicas_look_up_each_others_keys_and_merge_their_groups() {
     let (scene, topics, mut rng) =
@@ -97,6 +118,7 @@ fn replicas_look_up_each_others_keys_and_merge_their_groups() {
         let found = pipeline.ok(&format!("get {USERS} {person} --date {day}")).json();
         assert_eq!([&found["plan"], &found["quota"]], [&row["plan"], &row["quota"]]);
     }
+    assert_split_by_plan(&pipeline, &mut replicas[owner]);
 
     topics[1].send(0, &changes[300..]);
     await_current(&pipeline, &mut replicas[owner], 400, "2026-03-28");
