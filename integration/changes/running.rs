@@ -68,7 +68,9 @@ fn a_model_that_cannot_catch_up_does_not_stop_the_others() {
     pipeline.await_status(&mut run, |status| status["models"]["users"]["read"] == 140);
     with_buyers(PROMPT);
     pipeline.ok("backfill --replay --model buyers");
-    assert_as_fresh(&pipeline, &["buyers"]);
+    assert!(pipeline.table("buyers").iter().any(|row| row["snapshot_date"] == "2026-03-05"));
+    // No event shows that the last day is over, so it closes only when the source has been quiet.
+    await_tables(&pipeline, std::slice::from_mut(&mut run), &fresh(&pipeline, &pipeline), &["buyers"]);
     run.stop().succeeded();
 }
 
