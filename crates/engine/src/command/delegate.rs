@@ -66,7 +66,9 @@ fn await_replay(job: &Job, order: &ReplayOrder, earlier: Option<String>) -> Resu
         let Some(manifest) = reader.manifest()? else { continue };
         let (_, Some(_)) = reader.owner(&manifest, job.clock.now())? else { continue };
         seen_at = Uptime::now();
-        failure(job, order)?.filter(|why| Some(why) != earlier.as_ref()).map_or(Ok(()), |why| bail!(why))?;
+        if let Some(why) = failure(job, order)?.filter(|why| Some(why) != earlier.as_ref()) {
+            bail!(why);
+        }
         let is_as_ordered = |(name, ordered): (&String, _)| order.models.get(name) == Some(ordered);
         match &manifest.replay_order {
             Some(left) if !left.models.iter().all(is_as_ordered) => bail!("another replay was ordered in its place"),

@@ -224,9 +224,13 @@ impl Model for Cumulative {
 
     fn reach_of(&self, column: &str) -> Option<Reach> {
         let is_it = |at: usize| self.scope.columns[at].0 == column;
-        let is_shown = self.stored().any(|metric| self.shows_values_of(metric, column));
-        let reaches = [(self.key.columns().any(is_it), Reach::Rows), (self.alias.is_some_and(is_it), Reach::Aliases)];
-        reaches.into_iter().chain([(is_shown, Reach::Values)]).find_map(|(holds, reach)| holds.then_some(reach))
+        if self.key.columns().any(is_it) {
+            Some(Reach::Rows)
+        } else if self.alias.is_some_and(is_it) {
+            Some(Reach::Aliases)
+        } else {
+            self.stored().any(|metric| self.shows_values_of(metric, column)).then_some(Reach::Values)
+        }
     }
 
     fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool {

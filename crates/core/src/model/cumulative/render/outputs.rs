@@ -249,8 +249,8 @@ impl<'a> Renderer<'a> {
         });
         let counts = |count: fn(&Occurrences, Period) -> i32| {
             let mut are_known = true;
-            let or_zero = |all: Option<_>| (are_known &= all.is_some(), all.map_or(0, |all| count(all, now).into())).1;
-            let counts = known.clone().map(or_zero).collect();
+            let marked = known.clone().inspect(|all| are_known &= all.is_some());
+            let counts = marked.map(|all| all.map_or(0, |all| count(all, now).into())).collect();
             let nulls = (!are_known).then(|| known.clone().map(|all| all.is_some()).collect());
             Column::Array(Arc::new(Int64Array::new(counts, nulls)))
         };
