@@ -58,7 +58,10 @@ fn a_late_change_makes_the_days_stale_that_it_touches_and_no_others() {
         (false, profile("bob", "03-02", team()), vec![8, 9]),
         (true, profile("bob", "03-20", team()), vec![8, 9]),
         (true, profile("cy", "03-05", team()), vec![]),
+        // All rows refer to account 1, and none to account 2 or to a region.
         (false, profile("cy", "03-05", json!({ "subject": "accounts" })), vec![5, 6, 7, 8, 9]),
+        (true, profile("cy", "03-05", json!({ "subject": "accounts", "account": 2 })), vec![]),
+        (true, profile("cy", "03-05", json!({ "subject": "regions" })), vec![]),
     ];
     let starts = [false, true].map(|extends_back| {
         let pipeline = nine_days(&Scene { extends_back, ..Scene::default() });
@@ -82,7 +85,41 @@ fn a_late_change_makes_the_days_stale_that_it_touches_and_no_others() {
 }
 
 #[test]
+fn a_late_change_restates_only_the_days_on_which_a_row_refers_to_its_key() {
+    let event =
+        |person, account, at| json!({ "person": person, "account": account, "amount": 1, "at": time(at) }).to_string();
+    let account = |number: u8, region| {
+        profile("", "02-01", json!({ "subject": "accounts", "account": number, "region": region }))
+    };
+    let pipeline = Scene { forgets: true, ..Scene::default() }.pipeline(FILES);
+    // Bob is forgotten after the 6th.
+    let events =
+        [("ann", 1, "03-01"), ("ann", 2, "03-03"), ("ann", 1, "03-05"), ("bob", 3, "03-04"), ("cy", 1, "03-09")];
+    write(&pipeline, "events", 0, &events.map(|(person, account, at)| event(person, account, at)));
+    write(&pipeline, "changes", 0, &[account(3, "south")]);
+    pipeline.ok("backfill");
+    let cases = [
+        (account(2, "north"), days("2026-03-03", "2026-03-04")),
+        (account(4, "north"), vec![]),
+        (profile("bob", "02-01", json!({})), days("2026-03-04", "2026-03-06")),
+        (profile("", "03-05", json!({ "subject": "regions", "region": "south" })), days("2026-03-05", "2026-03-06")),
+    ];
+    for (number, (change, touched)) in (1..).zip(cases) {
+        let before = files(&pipeline, USERS);
+        write(&pipeline, "changes", number, std::slice::from_ref(&change));
+        pipeline.ok("backfill");
+        assert_eq!(tables::rewritten_days(&before, &files(&pipeline, USERS)), touched, "{change}");
+    }
+}
+
+#[test]
 fn past_so_many_touched_keys_each_counts_as_having_rows() {
+    let mut pipeline = nine_days(&Scene::default());
+    let account = |number| profile("", "03-08", json!({ "subject": "accounts", "account": number }));
+    write(&pipeline, "changes", 1, &Vec::from_iter((2..10_003).map(account)));
+    pipeline.set("state.checkpoint_every", "1h").ok("backfill --from 2026-01-01 --to 2026-01-01");
+    assert_eq!(pipeline.status()["models"][USERS]["stale_days"], json!(days("2026-03-08", "2026-03-09")));
+
     let (mut pipeline, long) = (nine_days(&Scene::default()), "k".repeat(1000));
     let strangers = Vec::from_iter((0..6000).map(|number| profile(&format!("{long}{number}"), "03-04", json!({}))));
     write(&pipeline, "changes", 1, &strangers);

@@ -10,7 +10,7 @@ use super::scene::Scene;
 use crate::cluster::{await_sharing, get, make_cluster, replica};
 use crate::support::activity::{USERS, await_field, await_waiting_for, time};
 use crate::support::kafka::Topic;
-use crate::support::tables::{assert_same_rows, column};
+use crate::support::tables::{assert_same_rows, column, contents};
 use crate::support::{Pipeline, Process, eventually};
 use crate::warehouses::stores::{Kind, Store};
 
@@ -78,6 +78,33 @@ fn run_waits_until_a_dimension_is_read_but_not_for_a_quiet_one() {
     await_current(&pipeline, &mut run, 3, "2026-03-03");
     assert_eq!(column(&pipeline.table("by_plan"), "plan"), json!(["free", "pro", "team"]));
     run.stop();
+}
+
+#[test]
+fn a_change_that_no_row_refers_to_is_stale_only_until_run_may_restate() {
+    let topics = [Topic::new(1), Topic::new(1)];
+    let mut pipeline = eager(&Scene::default(), &topics);
+    let change = |account: u8| {
+        [json!({ "subject": "accounts", "account": account, "plan": "pro", "changed": time("03-01") }).to_string()]
+    };
+    topics[0].send(0, [json!({ "person": "ann", "account": 1, "at": time("03-01") }).to_string()]);
+    pipeline.set("models.users.late.restate_every", "1h").set_clock("2026-03-03T06:00:00Z");
+    let mut run = pipeline.start("run");
+    await_current(&pipeline, &mut run, 0, "2026-03-02");
+    topics[1].send(0, change(1));
+    await_current(&pipeline, &mut run, 1, "2026-03-02");
+    assert_eq!(column(&pipeline.table(USERS), "account_plan"), json!(["pro", "pro"]));
+
+    let before = contents(&pipeline.path("warehouse/users"));
+    topics[1].send(0, change(2));
+    pipeline
+        .await_status(&mut run, |status| status["models"][USERS]["stale_days"] == json!(["2026-03-01", "2026-03-02"]));
+    run.stop();
+    pipeline.set_clock("2026-03-03T08:00:00Z");
+    let mut run = pipeline.start("run");
+    await_current(&pipeline, &mut run, 2, "2026-03-02");
+    run.stop();
+    assert!(contents(&pipeline.path("warehouse/users")) == before);
 }
 
 /// The API's daily actives of each day and plan are those of the published table.

@@ -3,7 +3,7 @@
 use super::*;
 use crate::support::assert_mentions;
 use crate::support::kafka::Topic;
-use crate::support::tables::columns;
+use crate::support::tables::{columns, contents, rewritten_days};
 
 #[test]
 fn a_link_makes_just_the_days_stale_from_its_aliases_first() {
@@ -45,6 +45,26 @@ fn a_link_makes_just_the_days_stale_from_its_aliases_first() {
     assert_eq!(people(), [r#"["bob",true,2]"#.to_owned()].into());
     assert_eq!(pipeline.ok("get users phone").json()["user"], "bob");
     assert_mentions(&pipeline.ok("status").stdout, &["1 linked, 1 of them claimed by more than one key"]);
+}
+
+#[test]
+fn a_link_rewrites_the_daily_rows_of_just_its_aliases_days() {
+    let pipeline = aliased(FILES, ADDITIVE);
+    // The days of the second lie too far apart for its index to tell them from others.
+    let aliases = [("phone", [2, 4, 30]), ("tablet", [1, 3, 70])];
+    let mut all = daily_likes(None, Some("kiosk"), 0..72);
+    all.extend(aliases.iter().flat_map(|(alias, days)| days.map(|day| event(None, Some(alias), day, "like"))));
+    write(&pipeline, 0, &all);
+    pipeline.ok("backfill");
+    for (alias, days) in aliases {
+        let before = contents(&pipeline.path("warehouse/daily"));
+        all.push(event(Some("ann"), Some(alias), 71, "identify"));
+        write(&pipeline, alias, &all[all.len() - 1..]);
+        pipeline.ok("backfill");
+        let days = days.map(|day| (date("2026-01-01") + chrono::Days::new(day)).to_string());
+        assert_eq!(rewritten_days(&before, &contents(&pipeline.path("warehouse/daily"))), days);
+    }
+    assert_same_tables(&pipeline, &reference(&with_final_keys(&all), ADDITIVE, &[]), "after both links");
 }
 
 #[test]

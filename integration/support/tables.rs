@@ -182,3 +182,12 @@ fn compare(left: &Value, right: &Value) -> Ordering {
         _ => right.is_null().cmp(&left.is_null()),
     }
 }
+
+/// The days whose partitions have new files, by a table's [`contents`] before and after.
+pub fn rewritten_days(before: &BTreeMap<PathBuf, Vec<u8>>, after: &BTreeMap<PathBuf, Vec<u8>>) -> Vec<String> {
+    let changed = after.iter().filter(|(path, bytes)| before.get(*path) != Some(*bytes));
+    let mut days =
+        Vec::from_iter(changed.filter_map(|(path, _)| Some(path.parent()?.to_str()?.rsplit_once('=')?.1.to_owned())));
+    days.dedup();
+    days
+}

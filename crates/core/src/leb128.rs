@@ -56,6 +56,24 @@ pub(crate) fn put_bytes(bytes: &mut Vec<u8>, more: &[u8]) {
     crate::short::append(bytes, more);
 }
 
+/// The same for what `write` appends.
+#[inline(always)]
+pub(crate) fn put_with<T>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    #[cold]
+    fn widen_length(bytes: &mut Vec<u8>, start: usize, length: usize) {
+        bytes.remove(start - 1);
+        put_number(bytes, length as u64);
+        bytes[start - 1..].rotate_left(length);
+    }
+    bytes.push(0);
+    let (start, result) = (bytes.len(), write(bytes));
+    match bytes.len() - start {
+        length @ ..0x80 => bytes[start - 1] = length as u8,
+        length => widen_length(bytes, start, length),
+    }
+    result
+}
+
 /// Takes off what [`put_bytes`] appended.
 #[inline(always)]
 pub(crate) fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {

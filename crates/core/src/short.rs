@@ -45,11 +45,22 @@ pub fn append(bytes: &mut Vec<u8>, more: &[u8]) {
     bytes.truncate(end);
 }
 
-/// `a.cmp(b)`, with no call where their first 8 bytes differ or are all that one has.
+/// The first 8 bytes, as a number that sorts as they do.
+#[inline(always)]
+pub fn head(bytes: &[u8]) -> u64 {
+    to_word(&bytes[..bytes.len().min(8)]).swap_bytes()
+}
+
+/// `a.cmp(b)` where their [`head`] is the same, with no call if that is all that one has.
+#[inline(always)]
+pub fn compare_tails(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    if a.len().min(b.len()) <= 8 { a.len().cmp(&b.len()) } else { a.cmp(b) }
+}
+
+/// `a.cmp(b)`, with no call for most.
 #[inline(always)]
 pub fn compare(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
-    let head = |bytes: &[u8]| to_word(&bytes[..bytes.len().min(8)]).swap_bytes();
-    head(a).cmp(&head(b)).then_with(|| if a.len().min(b.len()) <= 8 { a.len().cmp(&b.len()) } else { a.cmp(b) })
+    head(a).cmp(&head(b)).then_with(|| compare_tails(a, b))
 }
 
 /// `text.contains('\0')`, with no call for up to 8 bytes.

@@ -57,7 +57,7 @@ pub struct Outcome {
     pub not_in_dump: u64,
     /// For each watched lookup's index, the periods that see something else: from each first to its furthest last.
     pub touched: BTreeMap<usize, BTreeMap<Period, Period>>,
-    /// Those of lookups on a model's own key are here instead, until they would be too many.
+    /// They are here instead, with their keys, until they would be too many.
     pub touched_keys: BTreeMap<usize, Vec<TouchedKey>>,
     /// Of an erasure from a history, when the first erased version starts.
     pub erased_from: Option<Instant>,
@@ -199,8 +199,7 @@ impl Pass<'_> {
             outcome.rejects.push(Refusal { input, position: changes[at].position, reason, payload });
         }
         for (lookup, periods) in effects.touched.drain(..) {
-            let is_on_key = keyed.contexts[input].watched[lookup].dependent.is_on_key;
-            if let Some(room) = self.room.checked_sub(key.len() + size_of::<TouchedKey>()).filter(|_| is_on_key) {
+            if let Some(room) = self.room.checked_sub(key.len() + size_of::<TouchedKey>()) {
                 outcome.touched_keys.entry(lookup).or_default().push(TouchedKey { cells: key[1..].to_vec(), periods });
                 self.room = room;
                 continue;

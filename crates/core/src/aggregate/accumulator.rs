@@ -1,8 +1,9 @@
 //! How one aggregate's state lies in an accumulator row's words. All but float sums give the same result in any order.
 
 use std::cmp::Ordering;
+use std::sync::LazyLock;
 
-use super::shape::{AccumulatorRow, push_words, span};
+use super::shape::{AccumulatorRow, RowWriter};
 use super::{Aggregate, Call, FUNCTIONS, Input, State, by, extreme};
 use crate::calendar::{Day, Instant};
 use crate::value::{MAX_PRECISION, Type, Value, fits_precision};
@@ -20,6 +21,8 @@ pub enum Accumulator {
     /// The least of some i64s.
     Earliest,
     Latest,
+    /// The bits that any of some words has.
+    AnyBits,
     /// A `Sum`, then a count.
     Avg,
     /// A `FloatSum`, then a count.
@@ -64,7 +67,7 @@ fn order_bits(bits: i64) -> i64 {
 }
 
 impl Accumulator {
-    const PACKED: [Self; 9] = [
+    const PACKED: [Self; 10] = [
         Self::Count,
         Self::Sum,
         Self::FloatSum,
@@ -72,6 +75,7 @@ impl Accumulator {
         Self::Max,
         Self::Earliest,
         Self::Latest,
+        Self::AnyBits,
         Self::Avg,
         Self::FloatAvg,
     ];
@@ -88,6 +92,7 @@ impl Accumulator {
             Self::Latest => 6,
             Self::Avg => 9,
             Self::FloatAvg => 10,
+            Self::AnyBits => 17,
             Self::Variable(aggregate) => aggregate.code(),
         }
     }
@@ -99,8 +104,13 @@ impl Accumulator {
 
     /// `None` for a code that is not in the registry.
     pub(crate) fn from_code(code: u8) -> Option<Self> {
-        let listed = Self::listed().find(|listed| listed.code() == code & !by::CODE_BIT)?;
-        Some(if code & by::CODE_BIT == 0 { listed } else { by::of(listed) })
+        static BY_CODE: LazyLock<[Option<Accumulator>; 256]> = LazyLock::new(|| {
+            let mut all = [None; 256];
+            let listed = Accumulator::listed().flat_map(|plain| [plain, by::of(plain)]);
+            listed.for_each(|one| all[usize::from(one.code())] = Some(one));
+            all
+        });
+        BY_CODE[usize::from(code)]
     }
 
     /// A function's accumulator for values of a type, with its result's type; or what it needs instead.
@@ -132,7 +142,7 @@ impl Accumulator {
     }
 
     /// Whether its state is more than a few numbers or one value.
-    pub(crate) fn is_large(self) -> bool {
+    pub fn is_large(self) -> bool {
         self.variable().is_some_and(|aggregate| aggregate.extreme().is_none())
     }
 
@@ -143,7 +153,7 @@ impl Accumulator {
 
     /// In words.
     #[inline]
-    pub(crate) fn width(self) -> usize {
+    pub fn width(self) -> usize {
         match self {
             Self::Sum | Self::Min | Self::Max => NUMBER_WIDTH,
             Self::Avg => NUMBER_WIDTH + 1,
@@ -181,16 +191,17 @@ impl Accumulator {
 
     /// Appends the state of no input.
     #[inline]
-    pub(crate) fn add_nothing(self, words: &mut Vec<u64>) {
-        push_words(words, &Words::default()[..self.width()]);
+    pub(crate) fn add_nothing(self, row: &mut impl RowWriter) {
+        row.packed(&Words::default()[..self.width()]);
     }
 
     /// Appends the state of one input. Only an extreme takes a null.
-    #[inline]
-    pub(crate) fn add(self, input: Input<'_>, words: &mut Vec<u64>, carried: &mut Vec<u8>) {
-        let Self::Variable(aggregate) = self else { return push_words(words, &self.pack(input.value)[..self.width()]) };
-        let start = carried.len();
-        words.extend([aggregate.add(input, carried) as u64, span(carried, start)]);
+    #[inline(always)]
+    pub(crate) fn add(self, input: Input<'_>, row: &mut impl RowWriter) {
+        match self {
+            Self::Variable(aggregate) => row.variable(|bytes| aggregate.add(input, bytes)),
+            packed => row.packed(&packed.pack(input.value)[..packed.width()]),
+        }
     }
 
     /// The packed state of one value.
@@ -215,7 +226,7 @@ impl Accumulator {
     pub(super) fn finish(self, words: &[u64], &Call { of, takes, .. }: &Call) -> Option<Value<'static>> {
         let finite = |number: f64| number.is_finite().then_some(Value::Float(number));
         let number = match self {
-            Self::Count | Self::Earliest | Self::Latest => return Some(Value::Int(words[0] as i64)),
+            Self::Count | Self::Earliest | Self::Latest | Self::AnyBits => return Some(Value::Int(words[0] as i64)),
             Self::Variable(_) => unreachable!("its state lies outside its words"),
             Self::FloatSum => return finite(f64::from_bits(words[0])),
             Self::Min | Self::Max | Self::Avg | Self::FloatAvg if words[self.width() - 1] == 0 => {
@@ -245,6 +256,7 @@ impl Accumulator {
     pub(crate) fn combine(self, into: &mut [u64], from: &[u64]) {
         match self {
             Self::Count => into[0] = into[0].wrapping_add(from[0]),
+            Self::AnyBits => into[0] |= from[0],
             Self::Earliest => into[0] = (into[0] as i64).min(from[0] as i64) as u64,
             Self::Latest => into[0] = (into[0] as i64).max(from[0] as i64) as u64,
             Self::Variable(_) => unreachable!("its state lies outside its words"),

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use super::shape::{put_word, take_word};
+use super::shape::{put_word, take_words};
 use super::{Accumulator, Aggregate, Call, Input, MAX_VALUES, Single, State, entries};
-use crate::leb128::put_bytes;
+use crate::leb128::{put_bytes, put_with};
 use crate::value::Value;
 
 /// A map's code is that of its values' aggregate, with this set.
@@ -30,20 +30,16 @@ pub(super) fn inner(map: Accumulator) -> Option<Accumulator> {
     Accumulator::from_code(map.code().checked_sub(CODE_BIT)?)
 }
 
-/// Each text of a settled map to states of `inner`, ascending. It is not past the limit.
+/// The state of `inner` in an entry's payload.
 #[inline]
-pub(crate) fn states<'a>(
-    inner: Accumulator,
-    map: &Single<'a>,
-) -> impl Iterator<Item = (&'a [u8], Single<'a>)> + use<'a> {
-    entries::iter(map.bytes).map(move |(text, payload)| (text, By(inner).decode(payload)))
+pub(crate) fn state(inner: Accumulator, payload: &[u8]) -> Single<'_> {
+    By(inner).decode(payload)
 }
 
 impl By {
-    #[inline]
+    #[inline(always)]
     fn decode<'a>(&self, mut payload: &'a [u8]) -> Single<'a> {
-        let (width, mut words) = (self.0.variable().map_or(self.0.width(), |_| 1), Single::default().words);
-        words[..width].fill_with(|| take_word(&mut payload).unwrap_or(0));
+        let words = take_words(&mut payload, self.0.variable().map_or(self.0.width(), |_| 1));
         Single { words, bytes: payload }
     }
 }
@@ -66,6 +62,11 @@ impl entries::Entries for By {
         bytes.extend_from_slice(&settled);
         inner.weight((number, &settled)).min(MAX_VALUES + 1)
     }
+
+    #[inline]
+    fn payload_weight(&self, payload: &[u8]) -> usize {
+        self.0.variable().map_or(0, |inner| inner.weight(self.decode(payload).variable()).min(MAX_VALUES + 1))
+    }
 }
 
 impl Aggregate for By {
@@ -75,7 +76,7 @@ impl Aggregate for By {
 
     fn add(&self, input: Input<'_>, bytes: &mut Vec<u8>) -> i64 {
         put_bytes(bytes, input.by.as_bytes());
-        entries::put_with(bytes, |bytes| match self.0.variable() {
+        put_with(bytes, |bytes| match self.0.variable() {
             None => self.0.pack(input.value)[..self.0.width()].iter().for_each(|word| put_word(bytes, *word)),
             Some(inner) => {
                 let (start, number) = (bytes.len(), inner.add(input, bytes));
@@ -93,6 +94,10 @@ impl Aggregate for By {
 
     fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
         entries::merge_into(self, own, other, bytes)
+    }
+
+    fn merge_all(&self, states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_all(self, states, bytes)
     }
 
     fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>> {

@@ -56,6 +56,11 @@ impl Call {
         by::inner(self.accumulator).map(|accumulator| Self { accumulator, of: self.of.element(), ..*self })
     }
 
+    /// Whether it has a large state, and gives 0 over no value, as a distinct count does.
+    pub fn is_large_count(&self) -> bool {
+        self.accumulator.is_large() && self.finish_single(&Single::default()) == Some(Value::Int(0))
+    }
+
     /// What a value gives it.
     #[inline]
     pub(crate) fn input<'a>(&'a self, value: &'a Value<'a>, by: &'a str, time: Instant) -> Input<'a> {

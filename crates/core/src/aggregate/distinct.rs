@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Aggregate, Call, Input, State, Statistic, entries};
+use crate::leb128::put_with;
 use crate::table::row;
 use crate::value::{Type, Value};
 
@@ -20,7 +21,7 @@ impl Aggregate for Distinct {
     }
 
     fn add(&self, input: Input<'_>, bytes: &mut Vec<u8>) -> i64 {
-        entries::put_with(bytes, |bytes| {
+        put_with(bytes, |bytes| {
             let start = bytes.len();
             row::put(bytes, input.value);
             if bytes.len() - start >= size_of::<u128>() {
@@ -39,6 +40,10 @@ impl Aggregate for Distinct {
 
     fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
         entries::merge_into(self, own, other, bytes)
+    }
+
+    fn merge_all(&self, states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_all(self, states, bytes)
     }
 
     fn finish<'a>(&self, state: State<'a>, _: &Call) -> Option<Value<'a>> {

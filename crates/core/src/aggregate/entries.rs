@@ -7,11 +7,9 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use itertools::Itertools;
-
-use super::{MAX_VALUES, State};
-use crate::leb128::{put_bytes, put_number, take_bytes};
-use crate::short::{append, are_same, compare};
+use super::{Aggregate, MAX_VALUES, State, merge_in_turn};
+use crate::leb128::{put_bytes, put_with, take_bytes};
+use crate::short::{append, are_same, compare, compare_tails, head};
 
 /// A key and its payload.
 pub(crate) type Entry<'a> = (&'a [u8], &'a [u8]);
@@ -21,6 +19,9 @@ const PAST_LIMIT: State<'static> = (-1, &[0]);
 
 /// Up to this size, a merge rewrites the state.
 const SMALL_BYTES: usize = 128;
+
+/// Up to this size in all, many states are merged by one sort of their entries.
+const SORTED_BYTES: usize = 256 << 10;
 
 /// Fewer loose bytes are not worth sorting yet.
 const FEW_BYTES: usize = 512;
@@ -35,6 +36,11 @@ pub(super) trait Entries {
 
     /// Appends the one payload that a key's payloads come to, and returns its weight.
     fn combine(&self, payloads: &[&[u8]], bytes: &mut Vec<u8>) -> usize;
+
+    /// What a payload counts towards the limit.
+    fn payload_weight(&self, _: &[u8]) -> usize {
+        0
+    }
 }
 
 /// Of an aggregate that [grows](super::Aggregate::grows).
@@ -50,22 +56,6 @@ pub(super) fn key_weight(key: &[u8]) -> usize {
 /// Of a settled state whose payloads are small.
 pub(super) fn weight(state: State<'_>) -> usize {
     if is_past_limit(state) { MAX_VALUES + 1 } else { iter(state.1).map(|(key, _)| key_weight(key)).sum() }
-}
-
-/// Appends a key or a payload, which `write` appends.
-#[inline(always)]
-pub(super) fn put_with<T>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    bytes.push(0);
-    let (start, result) = (bytes.len(), write(bytes));
-    match bytes.len() - start {
-        length @ ..0x80 => bytes[start - 1] = length as u8,
-        length => {
-            bytes.remove(start - 1);
-            put_number(bytes, length as u64);
-            bytes[start - 1..].rotate_left(length);
-        }
-    }
-    result
 }
 
 /// It stops at damage.
@@ -134,30 +124,95 @@ pub(super) fn merge_into(aggregate: &impl Entries, own: State<'_>, other: State<
     0
 }
 
+/// [`Aggregate::merge_all`]
+#[inline]
+pub(super) fn merge_all(aggregate: &(impl Entries + Aggregate), states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+    let size: usize = states.iter().map(|(_, state)| state.len()).sum();
+    match *states {
+        [own @ (0, _), other @ (0, _)] if size <= SMALL_BYTES => merge_into(aggregate, own, other, bytes),
+        _ if size > SORTED_BYTES || states.iter().any(|state| is_past_limit(*state)) => {
+            merge_in_turn(aggregate, states, bytes)
+        }
+        _ => Settler::new(aggregate, bytes).merge(iter(&[]), &sorted(states.iter().map(|(_, state)| *state), size)),
+    }
+}
+
+/// The entries in some runs of bytes, which have that `size` in all, each after its key's [`head`].
+#[inline(always)]
+fn sorted<'a>(runs: impl Iterator<Item = &'a [u8]>, size: usize) -> Vec<(u64, Entry<'a>)> {
+    let mut all = Vec::with_capacity(size / 6);
+    for run in runs {
+        iter(run).for_each(|entry| all.push((head(entry.0), entry)));
+    }
+    all.sort_unstable_by(|(a, (a_key, _)), (b, (b_key, _))| a.cmp(b).then_with(|| compare_tails(a_key, b_key)));
+    all
+}
+
+/// Appends a settled state, from one key after another.
+struct Settler<'s, 'a, A> {
+    aggregate: &'s A,
+    bytes: &'s mut Vec<u8>,
+    start: usize,
+    payloads: Vec<&'a [u8]>,
+    count: usize,
+    weight: usize,
+}
+
+impl<'s, 'a, A: Entries> Settler<'s, 'a, A> {
+    #[inline(always)]
+    fn new(aggregate: &'s A, bytes: &'s mut Vec<u8>) -> Self {
+        Self { aggregate, start: bytes.len(), bytes, payloads: Vec::new(), count: 0, weight: 0 }
+    }
+
+    /// Takes the entries of one key.
+    #[inline(always)]
+    fn add(&mut self, (key, payload): Entry<'a>, others: &[(u64, Entry<'a>)]) {
+        let Self { aggregate, bytes, payloads, .. } = self;
+        put_bytes(bytes, key);
+        let weight = if others.is_empty() {
+            put_bytes(bytes, payload);
+            aggregate.payload_weight(payload)
+        } else {
+            payloads.clear();
+            payloads.push(payload);
+            payloads.extend(others.iter().map(|(_, (_, more))| *more));
+            put_with(bytes, |bytes| aggregate.combine(payloads, bytes))
+        };
+        (self.count, self.weight) = (self.count + 1, self.weight + key_weight(key) + weight);
+    }
+
+    /// Takes two ascending lists of entries, of which only `new` may repeat a key. Returns the state's number.
+    #[inline(always)]
+    fn merge(mut self, mut old: Iter<'a>, new: &[(u64, Entry<'a>)]) -> i64 {
+        let mut next = old.next();
+        for same in new.chunk_by(|a, b| a.0 == b.0 && compare_tails(a.1.0, b.1.0).is_eq()) {
+            let (_, first @ (key, _)) = same[0];
+            while let Some(entry) = next.filter(|(own, _)| compare(own, key).is_lt()) {
+                self.add(entry, &[]);
+                next = old.next();
+            }
+            let own = next.filter(|(own, _)| are_same(own, key)).inspect(|_| next = old.next());
+            self.add(own.unwrap_or(first), &same[usize::from(own.is_none())..]);
+        }
+        next.into_iter().chain(old).for_each(|entry| self.add(entry, &[]));
+        if self.weight <= MAX_VALUES && self.count <= A::MOST {
+            return 0;
+        }
+        self.bytes.splice(self.start.., PAST_LIMIT.1.iter().copied());
+        PAST_LIMIT.0
+    }
+}
+
 /// Sorts the loose entries in.
 #[inline]
-pub(super) fn settle<'a, A: Entries>(aggregate: &A, (loose, bytes): State<'a>) -> (i64, Cow<'a, [u8]>) {
+pub(super) fn settle<'a>(aggregate: &impl Entries, (loose, bytes): State<'a>) -> (i64, Cow<'a, [u8]>) {
     if loose <= 0 {
         return (loose, bytes.into());
     }
-    let (sorted, unsorted) = bytes.split_at(bytes.len().saturating_sub(loose as usize));
-    let mut loose = Vec::with_capacity(unsorted.len() / 6);
-    loose.extend(iter(unsorted));
-    loose.sort_unstable_by(|a, b| compare(a.0, b.0));
-    let mut all = iter(sorted).merge_by(loose, |a, b| compare(a.0, b.0).is_le()).peekable();
-    let (mut settled, mut payloads, mut count, mut weight) = (Vec::with_capacity(bytes.len()), Vec::new(), 0, 0);
-    while let Some((key, payload)) = all.next() {
-        payloads.clear();
-        payloads.push(payload);
-        payloads.extend(all.peeking_take_while(|(next, _)| are_same(next, key)).map(|(_, payload)| payload));
-        put_bytes(&mut settled, key);
-        weight += key_weight(key) + put_with(&mut settled, |settled| aggregate.combine(&payloads, settled));
-        count += 1;
-        if weight > MAX_VALUES || count > A::MOST {
-            return (PAST_LIMIT.0, PAST_LIMIT.1.into());
-        }
-    }
-    (0, settled.into())
+    let ((old, new), mut settled) =
+        (bytes.split_at(bytes.len().saturating_sub(loose as usize)), Vec::with_capacity(bytes.len()));
+    let number = Settler::new(aggregate, &mut settled).merge(iter(old), &sorted([new].into_iter(), new.len()));
+    if number != 0 { (number, PAST_LIMIT.1.into()) } else { (number, settled.into()) }
 }
 
 /// The bytes of the settled state; `None` past the limit.

@@ -95,6 +95,11 @@ pub trait Aggregate: std::fmt::Debug + Sync {
         number
     }
 
+    /// Appends the settled state that several come to, and returns its number.
+    fn merge_all(&self, states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+        merge_in_turn(self, states, bytes)
+    }
+
     /// Its result, or `None` if that does not fit the type or is past the limit.
     fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>>;
 
@@ -131,6 +136,31 @@ pub trait Aggregate: std::fmt::Debug + Sync {
     /// A window that takes states out again, for an aggregate whose states are too large to merge each day.
     fn window<'a>(&self) -> Option<Box<dyn Window<'a> + 'a>> {
         None
+    }
+}
+
+/// [`Aggregate::merge_all`], one state at a time.
+fn merge_in_turn(aggregate: &(impl Aggregate + ?Sized), states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+    let (mut number, mut merged) = (states[0].0, states[0].1.to_vec());
+    states[1..].iter().for_each(|other| aggregate.merge(&mut number, &mut merged, *other));
+    let (number, settled) = aggregate.settle((number, &merged));
+    bytes.extend_from_slice(&settled);
+    number
+}
+
+impl dyn Aggregate {
+    /// [`Aggregate::merge_all`] for any number of settled states. It takes the empty ones out.
+    #[inline]
+    pub(crate) fn merge_settled(&self, states: &mut Vec<State<'_>>, bytes: &mut Vec<u8>) -> i64 {
+        states.retain(|(_, state)| !state.is_empty());
+        match states[..] {
+            [] => 0,
+            [(number, only)] => {
+                crate::short::append(bytes, only);
+                number
+            }
+            _ => self.merge_all(states, bytes),
+        }
     }
 }
 

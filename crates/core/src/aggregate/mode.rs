@@ -8,6 +8,7 @@ use super::entries::{self, Entry};
 use super::shape::{put_word, take_word};
 use super::window::Window;
 use super::{Aggregate, Call, Input, Single, State};
+use crate::leb128::put_with;
 use crate::table::row;
 use crate::value::Value;
 
@@ -47,6 +48,7 @@ impl PartialOrd for Candidate<'_> {
     }
 }
 
+#[inline(always)]
 fn put_payload(bytes: &mut Vec<u8>, count: u64, time: i64) {
     put_word(bytes, count);
     put_word(bytes, time as u64);
@@ -56,7 +58,9 @@ impl entries::Entries for Mode {
     #[inline]
     fn combine(&self, payloads: &[&[u8]], bytes: &mut Vec<u8>) -> usize {
         let all = payloads.iter().map(|payload| Candidate::of((&[], payload))).reduce(Candidate::and);
-        all.inspect(|all| put_payload(bytes, all.count, all.time));
+        if let Some(all) = all {
+            put_payload(bytes, all.count, all.time);
+        }
         0
     }
 }
@@ -67,8 +71,8 @@ impl Aggregate for Mode {
     }
 
     fn add(&self, input: Input<'_>, bytes: &mut Vec<u8>) -> i64 {
-        entries::put_with(bytes, |bytes| row::put(bytes, input.value));
-        entries::put_with(bytes, |bytes| put_payload(bytes, 1, input.time.0));
+        put_with(bytes, |bytes| row::put(bytes, input.value));
+        put_with(bytes, |bytes| put_payload(bytes, 1, input.time.0));
         0
     }
 
@@ -78,6 +82,10 @@ impl Aggregate for Mode {
 
     fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
         entries::merge_into(self, own, other, bytes)
+    }
+
+    fn merge_all(&self, states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_all(self, states, bytes)
     }
 
     fn finish<'a>(&self, state: State<'a>, _: &Call) -> Option<Value<'a>> {

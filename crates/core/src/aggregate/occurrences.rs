@@ -7,7 +7,7 @@ use crate::value::Value;
 
 /// Of one metric and key, over some whole periods.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Occurrences {
+pub(crate) struct Occurrences<Latest = Vec<u8>> {
     /// The periods before this one were not taken in.
     pub known_from: Period,
     /// What is right all the same, because an import stated it: the bits [`Self::FIRST`] and so on.
@@ -18,12 +18,28 @@ pub(crate) struct Occurrences {
     pub count: i32,
     /// The periods in a row that end with `last`.
     pub streak: i32,
-    /// The cell of its value in `last`.
-    pub latest: Vec<u8>,
+    /// Its value in `last`. As it is stored, that is a cell.
+    pub latest: Latest,
 }
 
 /// The periods in which one id was active, and the occurrences in them.
 pub(crate) type Occurring = (std::ops::RangeInclusive<Period>, Occurrences);
+
+impl<Latest> Occurrences<Latest> {
+    /// Takes in a later period. The caller then sets `latest`.
+    #[inline]
+    pub fn occur(&mut self, period: Period) {
+        self.streak = if self.last + 1 == period { self.streak + 1 } else { 1 };
+        self.first = if self.first == Period::MIN { period } else { self.first };
+        (self.last, self.count) = (period, self.count + 1);
+    }
+
+    /// The same, with that value in another form.
+    pub fn with_latest<Other>(&self, latest: Other) -> Occurrences<Other> {
+        let Self { known_from, stated, first, last, count, streak, .. } = *self;
+        Occurrences { known_from, stated, first, last, count, streak, latest }
+    }
+}
 
 impl Occurrences {
     pub const FIRST: u8 = 1;
@@ -36,15 +52,6 @@ impl Occurrences {
 
     pub const fn unknown_before(known_from: Period) -> Self {
         Self { known_from, stated: 0, first: Period::MIN, last: Period::MIN, count: 0, streak: 0, latest: Vec::new() }
-    }
-
-    /// Takes in a later period. The caller then appends to `latest`.
-    #[inline]
-    pub fn occur(&mut self, period: Period) {
-        self.streak = if self.last + 1 == period { self.streak + 1 } else { 1 };
-        self.first = if self.first == Period::MIN { period } else { self.first };
-        (self.last, self.count) = (period, self.count + 1);
-        self.latest.clear();
     }
 
     /// Takes in the periods just before or after its own.

@@ -31,6 +31,10 @@ fn bin_of(number: f64) -> i32 {
     if number == 0.0 { ZERO } else { ZERO + (ONE + BINS.key(number.abs())) * number.signum() as i32 }
 }
 
+/// Of the small integers, which most counts and durations are. Looking one up costs less than its logarithm.
+static BINS_OF_INTEGERS: LazyLock<Vec<i32>> =
+    LazyLock::new(|| (0..1 << 14).map(|number| bin_of(number.into())).collect());
+
 pub fn middle_of(bin: i32) -> f64 {
     if bin == ZERO { 0.0 } else { BINS.value((bin - ZERO).abs() - ONE).min(f64::MAX).copysign((bin - ZERO).into()) }
 }
@@ -67,13 +71,14 @@ impl Aggregate for Percentile {
     }
 
     fn add(&self, input: Input<'_>, bytes: &mut Vec<u8>) -> i64 {
-        let number = match *input.value {
-            Value::Int(number) => number as f64,
-            Value::Float(number) => number,
-            Value::Decimal(unscaled) => unscaled as f64 / 10_f64.powi(input.call.takes.scale().into()),
+        let bin = match *input.value {
+            Value::Int(number) if let Some(bin) = BINS_OF_INTEGERS.get(number as usize) => *bin,
+            Value::Int(number) => bin_of(number as f64),
+            Value::Float(number) => bin_of(number),
+            Value::Decimal(unscaled) => bin_of(unscaled as f64 / 10_f64.powi(input.call.takes.scale().into())),
             _ => unreachable!("refused in `result_type`"),
         };
-        let [_, high, middle, low] = bin_of(number).to_be_bytes();
+        let [_, high, middle, low] = bin.to_be_bytes();
         bytes.extend([3, high, middle, low, 1, 1]);
         0
     }
@@ -84,6 +89,10 @@ impl Aggregate for Percentile {
 
     fn merge_into(&self, own: State<'_>, other: State<'_>, bytes: &mut Vec<u8>) -> i64 {
         entries::merge_into(self, own, other, bytes)
+    }
+
+    fn merge_all(&self, states: &[State<'_>], bytes: &mut Vec<u8>) -> i64 {
+        entries::merge_all(self, states, bytes)
     }
 
     fn finish<'a>(&self, state: State<'a>, call: &Call) -> Option<Value<'a>> {

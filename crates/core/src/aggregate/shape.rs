@@ -8,8 +8,10 @@ use std::cmp::Ordering;
 
 use self::states::Held;
 pub use self::states::States;
+use super::accumulator::Words;
 use super::{Accumulator, Aggregate, State};
-use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
+use crate::leb128::{put_bytes, put_number, put_with, take_bytes, take_number};
+use crate::short::append;
 
 /// A span is a start, and 16 bits of length. This one says that the length comes first in the bytes, as LEB128.
 const LONG: usize = 0xFFFF;
@@ -53,6 +55,12 @@ impl<'a> AccumulatorRow<'a> {
         (self.words[at] as i64, bytes)
     }
 
+    /// The size of the variable state whose words start at `at`.
+    #[inline(always)]
+    pub fn bytes_at(self, at: usize) -> usize {
+        self.state_at(at).1.len()
+    }
+
     /// Without so many leading words.
     #[inline]
     pub fn skip(self, words: usize) -> Self {
@@ -78,7 +86,7 @@ pub(crate) fn span(carried: &mut Vec<u8>, start: usize) -> u64 {
 /// Appends a state's bytes, and returns the word that points to them.
 #[inline(always)]
 fn carry(carried: &mut Vec<u8>, bytes: &[u8]) -> u64 {
-    crate::short::append(carried, bytes);
+    append(carried, bytes);
     span(carried, carried.len() - bytes.len())
 }
 
@@ -95,15 +103,68 @@ pub(crate) fn push_words(words: &mut Vec<u64>, more: &[u64]) {
 }
 
 /// Appends a word as zigzagged LEB128.
-#[inline]
+#[inline(always)]
 pub(crate) fn put_word(bytes: &mut Vec<u8>, word: u64) {
     put_number(bytes, word << 1 ^ (word as i64 >> 63) as u64);
 }
 
 /// Takes off what [`put_word`] appended.
-#[inline]
+#[inline(always)]
 pub(crate) fn take_word(bytes: &mut &[u8]) -> Option<u64> {
     take_number(bytes).map(|zigzag| zigzag >> 1 ^ (zigzag & 1).wrapping_neg())
+}
+
+/// Takes off so many words, or zeros where they are cut short.
+#[inline(always)]
+pub(super) fn take_words(bytes: &mut &[u8], count: usize) -> Words {
+    let mut word = |at: usize| if at < count { take_word(bytes).unwrap_or(0) } else { 0 };
+    [word(0), word(1), word(2), word(3)]
+}
+
+/// Takes the states of a row in turn.
+pub(crate) trait RowWriter {
+    fn packed(&mut self, words: &[u64]);
+
+    /// `add` appends the state's bytes, and returns its number.
+    fn variable(&mut self, add: impl FnOnce(&mut Vec<u8>) -> i64);
+}
+
+/// As words, and the bytes that they point to.
+impl RowWriter for (&mut Vec<u64>, &mut Vec<u8>) {
+    #[inline(always)]
+    fn packed(&mut self, words: &[u64]) {
+        push_words(self.0, words);
+    }
+
+    #[inline(always)]
+    fn variable(&mut self, add: impl FnOnce(&mut Vec<u8>) -> i64) {
+        let start = self.1.len();
+        self.0.extend([add(self.1) as u64, span(self.1, start)]);
+    }
+}
+
+/// In its stored form. The states are settled.
+impl RowWriter for Vec<u8> {
+    #[inline(always)]
+    fn packed(&mut self, words: &[u64]) {
+        for word in words {
+            put_word(self, *word);
+        }
+    }
+
+    #[inline(always)]
+    fn variable(&mut self, add: impl FnOnce(&mut Vec<u8>) -> i64) {
+        // The number comes first, but is known last. It is mostly zero.
+        let start = self.len();
+        self.push(0);
+        let number = put_with(self, add);
+        if number != 0 {
+            self.remove(start);
+            let length = self.len() - start;
+            put_word(self, number as u64);
+            self[start..].rotate_left(length);
+        }
+    }
 }
 
 /// An accumulator, after where its words start.
@@ -202,6 +263,29 @@ impl Shape {
         }
         words[done..].iter_mut().try_for_each(|word| take_word(rest).map(|found| *word = found))?;
         Some(AccumulatorRow::new(words, whole))
+    }
+
+    /// Appends the stored row that some stored rows come to. It uses them up.
+    pub(crate) fn merge_stored<'a>(&self, rows: &mut [&'a [u8]], states: &mut Vec<State<'a>>, bytes: &mut Vec<u8>) {
+        for (_, accumulator) in &self.parts {
+            let Some(aggregate) = accumulator.variable() else {
+                let width = accumulator.width();
+                let mut all = take_words(&mut rows[0], width);
+                rows[1..].iter_mut().for_each(|row| accumulator.combine(&mut all, &take_words(row, width)));
+                bytes.packed(&all[..width]);
+                continue;
+            };
+            states.clear();
+            states.extend(
+                rows.iter_mut().map(|row| (take_word(row).unwrap_or(0) as i64, take_bytes(row).unwrap_or(&[]))),
+            );
+            bytes.variable(|bytes| aggregate.merge_settled(states, bytes));
+        }
+    }
+
+    /// Whether it has a state that is more than a few numbers or one value.
+    pub fn has_large_states(&self) -> bool {
+        self.parts.iter().any(|(_, accumulator)| accumulator.is_large())
     }
 
     /// Writes a row of the shape `old` in this one. `origins` has the index there of each accumulator that it has.

@@ -23,11 +23,8 @@ pub fn stored<'v>(call: &Call, values: impl IntoIterator<Item = (Value<'v>, i64)
     for (value, time) in values {
         words.clear();
         carried.clear();
-        call.accumulator.add(
-            call.input(&value, ["a", "b"][time as usize % 2], Instant(time)),
-            &mut words,
-            &mut carried,
-        );
+        call.accumulator
+            .add(call.input(&value, ["a", "b"][time as usize % 2], Instant(time)), &mut (&mut words, &mut carried));
         all.merge(0, AccumulatorRow::new(&words, &carried));
     }
     shape.put(&mut bytes, all.row(0));
@@ -105,6 +102,12 @@ fn order_and_grouping_change_no_state() {
         rng.shuffle(&mut values);
         let parts = Vec::from_iter(values.chunks(rng.usize(1..700)).map(|part| stored(&call, part.to_vec())));
         assert!(merged(&call, &parts).0 == whole, "{:?} of {count}", call.accumulator);
+        for length in [1, 2, 30, 700].into_iter().filter(|_| count > 0) {
+            let parts = Vec::from_iter(values.chunks(length).map(|part| stored(&call, part.to_vec())));
+            let (mut rows, mut at_once) = (Vec::from_iter(parts.iter().map(Vec::as_slice)), Vec::new());
+            Shape::new([call.accumulator]).merge_stored(&mut rows, &mut Vec::new(), &mut at_once);
+            assert!(at_once == whole, "{:?} of {count} in parts of {length}", call.accumulator);
+        }
     }
 }
 

@@ -134,7 +134,12 @@ fn call<'a>(
     record: &'a [Value<'_>],
 ) -> Result<Value<'static>, String> {
     for (argument, value) in arguments.iter().zip(&mut *values) {
-        *value = argument.operand(record)?;
+        // Each goes straight to its place, since a value that is moved soon after it was made stalls the processor.
+        match argument {
+            Node::Column(column) if let Value::Text(text) = &record[*column] => *value = Value::Text(text[..].into()),
+            Node::Literal(Value::Int(number)) => *value = Value::Int(*number),
+            _ => *value = argument.operand(record)?,
+        }
         if value.is_null() && !kernel.takes_nulls {
             return Ok(Value::Null);
         }

@@ -5,6 +5,7 @@
 
 use std::cmp::Ordering;
 
+use super::functions::Kernel;
 use super::{Choice, Expr, Node, Operator};
 use crate::calendar::{Day, Instant};
 use crate::value::{Type, Value};
@@ -206,6 +207,10 @@ impl Node {
                 }
                 given.words.iter_mut().for_each(|word| *word = (*word as f64).to_bits() as i64);
                 Vector { of: Some(Type::Float), ..given }
+            }
+            Self::Call(Kernel { bitwise: Some(apply), .. }, arguments) => {
+                let second = arguments.get(1).map_or_else(|| Vector::constant(&Value::Int(0), rows), of)?;
+                of(&arguments[0])?.zip(&second, Some(Type::Int), |a, b| (apply(a, b), true))
             }
             Self::Call(kernel, arguments) => {
                 let arguments = arguments.iter().map(of).collect::<Option<Vec<_>>>()?;

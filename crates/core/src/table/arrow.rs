@@ -155,7 +155,7 @@ pub(crate) fn from_cells<'a>(of: Type, cells: impl Iterator<Item = &'a [u8]>) ->
     maps(&lengths, from_cells(Type::Text, keys.into_iter()), from_cells(of.element(), values.into_iter()))
 }
 
-pub(super) fn ends_and_nulls(lengths: &[Option<usize>]) -> (OffsetBuffer<i32>, Option<NullBuffer>) {
+fn ends_and_nulls(lengths: &[Option<usize>]) -> (OffsetBuffer<i32>, Option<NullBuffer>) {
     let nulls = lengths.contains(&None).then(|| lengths.iter().map(Option::is_some).collect());
     (OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0))), nulls)
 }

@@ -36,21 +36,33 @@ impl Coded {
         Self { of, values: coder.values(of), codes }
     }
 
-    /// `None` if they have more than so many distinct values, or the first ones hardly repeat.
+    /// `None` if they have more than so many distinct values, or a sample of them hardly repeats.
     pub fn of_floats(numbers: &Float64Array, most: usize) -> Option<Self> {
         const SAMPLE: usize = 256;
-        let mut index = hashbrown::HashMap::with_capacity_and_hasher(2 * most, foldhash::fast::RandomState::default());
-        let (mut values, mut codes) = (vec![None], Vec::with_capacity(numbers.len()));
-        for (row, number) in numbers.values().iter().enumerate() {
-            let add = || (values.len() as u32, values.push(Some(*number))).0;
-            codes.push(if numbers.is_valid(row) {
-                *index.entry(number.to_bits()).or_insert_with(add)
-            } else {
-                Self::NULL
-            });
-            if index.len() > most || (row == SAMPLE && index.len() > SAMPLE * 7 / 8) {
-                return None;
+        // It is no finite number's.
+        const NULL_BITS: u64 = u64::MAX;
+        let rows = (0..numbers.len()).step_by(numbers.len() / SAMPLE + 1).filter(|row| numbers.is_valid(*row));
+        let mut sample = Vec::from_iter(rows.map(|row| numbers.value(row).to_bits()));
+        sample.sort_unstable();
+        if sample.chunk_by(|a, b| a == b).count() * 8 > sample.len().max(SAMPLE / 8) * 7 {
+            return None;
+        }
+        let mut index = hashbrown::HashMap::with_capacity_and_hasher(most, foldhash::fast::RandomState::default());
+        index.insert(NULL_BITS, Self::NULL);
+        // Most are found among the recent ones, with one comparison.
+        let (mut recent, mut values) = ([(NULL_BITS, Self::NULL); 1024], vec![None]);
+        let mut codes = vec![Self::NULL; numbers.len()];
+        for (row, (number, code)) in numbers.values().iter().zip(&mut codes).enumerate() {
+            let bits = std::hint::select_unpredictable(numbers.is_valid(row), number.to_bits(), NULL_BITS);
+            let slot = &mut recent[((bits ^ bits >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54) as usize];
+            if slot.0 != bits {
+                *slot =
+                    (bits, *index.entry(bits).or_insert_with(|| (values.len() as u32, values.push(Some(*number))).0));
+                if index.len() > most + 1 {
+                    return None;
+                }
             }
+            *code = slot.1;
         }
         Some(Self { of: Type::Float, values: Arc::new(Float64Array::from(values)), codes })
     }
@@ -82,12 +94,6 @@ pub struct Maps {
 }
 
 impl Maps {
-    /// Cuts the entries into maps of these lengths, or nulls.
-    pub fn new(lengths: &[Option<usize>], keys: Coded, values: Column) -> Self {
-        let (offsets, nulls) = arrow::ends_and_nulls(lengths);
-        Self { offsets, nulls, keys, values }
-    }
-
     /// A row's entries; `None` if it is null.
     #[inline]
     pub fn entries(&self, row: usize) -> Option<Range<usize>> {

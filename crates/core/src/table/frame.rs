@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 
 use arrow_array::cast::AsArray;
+use arrow_buffer::BooleanBuffer;
 
 use super::cells::ColumnReader;
 use super::coded::Coded;
@@ -76,16 +77,16 @@ impl Frame<'_> {
     }
 
     /// For each row, whether the condition is true.
-    pub fn holds(&self, name: &str, condition: &Expr) -> Result<Vec<bool>, String> {
+    pub fn holds(&self, name: &str, condition: &Expr) -> Result<BooleanBuffer, String> {
         Ok(match &*self.column(name, condition)? {
             Column::Coded(coded) => {
                 let by_code = Vec::from_iter(coded.distinct().map(|value| value == Value::Bool(true)));
-                coded.codes.iter().map(|code| by_code[*code as usize]).collect()
+                BooleanBuffer::collect_bool(self.rows, |row| by_code[coded.codes[row] as usize])
             }
             column => {
                 let array = column.to_array();
                 let flags = array.as_boolean().values();
-                array.nulls().map_or_else(|| flags.clone(), |known| flags & known.inner()).iter().collect()
+                array.nulls().map_or_else(|| flags.clone(), |known| flags & known.inner())
             }
         })
     }

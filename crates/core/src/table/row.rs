@@ -49,6 +49,12 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
         Value::Map(entries) => return put_map(row, entries),
     };
     let zigzag = (number << 1 ^ number >> 127) as u128;
+    if zigzag >> 56 == 0 {
+        // Its header and payload are one word.
+        let length = 8 - (zigzag as u64).leading_zeros() as usize / 8;
+        row.extend_from_slice(&((zigzag as u64) << 8 | (length as u64) << 4 | tag).to_le_bytes());
+        return row.truncate(row.len() - (7 - length));
+    }
     let length = 16 - zigzag.leading_zeros() as usize / 8;
     put_number(row, (length as u64) << 4 | tag);
     // A fixed-size copy and a cut cost less than a copy of varying size.

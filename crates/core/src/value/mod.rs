@@ -236,6 +236,7 @@ impl Value<'_> {
     pub(crate) fn borrowed(&self) -> Value<'_> {
         match self {
             Self::Text(text) => Value::Text(Cow::Borrowed(text)),
+            Self::Int(number) => Value::Int(*number),
             other => other.to_static(),
         }
     }

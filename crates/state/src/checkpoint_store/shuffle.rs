@@ -147,14 +147,17 @@ impl ShuffleFile {
         }
         let mut packed = vec![0; (bytes.end - bytes.start) as usize];
         self.file.read_exact_at(&mut packed, bytes.start)?;
-        codec::decode(&zstd::decode_all(&packed[..])?)
+        codec::decode(&if self.shared.is_some() { zstd::decode_all(&packed[..])? } else { packed })
     }
 
-    /// Appends a value, compressed. Several threads may do so at once.
+    /// Appends a value, compressed if it is to travel. Several threads may do so at once.
     pub fn add(&self, content: &impl Serialize) -> Result<ShuffleBlock> {
-        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-        compressor.include_checksum(true)?;
-        let packed = compressor.compress(&codec::encode(content))?;
+        let mut packed = codec::encode(content);
+        if self.shared.is_some() {
+            let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+            compressor.include_checksum(true)?;
+            packed = compressor.compress(&packed)?;
+        }
         let (mut file, mut length) = (&self.file, self.length.lock().expect("no holder panics"));
         failpoint("exchange.parcel").and_then(|()| file.write_all(&packed)).context("cannot write to `state.dir`")?;
         *length += packed.len() as u64;

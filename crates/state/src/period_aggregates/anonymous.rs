@@ -40,6 +40,14 @@ impl Received {
             .for_each(|(section, block)| self.blocks.entry(section).or_default().push(block.into_vec()));
     }
 
+    /// The first from that one on that has blocks.
+    pub(super) fn next_period(&self, from: Period) -> Option<Period> {
+        self.blocks.range(Section::Period(from)..).find_map(|(section, _)| match section {
+            Section::Period(period) => Some(*period),
+            _ => None,
+        })
+    }
+
     pub(super) fn blocks(&self, section: Section) -> impl Iterator<Item = Result<Block<'_>>> {
         self.blocks.get(&section).into_iter().flatten().map(|block| Block::open(block))
     }
@@ -99,17 +107,17 @@ impl PeriodAggregates<'_> {
         })
     }
 
-    /// One period's rows of the `wanted` keys in some spans, with what their aliases add. So many are `expected`.
+    /// One period's rows of the `wanted` keys in some spans, with what their aliases add, as a block.
     pub(super) fn united(
         &self,
         spans: &[Span],
-        (period, expected): (Period, usize),
+        period: Period,
         received: &Received,
         wanted: &impl Fn(Key<'_>) -> bool,
-    ) -> Result<AccumulatorTable> {
+    ) -> Result<Vec<u8>> {
         let (shape, shards) = (&self.model.shape, self.shards.count());
         let is_own = |key: Key<'_>| is_in(spans, key, shards) && wanted(key);
-        let (mut rows, mut events) = (AccumulatorTable::new(shape, expected), RoutedRows::default());
+        let (mut rows, mut events) = (AccumulatorTable::new(shape, 0), RoutedRows::default());
         let mut hold = |key: Key<'_>, id: EventId, event: Event<'_>| {
             events.push(shape, key, period, event.row);
             events.ids.push((id, event.time));
@@ -146,7 +154,7 @@ impl PeriodAggregates<'_> {
             }
             Ok(())
         })?;
-        Ok(rows)
+        Ok(rows.to_block())
     }
 
     /// What has been sent for one key, read straight from every shard.

@@ -85,7 +85,7 @@ impl PeriodAggregates<'_> {
         self.add_to(Sum::CompactedBase, &timeline.coverage, |span, lifetimes| {
             let (received, spans) = (receive(&span)?, [span]);
             for period in timeline.periods_with_events(&self.model.periods, periods.clone()) {
-                let block = self.united(&spans, (period, 0), &received, &|_| true)?.to_block();
+                let block = self.united(&spans, period, &received, &|_| true)?;
                 Block::open(&block)?.for_each(|key, row| lifetimes.add_period(key, period, row))?;
             }
             Ok(())

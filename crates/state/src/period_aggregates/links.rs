@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::accumulators::DAMAGED;
-use dayroll_core::model::cumulative::alias::{Link, LinkCounts, LinkTable, erased_alias};
+use dayroll_core::model::cumulative::alias::{
+    Link, LinkCounts, LinkRows, LinkTable, active_periods, activity_shape, erased_alias,
+};
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::key::Key;
 use dayroll_core::model::shard::Shard;
-use dayroll_core::period::Period;
 
 use super::PeriodAggregates;
 use crate::erasure::KeyFilter;
@@ -107,35 +108,39 @@ impl PeriodAggregates<'_> {
         let Some(closed) = timeline.closed_period else { return Ok(Vec::new()) };
         let mut periods = BTreeSet::new();
         for bucket in BTreeSet::from_iter(aliases.rows.iter().map(|(alias, _)| alias.bucket())) {
-            let mut first = Period::MAX;
+            let mut unsure = BTreeSet::new();
             self.scan_buckets(Space::FirstSeen, shard, bucket..=bucket, |_, block| {
+                ensure!(block.shape == activity_shape(), DAMAGED);
                 block.for_each(|alias, row| {
-                    aliases.get(alias).inspect(|_| first = first.min(Period::from_word(row.words[0])));
+                    if aliases.get(alias).is_some() {
+                        let (active, is_exact) = active_periods(row.words);
+                        let mut active = active.take_while(|period| *period <= closed);
+                        periods.extend(active.next());
+                        if is_exact { &mut periods } else { &mut unsure }.extend(active);
+                    }
                 })
             })?;
-            periods.extend(Some(first).filter(|first| *first <= closed));
-            self.scan_periods(shard, first..=closed, bucket..=bucket, |period, block| {
-                match periods.contains(&period) {
-                    true => Ok(()),
-                    false => block.for_each(|alias, _| periods.extend(aliases.get(alias).map(|_| period))),
-                }
-            })?;
+            for period in &unsure - &periods {
+                self.scan_periods(shard, period..=period, bucket..=bucket, |_, block| {
+                    block.for_each(|alias, _| periods.extend(aliases.get(alias).map(|_| period)))
+                })?;
+            }
         }
         Ok(periods.into_iter().map(|period| Touched { period, is_a_first: true }).collect())
     }
 
     /// Those of the aliases in some buckets.
     pub fn links(&self, shard: Shard, buckets: &RangeInclusive<u8>) -> Result<LinkTable> {
-        let (first, mut links) = (Space::Links.key(self.id, &[&[*buckets.start()]]), LinkTable::default());
+        let (first, mut links) = (Space::Links.key(self.id, &[&[*buckets.start()]]), LinkRows::default());
         let after = buckets
             .end()
             .checked_add(1)
             .map_or(Space::Links.key(self.id + 1, &[]), |next| Space::Links.key(self.id, &[&[next]]));
         self.shards.scan(shard, &first, after, |key, link| {
-            links.add(Key::from_sortable(&key[1..]).context(DAMAGED)?, Link::decode(link)?);
+            links.push(Key::from_sortable(&key[1..]).context(DAMAGED)?, Link::decode(link)?);
             Ok(())
         })?;
-        Ok(links)
+        Ok(LinkTable::of_distinct(links))
     }
 
     /// A table that has this alias's link, if there is one.

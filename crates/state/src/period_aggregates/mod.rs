@@ -2,6 +2,7 @@
 //! Writing is a merge, so new rows never have to read the old ones.
 
 mod anonymous;
+mod cursor;
 pub(crate) mod event_ids;
 mod lifetimes;
 mod links;
@@ -11,15 +12,17 @@ mod write;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block};
+use dayroll_core::model::cumulative::{alias::activity_shape, fold::new_first_seen_index};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rocksdb::WriteBatch;
 
 pub(crate) use self::anonymous::ANONYMOUS;
 pub use self::anonymous::Received;
+use self::cursor::PeriodCursor;
 pub use self::lifetimes::Sum;
 pub use self::read::Reading;
 pub use self::write::Added;
@@ -102,24 +105,18 @@ impl PeriodAggregates<'_> {
         shard: Shard,
         periods: RangeInclusive<Period>,
         buckets: RangeInclusive<u8>,
-        mut take: impl FnMut(Period, Block<'_>) -> Result<()>,
+        take: impl FnMut(Period, Block<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (first, after) =
-            (self.block_key(*periods.start(), *buckets.start()), self.block_key(*periods.end() + 1, 0));
-        let cursor = if periods.is_empty() { None } else { self.shards.cursor(shard, &first, after)? };
-        let Some(mut cursor) = cursor else { return Ok(()) };
-        while let Some((key, block)) = cursor.item() {
-            let (period, bucket) =
-                key[Space::PREFIX_BYTES..].split_first_chunk().context("a key of the state is damaged")?;
-            let (period, bucket) = (Period::from_sortable(*period), bucket[0]);
-            if buckets.contains(&bucket) {
-                take(period, Block::open(block)?)?;
-                cursor.next();
-            } else {
-                cursor.seek(self.block_key(period + i32::from(bucket > *buckets.end()), *buckets.start()));
-            }
+        PeriodCursor::new(*self, (shard, buckets), &periods)?.take_through(Period::MAX, take)
+    }
+
+    /// An empty one, with room for so many keys.
+    fn first_seen_index(&self, capacity: usize) -> AccumulatorTable {
+        if self.id & ANONYMOUS == 0 {
+            new_first_seen_index(capacity)
+        } else {
+            AccumulatorTable::new(&activity_shape(), capacity)
         }
-        cursor.status().context("cannot read the state")
     }
 
     /// Merges a block from another state, which may have other shards, in under `key_of` its bucket.

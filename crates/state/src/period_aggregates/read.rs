@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dayroll_core::aggregate::shape::AccumulatorRow;
 use dayroll_core::model::cumulative::accumulators::AccumulatorTable;
-use dayroll_core::model::cumulative::accumulators::Block;
+use dayroll_core::model::cumulative::accumulators::{Block, DAMAGED};
 use dayroll_core::model::cumulative::alias::{Section, first_seen_shape};
 use dayroll_core::model::cumulative::fold::new_first_seen_index;
+use dayroll_core::model::cumulative::lifetime::LEADING;
 use dayroll_core::model::cumulative::timeline::Timeline;
 use dayroll_core::model::cumulative::{KeySeries, KeySeriesBuilder};
 use dayroll_core::model::history::dependent::TouchedKey;
@@ -18,6 +19,7 @@ use rayon::prelude::*;
 
 use super::Span;
 use super::anonymous::{Received, is_in};
+use super::cursor::PeriodCursor;
 use super::lifetimes::Sum;
 use super::write::first_of;
 use super::{ALL_BUCKETS, PeriodAggregates};
@@ -82,35 +84,39 @@ impl PeriodAggregates<'_> {
         Ok(begun)
     }
 
-    /// The mean size of the stored rows that rendering `periods` reads, and their number for each key, in a sample of
-    /// places. Each comes with its count of keys.
+    /// In a sample of places, of the stored rows that rendering `periods` reads: the mean size of each variable state,
+    /// and their number for each key. Each place comes with its count of keys.
     pub fn sample_rows(
         &self,
         sample: impl Iterator<Item = (Place, usize)>,
         periods: &RangeInclusive<Period>,
-    ) -> Result<(usize, f64)> {
-        let (mut sizes, mut all_keys) = (Vec::new(), 0);
+    ) -> Result<(Vec<usize>, f64)> {
+        let (variable, mut sizes, mut all_keys) = (&self.model.shape.variable, Vec::new(), 0);
         for (Place { shard, bucket }, keys) in sample {
             all_keys += keys;
-            let (mut rows, mut bytes) = (0, 0);
-            let mut measure = |block: Block<'_>| {
-                (rows, bytes) = (rows + block.rows, bytes + block.bytes());
-                Ok(())
+            let (mut rows, mut bytes) = (0, vec![0; variable.len()]);
+            let mut measure = |block: Block<'_>, leading: usize| {
+                ensure!(block.shape.width >= leading + self.model.shape.width, DAMAGED);
+                rows += block.rows;
+                block.for_each(|_, row| {
+                    bytes.iter_mut().zip(variable).for_each(|(all, (at, _))| *all += row.bytes_at(leading + at))
+                })
             };
-            self.scan_periods(shard, periods.clone(), bucket..=bucket, |_, block| measure(block))?;
+            self.scan_periods(shard, periods.clone(), bucket..=bucket, |_, block| measure(block, 0))?;
             for sum in [Sum::CompactedBase, Sum::Running] {
-                self.scan_buckets(sum.space(), shard, bucket..=bucket, |_, block| measure(block))?;
+                self.scan_buckets(sum.space(), shard, bucket..=bucket, |_, block| measure(block, LEADING))?;
             }
             sizes.push((rows, bytes));
         }
         let rows_per_key = sizes.iter().map(|(rows, _)| *rows as f64).sum::<f64>() / all_keys.max(1) as f64;
         // One hot key would be taken for hundreds like it, and leave each share only a few keys.
-        sizes.sort_by_key(|(rows, bytes)| bytes / rows.max(&1));
+        sizes.sort_by_key(|(rows, bytes)| bytes.iter().sum::<usize>() / rows.max(&1));
         if sizes.iter().filter(|(rows, _)| *rows > 0).count() > FEW_PLACES {
             sizes.pop();
         }
-        let (rows, bytes) = sizes.iter().fold((0, 0), |all, (rows, bytes)| (all.0 + rows, all.1 + bytes));
-        Ok((bytes / rows.max(1), rows_per_key))
+        let rows: usize = sizes.iter().map(|(rows, _)| rows).sum();
+        let mean = |at: usize| sizes.iter().map(|(_, bytes)| bytes[at]).sum::<usize>().div_ceil(rows.max(1));
+        Ok(((0..variable.len()).map(mean).collect(), rows_per_key))
     }
 
     /// What has to be read to render some periods.
@@ -147,23 +153,31 @@ impl PeriodAggregates<'_> {
         for ((shard, buckets), sum) in spans.iter().flat_map(|span| reading.sums.iter().map(move |sum| (span, sum))) {
             self.scan_buckets(sum.space(), *shard, buckets.clone(), |_, block| key_series.add_lifetimes(&block))?;
         }
-        let Some(received) = received else {
-            for (shard, buckets) in spans {
-                self.scan_periods(shard, reading.periods.clone(), buckets, |period, block| {
-                    key_series.add(period, &block, &wanted)
-                })?;
+        if let Some(received) = received {
+            received.blocks(Section::Lifetimes).try_for_each(|block| key_series.add_lifetimes(&block?))?;
+            key_series.join_lifetimes();
+        }
+        let periods = *reading.periods.start()..=end;
+        if let Some(received) = received.filter(|_| self.model.dedupe.is_some()) {
+            for period in timeline.periods_with_events(&self.model.periods, periods) {
+                key_series.add(period, &Block::open(&self.united(&spans, period, received, &wanted)?)?, &wanted)?;
             }
             return Ok(key_series.finish());
-        };
-        received.blocks(Section::Lifetimes).try_for_each(|block| key_series.add_lifetimes(&block?))?;
-        key_series.join_lifetimes();
-        let mut expected = 0;
-        for period in timeline.periods_with_events(&self.model.periods, *reading.periods.start()..=end) {
-            let rows = self.united(&spans, (period, expected), received, &wanted)?;
-            key_series.add(period, &rows, &wanted)?;
-            expected = rows.len() / 16 * 17;
         }
-        Ok(key_series.finish())
+        let cursors = spans.iter().map(|span| PeriodCursor::new(*self, span.clone(), &periods));
+        let (mut cursors, mut from) = (cursors.collect::<Result<Vec<_>>>()?, *periods.start());
+        loop {
+            let stored = cursors.iter_mut().map(PeriodCursor::period).collect::<Result<Vec<_>>>()?;
+            let next = stored.into_iter().chain([received.and_then(|sent| sent.next_period(from))]).flatten().min();
+            let Some(period) = next.filter(|next| *next <= end) else { return Ok(key_series.finish()) };
+            for cursor in &mut cursors {
+                cursor.take_through(period, |_, block| key_series.add(period, &block, &wanted))?;
+            }
+            for block in received.iter().flat_map(|sent| sent.blocks(Section::Period(period))) {
+                key_series.add(period, &block?, |key| is_in(&spans, key, self.shards.count()) && wanted(key))?;
+            }
+            from = period + 1;
+        }
     }
 
     fn first_seen(

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use dayroll_core::aggregate::shape::AccumulatorRow;
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block};
-use dayroll_core::model::cumulative::alias::LinkCounts;
-use dayroll_core::model::cumulative::fold::{Folded, new_first_seen_index};
+use dayroll_core::model::cumulative::alias::{LinkCounts, active_in};
+use dayroll_core::model::cumulative::fold::{Folded, PeriodFold};
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
 use dayroll_core::model::shard::Shard;
@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use rocksdb::WriteBatch;
 
 use super::event_ids::Sifted;
-use super::{ALL_BUCKETS, BlockWriter, PeriodAggregates, RowsByPeriod};
+use super::{ALL_BUCKETS, BlockWriter, PeriodAggregates};
 use crate::shards::Space;
 use crate::sorted_write::SortedWrite;
 
@@ -53,13 +53,13 @@ impl PeriodAggregates<'_> {
     }
 
     fn add_own(&self, shard: Shard, folded: Folded, timeline: &Timeline) -> Result<Added> {
-        let Sifted { rows, corrected, duplicates } = match self.model.dedupe {
-            Some(_) => self.sift(shard, &folded.records)?,
-            None => Sifted { rows: folded.periods, ..Sifted::default() },
-        };
-        let is_summed = |rows: &RowsByPeriod| rows.keys().any(|period| Some(*period) < timeline.summed_until);
-        let spoils_sum = is_summed(&corrected)
-            || (is_summed(&rows) && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
+        let Sifted { rows: sifted, corrected, duplicates } = self.sift(shard, &folded.records)?;
+        let mut rows = folded.periods;
+        rows.extend(sifted.into_iter().map(|(period, table)| (period, PeriodFold::Merged(table.into()))));
+        let is_summed = |first: Option<&Period>| first.is_some_and(|first| Some(*first) < timeline.summed_until);
+        let spoils_sum = is_summed(corrected.keys().next())
+            || (is_summed(rows.keys().next())
+                && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
         let late = self.add_rows(shard, rows, timeline)?;
         corrected.iter().try_for_each(|(period, rows)| self.replace_rows(shard, *period, rows))?;
         Ok(Added { late, duplicates, spoils_sum, links: LinkCounts::default() })
@@ -80,29 +80,42 @@ impl PeriodAggregates<'_> {
     }
 
     /// Returns the closed periods among them, ascending.
-    fn add_rows(&self, shard: Shard, all: RowsByPeriod, timeline: &Timeline) -> Result<Vec<Touched>> {
-        let mut first_seen = new_first_seen_index(all.values().map(AccumulatorTable::len).max().unwrap_or(0));
+    fn add_rows(&self, shard: Shard, all: BTreeMap<Period, PeriodFold>, timeline: &Timeline) -> Result<Vec<Touched>> {
+        let mut first_seen = self.first_seen_index(all.values().map(PeriodFold::known_keys).max().unwrap_or(0));
         let (mut late, mut writer, mut blocks) = (BTreeMap::new(), self.writer(shard), SortedWrite::of_merges());
         let counts_from = self.model.periods.first_from(timeline.counts_from());
         for (period, rows) in all {
-            let mut written = Ok(());
-            rows.blocks(|bucket, block| {
-                blocks.add(&self.block_key(period, bucket), Some(block));
-                if blocks.memory() > BlockWriter::BATCH_BYTES && written.is_ok() {
-                    written = self.shards.write_sorted(shard, &mut blocks);
+            let (counts, active) = (period >= counts_from, active_in(period));
+            let is_summed = counts && Some(period) < timeline.summed_until;
+            let mut lifetimes = is_summed.then(|| Lifetimes::for_running_sum(self.model, &timeline.coverage));
+            let mut add = |bucket, block: &[u8]| {
+                if let Some(lifetimes) = &mut lifetimes {
+                    Block::open(block)?.for_each(|key, row| lifetimes.add_period(key, period, row))?;
                 }
-            });
+                blocks.add(&self.block_key(period, bucket), Some(block));
+                if blocks.memory() > BlockWriter::BATCH_BYTES {
+                    self.shards.write_sorted(shard, &mut blocks)
+                } else {
+                    Ok(())
+                }
+            };
+            let mut written = Ok(());
+            rows.blocks(
+                &self.model.shape,
+                |key| {
+                    if counts {
+                        first_seen.add(key, AccumulatorRow::plain(&active))
+                    }
+                },
+                |bucket, block| {
+                    if written.is_ok() {
+                        written = add(bucket, block)
+                    }
+                },
+            );
             written?;
-            if period < counts_from {
-                continue;
-            }
-            rows.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
-            late.extend(Some((period, false)).filter(|_| Some(period) <= timeline.closed_period));
-            if Some(period) < timeline.summed_until {
-                let mut lifetimes = Lifetimes::for_running_sum(self.model, &timeline.coverage);
-                rows.iter().for_each(|(key, row)| lifetimes.add_period(key, period, row));
-                self.merge_buckets(&mut writer, Space::Summed, &lifetimes.table)?;
-            }
+            late.extend(Some((period, false)).filter(|_| counts && Some(period) <= timeline.closed_period));
+            lifetimes.iter().try_for_each(|all| self.merge_buckets(&mut writer, Space::Summed, &all.table))?;
         }
         self.shards.write_sorted(shard, &mut blocks)?;
         if !late.is_empty() {
@@ -133,8 +146,8 @@ impl PeriodAggregates<'_> {
     /// A block without a `period` is of lifetime aggregates, which start with their own.
     fn note_first_seen(&self, shard: Shard, block: &Block<'_>, period: Option<Period>) -> Result<()> {
         let first = |row: AccumulatorRow<'_>| period.unwrap_or_else(|| first_of(row));
-        let (mut first_seen, mut writer) = (new_first_seen_index(block.rows), self.writer(shard));
-        block.for_each(|key, row| first_seen.add(key, AccumulatorRow::plain(&[first(row).to_word()])))?;
+        let (mut first_seen, mut writer) = (self.first_seen_index(block.rows), self.writer(shard));
+        block.for_each(|key, row| first_seen.add(key, AccumulatorRow::plain(&active_in(first(row)))))?;
         self.merge_buckets(&mut writer, Space::FirstSeen, &first_seen)?;
         writer.finish()
     }

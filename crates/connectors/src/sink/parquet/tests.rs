@@ -1,4 +1,5 @@
 use arrow_array::{ArrayRef, BooleanArray, Date32Array, Int64Array};
+use arrow_buffer::OffsetBuffer;
 use dayroll_core::table::packed::{Dictionary, PAGE_ROWS, PackedCounts, PackedPage, pack, width_for};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
@@ -129,8 +130,14 @@ fn maps_and_floats_with_nulls_read_back() {
         let numbers = Vec::from_iter(keys.codes.iter().map(|_| Value::Int(random.i64(-1..400))));
         let plain = Column::Array(arrow::array(Type::Int, numbers.iter().cloned()));
         let maps = [Column::Coded(Coded::new(Type::Int, numbers.into_iter())), plain];
-        let mut columns =
-            Vec::from(maps.map(|values| Column::Maps(Box::new(Maps::new(&lengths, keys.clone(), values)))));
+        let mut columns = Vec::from(maps.map(|values| {
+            Column::Maps(Box::new(Maps {
+                offsets: OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0))),
+                nulls: Some(lengths.iter().map(Option::is_some).collect()),
+                keys: keys.clone(),
+                values,
+            }))
+        }));
         let float = |row| if is_null(&mut random, row) { Value::Null } else { Value::Float(random.f64() - 0.5) };
         columns.push(Column::Array(arrow::array(Type::Float, (0..rows).map(float))));
 

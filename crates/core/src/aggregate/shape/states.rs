@@ -92,16 +92,19 @@ impl States {
     }
 
     fn merge_parts(&mut self, index: usize, from: AccumulatorRow<'_>) {
-        (0..self.shape.parts.len()).for_each(|part| self.merge_part(index, self.shape.parts[part], from));
+        for part in 0..self.shape.parts.len() {
+            let part @ (at, _) = self.shape.parts[part];
+            self.merge_part(index, part, from.skip(at));
+        }
     }
 
-    /// Merges one of the shape's parts alone.
+    /// Merges the state that `from` starts with into one of the shape's parts.
     #[inline(always)]
     pub(crate) fn merge_part(&mut self, index: usize, (at, accumulator): Part, from: AccumulatorRow<'_>) {
         let start = index * self.shape.width + at;
         match accumulator {
-            Accumulator::Variable(aggregate) => self.merge_variable(start, aggregate, from.state_at(at)),
-            packed => packed.combine(&mut self.words[start..], &from.words[at..]),
+            Accumulator::Variable(aggregate) => self.merge_variable(start, aggregate, from.state_at(0)),
+            packed => packed.combine(&mut self.words[start..], from.words),
         }
     }
 

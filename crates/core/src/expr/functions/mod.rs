@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 pub use self::signature::Kernel;
 use self::signature::Parameter::{Any, Bool, Date, Float, Int, List, Map, More, Number, Optional, Quoted, Text, Time};
-use self::signature::{Function, generic, simple};
+use self::signature::{Function, bitwise, generic, simple};
 pub use self::unit::Unit;
 use super::Choice;
 use super::typed::{Bound, Typed};
@@ -35,11 +35,11 @@ const FUNCTIONS: &[Function] = &[
     simple("sqrt", &[Float], Type::Float, |x| number::finite(x.float(0).sqrt())),
     simple("ln", &[Float], Type::Float, |x| number::finite(x.float(0).ln())),
     simple("pow", &[Float, Float], Type::Float, |x| number::finite(x.float(0).powf(x.float(1)))),
-    simple("&", &[Int, Int], Type::Int, |x| number::integer(x.int(0) & x.int(1))),
-    simple("|", &[Int, Int], Type::Int, |x| number::integer(x.int(0) | x.int(1))),
+    bitwise("&", &[Int, Int], |a, b| a & b),
+    bitwise("|", &[Int, Int], |a, b| a | b),
     simple("<<", &[Int, Int], Type::Int, number::shift_left),
-    simple(">>", &[Int, Int], Type::Int, number::shift_right),
-    simple("bit_count", &[Int], Type::Int, |x| number::integer(x.int(0).count_ones())),
+    bitwise(">>", &[Int, Int], |number, bits| if (0..64).contains(&bits) { number >> bits } else { 0 }),
+    bitwise("bit_count", &[Int], |number, _| number.count_ones().into()),
     // Text
     generic("||", &[Any, Any], text::join),
     generic("concat", &[Any, More], text::concat),

@@ -93,7 +93,3 @@ pub fn shift_left(x: Arguments<'_>) -> Outcome {
         (number, bits) => integer(i128::from(number) << bits.min(63)),
     }
 }
-
-pub fn shift_right(x: Arguments<'_>) -> Outcome {
-    integer(if (0..64).contains(&x.int(1)) { x.int(0) >> x.int(1) } else { 0 })
-}

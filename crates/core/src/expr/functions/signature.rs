@@ -82,8 +82,12 @@ pub struct Function {
 
 enum Body {
     Simple(Type, fn(Arguments<'_>) -> Outcome),
+    Bitwise(Bitwise),
     Generic(fn(Call) -> Bound),
 }
+
+/// Of one or two integers, with a result for all of them. An argument that was left out is 0.
+pub type Bitwise = fn(i64, i64) -> i64;
 
 /// A function whose result is always `of`.
 pub const fn simple(
@@ -93,6 +97,11 @@ pub const fn simple(
     apply: fn(Arguments<'_>) -> Outcome,
 ) -> Function {
     Function { name, parameters, body: Body::Simple(of, apply) }
+}
+
+/// A function that is also applied to whole columns.
+pub const fn bitwise(name: &'static str, parameters: &'static [Parameter], apply: Bitwise) -> Function {
+    Function { name, parameters, body: Body::Bitwise(apply) }
 }
 
 /// A function that first looks at its arguments' types, its quoted arguments or the time zone.
@@ -140,6 +149,10 @@ impl Function {
         let call = Call { arguments: arguments.into_iter().zip(self.places()).map(convert).try_collect()?, calendar };
         match self.body {
             Body::Simple(of, apply) => call.gives(of, apply),
+            Body::Bitwise(bitwise) => {
+                let apply = Arc::new(move |x: Arguments<'_>| Ok(Value::Int(bitwise(x.int(0), x.int(1)))));
+                call.with(Kernel { apply, takes_nulls: false, bitwise: Some(bitwise) }, Type::Int)
+            }
             Body::Generic(bind) => bind(call),
         }
     }
@@ -178,12 +191,12 @@ impl Call {
 
     /// `apply` is given no null: the result is null then.
     pub fn gives(self, of: Type, apply: impl Fn(Arguments<'_>) -> Outcome + Send + Sync + 'static) -> Bound {
-        self.with(Kernel { apply: Arc::new(apply), takes_nulls: false }, of)
+        self.with(Kernel { apply: Arc::new(apply), takes_nulls: false, bitwise: None }, of)
     }
 
     /// `apply` is given nulls too.
     pub fn always_gives(self, of: Type, apply: impl Fn(Arguments<'_>) -> Outcome + Send + Sync + 'static) -> Bound {
-        self.with(Kernel { apply: Arc::new(apply), takes_nulls: true }, of)
+        self.with(Kernel { apply: Arc::new(apply), takes_nulls: true, bitwise: None }, of)
     }
 
     fn with(self, kernel: Kernel, of: Type) -> Bound {
@@ -197,6 +210,7 @@ pub struct Kernel {
     apply: Arc<dyn Fn(Arguments<'_>) -> Outcome + Send + Sync>,
     /// Otherwise a null argument gives null.
     pub takes_nulls: bool,
+    pub bitwise: Option<Bitwise>,
 }
 
 impl Kernel {

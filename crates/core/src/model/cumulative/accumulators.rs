@@ -142,7 +142,7 @@ pub(super) fn put_header(block: &mut Vec<u8>, shape: &Shape, rows: usize) {
 pub struct Block<'a> {
     pub shape: Shape,
     pub rows: usize,
-    body: &'a [u8],
+    pub(super) body: &'a [u8],
 }
 
 /// The error for bytes that cannot be decoded.
@@ -175,30 +175,6 @@ impl<'a> Block<'a> {
             let Some(row) = self.shape.take(self.body, &mut body, &mut words) else { bail!(DAMAGED) };
             take(key, row);
         }
-        Ok(())
-    }
-}
-
-/// Accumulator rows whose states are as they would be stored. No key occurs twice.
-pub trait SettledRows {
-    /// Fails on damage.
-    fn for_each_row(&self, take: impl FnMut(Key<'_>, AccumulatorRow<'_>)) -> Result<()>;
-}
-
-impl SettledRows for Block<'_> {
-    #[inline]
-    fn for_each_row(&self, take: impl FnMut(Key<'_>, AccumulatorRow<'_>)) -> Result<()> {
-        self.for_each(take)
-    }
-}
-
-impl SettledRows for AccumulatorTable {
-    #[inline]
-    fn for_each_row(&self, mut take: impl FnMut(Key<'_>, AccumulatorRow<'_>)) -> Result<()> {
-        if !self.states.shape.variable.is_empty() {
-            return Block::open(&self.to_block())?.for_each(take);
-        }
-        self.iter().for_each(|(key, row)| take(key, row));
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::coverage::Coverage;
+use super::period_rows::PeriodRows;
 use super::{Metric, Output};
 use crate::aggregate::occurrences::Occurrences;
 use crate::aggregate::shape::AccumulatorRow;
@@ -24,13 +25,29 @@ impl<'a> Tracker<'a> {
         Self { metric, known_from: metric.occurrences_from(coverage), keeps_latest: metric.gives(Output::Latest) }
     }
 
+    #[inline]
+    fn occur(self, all: &mut Occurrences, period: Period, state: AccumulatorRow<'_>) {
+        all.occur(period);
+        all.latest.clear();
+        if self.keeps_latest {
+            row::put_result(&mut all.latest, self.metric.call.finish(state));
+        }
+    }
+
     /// Takes in a later period.
     #[inline]
     pub fn note(self, all: &mut Occurrences, period: Period, metrics: AccumulatorRow<'_>) {
         if self.metric.occurs_in(metrics) && period >= self.known_from {
-            all.occur(period);
-            if self.keeps_latest {
-                row::put_result(&mut all.latest, self.metric.result(metrics));
+            self.occur(all, period, metrics.skip(self.metric.offset));
+        }
+    }
+
+    /// The same for each row of a series.
+    pub fn note_period(self, by_row: &mut [Occurrences], period: Period, active: &PeriodRows) {
+        for ((row, occurs), (_, state)) in active.have_seen(self.metric.witness).zip(active.states(self.metric.part()))
+        {
+            if occurs && period >= self.known_from {
+                self.occur(&mut by_row[row], period, state);
             }
         }
     }
@@ -70,30 +87,24 @@ impl<'a> Tester<'a> {
         }
     }
 
-    /// The same for many rows of that `width`, each of which ends with room for the tests' words.
-    pub fn fill(&mut self, words: &mut [u64], width: usize, carried: &[u8]) {
-        let stored = width - self.tests.len();
-        if stored < width && self.fill_by_column(words, width, carried).is_none() {
-            let mut own = Vec::new();
-            for row in words.chunks_exact_mut(width) {
-                row[..stored].clone_into(&mut own);
-                self.append(&mut own, 0, carried);
-                row.copy_from_slice(&own);
-            }
+    /// The same for a period's rows, which get a column for each test.
+    pub fn add_columns(&mut self, active: &mut PeriodRows) {
+        let (Self { metrics, tests, record }, mut columns) = (self, BTreeMap::new());
+        for (test, new) in tests.iter() {
+            let result = |above: usize, at: usize| {
+                metrics[above].call.finish(active.state(metrics[above].part(), at)).unwrap_or_default()
+            };
+            let count = active.rows.len();
+            columns.extend(new.iter().map(|above| (*above, Vector::try_from_fn(count, |at| Some(result(*above, at))))));
+            let by_row = |at| {
+                test.columns.iter().for_each(|above| record[*above] = result(*above, at).to_static());
+                test.holds(record) == Ok(true)
+            };
+            let holds: Vec<bool> = match test.eval_columns(count, &|above| columns.get(&above)?.clone()) {
+                Some(results) => results.is(true).collect(),
+                None => (0..count).map(by_row).collect(),
+            };
+            active.add_counts(holds.into_iter().map(u64::from));
         }
-    }
-
-    fn fill_by_column(&self, words: &mut [u64], width: usize, carried: &[u8]) -> Option<()> {
-        let (rows, mut columns) = (words.len() / width, BTreeMap::new());
-        for ((test, new), word) in self.tests.iter().zip(width - self.tests.len()..) {
-            for above in new {
-                let result =
-                    |row: usize| self.metrics[*above].result(AccumulatorRow::new(&words[row * width..], carried));
-                columns.insert(*above, Vector::try_from_fn(rows, |row| Some(result(row).unwrap_or_default()))?);
-            }
-            let results = test.eval_columns(rows, &|above| columns.get(&above).cloned())?;
-            words.chunks_exact_mut(width).zip(results.is(true)).for_each(|(row, holds)| row[word] = holds.into());
-        }
-        Some(())
     }
 }

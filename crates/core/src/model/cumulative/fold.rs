@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::alias::{Aliased, LinkTable};
+use super::alias::{Aliased, LinkBuffer, LinkTable};
+use super::row_log::{RowLog, take_row};
 use super::{accumulators::AccumulatorTable, route::RoutedRows};
-use crate::{aggregate::Accumulator, aggregate::shape::Shape, period::Period};
+use crate::{aggregate::Accumulator, aggregate::shape::Shape, model::key::Key, period::Period};
 
 /// What one shard has taken in for one model since it was last written.
 pub struct Fold {
@@ -14,16 +15,47 @@ pub struct Fold {
     /// That of the last record.
     latest: Period,
     /// With `alias`, once it has had anything: the events without a key, and the links.
-    aliased: Option<Box<(Fold, LinkTable)>>,
+    aliased: Option<Box<(Fold, LinkBuffer)>>,
 }
 
 /// The content of a fold.
 #[derive(Default)]
 pub struct Folded {
-    pub periods: BTreeMap<Period, AccumulatorTable>,
+    pub periods: BTreeMap<Period, PeriodFold>,
     /// With `dedupe`, records stay apart until they have been compared with those counted before.
     pub records: RoutedRows,
     pub aliased: Option<Box<(Folded, LinkTable)>>,
+}
+
+/// One period's rows.
+pub enum PeriodFold {
+    Merged(Box<AccumulatorTable>),
+    Logged(RowLog),
+}
+
+impl PeriodFold {
+    fn memory(&self) -> usize {
+        match self {
+            Self::Merged(table) => table.memory(),
+            Self::Logged(log) => log.memory(),
+        }
+    }
+
+    /// It has at least so many keys.
+    pub fn known_keys(&self) -> usize {
+        if let Self::Merged(table) = self { table.len() } else { 0 }
+    }
+
+    /// Hands `take` a block for each bucket that has rows, and `note` each key.
+    pub fn blocks(&self, shape: &Shape, mut note: impl FnMut(Key<'_>), take: impl FnMut(u8, &[u8])) {
+        match self {
+            Self::Merged(table) => {
+                table.blocks(take);
+                table.iter().for_each(|(key, _)| note(key));
+            }
+            Self::Logged(log) => log.blocks(shape, note, take),
+        }
+    }
 }
 
 impl Fold {
@@ -35,25 +67,37 @@ impl Fold {
     /// Merges routed records in.
     pub fn add(&mut self, rows: &RoutedRows) {
         if let Some(Aliased { anonymous, links }) = rows.aliased.as_deref() {
-            let own = self.aliased.get_or_insert_with(|| Box::new((Self::new(&self.shape), LinkTable::default())));
+            let own = self.aliased.get_or_insert_with(|| Box::new((Self::new(&self.shape), LinkBuffer::default())));
             own.0.add(anonymous);
-            own.1.add_all(links);
+            own.1.add(links);
         }
         if !rows.ids.is_empty() {
             return self.hold(rows);
         }
-        let mut at = 0;
+        let (mut at, mut stored) = (0, &rows.stored.0[..]);
         for same in rows.periods.chunk_by(|a, b| a == b) {
-            // In a backfill each period is about as large as the one that has just been read.
             let periods = &mut self.folded.periods;
-            let newest = periods.last_key_value().filter(|(newest, _)| **newest + 1 == same[0]);
-            let successor = newest.map(|(_, table)| table.successor());
-            let table = periods
-                .entry(same[0])
-                .or_insert_with(|| successor.unwrap_or_else(|| AccumulatorTable::new(&self.shape, 0)));
-            self.memory -= if table.is_empty() { 0 } else { table.memory() };
-            (at..at + same.len()).for_each(|index| table.add(rows.keys.get(index), rows.row(&self.shape, index)));
-            self.memory += table.memory();
+            self.memory -= periods.get(&same[0]).map_or(0, PeriodFold::memory);
+            // In a backfill each period is about as large as the one that has just been read.
+            let successor = match periods.last_key_value() {
+                Some((newest, PeriodFold::Merged(table))) if *newest + 1 == same[0] => Some(table.successor()),
+                _ => None,
+            };
+            let own = periods.entry(same[0]).or_insert_with(|| match stored {
+                [] => PeriodFold::Merged(successor.unwrap_or_else(|| AccumulatorTable::new(&self.shape, 0)).into()),
+                _ => PeriodFold::Logged(RowLog::default()),
+            });
+            match own {
+                PeriodFold::Merged(table) => (at..at + same.len())
+                    .for_each(|index| table.add(rows.keys.get(index), rows.row(&self.shape, index))),
+                PeriodFold::Logged(log) if at + same.len() == rows.periods.len() => log.add(stored, same.len()),
+                PeriodFold::Logged(log) => {
+                    let all = stored;
+                    same.iter().for_each(|_| _ = take_row(&mut stored));
+                    log.add(&all[..all.len() - stored.len()], same.len());
+                }
+            }
+            self.memory += own.memory();
             (at, self.latest) = (at + same.len(), same[0]);
         }
     }
@@ -75,10 +119,21 @@ impl Fold {
 
     /// Empties the fold into accumulator rows that, added to another, come to the same.
     pub fn take_rows(&mut self) -> RoutedRows {
-        let aliased = self.aliased.take().map(|mut own| Aliased { anonymous: own.0.take_rows(), links: own.1.rows });
+        let aliased = self
+            .aliased
+            .take()
+            .map(|mut own| Aliased { anonymous: own.0.take_rows(), links: std::mem::take(&mut own.1.table().rows) });
         let Folded { periods, records: mut rows, .. } = self.take(0);
-        for (period, table) in periods {
-            table.iter().for_each(|(key, row)| rows.push(&self.shape, key, period, row));
+        for (period, own) in periods {
+            match own {
+                PeriodFold::Merged(table) => {
+                    table.iter().for_each(|(key, row)| rows.push(&self.shape, key, period, row))
+                }
+                PeriodFold::Logged(log) => log.for_each_merged(&self.shape, |key, row| {
+                    rows.stored.push_stored(key, row);
+                    rows.periods.push(period);
+                }),
+            }
         }
         RoutedRows { aliased: aliased.map(Box::new), ..rows }
     }
@@ -87,6 +142,7 @@ impl Fold {
     /// only repeat one, and the last record's period.
     pub fn take(&mut self, mut room: usize) -> Folded {
         let aliased = self.aliased.as_deref_mut().map(|(anonymous, links)| {
+            let links = links.table();
             let taken = if links.memory() > room { std::mem::take(links) } else { LinkTable::default() };
             room -= links.memory();
             let folded = anonymous.take(room);
@@ -94,9 +150,9 @@ impl Fold {
             Box::new((folded, taken))
         });
         let mut folded = Folded { aliased, ..std::mem::take(&mut self.folded) };
-        let kept = folded.periods.extract_if(self.latest..=self.latest, |_, table| table.memory() <= room);
+        let kept = folded.periods.extract_if(self.latest..=self.latest, |_, own| own.memory() <= room);
         self.folded.periods.extend(kept);
-        self.memory = self.folded.periods.values().map(AccumulatorTable::memory).sum();
+        self.memory = self.folded.periods.values().map(PeriodFold::memory).sum();
         folded
     }
 }

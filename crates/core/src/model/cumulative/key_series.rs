@@ -9,13 +9,13 @@ use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, StringArray};
 use itertools::Itertools;
 
-use super::Cumulative;
-use super::Extra;
-use super::accumulators::{AccumulatorTable, Block, SettledRows};
+use super::accumulators::{AccumulatorTable, Block};
 use super::derived::{Tester, Tracker};
+use super::period_rows::{PeriodReader, PeriodRows};
+use super::{Cumulative, Extra, Metric};
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
 use crate::aggregate::occurrences::{Occurrences, Occurring};
-use crate::aggregate::shape::{AccumulatorRow, Part, Shape, States};
+use crate::aggregate::shape::{AccumulatorRow, Part, States};
 use crate::table::packed::SharedPages;
 use crate::table::{Column, arrow};
 use crate::{model::key::Key, period::Period};
@@ -33,8 +33,6 @@ pub struct KeySeries {
     pub(crate) before: RowLifetimes,
     /// Per metric and row, its occurrences before `start`. Empty unless they are shown.
     pub(crate) occurrences_before: Vec<Vec<Occurrences>>,
-    /// Words per accumulator row, those of the `when` tests included.
-    pub width: usize,
     periods: Vec<PeriodRows>,
     /// Each part of the key, by row.
     keys: Vec<(ArrayRef, Arc<SharedPages>)>,
@@ -50,52 +48,44 @@ pub(crate) struct RowLifetimes {
     pub parts: Vec<Part>,
 }
 
-/// One period's accumulator rows. In a finished series they ascend by row, which spares the processor's caches.
-#[derive(Default)]
-struct PeriodRows {
-    rows: Vec<u32>,
-    words: Vec<u64>,
-    carried: Vec<u8>,
-}
-
 impl RowLifetimes {
     /// Takes in a row's metrics over periods that end with `last`.
-    #[inline(always)]
-    pub fn add(&mut self, row: usize, last: Period, metrics: AccumulatorRow<'_>) {
+    #[inline]
+    fn add(&mut self, row: usize, last: Period, metrics: AccumulatorRow<'_>) {
         self.last[row] = self.last[row].max(last);
-        match self.parts.len() {
-            0 => {}
-            all if all == self.states.shape.parts.len() => self.states.merge(row, metrics),
-            _ => self.parts.iter().for_each(|part| self.states.merge_part(row, *part, metrics)),
+        self.parts.iter().for_each(|part| self.states.merge_part(row, *part, metrics.skip(part.0)));
+    }
+
+    /// Takes in a period after all that it has.
+    pub fn add_period(&mut self, period: Period, active: &PeriodRows) {
+        active.rows.iter().for_each(|row| self.last[*row as usize] = period.max(self.last[*row as usize]));
+        for part in &self.parts {
+            active.states(*part).for_each(|(row, state)| self.states.merge_part(row, *part, state));
         }
     }
 }
 
 impl KeySeries {
     /// Empty outside the range.
-    fn of_period(&self, period: Period) -> &PeriodRows {
-        static NONE: PeriodRows = PeriodRows { rows: Vec::new(), words: Vec::new(), carried: Vec::new() };
+    #[inline]
+    pub(crate) fn of_period(&self, period: Period) -> &PeriodRows {
+        static NONE: PeriodRows = PeriodRows::NONE;
         usize::try_from(period - self.start).ok().and_then(|at| self.periods.get(at)).unwrap_or(&NONE)
     }
 
-    /// Each active row of a period, and its metrics.
+    /// Each active row of a period, and its state of a metric.
     #[inline]
-    pub(crate) fn metrics_in(&self, period: Period) -> impl Iterator<Item = (usize, AccumulatorRow<'_>)> {
-        let PeriodRows { rows, words, carried } = self.of_period(period);
-        let metrics = move |at: usize| AccumulatorRow::new(&words[at * self.width..][..self.width], carried);
-        rows.iter().enumerate().map(move |(at, row)| (*row as usize, metrics(at)))
+    pub(crate) fn states_in<'s>(
+        &'s self,
+        period: Period,
+        metric: &Metric,
+    ) -> impl Iterator<Item = (usize, AccumulatorRow<'s>)> + use<'s> {
+        self.of_period(period).states(metric.part())
     }
 
     /// The rows that are active in a period, ascending.
     pub fn rows_in(&self, period: Period) -> &[u32] {
         &self.of_period(period).rows
-    }
-
-    /// Each active row of a period, and one word of its metrics.
-    #[inline]
-    pub(crate) fn words_in(&self, period: Period, at: usize) -> impl Iterator<Item = (usize, u64)> {
-        let PeriodRows { rows, words, .. } = self.of_period(period);
-        rows.iter().zip(words.chunks_exact(self.width)).map(move |(row, words)| (*row as usize, words[at]))
     }
 
     /// Of ascending rows.
@@ -122,44 +112,14 @@ pub(crate) fn are_leading(rows: &[u32]) -> bool {
     rows.last().is_none_or(|last| *last as usize + 1 == rows.len())
 }
 
-impl PeriodRows {
-    /// It widens each row from the shape to `width`. `places` has room for every row.
-    fn sort(&mut self, (shape, width): (&Shape, usize), places: &mut [u32]) {
-        let mut present = vec![0_u64; places.len().div_ceil(64)];
-        for (place, row) in (0..).zip(&self.rows) {
-            places[*row as usize] = place;
-            present[*row as usize / 64] |= 1 << (row % 64);
-        }
-        debug_assert_eq!(
-            present.iter().map(|bits| bits.count_ones() as usize).sum::<usize>(),
-            self.rows.len(),
-            "a key occurs once"
-        );
-        self.rows.clear();
-        for (first, mut bits) in (0..).step_by(64).zip(present) {
-            while bits != 0 {
-                self.rows.push(first + bits.trailing_zeros());
-                bits &= bits - 1;
-            }
-        }
-        let words = std::mem::replace(&mut self.words, Vec::with_capacity(self.rows.len() * width));
-        let carried = Vec::with_capacity(self.carried.len());
-        let carried = std::mem::replace(&mut self.carried, carried);
-        for row in &self.rows {
-            let own = &words[places[*row as usize] as usize * shape.width..];
-            shape.append(&mut self.words, &mut self.carried, AccumulatorRow::new(own, &carried));
-            if width > shape.width {
-                self.words.resize(self.words.len() + width - shape.width, 0);
-            }
-        }
-    }
-}
-
 /// Takes the first-seen index, then the blocks of period aggregates.
 pub struct KeySeriesBuilder<'a> {
     model: &'a Cumulative,
     tester: Tester<'a>,
     first_seen: AccumulatorTable,
+    reader: PeriodReader<'a>,
+    /// The period that the reader has blocks of.
+    reading: Option<Period>,
     /// Occurrences that wait for `join_lifetimes`, each after its tracked metric's index and its row.
     unjoined: Vec<((usize, usize), Occurring)>,
     key_series: KeySeries,
@@ -188,7 +148,7 @@ impl<'a> KeySeriesBuilder<'a> {
         let mut sorted = new_first_seen_index(slots.len());
         slots.iter().for_each(|slot| sorted.add(key(slot), first_seen.row(*slot)));
         let totals = model.stored().filter(|metric| model.shows_total(metric));
-        let parts = Vec::from_iter(totals.map(|metric| (metric.offset, metric.call.accumulator)));
+        let parts = Vec::from_iter(totals.map(Metric::part));
         let states = States::new(&model.shape, if parts.is_empty() { 0 } else { slots.len() }, 0);
         let occurrences =
             |metric| vec![Occurrences::NONE; if model.shows_occurrences(metric) { slots.len() } else { 0 }];
@@ -201,35 +161,25 @@ impl<'a> KeySeriesBuilder<'a> {
             coverage: coverage.clone(),
             before: RowLifetimes { last: vec![Period::MIN; slots.len()], states, parts },
             occurrences_before: model.metrics.iter().map(occurrences).collect(),
-            width: model.shape.width + tester.width(),
             periods: start.through(end).map(|_| PeriodRows::default()).collect(),
             keys: Vec::new(),
         };
-        Self { model, tester, first_seen: sorted, unjoined: Vec::new(), key_series }
+        let reader = PeriodReader::new(&model.shape, slots.len());
+        Self { model, tester, first_seen: sorted, reader, reading: None, unjoined: Vec::new(), key_series }
     }
 
-    /// Adds the block's accumulator rows for which `wanted` holds. The first-seen index must have all of those.
-    pub fn add(&mut self, period: Period, block: &impl SettledRows, wanted: impl Fn(Key<'_>) -> bool) -> Result<()> {
-        if period < self.key_series.start {
-            return self.add_earlier(period, block);
+    /// Adds the block's accumulator rows for which `wanted` holds. The first-seen index must have all of those within the
+    /// range. Periods ascend, and a key may have several rows in one.
+    pub fn add(&mut self, period: Period, block: &Block<'_>, wanted: impl Fn(Key<'_>) -> bool) -> Result<()> {
+        if self.reading != Some(period) {
+            self.end_period();
+            self.reading = Some(period);
         }
-        let KeySeries { periods, start, .. } = &mut self.key_series;
-        let at = (period - *start) as usize;
-        let before = &periods[at.saturating_sub(1)];
-        let [rows, bytes] = [before.rows.len(), before.carried.len()].map(|size| size / 16 * 17);
-        let of_period = &mut periods[at];
-        if of_period.rows.is_empty() {
-            of_period.rows.reserve(rows);
-            of_period.words.reserve(rows * self.model.shape.width);
-            of_period.carried.reserve(bytes);
-        }
-        let mut unknown = false;
-        block.for_each_row(|key, metrics| match self.first_seen.slot_of(key) {
-            Some(row) => {
-                of_period.rows.push(row as u32);
-                self.model.shape.append(&mut of_period.words, &mut of_period.carried, metrics);
-            }
-            None => unknown |= wanted(key),
+        let (mut unknown, is_within) = (false, period >= self.key_series.start);
+        self.reader.add(block, |key| {
+            let row = self.first_seen.slot_of(key);
+            unknown |= row.is_none() && is_within && wanted(key);
+            row
         })?;
         ensure!(
             !unknown,
@@ -249,26 +199,20 @@ impl<'a> KeySeriesBuilder<'a> {
         shown.map(|(metric, by_row)| (Tracker::new(metric, coverage), by_row)).collect()
     }
 
-    /// Adds a period before the range. They must come in order.
-    fn add_earlier(&mut self, period: Period, block: &impl SettledRows) -> Result<()> {
-        let Self {
-            model, tester, first_seen, key_series: KeySeries { before, occurrences_before, coverage, .. }, ..
-        } = self;
-        let (mut tracked, mut words, mut carried) =
-            (Self::tracked(model, coverage, occurrences_before), vec![], vec![]);
-        block.for_each_row(|key, metrics| {
-            let Some(row) = first_seen.slot_of(key) else { return };
-            before.add(row, period, metrics);
-            if !tracked.is_empty() {
-                words.clear();
-                carried.clear();
-                model.shape.append(&mut words, &mut carried, metrics);
-                tester.append(&mut words, 0, &carried);
-            }
-            for (tracker, by_row) in &mut tracked {
-                tracker.note(&mut by_row[row], period, AccumulatorRow::new(&words, &carried));
-            }
-        })
+    /// Works out the tests of the period at hand. One before the range is only summed up.
+    fn end_period(&mut self) {
+        let Some(period) = self.reading.take() else { return };
+        let KeySeries { start, periods, before, occurrences_before, coverage, .. } = &mut self.key_series;
+        let (mut active, tracked) =
+            (self.reader.finish(self.tester.width()), Self::tracked(self.model, coverage, occurrences_before));
+        if period >= *start || !tracked.is_empty() {
+            self.tester.add_columns(&mut active);
+        }
+        if period >= *start {
+            return periods[(period - *start) as usize] = active;
+        }
+        before.add_period(period, &active);
+        tracked.into_iter().for_each(|(tracker, by_row)| tracker.note_period(by_row, period, &active));
     }
 
     /// Adds a block of lifetime aggregates, before any period. It passes over keys that the first-seen index lacks.
@@ -307,14 +251,10 @@ impl<'a> KeySeriesBuilder<'a> {
         }
     }
 
-    /// Sorts each period by row, works out its tests, and makes the key's columns.
-    pub fn finish(self) -> KeySeries {
-        let Self { model, mut tester, first_seen, mut key_series, .. } = self;
-        let mut places = vec![0; first_seen.len()];
-        for of_period in &mut key_series.periods {
-            of_period.sort((&model.shape, key_series.width), &mut places);
-            tester.fill(&mut of_period.words, key_series.width, &of_period.carried);
-        }
+    /// Makes the key's columns.
+    pub fn finish(mut self) -> KeySeries {
+        self.end_period();
+        let Self { model, first_seen, key_series, .. } = self;
         let part = |(part, field): (usize, crate::table::Field)| {
             (arrow::array(field.of, first_seen.iter().map(|(key, _)| model.key.value_of(key, part))), Arc::default())
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::coverage::{Coverage, MetricCoverage};
-use crate::aggregate::shape::{AccumulatorRow, Part, Shape};
+use crate::aggregate::shape::{AccumulatorRow, Part, RowWriter, Shape};
 use crate::aggregate::{Accumulator, Call, Function};
 use crate::calendar::Instant;
 use crate::expr::{Expr, passes};
@@ -71,7 +71,7 @@ pub struct Metric {
     /// Where its words start in an accumulator row. Those of the `when` tests follow the stored ones.
     pub offset: usize,
     /// The part of a row that tells whether it occurred.
-    witness: Part,
+    pub(super) witness: Part,
     /// The stored metrics that its values come from.
     needs: BTreeSet<String>,
     /// Those, and the one that tells whether it occurred.
@@ -257,16 +257,22 @@ impl Metric {
         lacking.map(|known| known.aggregates_from).fold(Period::MIN, Period::max)
     }
 
+    /// Where it lies in an accumulator row.
+    #[inline]
+    pub fn part(&self) -> Part {
+        (self.offset, self.call.accumulator)
+    }
+
     /// Whether it took an event with a value, or its test passed.
     #[inline(always)]
     pub(super) fn occurs_in(&self, row: AccumulatorRow<'_>) -> bool {
         self.witness.1.has_seen_any(row.skip(self.witness.0))
     }
 
-    /// Whether leaving the row out may change its value.
-    #[inline]
-    pub(super) fn counts_in(&self, row: AccumulatorRow<'_>) -> bool {
-        self.is_sum() || self.occurs_in(row)
+    /// Whether leaving out its state, which `row` starts with, may change its value.
+    #[inline(always)]
+    pub(super) fn counts(&self, row: AccumulatorRow<'_>) -> bool {
+        self.is_sum() || self.call.accumulator.has_seen_any(row)
     }
 
     /// Appends what one record adds. `computed` has the SQL and value of its last expression, which the next often shares.
@@ -275,15 +281,14 @@ impl Metric {
         &'a self,
         (record, time): (&'a [Value<'_>], Instant),
         computed: &mut Option<(&'a str, Value<'a>)>,
-        words: &mut Vec<u64>,
-        carried: &mut Vec<u8>,
+        row: &mut impl RowWriter,
     ) -> Result<(), String> {
         let (counts, is_count) =
             (passes(self.filter.as_ref(), record)?, matches!(self.call.accumulator, Accumulator::Count));
         let value = match &self.value {
             None if is_count => {
                 if self.is_stored() {
-                    words.push(counts.into());
+                    row.packed(&[counts.into()]);
                 }
                 return Ok(());
             }
@@ -296,16 +301,16 @@ impl Metric {
             },
         };
         match &self.by {
-            _ if is_count => words.push((!value.is_null()).into()),
-            _ if value.is_null() && !(counts && self.keeps_nulls) => self.call.accumulator.add_nothing(words),
-            None => self.add(value, "", time, words, carried)?,
+            _ if is_count => row.packed(&[(!value.is_null()).into()]),
+            _ if value.is_null() && !(counts && self.keeps_nulls) => self.call.accumulator.add_nothing(row),
+            None => self.add(value, "", time, row)?,
             Some(by) if let Some(Value::Text(text)) = by.as_column().map(|column| &record[column]) => {
-                self.add(value, self.checked(text)?, time, words, carried)?
+                self.add(value, self.checked(text)?, time, row)?
             }
             Some(by) => match by.eval(record)? {
-                Value::Null => self.call.accumulator.add_nothing(words),
-                Value::Text(text) => self.add(value, self.checked(&text)?, time, words, carried)?,
-                other => self.add(value, &other.to_text(by.of).unwrap_or_default(), time, words, carried)?,
+                Value::Null => self.call.accumulator.add_nothing(row),
+                Value::Text(text) => self.add(value, self.checked(&text)?, time, row)?,
+                other => self.add(value, &other.to_text(by.of).unwrap_or_default(), time, row)?,
             },
         }
         Ok(())
@@ -324,19 +329,20 @@ impl Metric {
     }
 
     /// Appends the state of one value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(
         &self,
         value: &Value<'_>,
         by: &str,
         time: Instant,
-        words: &mut Vec<u64>,
-        carried: &mut Vec<u8>,
+        row: &mut impl RowWriter,
     ) -> Result<(), String> {
-        if let (Value::Text(text), Type::Text) = (value, self.call.of.element().element()) {
+        if let Value::Text(text) = value
+            && matches!(self.call.of.element().element(), Type::Text)
+        {
             self.checked(text)?;
         }
-        self.call.accumulator.add(self.call.input(value, by, time), words, carried);
+        self.call.accumulator.add(self.call.input(value, by, time), row);
         Ok(())
     }
 

@@ -18,11 +18,13 @@ pub mod lifetime;
 pub mod lookup;
 mod metric;
 mod occurred;
+mod period_rows;
 mod render;
 mod results;
 mod roll;
 pub mod rollup;
 pub mod route;
+mod row_log;
 pub mod seed;
 mod select;
 mod series;
@@ -117,6 +119,11 @@ impl Cumulative {
     /// The metrics in the state, in the order of its accumulator rows.
     pub fn stored(&self) -> impl Iterator<Item = &Metric> {
         self.metrics.iter().filter(|metric| metric.is_stored())
+    }
+
+    /// Whether its records wait in their stored form, to be merged when they are written.
+    pub(super) fn logs_rows(&self) -> bool {
+        self.dedupe.is_none() && self.shape.has_large_states()
     }
 
     /// The metrics in the configuration.

@@ -159,12 +159,12 @@ impl<'a> Renderer<'a> {
             columns.push(Column::Array(if period < metric.known(&self.key_series.coverage).aggregates_from {
                 arrow::array(metric.call.of, rows.iter().map(|_| Value::Null))
             } else if metric.call.accumulator == Accumulator::Count {
-                let counts = self.key_series.words_in(period, metric.offset).map(|(_, count)| count as i64);
+                let counts = self.key_series.states_in(period, metric).map(|(_, state)| state.words[0] as i64);
                 Arc::new(Int64Array::new(counts.collect(), None))
             } else {
                 arrow::array(
                     metric.call.of,
-                    self.key_series.metrics_in(period).map(|(_, all)| self.result(metric, all)),
+                    self.key_series.states_in(period, metric).map(|(_, state)| self.result(metric, state)),
                 )
             }));
         }
@@ -176,8 +176,9 @@ impl<'a> Renderer<'a> {
         self.key_series.key_columns(rows).into_iter().chain(self.model.hour_of(period).map(hours)).collect()
     }
 
-    fn result<'c>(&self, metric: &Metric, metrics: AccumulatorRow<'c>) -> Value<'c> {
-        metric.result(metrics).unwrap_or_else(|| {
+    /// Of the metric's state, which the row starts with.
+    fn result<'c>(&self, metric: &Metric, state: AccumulatorRow<'c>) -> Value<'c> {
+        metric.call.finish(state).unwrap_or_else(|| {
             self.overflows.set(self.overflows.get() + 1);
             Value::Null
         })

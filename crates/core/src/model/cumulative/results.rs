@@ -77,6 +77,13 @@ impl Results {
         }
     }
 
+    /// With null for each code that is [`FAILED`], and how many are.
+    pub fn column_with_failures(&self, mut codes: Vec<u32>) -> (Column, u64) {
+        let failures = codes.iter().filter(|code| **code == FAILED).count();
+        codes.iter_mut().filter(|code| **code == FAILED).take(failures).for_each(|code| *code = Coded::NULL);
+        (self.column(codes), failures as u64)
+    }
+
     /// None of the codes is [`FAILED`].
     pub fn column(&self, codes: Vec<u32>) -> Column {
         let values = match self.of {
@@ -102,10 +109,5 @@ pub fn of_cells<'c>(of: Type, cells: impl Iterator<Item = &'c [u8]>) -> (Column,
         failures += u64::from(has_failed);
         if has_failed || cell.is_empty() { row::NULL } else { cell }
     });
-    if of != Type::Text {
-        return (Column::Array(arrow::from_cells(of, cells)), failures);
-    }
-    let mut coder = Coder::default();
-    let codes = cells.map(|cell| coder.code(cell)).collect();
-    (Column::Coded(Coded { of, values: coder.values(of), codes }), failures)
+    (Column::Array(arrow::from_cells(of, cells)), failures)
 }

@@ -48,12 +48,11 @@ pub fn aged(datelist: u64, periods: i32) -> u64 {
 }
 
 fn is_narrow(metric: &Metric, key_series: &KeySeries) -> bool {
-    let is_small =
-        |words: &[u64]| Accumulator::Sum.number(&words[metric.offset..]).is_some_and(|sum| NARROW.contains(&sum));
+    let is_small = |words: &[u64]| Accumulator::Sum.number(words).is_some_and(|sum| NARROW.contains(&sum));
     let mut periods = key_series.start.through(key_series.end);
     match metric.call.accumulator {
         Accumulator::Sum => {
-            periods.all(|period| key_series.metrics_in(period).all(|(_, metrics)| is_small(metrics.words)))
+            periods.all(|period| key_series.states_in(period, metric).all(|(_, state)| is_small(state.words)))
         }
         accumulator => accumulator == Accumulator::Count,
     }
@@ -90,16 +89,17 @@ impl<'a> Roll<'a> {
         let Self { model, key_series, .. } = *self;
         assert!(self.now <= target && target <= key_series.end);
         for period in (self.now + 1).through(target) {
-            for (row, metrics) in key_series.metrics_in(period) {
+            for row in key_series.rows_in(period).iter().map(|row| *row as usize) {
                 self.active_before[row] = self.lifetimes.last[row];
                 if let Some(datelist) = self.datelists.get_mut(row) {
                     *datelist = aged(*datelist, period - self.lifetimes.last[row]) | 1;
                 }
-                self.lifetimes.add(row, period, metrics);
             }
+            self.lifetimes.add_period(period, key_series.of_period(period));
         }
         for (metric, totals) in model.metrics.iter().zip(&mut self.counts) {
-            slide(&metric.windows, (self.now, target), totals, |period| key_series.words_in(period, metric.offset));
+            let counts = |period| key_series.states_in(period, metric).map(|(row, state)| (row, state.words[0]));
+            slide(&metric.windows, (self.now, target), totals, counts);
         }
         let actives = |period| key_series.rows_in(period).iter().map(|row| (*row as usize, 1));
         slide(&model.windows, (self.now, target), &mut self.active_periods, actives);

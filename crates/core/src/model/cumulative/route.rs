@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::alias::{Aliased, Link, LinkRows, erased_alias};
+use super::row_log::KeyedRows;
 use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
-use crate::aggregate::shape::{AccumulatorRow, Shape};
+use crate::aggregate::shape::{AccumulatorRow, RowWriter, Shape};
 use crate::cache::vec_with_capacity;
 use crate::calendar::{Day, Instant};
 use crate::model::erased::{ColumnFilter, ErasureFilter};
@@ -39,7 +40,8 @@ impl EventId {
     }
 }
 
-/// One accumulator row per record, for one shard.
+/// One accumulator row per record, for one shard. Where a model [logs its rows](Cumulative::logs_rows), `stored` takes the
+/// place of `keys`, `words` and `carried`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RoutedRows {
     pub keys: KeyList,
@@ -47,6 +49,7 @@ pub struct RoutedRows {
     pub words: Vec<u64>,
     #[serde(with = "serde_bytes")]
     pub carried: Vec<u8>,
+    pub stored: KeyedRows,
     /// With `dedupe`, each record's id and time.
     pub ids: Vec<(EventId, Instant)>,
     /// With `alias`, what is placed by that and not by a key.
@@ -87,13 +90,18 @@ impl Routed {
     /// Empty, with room for so many records.
     pub fn new(model: &Cumulative, shards: usize, records: usize) -> Self {
         let share = records / shards * 9 / 8;
-        let plain = |share| RoutedRows {
-            keys: KeyList::with_capacity(share),
-            periods: vec_with_capacity(share),
-            words: vec_with_capacity(share * model.shape.width),
-            carried: vec_with_capacity(share * 12 * model.shape.variable.len()),
-            ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
-            aliased: None,
+        let Shape { width, variable, .. } = &model.shape;
+        let plain = |share: usize| {
+            let (stored, apart) = if model.logs_rows() { (share, 0) } else { (0, share) };
+            RoutedRows {
+                keys: KeyList::with_capacity(apart),
+                periods: vec_with_capacity(share),
+                words: vec_with_capacity(apart * width),
+                carried: vec_with_capacity(apart * 12 * variable.len()),
+                stored: KeyedRows(vec_with_capacity(stored * (8 + width + 12 * variable.len()))),
+                ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
+                aliased: None,
+            }
         };
         let aliased = |_| Box::new(Aliased { anonymous: plain(share / 2), links: LinkRows::with_capacity(share) });
         let rows = || RoutedRows { aliased: model.alias.map(aliased), ..plain(share) };
@@ -126,6 +134,7 @@ struct Events<'a> {
     model: &'a Cumulative,
     timeline: &'a Timeline,
     routed: Routed,
+    logs_rows: bool,
     /// The period of the latest records, and how many in a row had it.
     streak: (Period, u64),
 }
@@ -139,7 +148,7 @@ impl<'a> Router<'a> {
         routed: Routed,
         now: Instant,
     ) -> Self {
-        let events = Events { model, timeline, routed, streak: (Period::MIN, 0) };
+        let events = Events { model, timeline, routed, logs_rows: model.logs_rows(), streak: (Period::MIN, 0) };
         let (erased_values, scratch) = Default::default();
         Self { model, erased, erased_values, is_erased: false, now, scratch, events }
     }
@@ -212,18 +221,24 @@ impl<'a> Router<'a> {
             return self.events.add(record, key.map(|key| (key, false)), when, wanted);
         };
         let (ids, [own, other]) = ([&record[model.key.0[0].column], &record[alias]], &mut [[0; 8]; 2]);
-        let (key, alias) = (model.key.0[0].key(ids[0], own), model.key.0[0].key(ids[1], other));
-        // An alias that cannot be a key is no reason to lose an event that has one.
-        let is_anonymous = matches!(key, Ok(None));
         let is_erased = self.erased.catches([ids[1]].into_iter()) || self.erased.catches(erased_alias(ids[1]));
-        if is_anonymous && is_erased {
+        let key = match model.key.0[0].key(ids[0], own) {
+            Ok(key) => key,
+            Err(why) => return if passes { Err(why) } else { self.events.add(record, None, when, wanted) },
+        };
+        let counts = passes && !(key.is_none() && is_erased);
+        let alias = match model.key.0[0].key(ids[1], other) {
+            Ok(alias) => alias,
+            Err(why) if counts && key.is_none() => return Err(why),
+            // An alias that cannot be a key is no reason to lose an event that has one.
+            Err(_) => None,
+        };
+        if key.is_none() && is_erased {
             self.note_erased(record, when);
         }
-        let id =
-            (passes && !(is_anonymous && is_erased)).then(|| if is_anonymous { alias.clone() } else { key.clone() });
-        self.events.add(record, id.transpose()?.map(|id| (id, is_anonymous)), when, wanted)?;
+        self.events.add(record, counts.then_some((key.or(alias), key.is_none())), when, wanted)?;
         let oldest = EARLIEST_PLAUSIBLE.min(model.begin.unwrap_or(Day::MAX));
-        if let (Ok(Some(key)), Ok(Some(alias)), Some((time, day)), false) = (key, alias, when, is_erased)
+        if let (Some(key), Some(alias), Some((time, day)), false) = (key, alias, when, is_erased)
             && (oldest..=Day::MAX).contains(&day)
         {
             let shard = alias.place(self.events.routed.shards.len()).shard;
@@ -262,7 +277,7 @@ impl Events<'_> {
         when: Option<(Instant, Day)>,
         wanted: &RangeInclusive<Period>,
     ) -> Result<(), String> {
-        let Self { model, timeline, routed, .. } = self;
+        let Self { model, timeline, routed, logs_rows, .. } = self;
         let Some((key, is_alias)) = id else {
             routed.counts.filtered += 1;
             return Ok(());
@@ -292,13 +307,15 @@ impl Events<'_> {
 
         let shard = key.place(routed.shards.len()).shard;
         let rows = &mut routed.shards[shard];
-        let RoutedRows { keys, periods, words, carried, ids, .. } =
+        let RoutedRows { keys, periods, words, carried, stored, ids, .. } =
             if is_alias { &mut rows.aliased.get_or_insert_default().anonymous } else { rows };
-        let (before, mut computed) = (words.len(), None);
-        for metric in &model.metrics {
-            metric.measure((record, time), &mut computed, words, carried).inspect_err(|_| words.truncate(before))?;
+        if *logs_rows {
+            stored.push(key, |row| measure_stored(model, (record, time), row))?;
+        } else {
+            let before = words.len();
+            measure(model, (record, time), &mut (&mut *words, carried)).inspect_err(|_| words.truncate(before))?;
+            keys.push(key);
         }
-        keys.push(key);
         periods.push(period);
         if let Some(id) = model.dedupe {
             ids.push((EventId::of(&record[id]), time));
@@ -315,4 +332,20 @@ impl Events<'_> {
             *self.routed.records_by_period.entry(period).or_default() += records;
         }
     }
+}
+
+/// Writes the row of one record.
+#[inline(always)]
+fn measure(model: &Cumulative, event: (&[Value<'_>], Instant), row: &mut impl RowWriter) -> Result<(), String> {
+    let mut computed = None;
+    for metric in &model.metrics {
+        metric.measure(event, &mut computed, row)?;
+    }
+    Ok(())
+}
+
+/// Apart, so that the code for a few counts stays small.
+#[inline(never)]
+fn measure_stored(model: &Cumulative, event: (&[Value<'_>], Instant), row: &mut Vec<u8>) -> Result<(), String> {
+    measure(model, event, row)
 }

@@ -54,9 +54,9 @@ fn push_result(
     carried: &mut Vec<u8>,
 ) -> Result<(), String> {
     match result {
-        Value::Null => metric.call.accumulator.add_nothing(words),
+        Value::Null => metric.call.accumulator.add_nothing(&mut (words, carried)),
         Value::Int(count) if metric.call.accumulator == Accumulator::Count => words.push(*count as u64),
-        _ => metric.add(result, "", time, words, carried)?,
+        _ => metric.add(result, "", time, &mut (words, carried))?,
     }
     Ok(())
 }
@@ -232,7 +232,7 @@ impl<'a> Seeder<'a> {
             let time = Instant(if is_first { periods.start_of(start) } else { periods.end_of(now) }.0 - 1);
             match before_arrays(metric, total, values)? {
                 Value::Null if metric.keeps_nulls && self.columns[at][1] => {
-                    metric.add(total, "", time, &mut words, &mut carried)?
+                    metric.add(total, "", time, &mut (&mut words, &mut carried))?
                 }
                 rest => push_result(metric, &rest, time, &mut words, &mut carried)?,
             }

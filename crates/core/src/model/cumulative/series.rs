@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::KeySeries;
-use crate::aggregate::shape::AccumulatorRow;
 use crate::period::Period;
 use crate::table::packed::{
     Dictionary, OWN_CODES, PAGE_ROWS, PackedCounts, PageWriter, SPARE_BYTES, runs, set_code, width_for,
@@ -32,19 +31,17 @@ fn pages_of(mut rows: &[u32]) -> impl Iterator<Item = &[u32]> {
 }
 
 impl CountSeries {
-    /// The periods from `start` on. `count` picks a count from a row's metrics. `None` if too few of them are alike.
-    pub fn new(
+    /// The periods from `start` on. `counts_in` gives that of each active row. `None` if too few of them are alike.
+    pub fn new<Counts: Iterator<Item = u64>>(
         key_series: &KeySeries,
         start: Period,
         of: Type,
-        count: impl Fn(AccumulatorRow<'_>) -> u64,
+        counts_in: impl Fn(Period) -> Counts,
     ) -> Option<Self> {
         let periods = start.through(key_series.end);
         let (span, rows) = (periods.clone().count(), key_series.firsts.len());
         let mut counts = Vec::with_capacity(periods.clone().map(|period| key_series.rows_in(period).len()).sum());
-        periods
-            .clone()
-            .for_each(|period| counts.extend(key_series.metrics_in(period).map(|(_, metrics)| count(metrics))));
+        periods.clone().for_each(|period| counts.extend(counts_in(period)));
         // Each period's rows and their counts, for each page that has some.
         let by_page = || {
             let mut counts = &counts[..];

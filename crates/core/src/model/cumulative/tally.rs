@@ -57,7 +57,7 @@ impl Tally {
             let states = roll.growth(horizon.periods);
             *counts = std::array::from_fn(|state| memchr::memchr_iter(state as u8, &states).count() as i64);
         }
-        tally.merge(model, || key_series.metrics_in(roll.now).map(|(_, metrics)| metrics));
+        tally.merge(model, |metric| key_series.states_in(roll.now, metric).map(|(_, state)| state));
         let actives = key_series.rows_in(roll.now);
         for (first, rows) in cohorts(&key_series.firsts[..roll.begun()], counting.cohorts_from) {
             let [before, through] =
@@ -81,10 +81,17 @@ impl Tally {
             let states = roll.growth(horizon.periods).into_iter().enumerate();
             states.for_each(|(row, state)| all[group_of(row)].states[at][usize::from(state)] += 1);
         }
-        let mut actives = vec![Vec::new(); count + 1];
-        key_series.metrics_in(roll.now).for_each(|(row, metrics)| actives[group_of(row)].push((row, metrics)));
+        let (active, mut actives) = (key_series.of_period(roll.now), vec![Vec::new(); count + 1]);
+        active
+            .rows
+            .iter()
+            .map(|row| *row as usize)
+            .zip(0..)
+            .for_each(|(row, at)| actives[group_of(row)].push((row, at)));
         all.truncate(count);
-        all.iter_mut().zip(&actives).for_each(|(tally, own)| tally.merge(model, || own.iter().map(|(_, row)| *row)));
+        for (tally, own) in all.iter_mut().zip(&actives) {
+            tally.merge(model, |metric| own.iter().map(move |(_, at)| active.state(metric.part(), *at)));
+        }
         for (first, rows) in cohorts(&key_series.firsts[..roll.begun()], counting.cohorts_from) {
             let mut sizes = vec![0; count + 1];
             rows.clone().for_each(|row| sizes[group_of(row)] += 1);
@@ -103,10 +110,15 @@ impl Tally {
         totals
     }
 
-    fn merge<'c, Rows: Iterator<Item = AccumulatorRow<'c>>>(&mut self, model: &Cumulative, rows: impl Fn() -> Rows) {
+    /// Takes in each metric's `states`.
+    fn merge<'c, 'm, Rows: Iterator<Item = AccumulatorRow<'c>>>(
+        &mut self,
+        model: &'m Cumulative,
+        states: impl Fn(&'m Metric) -> Rows,
+    ) {
         let (mut totals, mut bytes) = (self.totals(model), Vec::new());
         for metric in counted(model, self.metric) {
-            rows().for_each(|metrics| totals.merge_part(0, (metric.offset, metric.call.accumulator), metrics));
+            states(metric).for_each(|state| totals.merge_part(0, metric.part(), state));
         }
         self.words.clear();
         totals.shape.append(&mut self.words, &mut bytes, totals.row(0));
@@ -143,7 +155,7 @@ impl Tallies {
     pub fn add(&mut self, model: &Cumulative, period: Period, more: Tally) {
         let tally = self.0.entry(period).or_insert_with(|| Tally::empty(model, more.metric));
         let totals = more.totals(model);
-        tally.merge(model, || std::iter::once(totals.row(0)));
+        tally.merge(model, |metric| std::iter::once(totals.row(0).skip(metric.offset)));
         let add = |sums: &mut [i64], more: &[i64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
         add(tally.states.as_flattened_mut(), more.states.as_flattened());
         more.cohorts.iter().for_each(|(first, counts)| add(tally.cohorts.entry(*first).or_default(), counts));

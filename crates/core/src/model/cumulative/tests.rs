@@ -99,9 +99,12 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
     for batch in visits.chunks(16_000) {
         let mut fold = fold(&model, batch);
         assert!(fold.memory() > batch.len() * 8);
-        for (period, table) in fold.take(0).periods {
-            table.iter().for_each(|(key, _)| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])));
-            table.blocks(|bucket, block| stored.entry((period, bucket)).or_default().push(block.to_vec()));
+        for (period, rows) in fold.take(0).periods {
+            rows.blocks(
+                &model.shape,
+                |key| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])),
+                |bucket, block| stored.entry((period, bucket)).or_default().push(block.to_vec()),
+            );
         }
     }
     let last = FIRST + 3;
@@ -111,12 +114,16 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
         let merged = merge_blocks(blocks.iter().map(Vec::as_slice)).unwrap();
         let block = Block::open(&merged).unwrap();
         assert!(block.bytes() < 18 * distinct(&[1, 2], period - FIRST..period - FIRST + 1) + 1000);
-        match period {
-            FIRST => block.for_each(|key, row| lifetimes.add_period(key, period, row)).unwrap(),
-            _ => key_series.add(period, &block, |_| true).unwrap(),
+        if period == FIRST {
+            block.for_each(|key, row| lifetimes.add_period(key, period, row)).unwrap();
+            continue;
         }
+        let base = std::mem::replace(&mut lifetimes, Lifetimes::for_base(&model, &Default::default()));
+        base.table.blocks(|_, block| key_series.add_lifetimes(&Block::open(block).unwrap()).unwrap());
+        // A key's rows are also merged as they are read.
+        let parts = if period == last { blocks } else { vec![merged] };
+        parts.iter().for_each(|part| key_series.add(period, &Block::open(part).unwrap(), |_| true).unwrap());
     }
-    lifetimes.table.blocks(|_, block| key_series.add_lifetimes(&Block::open(block).unwrap()).unwrap());
 
     let key_series = key_series.finish();
     let mut renderer = Renderer::new(&model, &key_series);
@@ -159,4 +166,18 @@ fn of_copies_with_equal_results_the_same_one_counts_in_any_order() {
         let results = Vec::from_iter(model.metrics.iter().map(|metric| metric.result(table.row(0)).unwrap()));
         assert_eq!(results, [2, 1, 2].map(Value::Int));
     }
+}
+
+#[test]
+fn a_key_with_more_rows_than_are_merged_at_once_has_them_all() {
+    let model = model(None);
+    let visits = Vec::from_iter((0..40_000).map(|at| (i64::MAX - i64::from(at == 7), 0, (at % 25_000).to_string(), 0)));
+    let mut results = Vec::new();
+    let note = |_, block: &[u8]| {
+        let counts = |row: AccumulatorRow<'_>| [0, 1].map(|at| model.metrics[at].result(row).unwrap().to_static());
+        Block::open(block).unwrap().for_each(|key, row| results.push((key.to_int(), counts(row)))).unwrap();
+    };
+    fold(&model, &visits).take(0).periods[&FIRST].blocks(&model.shape, |_| (), note);
+    results.sort_by_key(|(key, _)| *key);
+    assert_eq!(results, [(i64::MAX - 1, [1, 1].map(Value::Int)), (i64::MAX, [39_999, 25_000].map(Value::Int))]);
 }

@@ -7,9 +7,10 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::lookup::unchecked::{self, MOST_CHANGES, Unchecked, UncheckedChange};
 use super::{close::Evidence, coverage::Coverage};
 use crate::calendar::{Day, Instant};
-use crate::model::Counts;
+use crate::model::{Counts, history::dependent::TouchedKey};
 use crate::period::{Grain, Period, Periods};
 use crate::table::Generation;
 
@@ -28,6 +29,7 @@ pub struct Timeline {
     pub closed_period: Option<Period>,
     /// For a closed day, the last generation that changed its snapshot.
     pub restated: BTreeMap<Day, Generation>,
+    pub unchecked: Unchecked,
     pub restated_at: Option<Instant>,
     /// With `state.keep_days` or an import: events before this day are rejects.
     pub accepts_from: Option<Day>,
@@ -41,6 +43,14 @@ pub struct Timeline {
     pub summed_until: Option<Period>,
     /// How many events of each day an erasure has kept out. Those that were read before it stay in the day's `records`.
     pub erased: BTreeMap<Day, u64>,
+}
+
+/// The days of some ranges of periods, each from a first to a last.
+fn days_of(periods: &Periods, mut ranges: Vec<(Period, Period)>) -> impl Iterator<Item = Day> {
+    ranges.sort_unstable();
+    let apart = ranges.into_iter().coalesce(|a, b| if b.0 <= a.1 { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) });
+    let days = apart.flat_map(|(first, last)| periods.day_of(first).through(periods.day_of(last)));
+    days.filter(|day| periods.grain.starts_on(*day))
 }
 
 /// What is known of one day's records.
@@ -176,17 +186,37 @@ impl Timeline {
     }
 
     /// Marks the days of closed periods whose looked-up columns have changed: from each first to its last.
-    pub fn restate_all(&mut self, periods: &Periods, mut changed: Vec<(Period, Period)>, generation: Generation) {
-        changed.sort_unstable();
-        let mut unmarked = Period::MIN;
-        for (first, last) in changed {
-            let first = unmarked.max(first);
-            if first <= last {
-                let days = periods.day_of(first).through(periods.day_of(last));
-                self.restated.extend(days.filter(|day| periods.grain.starts_on(*day)).map(|day| (day, generation)));
-                unmarked = last + 1;
+    pub fn restate_all(&mut self, periods: &Periods, changed: Vec<(Period, Period)>, generation: Generation) {
+        self.restated.extend(days_of(periods, changed).map(|day| (day, generation)));
+    }
+
+    /// Notes keys that a lookup now sees otherwise. Where they are too many to keep, their days are marked outright.
+    pub fn suspect(&mut self, periods: &Periods, lookup: usize, touched: &[TouchedKey], generation: Generation) {
+        let changed = touched.iter().map(|one| one.periods.clone().into_inner()).collect();
+        if self.unchecked.changes.len() + touched.len() > MOST_CHANGES {
+            return self.restate_all(periods, changed, generation);
+        }
+        self.unchecked.days.extend(days_of(periods, changed).map(|day| (day, generation)));
+        self.unchecked.changes.extend(touched.iter().map(|TouchedKey { cells, periods }| UncheckedChange {
+            lookup: lookup as u32,
+            key: unchecked::hash_of(cells),
+            first: *periods.start(),
+            last: *periods.end(),
+        }));
+    }
+
+    /// Of the days with unchecked changes, these have a row that refers to one.
+    pub fn confirm(&mut self, referring: &BTreeSet<Day>) {
+        for (day, generation) in std::mem::take(&mut self.unchecked).days {
+            if referring.contains(&day) {
+                self.restated.entry(day).and_modify(|last| *last = generation.max(*last)).or_insert(generation);
             }
         }
+    }
+
+    /// The last generation that has, or may have, changed a closed day's snapshot.
+    pub fn last_change(&self, day: Day) -> Option<Generation> {
+        self.restated.get(&day).max(self.unchecked.days.get(&day)).copied()
     }
 
     /// Moves `begin`, and the counts with it. Returns whether events came or went, so the first-seen index is wrong.

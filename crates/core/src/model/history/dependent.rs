@@ -13,14 +13,15 @@ use crate::table::row;
 #[derive(Clone)]
 pub struct Dependent {
     pub history: String,
-    /// The cumulative model, and those of its tables that the columns reach.
+    /// The cumulative model, the lookup's index there, and those of its tables that the columns reach.
     pub model: String,
+    pub lookup: usize,
     pub tables: Vec<String>,
     /// Of the history.
     pub columns: Vec<usize>,
     pub periods: Periods,
     pub extends_back: bool,
-    /// Whether it is on the model's own key, and that key's shard knows since when it has a row.
+    /// Whether it is on the model's own key, and that key's shard knows in which periods it has a row.
     pub is_on_key: bool,
 }
 

@@ -20,6 +20,7 @@ use anyhow::Result;
 
 use self::admission::{Admission, Stored};
 use self::log::{Log, Page};
+pub(crate) use self::tables::validity_in;
 use self::update::Update;
 use super::definition::{Definition, Settings, origins};
 use super::keyed::change::{Effects, KeyBatch};

@@ -7,6 +7,7 @@ use super::versions::Version;
 use super::{Deletes, History};
 use crate::calendar::{Day, Instant};
 use crate::model::keyed::change::{Effects, PlacedRow};
+use crate::short::are_same;
 use crate::table::{Field, Identity, LIST_SEPARATOR, Partition, Table, row};
 use crate::value::{Type, Value};
 
@@ -25,6 +26,13 @@ fn in_context<'v, 'a>(versions: &'v [Version<'a>], at: usize) -> Option<InContex
 
 fn borrowed(placed: &PlacedRow<Vec<u8>>) -> PlacedRow<&[u8]> {
     placed.as_ref().map(|(partition, row)| (*partition, &row[..]))
+}
+
+/// When a row of the history table is valid, by its cells after the source's columns.
+#[inline]
+pub(crate) fn validity_in(cells: &[u8]) -> Range<Instant> {
+    let time = |cell| if let Value::Time(time) = row::value(cell) { time } else { Instant(i64::MAX) };
+    time(cells)..time(&cells[row::cells(cells).next().map_or(0, <[u8]>::len)..])
 }
 
 impl History {
@@ -60,9 +68,7 @@ impl History {
 
     /// When a row of the history table is valid.
     pub fn validity(&self, row: &[u8]) -> Range<Instant> {
-        let mut times = row::cells(row).skip(self.columns.len()).map(row::value);
-        let mut next = || if let Some(Value::Time(time)) = times.next() { time } else { Instant(i64::MAX) };
-        next()..next()
+        validity_in(&row[row::cells(row).take(self.columns.len()).map(<[u8]>::len).sum()..])
     }
 
     /// Whether a row of the history table says that its key is gone.
@@ -77,7 +83,8 @@ impl History {
     }
 
     pub(super) fn changed_columns<'r>(&'r self, before: &'r [u8], after: &'r [u8]) -> impl Iterator<Item = usize> + 'r {
-        let differ = |before, after| before != after && !row::is_untracked(before) && !row::is_untracked(after);
+        let differ =
+            |before, after| !are_same(before, after) && !row::is_untracked(before) && !row::is_untracked(after);
         self.tracked_cells(before, after).filter(move |(_, (before, after))| differ(*before, *after)).map(|(at, _)| at)
     }
 
@@ -93,22 +100,21 @@ impl History {
         let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut hex);
         cells.clear();
         cells.extend_from_slice(&version.row);
-        let is_deleted = match self.has_dbt_names {
-            true => Value::Text(if version.is_deleted { "True" } else { "False" }.into()),
-            false => Value::Bool(version.is_deleted),
-        };
-        let more = [
-            Some(Value::Time(version.from)).filter(|_| self.has_dbt_names),
-            Some(is_deleted).filter(|_| self.deletes == Deletes::NewRecord),
-        ];
-        let values = [Value::Time(version.from), until.map_or(Value::Null, Value::Time), Value::Text((&*id).into())];
-        values.iter().chain(more.iter().flatten()).for_each(|value| row::put(&mut cells, value));
+        row::put(&mut cells, &Value::Time(version.from));
+        row::put(&mut cells, &until.map_or(Value::Null, Value::Time));
+        row::put(&mut cells, &Value::Text((&*id).into()));
+        if self.has_dbt_names {
+            row::put(&mut cells, &Value::Time(version.from));
+        }
+        if self.deletes == Deletes::NewRecord {
+            let word = Value::Text(if version.is_deleted { "True" } else { "False" }.into());
+            row::put(&mut cells, &if self.has_dbt_names { word } else { Value::Bool(version.is_deleted) });
+        }
         Some((until.map_or(Partition::Day(Day::MAX), |until| Partition::at(until, &self.calendar)), cells))
     }
 
     fn change_row(&self, key: &[u8], InContext { version, previous, .. }: InContext<'_, '_>) -> PlacedRow<Vec<u8>> {
-        let previous =
-            previous.filter(|previous| self.changes_table.is_some() && !previous.is_deleted && !version.is_deleted)?;
+        let previous = previous.filter(|previous| !previous.is_deleted && !version.is_deleted)?;
         let names: Vec<&str> =
             self.changed_columns(previous.known_row(), &version.row).map(|at| self.columns[at].name.as_str()).collect();
         let mut cells = key.to_vec();
@@ -151,9 +157,11 @@ impl History {
                 continue;
             }
             let id = (from.0 ^ i64::MIN).to_be_bytes();
-            for (table, row_of) in [Self::history_row, Self::change_row].into_iter().enumerate() {
-                let [was, is] = [was, is].map(|side| side.and_then(|side| row_of(self, key, side)));
-                effects.replace(table, &id, borrowed(&was), borrowed(&is));
+            let rows = [was, is].map(|side| side.and_then(|side| self.history_row(key, side)));
+            effects.replace(0, &id, borrowed(&rows[0]), borrowed(&rows[1]));
+            if self.changes_table.is_some() {
+                let rows = [was, is].map(|side| side.and_then(|side| self.change_row(key, side)));
+                effects.replace(1, &id, borrowed(&rows[0]), borrowed(&rows[1]));
             }
         }
     }

@@ -53,7 +53,7 @@ pub fn standing(manifest: &Manifest, model: &Cumulative, sink: &str, table: &str
     let timeline = timeline(manifest, model);
     let changed = match model.kind_of(table) {
         TableKind::Daily => timeline.days.get(&day).map(|log| log.changed),
-        _ => timeline.restated.get(&day).copied(),
+        _ => timeline.last_change(day),
     };
     match manifest.published(sink, table).get(&Partition::Day(day)) {
         None => Standing::Missing,

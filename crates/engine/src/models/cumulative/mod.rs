@@ -70,7 +70,7 @@ impl Model for Cumulative {
     }
 
     fn lookups(&self) -> Vec<Dependent> {
-        self.lookups.iter().map(|lookup| lookup.dependent(self)).collect()
+        self.lookups.iter().enumerate().map(|(index, lookup)| lookup.dependent(self, index)).collect()
     }
 
     fn new_state(&self, context: &Context) -> ModelState {
@@ -174,6 +174,7 @@ impl Model for Cumulative {
     }
 
     fn publish(&self, state: &mut Checkpointer<'_>, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats> {
+        lookups::referred::check(state, self)?;
         publish::publish_days(state, sink, self, wanted)
     }
 
@@ -295,10 +296,10 @@ impl Periodic for Cumulative {
     }
 
     fn basis(&self, manifest: &Manifest) -> (String, Option<Generation>) {
-        let Timeline { closed_period, coverage, begin, restated, .. } = timeline(manifest, self);
+        let Timeline { closed_period, coverage, begin, restated, unchecked, .. } = timeline(manifest, self);
         (
             format!("{:?}", (manifest.lineage, manifest.models[&self.name].id, closed_period, coverage, begin)),
-            restated.values().max().copied(),
+            restated.values().chain(unchecked.days.values()).max().copied(),
         )
     }
 

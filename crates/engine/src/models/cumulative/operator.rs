@@ -29,6 +29,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::days::{Task, invalidate_days, timeline};
+use super::lookups::referred;
 use super::render;
 use super::shuffle::{Step, send};
 use super::view::aggregates;
@@ -290,6 +291,9 @@ impl Operator for Cumulative {
     ) -> Result<(Segments, Payload)> {
         Ok(match Step::deserialize(&task.step)? {
             Step::Send(request) => (Vec::new(), Payload::new(send(view, self, request, shuffle)?)),
+            Step::FindReferring(shuffled, days) => {
+                (Vec::new(), Payload::new(referred::find(view, self, (&shuffled, &days), shuffle)?))
+            }
             Step::Write(shuffled) => {
                 let (segments, totals) = render::render(view, self, task, &shuffled, (transaction, shuffle))?;
                 (segments, Payload::new(totals))

@@ -13,6 +13,7 @@ use dayroll_core::table::Partition;
 use dayroll_io::clock::Uptime;
 
 use super::days::{close_through, days_that_are, drop_old_days, set_begin, standing, timeline};
+use super::lookups::referred;
 use super::publish::publish_days;
 use crate::publish::{Publisher, Standing};
 use crate::{checkpoint::Checkpointer, model::Schedule};
@@ -160,6 +161,10 @@ impl Schedule for Closing<'_> {
     }
 
     fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
+        if self.restates_from.is_some() && !timeline(state.committed(), self.model).unchecked.is_empty() {
+            referred::check(state, self.model)?;
+            state.manifest.model_mut(&self.model.name).timeline.restated_at = Some(state.flow.clock.now());
+        }
         let (model, sink, checkpoint) = (self.model, &publisher.config.name, state.committed());
         // Links never stop making old days stale, and `state.keep_days` drops no day that is.
         let kept_from = model.alias.and(timeline(checkpoint, model).accepts_from);

@@ -4,25 +4,28 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
 use dayroll_connectors::sink::{Change, SegmentWriter, SinkTransaction};
+use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::period::Period;
 use dayroll_core::table::{Partition, SegmentId, Table};
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::period_aggregates::Reading;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::aliases::{self, Sent};
 use super::days::timeline;
 use super::lookups::{self, Versions};
 use super::view::aggregates;
 use crate::checkpoint::Checkpointer;
-use crate::operator::{Render, View};
+use crate::operator::{Payload, Render, View};
 
-/// What a pass asks of every shard, in this order.
+/// What a pass asks of every shard: to send, and then one of the others.
 #[derive(Serialize, Deserialize)]
 pub enum Step {
     Send(Request),
     Write(Shuffled),
+    /// Among these days.
+    FindReferring(Shuffled, Vec<Day>),
 }
 
 /// What each shard is to send.
@@ -66,17 +69,24 @@ pub fn gather(state: &Checkpointer<'_>, model: &Cumulative, request: Request) ->
     {
         return Ok(all);
     }
-    let step = serde_json::to_value(Step::Send(request))?;
-    let task = Render { operator: state.flow.index_of(&model.name), partitions: Vec::new(), step };
-    for summary in state.executor.render(&state.manifest, task, &NoSink)?.1 {
-        let more: Shuffled = summary.open()?;
+    for more in on_all_shards::<Shuffled>(state, model, Step::Send(request))? {
         all.versions.extend(more.versions);
         all.aliases = all.aliases.into_iter().chain(more.aliases).reduce(Sent::and);
     }
     Ok(all)
 }
 
-/// For a step that writes no partition.
+/// The results of a step that writes no partition.
+pub fn on_all_shards<T: DeserializeOwned + 'static>(
+    state: &Checkpointer<'_>,
+    model: &Cumulative,
+    step: Step,
+) -> Result<Vec<T>> {
+    let step = serde_json::to_value(step)?;
+    let task = Render { operator: state.flow.index_of(&model.name), partitions: Vec::new(), step };
+    state.executor.render(&state.manifest, task, &NoSink)?.1.into_iter().map(Payload::open).collect()
+}
+
 struct NoSink;
 
 impl SinkTransaction for NoSink {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use dayroll_core::model::cumulative::lookup::{Dimension, Join};
 use dayroll_core::model::cumulative::{Cumulative, KeySeries, Renderer};
 use dayroll_core::period::Period;
-use dayroll_core::table::frame::Frame;
+use dayroll_core::table::{Batch, frame::Frame};
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 
 use super::aliases::Sent;
@@ -49,13 +49,18 @@ impl<'a> Snapshots<'a> {
         Self { renderer: self.renderer.with_forgotten(), ..self }
     }
 
-    /// Periods are asked for in ascending order.
-    pub fn frame(&mut self, period: Period) -> Result<Frame<'a>> {
+    /// The rows before `select`. Periods are asked for in ascending order.
+    pub fn joined(&mut self, period: Period) -> Batch {
         let mut snapshot = self.renderer.snapshot(period);
         for (at, (join, own)) in self.joins.iter_mut().enumerate() {
             let dimension = own.as_ref().or_else(|| self.plan.lookups.as_ref()?.whole(at));
             join.append(dimension.expect("it was received"), &mut snapshot, self.renderer.shown(), period);
         }
-        select::evaluate(self.model, snapshot, self.model.periods.day_of(period), self.plan.columns.as_ref())
+        snapshot
+    }
+
+    /// The same, as `select` sees them.
+    pub fn frame(&mut self, period: Period) -> Result<Frame<'a>> {
+        select::evaluate(self.model, self.joined(period), self.model.periods.day_of(period), self.plan.columns.as_ref())
     }
 }

@@ -21,10 +21,6 @@ use crate::operator::View;
 /// The most periods that are rendered from one read of the aggregates, and committed together.
 pub const PASS_PERIODS: i32 = 64;
 const ROW_GROUP_ROWS: usize = 128 << 10;
-/// Windows over large states go over all of a share's for each period, which is quicker while they are in the
-/// processor's cache. That is no reason for row groups below `FEW_KEYS`.
-const CACHED_BYTES: usize = 32 << 20;
-const FEW_KEYS: usize = 4096;
 const SAMPLED_BUCKETS: usize = 16;
 
 pub fn aggregates<'a>(view: View<'a>, model: &'a Cumulative) -> PeriodAggregates<'a> {
@@ -54,10 +50,25 @@ impl<'a> ModelView<'a> {
         first_to_read(self.model, first)..=self.model.periods.last_through(last).min(closed)
     }
 
-    /// How many windows are not of plain counts.
-    fn slid_windows(self) -> usize {
-        let is_slid = |metric: &&Metric| metric.call.accumulator != Accumulator::Count && metric.gives(Output::Windows);
-        self.model.metrics.iter().filter(is_slid).map(|metric| metric.windows.len()).sum()
+    /// What a metric takes for each accumulator row beside its state, which has so many bytes.
+    fn working_bytes(self, metric: &Metric, bytes: usize) -> usize {
+        const STEP_BYTES: usize = 16;
+        let (call, has_total) = (metric.call, self.model.shows_total(metric));
+        let windows = if metric.gives(Output::Windows) { metric.windows.len() } else { 0 };
+        let steps = match call.accumulator {
+            Accumulator::Count => 0,
+            Accumulator::Sum | Accumulator::Avg => windows.min(1),
+            large if large.is_large() => windows + usize::from(has_total),
+            // Its result may be a new number as a row enters, and as it leaves.
+            _ => 2 * windows,
+        };
+        // A map's entry has at least 4 bytes. A total, the latest values or a column of lists may hold all states again.
+        let copies = match () {
+            () if metric.by.is_some() => STEP_BYTES / 4,
+            () if call.of.is_nested() || (has_total && call.accumulator.grows()) => 2,
+            () => usize::from(metric.gives(Output::Latest)),
+        };
+        STEP_BYTES * steps + copies * bytes
     }
 
     /// At most so many accumulator rows of so many keys lie in the periods.
@@ -69,18 +80,19 @@ impl<'a> ModelView<'a> {
     }
 
     /// What a key takes in a worker's memory, erring on the high side. The `keys` have so many `cells`, which are
-    /// accumulator rows, with so many bytes `carried` by each.
+    /// accumulator rows, and each variable state in those has so many bytes `carried`.
     fn bytes_per_key(
         self,
         periods: &RangeInclusive<Period>,
         (keys, key_bytes): (usize, usize),
-        (cells, carried): (usize, usize),
+        (cells, carried): (usize, &[usize]),
     ) -> usize {
         let Self { model, timeline, .. } = self;
-        let cell_bytes = 4 + 8 * (model.shape.width + model.metrics.len() - model.stored().count()) + carried / 4 * 5;
+        let tests = model.metrics.len() - model.stored().count();
+        let cell_bytes = 4 + 8 * (model.shape.width + tests) + carried.iter().sum::<usize>() / 8 * 9;
         // Arrays that reach back before what is known have nulls, and cannot be packed.
         let is_known = |metric: &Metric| metric.known(&timeline.coverage).aggregates_from <= *periods.start();
-        let is_count = |metric: &&Metric| metric.call.accumulator == Accumulator::Count;
+        let is_count = |metric: &&Metric| metric.call.accumulator == Accumulator::Count || metric.call.is_large_count();
         let arrays = || model.metrics.iter().filter(|metric| metric.gives(Output::Array));
         let counts = 1 + arrays().filter(is_count).filter(|metric| is_known(metric)).count();
         let (others, length) = (arrays().count() + 1 - counts, model.length as usize);
@@ -89,24 +101,14 @@ impl<'a> ModelView<'a> {
         let windows = model.metrics.iter().map(|metric| metric.windows.len()).sum::<usize>();
         let occurrences = model.metrics.iter().filter(|metric| model.shows_occurrences(metric)).count();
         let scalars = 16 * (windows + 2 * model.extras.len()) + 128 * occurrences;
-        // Any other window keeps a step for each row or entry, and one metric at a time needs more to work them out.
-        let slid = self.slid_windows();
-        let changes = if slid > 0 { cells * (64 + 20 * slid + carried) / keys } else { 0 };
-        // A total, or a column of lists or maps, may hold as much as all of a key's rows.
-        let is_large = |metric: &&Metric| {
-            metric.call.of.is_nested() || (metric.call.accumulator.grows() && model.shows_total(metric))
+        let bytes_of = |metric: &Metric| {
+            model.shape.variable.iter().position(|(at, _)| *at == metric.offset).map_or(0, |index| carried[index])
         };
-        let large = if model.metrics.iter().any(|metric| is_large(&metric)) { 2 * cells * carried / keys } else { 0 };
-        let lifetimes = if model.shows_lifetimes() { 3 * cell_bytes } else { 0 };
+        let working: usize = model.stored().map(|metric| self.working_bytes(metric, bytes_of(metric))).sum();
+        // One period's rows are held twice as they are read.
+        let more_rows = cell_bytes * if model.shows_lifetimes() { 4 } else { 1 };
         // A key is in two rosters, its column and three stages of its pages, and those buffers grow by doubling.
-        128 + 8 * key_bytes / keys
-            + cells * cell_bytes / keys
-            + packed
-            + general
-            + scalars
-            + changes
-            + large
-            + lifetimes
+        128 + 8 * key_bytes / keys + cells * (cell_bytes + working) / keys + packed + general + scalars + more_rows
     }
 
     /// The keys in the shards that are here, in shares whose `periods` fit a worker's memory.
@@ -118,7 +120,7 @@ impl<'a> ModelView<'a> {
         let sample = buckets.iter().copied().step_by(buckets.len() / SAMPLED_BUCKETS + 1);
         let sampled =
             (!self.model.shape.variable.is_empty()).then(|| aggregates.sample_rows(sample, periods)).transpose()?;
-        let carried = sampled.map_or(0, |(row_bytes, _)| row_bytes.saturating_sub(bytes / keys.max(1)));
+        let (carried, sampled) = sampled.unzip();
         plan.aliases.inspect(|(sent, _)| sent.add_to_census(self.view, &mut buckets));
         let all_keys = buckets.iter().map(|(_, keys)| keys).sum::<usize>().max(1);
         // A share also holds rows of its neighbours, and under `dedupe` one period's events.
@@ -128,14 +130,10 @@ impl<'a> ModelView<'a> {
         let grouped = self.model.rollups.iter().map(Rollup::bytes_per_row).max();
         let after = select::bytes_per_key(self.model) + looked_up.unwrap_or(0) + grouped.unwrap_or(0) + aliased;
         // The sample has no alias's rows.
-        let sampled =
-            sampled.filter(|_| plan.aliases.is_none()).map(|(_, rows_per_key)| rows_per_key * keys as f64 * 1.1);
+        let sampled = sampled.filter(|_| plan.aliases.is_none()).map(|rows_per_key| rows_per_key * keys as f64 * 1.1);
         let cells = self.most_rows(periods, keys).min(sampled.map_or(usize::MAX, |rows| rows as usize));
-        let each = self.bytes_per_key(periods, (keys, bytes), (cells, carried)) + after;
-        let cached =
-            if self.slid_windows() > 0 && carried > 0 { (CACHED_BYTES / each).max(FEW_KEYS) } else { usize::MAX };
-        let most_keys = cached.min(budget.render() / each);
-        Ok(shares::divide(&buckets, most_keys.clamp(1, ROW_GROUP_ROWS), budget.workers))
+        let each = self.bytes_per_key(periods, (keys, bytes), (cells, &carried.unwrap_or_default())) + after;
+        Ok(shares::divide(&buckets, (budget.render() / each).clamp(1, ROW_GROUP_ROWS), budget.workers))
     }
 
     /// Reads one share's periods into memory.

@@ -20,7 +20,7 @@ pub fn watched<'c>(context: &'c Context, manifest: &Manifest, history: &str) -> 
 }
 
 /// A change makes days stale, as a late event does. An erasure has them written again however old they are.
-/// Only a model's shards know since when it has a key, so they are asked about the touched ones.
+/// Only a model's shards know which keys its rows refer to. They are asked at once where an index tells, and else later.
 pub fn note(context: &Context, manifest: &mut Manifest, history: &str, outcomes: &[Outcome]) -> FollowUps {
     let mut follow_ups = Vec::new();
     let (generation, erased_from) =
@@ -30,7 +30,9 @@ pub fn note(context: &Context, manifest: &mut Manifest, history: &str, outcomes:
         let touched = outcomes.iter().filter_map(|one| one.touched.get(&at)).flatten();
         timeline.restate_all(periods, touched.map(|(first, last)| (*first, *last)).collect(), generation);
         let keys = Vec::from_iter(outcomes.iter().filter_map(|one| one.touched_keys.get(&at)).flatten().cloned());
-        if !keys.is_empty() {
+        if !dependent.is_on_key {
+            timeline.suspect(periods, dependent.lookup, &keys, generation);
+        } else if !keys.is_empty() {
             follow_ups.push((dependent.model.clone(), serde_json::json!(Task::FindRows(keys))));
         }
         let start = erased_from.map(|start| if dependent.extends_back { Instant(i64::MIN) } else { start });

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dayroll_core::calendar::{Day, Instant};
-use dayroll_core::model::cumulative::{close, coverage, timeline};
+use dayroll_core::model::cumulative::{close, coverage, lookup::unchecked, timeline};
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::period::Period;
 use dayroll_core::position::Offset;
@@ -176,6 +176,8 @@ stored! {
         closed_through: Option<Day>,
         closed_period: Option<Period>,
         restated: BTreeMap<Day, Generation>,
+        #[serde(default, skip_serializing_if = "Unchecked::is_empty")]
+        unchecked: Unchecked,
         restated_at: Option<Instant>,
         accepts_from: Option<Day>,
         renders_from: Option<Day>,
@@ -186,6 +188,9 @@ stored! {
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         erased: BTreeMap<Day, u64>,
     }
+    #[derive(Default)]
+    struct Unchecked for unchecked::Unchecked { changes: Vec<UncheckedChange>, days: BTreeMap<Day, Generation> }
+    struct UncheckedChange for unchecked::UncheckedChange { lookup: u32, key: u64, first: Period, last: Period }
     #[derive(Default)]
     struct LinkCounts for model::cumulative::alias::LinkCounts { links: i64, contested: i64 }
     struct DayLog for timeline::DayLog { records: u64, duplicates: u64, changed: Generation, last: Option<Period> }
@@ -230,6 +235,12 @@ impl LinkCounts {
 
 fn is_zero(count: &u64) -> bool {
     *count == 0
+}
+
+impl Unchecked {
+    fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
 }
 
 #[cfg(test)]

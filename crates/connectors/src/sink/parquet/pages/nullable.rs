@@ -71,7 +71,7 @@ impl ChunkBuilder {
 
     /// Ends a page whose levels count so many `slots`. None of the codes is that of null.
     fn end_with_codes(&mut self, codes: &[u32], slots: usize) -> Result<()> {
-        let width = width_for(u64::from(codes.iter().fold(1, |most, code| *code.max(&most)) - 1));
+        let width = width_for(codes.iter().fold(0, |bits, code| bits | (code - 1)).into());
         self.page.push(width as u8);
         put_packed(&mut self.page, &pack(codes, width, |code| (code - 1).into()));
         self.data_page(slots, Encoding::RLE_DICTIONARY)
@@ -92,14 +92,27 @@ pub fn coded(coded: &Coded, mut chunk: ChunkBuilder) -> Result<Option<ColumnChun
     chunk.finish(coded.codes.len(), statistics).map(Some)
 }
 
+/// The least and the greatest. Several lanes keep each comparison from waiting for the one before.
+fn float_bounds(numbers: &[f64]) -> [f64; 2] {
+    let (mut least, mut most) = ([f64::INFINITY; 8], [f64::NEG_INFINITY; 8]);
+    let mut take = |some: &[f64]| {
+        for ((least, most), number) in least.iter_mut().zip(&mut most).zip(some) {
+            (*least, *most) =
+                (if *number < *least { *number } else { *least }, if *number > *most { *number } else { *most });
+        }
+    };
+    let (whole, rest) = numbers.as_chunks::<8>();
+    whole.iter().for_each(|some| take(some));
+    take(rest);
+    [least.into_iter().fold(f64::INFINITY, f64::min), most.into_iter().fold(f64::NEG_INFINITY, f64::max)]
+}
+
 /// With a dictionary where they repeat.
 pub fn floats(numbers: &Float64Array, mut chunk: ChunkBuilder) -> Result<ColumnChunk> {
-    let coded = Coded::of_floats(numbers, (numbers.len() / 4).min(PAGE_ROWS)).filter(has_small_dictionary);
+    let coded = Coded::of_floats(numbers, (numbers.len() / 3).min(2 * PAGE_ROWS)).filter(has_small_dictionary);
     let values = coded.as_ref().map_or(numbers, |coded| coded.values.as_primitive());
     let known = present(values.values(), |at| values.is_valid(at));
-    let [least, most] = [|a, b| a < b, |a, b| a > b].map(|is_better: fn(f64, f64) -> bool| {
-        known.iter().copied().reduce(|best, other| if is_better(other, best) { other } else { best })
-    });
+    let [least, most] = float_bounds(&known).map(|bound| Some(bound).filter(|_| !known.is_empty()));
     // The format asks that a bound of zero take in both of its signs.
     let (least, most) = (least.map(|least| if least == 0.0 { -0.0 } else { least }), most.map(|most| most + 0.0));
     let statistics = Statistics::double(least, most, None, Some(numbers.null_count() as u64), false);
@@ -134,13 +147,20 @@ enum Numbers<'a> {
 impl Numbers<'_> {
     /// Where they are counts, it writes their dictionary.
     fn of_integers(numbers: &[i64], chunk: &mut ChunkBuilder) -> Result<Self> {
-        let counts = numbers.iter().map(|number| *number as u64);
-        if counts.clone().filter(|count| *count > 255).count() > numbers.len() / 8 {
+        // A code here is one more than the dictionary's. The few large counts get theirs afterwards.
+        let mut codes =
+            Vec::from_iter(numbers.iter().map(|number| *number as u32 & 0xFF | u32::from(*number as u64 > 255) << 8));
+        let most = codes.iter().fold(0, |bits, code| bits | code).min(255);
+        let are_large = |at: &usize| codes[*at] > 255;
+        let large = Vec::from_iter((0..if most == 255 { codes.len() } else { 0 }).filter(are_large));
+        if large.len() > numbers.len() / 8 {
             return Ok(Self::Words(numbers.iter().map(|number| number.to_le_bytes()).collect()));
         }
-        let dictionary = Dictionary::new(counts.clone());
+        let dictionary = Dictionary::new(large.iter().map(|at| numbers[*at] as u64).chain([most.into()]));
         chunk.dictionary(&dictionary, Type::Int)?;
-        Ok(Self::Codes(counts.map(|count| dictionary.code(count) as u32 + 1).collect()))
+        large.iter().for_each(|at| codes[*at] = dictionary.code(numbers[*at] as u64) as u32);
+        codes.iter_mut().for_each(|code| *code += 1);
+        Ok(Self::Codes(codes.into()))
     }
 }
 

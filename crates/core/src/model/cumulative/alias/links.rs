@@ -140,6 +140,10 @@ impl LinkRows {
         alias_tag == alias.tag && (Key::is_short(alias_tag) || self.long.get(long as usize) == alias)
     }
 
+    fn memory(&self) -> usize {
+        size_of::<Row>() * self.rows.capacity() + self.long.memory()
+    }
+
     /// In the order that they came.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key<'_>, Link<'_>)> {
         (0..self.rows.len()).map(|at| self.get(at))
@@ -180,18 +184,65 @@ impl LinkTable {
         rows.rows[at] = Row { time, is_contested, ..row };
     }
 
-    /// Merges each of them in.
-    pub fn add_all(&mut self, links: &LinkRows) {
-        // The rows lie all over memory. Fetching many before they are needed lets their cache misses overlap.
-        let likely = |row: &Row| self.index.find(self.hasher.hash_one(row.alias_tag), |_| true).copied();
-        let places = Vec::from_iter(links.rows.iter().filter_map(likely));
-        std::hint::black_box(places.iter().fold(0, |bits, at| bits ^ self.rows.rows[*at as usize].alias_tag));
-        links.iter().for_each(|(alias, link)| self.add(alias, link));
+    /// Of rows in which no alias repeats.
+    pub fn of_distinct(rows: LinkRows) -> Self {
+        let (hasher, mut index) = (foldhash::fast::RandomState::default(), HashTable::with_capacity(rows.rows.len()));
+        let hash = |at: &u32| hasher.hash_one(rows.rows[*at as usize].alias_tag);
+        (0..rows.rows.len() as u32).for_each(|at| _ = index.insert_unique(hash(&at), at, hash));
+        Self { hasher, index, rows }
     }
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        self.index.allocation_size() + size_of::<Row>() * self.rows.rows.capacity() + self.rows.long.memory()
+        self.index.allocation_size() + self.rows.memory()
+    }
+}
+
+/// Takes links as they are read. Most only repeat one, and would each wait for its row to come from memory. So they are
+/// held until they are worth fetching the whole table in order.
+#[derive(Default)]
+pub struct LinkBuffer {
+    table: LinkTable,
+    held: LinkRows,
+}
+
+impl LinkBuffer {
+    /// Takes a copy.
+    pub fn add(&mut self, links: &LinkRows) {
+        let most = self.table.rows.rows.len() / 2;
+        if self.held.rows.len() + links.rows.len() > self.held.rows.capacity() {
+            self.merge_held();
+            self.held.rows.reserve_exact(most.max(links.rows.len()));
+        }
+        match links.long.len() {
+            0 => self.held.rows.extend_from_slice(&links.rows),
+            _ => links.iter().for_each(|(alias, link)| self.held.push(alias, link)),
+        }
+    }
+
+    fn merge_held(&mut self) {
+        let Self { table, held } = self;
+        if held.rows.len() > table.rows.rows.len() / 8 {
+            let tags = table.rows.rows.iter().map(|row| row.alias_tag);
+            std::hint::black_box(
+                tags.chain(table.index.iter().map(|at| (*at).into())).fold(0, |bits, more| bits ^ more),
+            );
+        }
+        held.iter().for_each(|(alias, link)| table.add(alias, link));
+        held.rows.clear();
+        held.long = KeyList::default();
+    }
+
+    /// With all that it was given.
+    pub fn table(&mut self) -> &mut LinkTable {
+        self.merge_held();
+        self.held = LinkRows::default();
+        &mut self.table
+    }
+
+    /// The bytes that it has allocated.
+    pub fn memory(&self) -> usize {
+        self.table.memory() + self.held.memory()
     }
 }
 

@@ -116,14 +116,29 @@ impl<'a> DimensionBuilder<'a> {
             spans[at].periods.start = Period::MIN;
         });
         spans.retain(|span| !span.periods.is_empty());
-        spans.sort_unstable_by_key(|span| (span.key, span.periods.start));
-        let mut starts = vec![0; keys.count() + 1];
-        spans.iter().for_each(|span| starts[span.key as usize + 1] += 1);
-        (1..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
+        let (starts, spans) = by_key(keys.count(), spans);
         let columns = columns.into_iter().zip(&lookup.columns);
         let columns = columns.map(|((values, codes), (field, _))| (values.values(field.of), codes)).collect();
         Dimension { lookup, keys, starts, spans, columns }
     }
+}
+
+/// Where each key's spans start and the last one's end, and the spans by key and time.
+fn by_key(keys: usize, spans: Vec<Span>) -> (Vec<u32>, Vec<Span>) {
+    let mut starts = vec![0; keys + 2];
+    spans.iter().for_each(|span| starts[span.key as usize + 2] += 1);
+    (2..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
+    let mut sorted = spans.clone();
+    for span in spans {
+        let next = &mut starts[span.key as usize + 1];
+        sorted[*next as usize] = span;
+        *next += 1;
+    }
+    starts.pop();
+    for own in starts.windows(2) {
+        sorted[own[0] as usize..own[1] as usize].sort_unstable_by_key(|span| span.periods.start);
+    }
+    (starts, sorted)
 }
 
 impl Dimension<'_> {

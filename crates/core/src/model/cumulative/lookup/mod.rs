@@ -4,6 +4,7 @@
 //! they see are sent to where they are needed: one shard for a lookup on the model's own key, and else all.
 
 mod dimension;
+pub mod unchecked;
 
 use std::ops::RangeInclusive;
 
@@ -12,8 +13,8 @@ use super::Cumulative;
 use super::keys::KeyScratch;
 use crate::aggregate::shape::put_word;
 use crate::calendar::Instant;
-use crate::model::history::History;
 use crate::model::history::dependent::Dependent;
+use crate::model::history::{History, validity_in};
 use crate::model::key::Place;
 use crate::model::rows::RowModel;
 use crate::period::Period;
@@ -46,18 +47,19 @@ impl Lookup {
         self.on.iter().copied().eq(0..model.key.0.len())
     }
 
-    /// What the history must know, to tell which of the model's days a change touches.
-    pub fn dependent(&self, model: &Cumulative) -> Dependent {
+    /// What the history must know, to tell which of the model's days a change touches. It has that `index` there.
+    pub fn dependent(&self, model: &Cumulative, index: usize) -> Dependent {
         let rollups = model.rollups.iter().map(|rollup| &rollup.table);
         Dependent {
             history: self.model.name.clone(),
             model: model.name.clone(),
+            lookup: index,
             tables: [&model.name].into_iter().chain(rollups).cloned().collect(),
             columns: self.columns.iter().map(|(_, column)| *column).collect(),
             periods: model.periods,
             extends_back: self.extends_back,
-            // A key's first period may be an alias's, in another shard.
-            is_on_key: self.is_on_key_of(model) && model.alias.is_none(),
+            // A key's first period may be an alias's, in another shard. A forgotten key has no rows.
+            is_on_key: self.is_on_key_of(model) && model.alias.is_none() && model.forget_after.is_none(),
         }
     }
 
@@ -68,6 +70,13 @@ impl Lookup {
         let back = if self.extends_back { ", extended back" } else { "" };
         let [columns, on] = [columns.collect(), on.collect()].map(|names: Vec<String>| names.join(", "));
         format!("{columns} of {} on {on}{back}", self.model.name)
+    }
+
+    /// Whether any of a batch's rows is to find one of the `keys`, which are hashes.
+    pub fn refers_to(&self, batch: &Batch, keys: &hashbrown::HashSet<u64, foldhash::fast::RandomState>) -> bool {
+        let mut cells = Vec::new();
+        let refers = |row| self.key_in(batch, row, &mut cells) && keys.contains(&unchecked::hash_of(&cells));
+        !keys.is_empty() && (0..batch.rows).any(refers)
     }
 
     /// Replaces `cells` by those of the history's key that a row is to find. False if a part is null, which finds none.
@@ -116,15 +125,15 @@ impl<'a> VersionWriter<'a> {
     /// A row for [`DimensionBuilder::add`], and its key's place if it is needed in one only. `None` if in none.
     pub fn write(&mut self, stored: &[u8]) -> Option<(Option<Place>, &[u8])> {
         let (lookup, history) = (self.lookup, self.lookup.history());
-        let valid = history.validity(stored);
+        self.starts.clear();
+        let lengths = row::cells(stored).take(history.columns.len() + 1).map(<[u8]>::len);
+        self.starts.extend(lengths.scan(0, |start, length| Some(std::mem::replace(start, *start + length))));
+        let valid = validity_in(&stored[*self.starts.last()?..]);
         let (from, until) = (self.first_seeing(valid.start), self.first_seeing(valid.end));
         // Any version may be its key's first, and one that is over must keep a later one from passing for that.
         if (from == until && !lookup.extends_back) || history.marks_a_delete(stored) {
             return None;
         }
-        self.starts.clear();
-        let lengths = row::cells(stored).take(history.columns.len()).map(<[u8]>::len);
-        self.starts.extend(lengths.scan(0, |start, length| Some(std::mem::replace(start, *start + length))));
         let value = |column: &usize| row::value(&stored[self.starts[*column]..]);
         let place = match (lookup.is_on_key_of(self.model), &history.key[..]) {
             (false, _) => None,

@@ -13,11 +13,11 @@ use super::super::series::CountSeries;
 use super::super::windows::{self, FOREVER, Windows};
 use super::super::{Cumulative, KeySeries, Metric, Output};
 use super::{Renderer, Shown, numbers};
-use crate::aggregate::Accumulator;
 use crate::aggregate::occurrences::Occurrences;
 use crate::aggregate::shape::AccumulatorRow;
+use crate::aggregate::{Accumulator, Single};
 use crate::period::Period;
-use crate::table::{Column, arrow, row};
+use crate::table::{Column, arrow, coded::Coded, row};
 use crate::value::{Type, Value};
 
 /// What snapshots need beside the roll.
@@ -39,19 +39,19 @@ struct OfMetric {
 }
 
 fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Period) -> Option<CountSeries> {
+    let states = |period| key_series.states_in(period, metric).map(|(_, state)| state);
     if is_narrow {
-        return CountSeries::new(key_series, start, metric.call.of, |metrics| metrics.words[metric.offset]);
+        return CountSeries::new(key_series, start, metric.call.of, |period| {
+            states(period).map(|state| state.words[0])
+        });
     }
-    // An aggregate that gives 0 for an idle period is a count of some kind.
-    let count = |metrics: AccumulatorRow<'_>| match metric.result(metrics) {
-        Some(Value::Int(count)) => Some(count as u64),
-        _ => None,
-    };
-    let is_count =
-        metric.call.accumulator.is_large() && count(AccumulatorRow::plain(&vec![0; key_series.width])) == Some(0);
     let has_failed = std::cell::Cell::new(false);
-    let count = |metrics: AccumulatorRow<'_>| count(metrics).unwrap_or_else(|| has_failed.replace(true).into());
-    is_count.then(|| CountSeries::new(key_series, start, Type::Int, count))?.filter(|_| !has_failed.get())
+    let count = |state| match metric.call.finish(state) {
+        Some(Value::Int(count)) => count as u64,
+        _ => has_failed.replace(true).into(),
+    };
+    let series = || CountSeries::new(key_series, start, Type::Int, |period| states(period).map(count));
+    metric.call.is_large_count().then(series)?.filter(|_| !has_failed.get())
 }
 
 impl Outputs {
@@ -74,7 +74,7 @@ impl Outputs {
             OfMetric {
                 series: gives(Output::Array).then(|| series_of(metric, is_narrow, key_series, oldest)).flatten(),
                 windows: (!lengths.is_empty()).then(|| Windows::new(key_series, metric, &lengths, roll.now)),
-                occurred: Occurred::new(key_series, metric, at),
+                occurred: Occurred::new(key_series, metric, at, gives),
                 totals: vec![
                     Vec::new();
                     if has_total && metric.call.of.is_nested() { key_series.firsts.len() } else { 0 }
@@ -82,7 +82,8 @@ impl Outputs {
             }
         };
         let metrics = model.metrics.iter().enumerate().map(of_metric).collect();
-        let activity = if skips_activity { None } else { CountSeries::new(key_series, oldest, Type::Int, |_| 1) };
+        let ones = |period| std::iter::repeat_n(1, key_series.rows_in(period).len());
+        let activity = if skips_activity { None } else { CountSeries::new(key_series, oldest, Type::Int, ones) };
         Self { activity, metrics, now: None }
     }
 
@@ -126,7 +127,8 @@ impl<'a> Renderer<'a> {
 
     pub(super) fn activity(&self, shown: &Shown) -> Column {
         let (series, known_from) = (self.outputs().activity.as_ref(), self.key_series.coverage.activity_from());
-        self.arrays(shown, series, known_from, (Type::Int, Value::Int(0)), |_| Value::Int(1))
+        let ones = |period| self.key_series.rows_in(period).iter().map(|row| (*row as usize, ()));
+        self.arrays(shown, series, known_from, (Type::Int, Value::Int(0)), (ones, |()| Value::Int(1)))
     }
 
     /// Adds the columns of an output of the metric with that index.
@@ -137,10 +139,9 @@ impl<'a> Renderer<'a> {
         let occurrences_from = || metric.occurrences_from(coverage).max(known_from);
         match output {
             Output::Array => {
-                let idle = self.result(metric, AccumulatorRow::plain(&vec![0; self.key_series.width])).to_static();
-                columns.push(
-                    self.arrays(shown, own.series.as_ref(), known_from, (of, idle), |all| self.result(metric, all)),
-                );
+                let idle = self.result(metric, AccumulatorRow::plain(&Single::default().words)).to_static();
+                let values = (|period| self.key_series.states_in(period, metric), |state| self.result(metric, state));
+                columns.push(self.arrays(shown, own.series.as_ref(), known_from, (of, idle), values));
             }
             Output::Windows => columns.extend(metric.windows.iter().enumerate().map(|(index, window)| {
                 let unknown = unknown_over(*window, known_from);
@@ -160,7 +161,7 @@ impl<'a> Renderer<'a> {
                     windows.map(|(days, window)| numbers(shown, unknown_over(*window, occurrences_from()), days)),
                 );
             }
-            _ => columns.push(self.of_occurrences(metric, output, &own.occurred.lifetimes, shown)),
+            _ => columns.push(self.of_occurrences(metric, output, &own.occurred, shown)),
         }
     }
 
@@ -170,14 +171,14 @@ impl<'a> Renderer<'a> {
         self.counted(own.windows.as_ref().expect("it was slid").column(length, known.as_ref().unwrap_or(&shown.rows)))
     }
 
-    /// `idle` is an element's type, and its value in an idle period.
-    fn arrays(
+    /// `idle` is an element's type, and its value in an idle period. `states_in` gives each active row and its state.
+    fn arrays<State, States: Iterator<Item = (usize, State)>>(
         &self,
         shown: &Shown,
         series: Option<&CountSeries>,
         known_from: Period,
         (of, idle): (Type, Value<'a>),
-        value: impl Fn(AccumulatorRow<'a>) -> Value<'a>,
+        (states_in, value): (impl Fn(Period) -> States, impl Fn(State) -> Value<'a>),
     ) -> Column {
         const IDLE: u32 = 0;
         const UNKNOWN: u32 = 1;
@@ -194,9 +195,9 @@ impl<'a> Renderer<'a> {
             elements.extend((0..i32::from(*length)).map(|age| if age < known { IDLE } else { UNKNOWN }));
         }
         for age in 0..known {
-            for (row, metrics) in self.key_series.metrics_in(now - age).filter(|(row, _)| starts[*row] != LEFT_OUT) {
+            for (row, state) in states_in(now - age).filter(|(row, _)| starts[*row] != LEFT_OUT) {
                 elements[starts[row] as usize + age as usize] = values.len() as u32;
-                values.push(value(metrics));
+                values.push(value(state));
             }
         }
         let elements = arrow::array(of, elements.iter().map(|at| values[*at as usize].borrowed()));
@@ -227,43 +228,46 @@ impl<'a> Renderer<'a> {
         }
         Column::Array(arrow::array(
             of,
-            rows.map(|row| row.map_or(Value::Null, |row| self.result(metric, states.row(row)))),
+            rows.map(|row| row.map_or(Value::Null, |row| self.result(metric, states.row(row).skip(metric.offset)))),
         ))
     }
 
     /// A column that needs all of a key's occurrences, or those from some period on. It is null unless they are known.
-    fn of_occurrences(&self, metric: &Metric, output: Output, by_row: &[Occurrences], shown: &Shown) -> Column {
+    fn of_occurrences(&self, metric: &Metric, output: Output, occurred: &Occurred, shown: &Shown) -> Column {
         let (now, known_from) = (self.roll.now, metric.occurrences_from(&self.key_series.coverage));
-        let streak = |all: &Occurrences, now: Period| if all.last == now { all.streak } else { 0 };
-        let known = shown.rows().map(|row| {
-            let (all, first) = (&by_row[row], self.key_series.firsts[row]);
+        let rows = shown.rows().map(|row| &occurred.lifetimes[row]);
+        let streak = |all: &Occurrences<u32>| all.streak * i32::from(all.last == now);
+        let is_known = |(row, all): (usize, &Occurrences<u32>)| {
             let (needed_from, fact) = match output {
                 Output::Latest => (all.last, Occurrences::LATEST),
                 Output::LastDate => (all.last, Occurrences::LAST),
-                Output::Streak => (now - streak(all, now), Occurrences::STREAK),
+                Output::Streak => (now - streak(all), Occurrences::STREAK),
                 Output::FirstDate => (Period::MIN, Occurrences::FIRST),
                 _ => (Period::MIN, Occurrences::COUNT),
             };
             let is_stated = all.stated & fact != 0 && all.known_from >= known_from;
-            (is_stated || needed_from.max(first) >= known_from.max(all.known_from)).then_some(all)
-        });
-        let counts = |count: fn(&Occurrences, Period) -> i32| {
-            let mut are_known = true;
-            let marked = known.clone().inspect(|all| are_known &= all.is_some());
-            let counts = marked.map(|all| all.map_or(0, |all| count(all, now).into())).collect();
-            let nulls = (!are_known).then(|| known.clone().map(|all| all.is_some()).collect());
-            Column::Array(Arc::new(Int64Array::new(counts, nulls)))
+            is_stated || needed_from.max(self.key_series.firsts[row]) >= known_from.max(all.known_from)
         };
-        let dates = |date: fn(&Occurrences) -> Period| {
-            self.dates(&Vec::from_iter(known.clone().map(|all| all.map_or(Period::MIN, date))))
-        };
+        let known = (!occurred.are_whole).then(|| NullBuffer::from_iter(shown.rows().zip(rows.clone()).map(is_known)));
+        let known = known.filter(|known| known.null_count() > 0);
+        let counts = |counts: Vec<i64>| Column::Array(Arc::new(Int64Array::new(counts.into(), known.clone())));
         match output {
-            Output::Streak => counts(streak),
-            Output::FirstDate => dates(|all| all.first),
-            Output::LastDate => dates(|all| all.last),
-            Output::Latest => self
-                .counted(results::of_cells(metric.call.of, known.map(|all| all.map_or(row::NULL, |all| &all.latest)))),
-            _ => counts(|all, _| all.count),
+            Output::Streak => counts(rows.map(|all| streak(all).into()).collect()),
+            Output::FirstDate => self.dates(&or_unknown(rows.map(|all| all.first), &known, Period::MIN)),
+            Output::LastDate => self.dates(&or_unknown(rows.map(|all| all.last), &known, Period::MIN)),
+            Output::Latest => {
+                let codes = or_unknown(rows.map(|all| all.latest), &known, Coded::NULL);
+                self.counted(occurred.results.column_with_failures(codes))
+            }
+            _ => counts(rows.map(|all| all.count.into()).collect()),
         }
+    }
+}
+
+/// The values, with `unknown` in place of those that are not `known`.
+fn or_unknown<T: Copy>(values: impl Iterator<Item = T>, known: &Option<NullBuffer>, unknown: T) -> Vec<T> {
+    match known {
+        None => values.collect(),
+        Some(known) => values.zip(known).map(|(value, is_known)| if is_known { value } else { unknown }).collect(),
     }
 }

@@ -2,22 +2,39 @@
 
 use std::borrow::Cow;
 
+use arrow_buffer::BooleanBuffer;
+
 use crate::table::coded::Coded;
 
-/// In place of a group, for a row that `where` leaves out.
-pub const NONE: u32 = u32::MAX;
+/// With no more combinations of codes than this, each has its own number, whether or not it occurs.
+const FEW: usize = 1024;
 
 pub struct Groups {
+    /// A row that `where` leaves out comes after the last group.
     pub by_row: Vec<u32>,
-    /// By group, one of its rows.
-    pub examples: Vec<usize>,
+    /// By group, its count of rows; and then that of the others.
+    pub sizes: Vec<u64>,
 }
 
-pub fn of<'a>(rows: usize, columns: impl Iterator<Item = Cow<'a, Coded>>, passes: Option<Vec<bool>>) -> Groups {
+impl Groups {
+    pub fn count(&self) -> usize {
+        self.sizes.len() - 1
+    }
+
+    /// Each group that has rows, with the first.
+    pub fn examples(&self) -> Vec<(usize, usize)> {
+        let mut is_due = Vec::from_iter(self.sizes[..self.count()].iter().map(|size| *size > 0).chain([false]));
+        let due = is_due.iter().filter(|is_due| **is_due).count();
+        let groups = self.by_row.iter().map(|group| *group as usize).zip(0..);
+        groups.filter(|(group, _)| is_due[*group] && std::mem::take(&mut is_due[*group])).take(due).collect()
+    }
+}
+
+pub fn of<'a>(rows: usize, columns: impl Iterator<Item = Cow<'a, Coded>>, passes: Option<BooleanBuffer>) -> Groups {
     // Each row's combination of codes so far. They lie below `count`, with gaps.
-    let (mut combinations, mut count) = (vec![0_u32; rows], 1);
+    let (mut by_row, mut count) = (vec![0_u32; rows], 1);
     for column in columns {
-        let (pairs, radix) = (combinations.iter_mut().zip(&column.codes), column.values.len());
+        let (pairs, radix) = (by_row.iter_mut().zip(&column.codes), column.values.len());
         if count * radix <= 4 * rows {
             pairs.for_each(|(combination, code)| *combination = *combination * radix as u32 + code);
             count *= radix;
@@ -30,17 +47,14 @@ pub fn of<'a>(rows: usize, columns: impl Iterator<Item = Cow<'a, Coded>>, passes
         }
         count = numbers.len();
     }
-    // Those left out are one more combination, which spares the loop a branch that it would mispredict.
-    for (combination, passes) in combinations.iter_mut().zip(passes.unwrap_or_default()) {
-        *combination = if passes { *combination } else { count as u32 };
+    passes.inspect(|passes| (!passes).set_indices().for_each(|row| by_row[row] = count as u32));
+    let mut sizes = vec![0; count + 1];
+    by_row.iter().for_each(|group| sizes[*group as usize] += 1);
+    if count > FEW {
+        let mut next = 0;
+        let numbers = Vec::from_iter(sizes.iter().map(|size| (next, next += u32::from(*size > 0)).0));
+        by_row.iter_mut().for_each(|group| *group = numbers[*group as usize]);
+        sizes = sizes[..count].iter().filter(|size| **size > 0).chain([&sizes[count]]).copied().collect();
     }
-    let (mut example_of, mut examples) = (vec![usize::MAX; count + 1], Vec::new());
-    combinations.iter().enumerate().for_each(|(row, combination)| example_of[*combination as usize] = row);
-    let number = |example: &usize| match *example {
-        usize::MAX => NONE,
-        example => (examples.len() as u32, examples.push(example)).0,
-    };
-    let groups = Vec::from_iter(example_of[..count].iter().map(number).chain([NONE]));
-    combinations.iter_mut().for_each(|combination| *combination = groups[*combination as usize]);
-    Groups { by_row: combinations, examples }
+    Groups { by_row, sizes }
 }

@@ -1,10 +1,13 @@
 //! One aggregate of a rollup, over a batch's columns.
 
+use std::borrow::Cow;
+
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
+use arrow_buffer::BooleanBuffer;
 
-use super::groups::{self, Groups};
+use super::groups::Groups;
 use crate::aggregate::shape::{AccumulatorRow, Part, States};
 use crate::aggregate::{Accumulator, Call, FUNCTIONS, Function};
 use crate::expr::{Aggregated, Expr};
@@ -62,46 +65,41 @@ impl Measure {
 
     /// Adds each row to its group's state, which is this `part` of the `states`.
     pub fn add(&self, frame: &Frame<'_>, groups: &Groups, part: Part, states: &mut States) -> Result<(), String> {
-        let (count, filtered) =
-            (groups.examples.len(), self.filter.as_ref().map(|filter| frame.holds(&self.sql, filter)));
-        let filtered = filtered.transpose()?.map(|passes| {
-            let rows = groups.by_row.iter().zip(passes);
-            Vec::from_iter(rows.map(|(group, passes)| if passes { *group } else { groups::NONE }))
-        });
-        // The rows that are left out come after the last group.
-        let by_row = filtered.as_ref().unwrap_or(&groups.by_row).iter().map(|group| count.min(*group as usize));
+        let (count, Groups { by_row, sizes }) = (groups.count(), groups);
+        let passes = self.filter.as_ref().map(|filter| frame.holds(&self.sql, filter)).transpose()?;
         let columns = self.arguments.iter().map(|argument| frame.column(&self.sql, argument));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        let (at, accumulator) = part;
-        let (mut words, mut carried) = (vec![0; at], Vec::new());
-        let mut merge_packed = |group: usize, state: &[u64]| {
-            words.extend_from_slice(state);
-            states.merge_part(group, part, AccumulatorRow::plain(&words));
-            words.truncate(at);
-        };
+        let (columns, accumulator) = (columns.collect::<Result<Vec<_>, _>>()?, part.1);
+        let mut merge_packed =
+            |group: usize, state: &[u64]| states.merge_part(group, part, AccumulatorRow::plain(state));
         if columns.is_empty() {
-            let mut counts = vec![0; count + 1];
-            by_row.for_each(|group| counts[group] += 1);
+            let counts = passes.map_or(Cow::from(sizes), |passes| {
+                let mut counts = vec![0; count + 1];
+                passes.set_indices().for_each(|row| counts[by_row[row] as usize] += 1);
+                counts.into()
+            });
             counts[..count].iter().enumerate().for_each(|(group, rows)| merge_packed(group, &[*rows]));
-        } else if let Some(sums) =
-            (accumulator == Accumulator::Avg).then(|| sums(&columns[0], by_row.clone(), count)).flatten()
-        {
+            return Ok(());
+        }
+        let is_sum = matches!(accumulator, Accumulator::Avg);
+        if let Some(sums) = is_sum.then(|| sums(&columns[0], groups, passes.as_ref())).flatten() {
             for (group, (sum, values)) in sums[..count].iter().enumerate() {
                 let [low, high, highest] = Accumulator::Sum.start(*sum);
                 merge_packed(group, &[low, high, highest, *values]);
             }
         } else {
+            let (mut words, mut carried) = (Vec::new(), Vec::new());
             let readers = self.arguments.iter().zip(&columns);
             let mut readers = Vec::from_iter(readers.map(|(argument, column)| ColumnReader::new(argument.of, column)));
-            for group in by_row {
+            for (row, group) in by_row.iter().map(|group| *group as usize).enumerate() {
                 let (value, by) = (readers[0].next_value(), readers.get_mut(1).map(ColumnReader::next_value));
-                if group == count || value.is_null() || by.as_ref().is_some_and(Value::is_null) {
+                let is_left_out = group == count || passes.as_ref().is_some_and(|passes| !passes.value(row));
+                if is_left_out || value.is_null() || by.as_ref().is_some_and(Value::is_null) {
                     continue;
                 }
                 let value = by.map_or(value.borrowed(), |by| Value::list([by.to_static(), value.to_static()]));
-                accumulator.add(self.call.input(&value, "", Default::default()), &mut words, &mut carried);
+                accumulator.add(self.call.input(&value, "", Default::default()), &mut (&mut words, &mut carried));
                 states.merge_part(group, part, AccumulatorRow::new(&words, &carried));
-                words.truncate(at);
+                words.clear();
                 carried.clear();
             }
         }
@@ -109,26 +107,34 @@ impl Measure {
     }
 }
 
-/// By group, the sum and count of a column of integers. `None` for any other.
-fn sums(column: &Column, by_row: impl Iterator<Item = usize>, groups: usize) -> Option<Vec<(i128, u64)>> {
-    let mut sums = vec![(0, 0); groups + 1];
-    let mut add = |group: usize, number: i64, is_value: bool| {
-        let (sum, count) = &mut sums[if is_value { group } else { groups }];
-        (*sum, *count) = (*sum + i128::from(number), *count + 1);
-    };
-    match column {
-        Column::Array(array) => {
-            let numbers = array.as_primitive_opt::<Int64Type>()?;
-            by_row
-                .zip(numbers.values())
-                .enumerate()
-                .for_each(|(row, (group, number))| add(group, *number, numbers.is_valid(row)));
-        }
-        Column::Coded(coded) if coded.of == Type::Int => {
-            let numbers = coded.values.as_primitive::<Int64Type>().values();
-            by_row.zip(&coded.codes).for_each(|(group, code)| add(group, numbers[*code as usize], *code != 0));
-        }
+/// By group, the sum and count of a column of integers in the rows that pass. `None` for any other column.
+fn sums(column: &Column, groups: &Groups, passes: Option<&BooleanBuffer>) -> Option<Vec<(i128, u64)>> {
+    let array = match column {
+        Column::Array(array) => array.clone(),
+        Column::Coded(coded) if coded.of == Type::Int => column.to_array(),
         _ => return None,
+    };
+    let numbers = array.as_primitive_opt::<Int64Type>()?;
+    let are_small = numbers.values().iter().fold(0, |bits, number| bits | number) >> 32 == 0;
+    let chosen = match (passes, numbers.nulls()) {
+        (None, None) if are_small => {
+            let mut sums = vec![0_u64; groups.sizes.len()];
+            groups
+                .by_row
+                .iter()
+                .zip(numbers.values())
+                .for_each(|(group, number)| sums[*group as usize] += *number as u64);
+            return Some(sums.into_iter().map(i128::from).zip(groups.sizes.iter().copied()).collect());
+        }
+        (None, None) => BooleanBuffer::new_set(numbers.len()),
+        (Some(passes), Some(known)) => passes & known.inner(),
+        (Some(only), None) => only.clone(),
+        (None, Some(only)) => only.inner().clone(),
+    };
+    let mut sums = vec![(0, 0); groups.sizes.len()];
+    for row in chosen.set_indices() {
+        let (sum, count) = &mut sums[groups.by_row[row] as usize];
+        (*sum, *count) = (*sum + i128::from(numbers.value(row)), *count + 1);
     }
     Some(sums)
 }

@@ -166,14 +166,14 @@ impl Rollup {
         let passes = self.filter.as_ref().map(|filter| frame.holds(&filter.sql, filter)).transpose()?;
         let groups =
             groups::of(frame.rows, columns.iter().map(|(of, column)| column.to_coded(*of, frame.rows)), passes);
-        let mut states = States::new(&self.shape, groups.examples.len(), 0);
+        let mut states = States::new(&self.shape, groups.count(), 0);
         for (measure, part) in self.measures.iter().zip(&self.shape.parts) {
             measure.add(frame, &groups, *part, &mut states)?;
         }
-        let (mut table, mut cells) = (AccumulatorTable::new(&self.shape, groups.examples.len()), Vec::new());
-        for (group, example) in groups.examples.iter().enumerate() {
+        let (mut table, mut cells) = (AccumulatorTable::new(&self.shape, groups.count()), Vec::new());
+        for (group, example) in groups.examples() {
             cells.clear();
-            columns.iter().for_each(|(of, column)| row::put(&mut cells, &column.value_at(*of, *example)));
+            columns.iter().for_each(|(of, column)| row::put(&mut cells, &column.value_at(*of, example)));
             table.add(Key::from_bytes(&cells), states.row(group));
         }
         Ok(table)

@@ -1,7 +1,10 @@
-//! The windows of a percentile: a count for each bin that a series ever has, and a cursor at the last result's.
+//! The windows of a percentile: a count for each bin that a series ever has, and a cursor at the last result's. Most
+//! series have few values, and their windows are sets of [`Ranks`].
 
+use super::super::results::Results;
 use super::changes::{Changes, EMPTY};
-use super::{Series, Window};
+use super::ranks::Ranks;
+use super::{Series, States, Window};
 use crate::aggregate::entries;
 use crate::aggregate::percentile::{bin_and_count, middle_of, rank_of};
 use crate::period::Period;
@@ -23,14 +26,14 @@ struct Histogram {
 }
 
 impl Histogram {
-    fn load(&mut self, states: &[(Period, &[u8])]) {
+    fn load(&mut self, states: States<'_, '_>) {
         let Self { entries, sorted, bins, .. } = self;
         self.states.clear();
         entries.clear();
         sorted.clear();
-        for (period, bytes) in states {
+        for (period, state) in states {
             self.states.push((*period, entries.len()));
-            for (bin, count) in entries::iter(bytes).map(bin_and_count) {
+            for (bin, count) in entries::iter(state.bytes).map(bin_and_count) {
                 sorted.push((bin as u64) << 32 | entries.len() as u64);
                 entries.push((0, count));
             }
@@ -93,20 +96,22 @@ impl Histogram {
 }
 
 pub fn windows(series: Series<'_, '_>, lengths: &[i32]) -> Vec<Box<dyn Window>> {
-    let (states, bounds) = series.bytes_by_series();
-    // Each with the codes of the bins so far.
-    let window = |_| (Changes::new(series), hashbrown::HashMap::with_hasher(foldhash::fast::RandomState::default()));
-    let (mut windows, mut histogram) = (Vec::from_iter(lengths.iter().map(window)), Histogram::default());
-    for (number, bounds) in (0..).zip(bounds.windows(2)) {
-        histogram.load(&states[bounds[0]..bounds[1]]);
-        for ((changes, codes), length) in windows.iter_mut().zip(lengths) {
-            histogram.slide(series.call.parameter, *length, series.wanted, |period, bin| {
-                let code =
-                    |bin| *codes.entry(bin).or_insert_with(|| changes.results.code(Some(Value::Float(middle_of(bin)))));
-                let code = bin.map_or(EMPTY, code);
-                changes.set(number, period, code);
+    let (mut results, mut codes) =
+        (Results::new(series.call.of), hashbrown::HashMap::with_hasher(foldhash::fast::RandomState::default()));
+    let mut code = |bin| *codes.entry(bin).or_insert_with(|| results.code(Some(Value::Float(middle_of(bin)))));
+    let (mut all, quantile) = (Vec::from_iter(lengths.iter().map(|_| Changes::new(series))), series.call.parameter);
+    let (mut ranks, mut histogram) = (Ranks::default(), Histogram::default());
+    (series.each)(&mut |states| {
+        let windows = all.iter_mut().zip(lengths);
+        if ranks.load(states, &mut code) {
+            return windows.for_each(|(changes, length)| ranks.slide(quantile, *length, series.wanted, changes));
+        }
+        histogram.load(states);
+        for (changes, length) in windows {
+            histogram.slide(quantile, *length, series.wanted, |period, bin| {
+                changes.set(period, bin.map_or(EMPTY, &mut code))
             });
         }
-    }
-    windows.into_iter().map(|(window, _)| Box::new(window) as _).collect()
+    });
+    Changes::windows(all, results, series.call).collect()
 }

@@ -4,31 +4,29 @@ use super::*;
 use crate::aggregate::MAX_VALUES;
 use crate::aggregate::shape::Shape;
 use crate::aggregate::tests::{call, every_call, merged, stored};
+use crate::value::{Type, Value};
 
 /// By row: its periods, ascending, each with its stored state.
 type Rows = Vec<Vec<(Period, Vec<u8>)>>;
 
-fn hand_over<'a>(states: &[(Period, u32, Single<'a>)], take: Take<'_, 'a>) {
-    states.iter().for_each(|(period, row, state)| take(*period, *row, state));
-}
-
 /// Hands `check` each length, period and row with its value.
 fn slide(call: Call, rows: &Rows, lengths: &[i32], mut check: impl FnMut(i32, Period, usize, Value<'_>)) {
     let shape = Shape::new([call.accumulator]);
-    let mut all = Vec::from_iter((0..).zip(rows).flat_map(|(row, own)| own.iter().map(move |state| (row, state))));
-    all.sort_by_key(|(_, (period, _))| *period);
-    let mut words = vec![vec![0; shape.width]; all.len()];
-    let mut states = Vec::new();
-    for ((row, (period, bytes)), words) in all.into_iter().zip(&mut words) {
-        states.push((*period, row, call.accumulator.single(shape.take(bytes, &mut &bytes[..], words).unwrap())));
+    let mut words = vec![vec![0; shape.width]; rows.iter().flatten().count()];
+    let mut words = words.iter_mut();
+    let mut states = vec![Vec::new(); rows.len()];
+    for (row, states) in rows.iter().zip(&mut states) {
+        for ((period, bytes), words) in row.iter().zip(&mut words) {
+            states.push((*period, call.accumulator.single(shape.take(bytes, &mut &bytes[..], words).unwrap())));
+        }
     }
     let wanted = (Period(10), Period(50));
     let mut windows = Windows::of(
         Series {
             call,
-            count: rows.len(),
-            size: states.len(),
-            states: &|take| hand_over(&states, take),
+            rows: rows.len(),
+            size: 0,
+            each: &|take| states.iter().for_each(|own| take(own)),
             start: Period(0),
             wanted,
         },
@@ -46,7 +44,8 @@ fn slide(call: Call, rows: &Rows, lengths: &[i32], mut check: impl FnMut(i32, Pe
 #[test]
 fn a_window_equals_the_merge_of_its_states() {
     let mut rng = Rng::with_seed(3);
-    for (call, unit) in itertools::iproduct!(every_call().collect::<Vec<_>>(), [1, 1 << 58]) {
+    let calls = Vec::from_iter(every_call().chain([0.0, 0.5].map(|quantile| call("percentile", Type::Int, quantile))));
+    for (call, unit) in itertools::iproduct!(calls, [1, 1 << 58]) {
         let mut row = |_| {
             let (gap, long_ago) = (rng.u8(1..6), Period(0) - FOREVER / 2);
             let periods =
@@ -58,7 +57,7 @@ fn a_window_equals_the_merge_of_its_states() {
             };
             periods.into_iter().map(state).collect()
         };
-        let rows: Rows = (0..3).map(&mut row).chain([Vec::new()]).collect();
+        let rows: Rows = (0..6).map(&mut row).chain([Vec::new()]).collect();
         let is_total = call.accumulator.is_large() && !call.of.is_nested();
         let lengths = [1, 2, 7, if is_total { FOREVER } else { 100 }];
         slide(call, &rows, &lengths, |length, now, row, found| {

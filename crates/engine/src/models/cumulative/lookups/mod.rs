@@ -1,6 +1,7 @@
 //! Brings a history's versions to where a cumulative model's snapshots are rendered.
 
 pub mod config;
+pub mod referred;
 
 use std::ops::RangeInclusive;
 

@@ -1,0 +1,55 @@
+//! Steps through the blocks of some buckets, period by period.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use dayroll_core::model::cumulative::accumulators::Block;
+use dayroll_core::period::Period;
+use rocksdb::DBRawIterator;
+
+use super::{PeriodAggregates, Span};
+use crate::shards::Space;
+
+pub(super) struct PeriodCursor<'a> {
+    aggregates: PeriodAggregates<'a>,
+    buckets: RangeInclusive<u8>,
+    cursor: Option<DBRawIterator<'a>>,
+}
+
+impl<'a> PeriodCursor<'a> {
+    pub fn new(
+        aggregates: PeriodAggregates<'a>,
+        (shard, buckets): Span,
+        periods: &RangeInclusive<Period>,
+    ) -> Result<Self> {
+        let (first, after) =
+            (aggregates.block_key(*periods.start(), *buckets.start()), aggregates.block_key(*periods.end() + 1, 0));
+        let cursor = if periods.is_empty() { None } else { aggregates.shards.cursor(shard, &first, after)? };
+        Ok(Self { aggregates, buckets, cursor })
+    }
+
+    /// That of the next block.
+    pub fn period(&mut self) -> Result<Option<Period>> {
+        let Self { aggregates, buckets, cursor: Some(cursor) } = self else { return Ok(None) };
+        while let Some(key) = cursor.key() {
+            let (period, bucket) =
+                key[Space::PREFIX_BYTES..].split_first_chunk().context("a key of the state is damaged")?;
+            let (period, bucket) = (Period::from_sortable(*period), bucket[0]);
+            if buckets.contains(&bucket) {
+                return Ok(Some(period));
+            }
+            cursor.seek(aggregates.block_key(period + i32::from(bucket > *buckets.end()), *buckets.start()));
+        }
+        cursor.status().context("cannot read the state").map(|()| None)
+    }
+
+    /// Hands `take` each block up to those of `last`, after its period.
+    pub fn take_through(&mut self, last: Period, mut take: impl FnMut(Period, Block<'_>) -> Result<()>) -> Result<()> {
+        while let Some(period) = self.period()?.filter(|period| *period <= last) {
+            let cursor = self.cursor.as_mut().expect("it has a block");
+            take(period, Block::open(cursor.value().unwrap_or_default())?)?;
+            cursor.next();
+        }
+        Ok(())
+    }
+}
