@@ -58,10 +58,8 @@ fn a_late_change_makes_the_days_stale_that_it_touches_and_no_others() {
         (false, profile("bob", "03-02", team()), vec![8, 9]),
         (true, profile("bob", "03-20", team()), vec![8, 9]),
         (true, profile("cy", "03-05", team()), vec![]),
-        // All rows refer to account 1, and none to account 2 or to a region.
-        (false, profile("cy", "03-05", json!({ "subject": "accounts" })), vec![5, 6, 7, 8, 9]),
-        (true, profile("cy", "03-05", json!({ "subject": "accounts", "account": 2 })), vec![]),
-        (true, profile("cy", "03-05", json!({ "subject": "regions" })), vec![]),
+        // On another column, every day that it spans counts until its rows are looked at.
+        (false, profile("cy", "03-05", json!({ "subject": "accounts", "account": 2 })), vec![5, 6, 7, 8, 9]),
     ];
     let starts = [false, true].map(|extends_back| {
         let pipeline = nine_days(&Scene { extends_back, ..Scene::default() });
@@ -107,6 +105,8 @@ fn a_late_change_restates_only_the_days_on_which_a_row_refers_to_its_key() {
     for (number, (change, touched)) in (1..).zip(cases) {
         let before = files(&pipeline, USERS);
         write(&pipeline, "changes", number, std::slice::from_ref(&change));
+        // The days are checked in two parts.
+        pipeline.ok("backfill --to 2026-03-03");
         pipeline.ok("backfill");
         assert_eq!(tables::rewritten_days(&before, &files(&pipeline, USERS)), touched, "{change}");
     }
@@ -114,11 +114,16 @@ fn a_late_change_restates_only_the_days_on_which_a_row_refers_to_its_key() {
 
 #[test]
 fn past_so_many_touched_keys_each_counts_as_having_rows() {
+    // No row refers to these. The first batch is given up for the second, which is then checked.
     let mut pipeline = nine_days(&Scene::default());
-    let account = |number| profile("", "03-08", json!({ "subject": "accounts", "account": number }));
-    write(&pipeline, "changes", 1, &Vec::from_iter((2..10_003).map(account)));
-    pipeline.set("state.checkpoint_every", "1h").ok("backfill --from 2026-01-01 --to 2026-01-01");
-    assert_eq!(pipeline.status()["models"][USERS]["stale_days"], json!(days("2026-03-08", "2026-03-09")));
+    for (file, numbers, at) in [(1, 2..6000, "03-08"), (2, 6000..12_000, "03-02")] {
+        let account = |number| profile("", at, json!({ "subject": "accounts", "account": number }));
+        write(&pipeline, "changes", file, &Vec::from_iter(numbers.map(account)));
+        pipeline.set("state.checkpoint_every", "1h").ok("backfill --from 2026-01-01 --to 2026-01-01");
+    }
+    let before = files(&pipeline, USERS);
+    pipeline.ok("backfill");
+    assert_eq!(tables::rewritten_days(&before, &files(&pipeline, USERS)), days("2026-03-08", "2026-03-09"));
 
     let (mut pipeline, long) = (nine_days(&Scene::default()), "k".repeat(1000));
     let strangers = Vec::from_iter((0..6000).map(|number| profile(&format!("{long}{number}"), "03-04", json!({}))));

@@ -190,12 +190,17 @@ impl Timeline {
         self.restated.extend(days_of(periods, changed).map(|day| (day, generation)));
     }
 
-    /// Notes keys that a lookup now sees otherwise. Where they are too many to keep, their days are marked outright.
+    /// Notes keys that a lookup now sees otherwise. Where they are too many to keep, the days of the earlier ones are
+    /// marked outright, or else their own.
     pub fn suspect(&mut self, periods: &Periods, lookup: usize, touched: &[TouchedKey], generation: Generation) {
         let changed = touched.iter().map(|one| one.periods.clone().into_inner()).collect();
-        if self.unchecked.changes.len() + touched.len() > MOST_CHANGES {
+        if touched.is_empty() || touched.len() > MOST_CHANGES {
             return self.restate_all(periods, changed, generation);
         }
+        if self.unchecked.changes.len() + touched.len() > MOST_CHANGES {
+            self.confirm(periods, |_| true, |_| true);
+        }
+        self.unchecked.changed = Some(generation);
         self.unchecked.days.extend(days_of(periods, changed).map(|day| (day, generation)));
         self.unchecked.changes.extend(touched.iter().map(|TouchedKey { cells, periods }| UncheckedChange {
             lookup: lookup as u32,
@@ -205,12 +210,10 @@ impl Timeline {
         }));
     }
 
-    /// Of the days with unchecked changes, these have a row that refers to one.
-    pub fn confirm(&mut self, referring: &BTreeSet<Day>) {
-        for (day, generation) in std::mem::take(&mut self.unchecked).days {
-            if referring.contains(&day) {
-                self.restated.entry(day).and_modify(|last| *last = generation.max(*last)).or_insert(generation);
-            }
+    /// Takes the changes of the `checked` days as known. Those on which a row `refers` to one are stale.
+    pub fn confirm(&mut self, periods: &Periods, checked: impl Fn(Day) -> bool, refers: impl Fn(Day) -> bool) {
+        for (day, generation) in self.unchecked.take(periods, checked).into_iter().filter(|(day, _)| refers(*day)) {
+            self.restated.entry(day).and_modify(|last| *last = generation.max(*last)).or_insert(generation);
         }
     }
 

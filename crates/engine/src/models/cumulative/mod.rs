@@ -174,7 +174,7 @@ impl Model for Cumulative {
     }
 
     fn publish(&self, state: &mut Checkpointer<'_>, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats> {
-        lookups::referred::check(state, self)?;
+        lookups::referred::check(state, self, |day| wanted(day, Standing::Stale))?;
         publish::publish_days(state, sink, self, wanted)
     }
 
@@ -299,7 +299,7 @@ impl Periodic for Cumulative {
         let Timeline { closed_period, coverage, begin, restated, unchecked, .. } = timeline(manifest, self);
         (
             format!("{:?}", (manifest.lineage, manifest.models[&self.name].id, closed_period, coverage, begin)),
-            restated.values().chain(unchecked.days.values()).max().copied(),
+            restated.values().chain(&unchecked.changed).max().copied(),
         )
     }
 

@@ -161,13 +161,15 @@ impl Schedule for Closing<'_> {
     }
 
     fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
-        if self.restates_from.is_some() && !timeline(state.committed(), self.model).unchecked.is_empty() {
-            referred::check(state, self.model)?;
-            state.manifest.model_mut(&self.model.name).timeline.restated_at = Some(state.flow.clock.now());
+        let (model, sink) = (self.model, &publisher.config.name);
+        if state.flow.hold_on(&state.manifest, model.all_sources()).is_some() {
+            return Ok(false);
         }
-        let (model, sink, checkpoint) = (self.model, &publisher.config.name, state.committed());
         // Links never stop making old days stale, and `state.keep_days` drops no day that is.
-        let kept_from = model.alias.and(timeline(checkpoint, model).accepts_from);
+        let kept_from = model.alias.and(timeline(state.committed(), model).accepts_from);
+        let restates = |day| self.restates_from.is_some_and(|from| day >= from || Some(day) < kept_from);
+        let has_checked = referred::check(state, model, restates)?;
+        let checkpoint = state.committed();
         let void = days_that_are(&[Standing::Void], std::slice::from_ref(publisher.config), checkpoint, model);
         let slice_end = void.iter().take(self.slice_days).next_back().copied().filter(|_| self.may_rewrite);
         // A day of hours is void whenever it has grown.
@@ -175,18 +177,19 @@ impl Schedule for Closing<'_> {
         let wanted = |day, standing| match standing {
             Standing::Missing => true,
             Standing::Void => Some(day) <= slice_end || growing.is_some_and(|last| day >= last - 1),
-            Standing::Stale => self.restates_from.is_some_and(|from| day >= from || Some(day) < kept_from),
+            Standing::Stale => restates(day),
             Standing::Current => false,
         };
         let tables = publisher.config.select(model.tables());
         let is_due =
             |day: Day| tables.iter().any(|table| wanted(day, standing(checkpoint, model, sink, &table.name, day)));
         let has_work = !self.visited.contains(sink) || timeline(checkpoint, model).publishable().any(is_due);
-        if !has_work || state.flow.hold_on(&state.manifest, model.all_sources()).is_some() {
-            return Ok(false);
-        }
         let started = Uptime::now();
-        let written = publish_days(state, publisher, model, &wanted)?;
+        let written = has_work.then(|| publish_days(state, publisher, model, &wanted)).transpose()?;
+        if has_checked || written.as_ref().is_some_and(|written| written.restated) {
+            state.manifest.model_mut(&model.name).timeline.restated_at = Some(state.flow.clock.now());
+        }
+        let Some(written) = written else { return Ok(false) };
         match started.elapsed() < QUICK_SLICE {
             _ if !self.may_rewrite || void.len() <= self.slice_days => {}
             true => self.slice_days *= 2,
@@ -194,9 +197,6 @@ impl Schedule for Closing<'_> {
         }
         if !written.days.is_empty() {
             tracing::info!("{}: published {} to {sink}", model.name, written.grain.describe(&written.days));
-        }
-        if written.restated {
-            state.manifest.model_mut(&model.name).timeline.restated_at = Some(state.flow.clock.now());
         }
         drop_old_days(state, model)?;
         self.visited.insert(sink.clone());

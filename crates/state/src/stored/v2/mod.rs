@@ -189,7 +189,11 @@ stored! {
         erased: BTreeMap<Day, u64>,
     }
     #[derive(Default)]
-    struct Unchecked for unchecked::Unchecked { changes: Vec<UncheckedChange>, days: BTreeMap<Day, Generation> }
+    struct Unchecked for unchecked::Unchecked {
+        changes: Vec<UncheckedChange>,
+        days: BTreeMap<Day, Generation>,
+        changed: Option<Generation>,
+    }
     struct UncheckedChange for unchecked::UncheckedChange { lookup: u32, key: u64, first: Period, last: Period }
     #[derive(Default)]
     struct LinkCounts for model::cumulative::alias::LinkCounts { links: i64, contested: i64 }
@@ -239,7 +243,7 @@ fn is_zero(count: &u64) -> bool {
 
 impl Unchecked {
     fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+        self.changed.is_none()
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::calendar::Day;
-use crate::period::Period;
+use crate::period::{Period, Periods};
 use crate::table::Generation;
 
 /// Every checkpoint holds them.
@@ -27,6 +27,8 @@ pub struct Unchecked {
     pub changes: Vec<UncheckedChange>,
     /// The days of their periods, each with the generation of its last change.
     pub days: BTreeMap<Day, Generation>,
+    /// That of the last change ever. The page also counts forgotten keys, so it goes by this.
+    pub changed: Option<Generation>,
 }
 
 /// Of the cells of a history's key.
@@ -36,9 +38,17 @@ pub fn hash_of(cells: &[u8]) -> u64 {
 }
 
 impl Unchecked {
-    /// Whether no change waits.
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+    /// Takes out the `checked` days, and what the changes have of their periods. Returns them with their generations.
+    pub fn take(&mut self, periods: &Periods, checked: impl Fn(Day) -> bool) -> Vec<(Day, Generation)> {
+        let taken = self.days.extract_if(.., |day, _| checked(*day)).collect();
+        self.changes.retain_mut(|change| {
+            let left = self.days.range(periods.day_of(change.first)..=periods.day_of(change.last)).map(|(day, _)| *day);
+            let Some((first, last)) = left.clone().next().zip(left.clone().next_back()) else { return false };
+            change.first = change.first.max(periods.first_from(first));
+            change.last = change.last.min(periods.last_through(last));
+            true
+        });
+        taken
     }
 
     /// The keys that a lookup now sees otherwise in a period.

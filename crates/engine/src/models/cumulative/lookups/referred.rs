@@ -9,23 +9,25 @@ use dayroll_core::model::cumulative::Cumulative;
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use rayon::prelude::*;
 
-use super::super::days::timeline;
+use super::super::days::{sum_up_before, timeline};
 use super::super::shuffle::{Request, Shuffled, Step, gather, on_all_shards};
 use super::super::snapshots::{Plan, Snapshots};
 use super::super::view::{ModelView, PASS_PERIODS, first_to_read};
 use super::Received;
 use crate::{checkpoint::Checkpointer, operator::View};
 
-/// Leaves no change unchecked.
-pub fn check(state: &mut Checkpointer<'_>, model: &Cumulative) -> Result<()> {
-    if timeline(&state.manifest, model).unchecked.is_empty() {
-        return Ok(());
+/// Leaves none of the `wanted` days unchecked. Returns whether any was.
+pub fn check(state: &mut Checkpointer<'_>, model: &Cumulative, wanted: impl Fn(Day) -> bool) -> Result<bool> {
+    if !timeline(&state.manifest, model).unchecked.days.keys().any(|day| wanted(*day)) {
+        return Ok(false);
     }
     state.checkpoint()?;
     let (timeline, periods, mut referring) = (timeline(&state.manifest, model), &model.periods, BTreeSet::new());
-    let days = Vec::from_iter(timeline.publishable().filter(|day| timeline.unchecked.days.contains_key(day)));
+    let days = timeline.publishable().filter(|day| timeline.unchecked.days.contains_key(day) && wanted(*day));
+    let days = Vec::from_iter(days);
     let mut rest = &days[..];
     while let Some(&first) = rest.first() {
+        sum_up_before(state, model, first_to_read(model, first))?;
         let end = periods.day_of(periods.first_from(first) + PASS_PERIODS).max(first + 1);
         let pass = rest.split_off(..rest.partition_point(|day| *day < end)).expect("it is in range");
         let last = periods.last_through(pass[pass.len() - 1]);
@@ -33,8 +35,8 @@ pub fn check(state: &mut Checkpointer<'_>, model: &Cumulative) -> Result<()> {
         let step = Step::FindReferring(gather(state, model, Request::Render { reads, looks_up })?, pass.to_vec());
         referring.extend(on_all_shards::<BTreeSet<Day>>(state, model, step)?.into_iter().flatten());
     }
-    state.manifest.model_mut(&model.name).timeline.confirm(&referring);
-    state.checkpoint()
+    state.manifest.model_mut(&model.name).timeline.confirm(periods, wanted, |day| referring.contains(&day));
+    state.checkpoint().map(|()| true)
 }
 
 /// Those of the ascending days that have such a row in the shards that are here.
