@@ -73,13 +73,11 @@ impl PeriodAggregates<'_> {
         if links.memory() == 0 {
             return Ok(LinkCounts::default());
         }
-        let mut sorted = Vec::from_iter(links.rows.iter().map(|(alias, link)| (alias.bucket(), alias, link)));
-        sorted.sort_unstable_by_key(|(bucket, alias, _)| (*bucket, *alias));
         let (mut counts, mut write) = (LinkCounts::default(), SortedWrite::default());
         let mut cursor =
             self.shards.cursor(shard, &Space::Links.key(self.id, &[]), Space::Links.key(self.id + 1, &[]))?;
         let (mut stored_key, mut value) = (Vec::new(), Vec::new());
-        for (_, alias, link) in sorted {
+        for (alias, link) in links.rows.in_stored_order() {
             self.put_link_key(&mut stored_key, alias);
             let old =
                 cursor.as_mut().and_then(|cursor| advance_to(cursor, &stored_key)).map(Link::decode).transpose()?;

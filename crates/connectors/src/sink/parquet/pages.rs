@@ -13,6 +13,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
 use dayroll_core::leb128::put_number;
+use dayroll_core::short;
 use dayroll_core::table::Column;
 use dayroll_core::table::packed::{
     self, Dictionary, PAGE_ROWS, PackedCounts, PackedPage, SharedPages, pack, pack_bytes, width_for,
@@ -129,7 +130,10 @@ impl ChunkBuilder {
                 chunk.definition_levels(count);
                 match numbers {
                     Some(numbers) => chunk.plain_integers(&numbers[rows]),
-                    None => rows.for_each(|row| chunk.plain_text(keys.as_string::<i32>().value(row))),
+                    None => {
+                        let texts = keys.as_string::<i32>();
+                        rows.for_each(|row| chunk.plain_text(texts.value(row)));
+                    }
                 }
             })?;
             self.put_data_page(page, count, Encoding::PLAIN)?;
@@ -197,9 +201,10 @@ impl ChunkBuilder {
         words.iter_mut().zip(numbers).for_each(|(word, number)| *word = number.to_le_bytes());
     }
 
+    #[inline(always)]
     fn plain_text(&mut self, text: &str) {
         self.page.extend_from_slice(&(text.len() as u32).to_le_bytes());
-        self.page.extend_from_slice(text.as_bytes());
+        short::append(&mut self.page, text.as_bytes());
     }
 
     /// Every day from the first to the last is in the dictionary, so that a code is a subtraction.

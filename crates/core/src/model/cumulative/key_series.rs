@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, StringArray};
+use arrow_buffer::OffsetBuffer;
 use itertools::Itertools;
 
 use super::accumulators::{AccumulatorTable, Block};
@@ -16,6 +17,7 @@ use super::{Cumulative, Extra, Metric};
 use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
 use crate::aggregate::occurrences::{Occurrences, Occurring};
 use crate::aggregate::shape::{AccumulatorRow, Part, States};
+use crate::short::append;
 use crate::table::packed::SharedPages;
 use crate::table::{Column, arrow};
 use crate::{model::key::Key, period::Period};
@@ -97,14 +99,22 @@ impl KeySeries {
             let rows = rows.iter().map(|row| *row as usize);
             let chosen: ArrayRef = match (all.as_primitive_opt::<Int64Type>(), all.as_string_opt::<i32>()) {
                 (Some(numbers), _) => Arc::new(Int64Array::new(rows.map(|row| numbers.values()[row]).collect(), None)),
-                (_, texts) => {
-                    Arc::new(StringArray::from_iter_values(rows.map(|row| texts.expect("a key is either").value(row))))
-                }
+                (_, texts) => Arc::new(pick_texts(texts.expect("a key is either"), rows)),
             };
             Column::Keys(chosen, None)
         };
         self.keys.iter().map(column).collect()
     }
+}
+
+/// Keys are short, so a call to copy each would cost more than the copy.
+fn pick_texts(texts: &StringArray, rows: impl Iterator<Item = usize>) -> StringArray {
+    let mut bytes = Vec::new();
+    let ends = rows.map(|row| {
+        append(&mut bytes, texts.value(row).as_bytes());
+        bytes.len() as i32
+    });
+    StringArray::new(OffsetBuffer::new([0].into_iter().chain(ends).collect()), bytes.into(), None)
 }
 
 /// Whether ascending rows are all those up to their last.

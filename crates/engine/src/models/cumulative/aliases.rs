@@ -19,6 +19,8 @@ use crate::operator::View;
 
 /// So that a share of the keys reads little that it does not need.
 const ALIASES_PER_RANGE: usize = 16 << 10;
+/// The links of so many are read at once, and stay in the processor's cache while their rows go by.
+const ALIASES_PER_SPAN: usize = 32 << 10;
 /// What a link takes in memory, erring on the high side.
 const BYTES_PER_LINK: usize = 256;
 
@@ -43,7 +45,8 @@ pub fn send(
     let (stored, timeline, held) = (aggregates(view, model), timeline(view.manifest, model), view.shards.held());
     let (memory, workers) = (view.budget.render(), view.budget.workers);
     let aliases = held.first().map_or(Ok(0), |shard| stored.estimate_aliases(*shard))?;
-    let width = 256 / (2 * aliases * BYTES_PER_LINK).div_ceil(memory.max(1)).next_power_of_two().min(256);
+    let at_once = ALIASES_PER_SPAN.min(memory / (2 * BYTES_PER_LINK)).max(1);
+    let width = 256 / aliases.div_ceil(at_once).next_power_of_two().min(256);
     let firsts = itertools::iproduct!(held, (0..256).step_by(width));
     let spans = Vec::from_iter(firsts.map(|(shard, first)| (shard, first as u8..=(first + width - 1) as u8)));
     let wanted = |_: Key<'_>, link: Option<Link<'_>>| {

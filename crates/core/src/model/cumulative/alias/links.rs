@@ -144,6 +144,20 @@ impl LinkRows {
         size_of::<Row>() * self.rows.capacity() + self.long.memory()
     }
 
+    /// By bucket and alias.
+    pub fn in_stored_order(&self) -> impl Iterator<Item = (Key<'_>, Link<'_>)> {
+        let place = |(at, (alias, _)): (usize, (Key<'_>, _))| {
+            u128::from(alias.bucket()) << 96 | u128::from(alias.tag) << 32 | at as u128
+        };
+        let (mut order, get) =
+            (Vec::from_iter(self.iter().enumerate().map(place)), |place| self.get(place as u32 as usize));
+        order.sort_unstable();
+        for same_tag in order.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|same| same.len() > 1) {
+            same_tag.sort_unstable_by_key(|place| get(*place).0);
+        }
+        order.into_iter().map(get)
+    }
+
     /// In the order that they came.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key<'_>, Link<'_>)> {
         (0..self.rows.len()).map(|at| self.get(at))

@@ -1,5 +1,6 @@
 //! Aliases' rows on their way to their keys. They travel as blocks, in which a key may occur more than once.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -24,15 +25,37 @@ pub enum Section {
 /// Blocks, each after what it has.
 pub type Sections = Vec<(Section, ByteBuf)>;
 
+/// The rows of one section that are not in blocks yet.
+struct Bodies {
+    section: Section,
+    shape: Shape,
+    /// By destination: their number, and their bytes.
+    rows: Vec<(usize, Vec<u8>)>,
+}
+
+impl Bodies {
+    fn end_blocks(&mut self, blocks: &mut [Sections]) {
+        for ((rows, body), blocks) in
+            self.rows.iter_mut().map(std::mem::take).zip(blocks).filter(|((rows, _), _)| *rows > 0)
+        {
+            let mut block = Vec::with_capacity(16 + self.shape.parts.len() + body.len());
+            put_header(&mut block, &self.shape, rows);
+            block.extend_from_slice(&body);
+            blocks.push((self.section, block.into()));
+        }
+    }
+}
+
 /// Sorts rows by the shard and range of buckets of their keys.
 pub struct Transfer {
     shards: usize,
     /// Of each shard. It is a power of two.
     ranges: usize,
-    /// That of the rows at hand.
-    section: (Section, Shape),
-    /// By destination: the number of the rows at hand, their bytes, and the blocks before them.
-    destinations: Vec<(usize, Vec<u8>, Sections)>,
+    at_hand: Bodies,
+    /// The other sections, which may get more rows.
+    set_aside: BTreeMap<Section, Bodies>,
+    /// By destination.
+    blocks: Vec<Sections>,
     bytes: usize,
     /// By shard and bucket, the first-seen rows without and with a link.
     aliases: Vec<[usize; 2]>,
@@ -42,24 +65,24 @@ impl Transfer {
     /// Divides each of so many shards into at least so many ranges, up to one for each bucket.
     pub fn new(shards: usize, ranges: usize) -> Self {
         let ranges = ranges.next_power_of_two().min(BUCKETS);
-        let (destinations, aliases) = (vec![Default::default(); shards * ranges], vec![[0; 2]; shards * BUCKETS]);
-        Self { shards, ranges, section: (Section::FirstSeen, Shape::new([])), destinations, bytes: 0, aliases }
+        let (blocks, aliases) = (vec![Vec::new(); shards * ranges], vec![[0; 2]; shards * BUCKETS]);
+        let at_hand =
+            Bodies { section: Section::FirstSeen, shape: Shape::new([]), rows: vec![Default::default(); blocks.len()] };
+        Self { shards, ranges, at_hand, set_aside: BTreeMap::new(), blocks, bytes: 0, aliases }
     }
 
     /// Says what the rows are that follow.
     pub fn start(&mut self, section: Section, shape: &Shape) {
-        if (self.section.0, &self.section.1) != (section, shape) {
-            self.end_blocks();
-            self.section = (section, shape.clone());
+        if self.at_hand.section != section {
+            let next = self.set_aside.remove(&section).unwrap_or_else(|| {
+                self.bytes += size_of_val(&self.at_hand.rows[..]);
+                Bodies { section, shape: shape.clone(), rows: vec![Default::default(); self.blocks.len()] }
+            });
+            self.set_aside.insert(self.at_hand.section, std::mem::replace(&mut self.at_hand, next));
         }
-    }
-
-    fn end_blocks(&mut self) {
-        for (rows, body, blocks) in self.destinations.iter_mut().filter(|(rows, ..)| *rows > 0) {
-            let mut block = Vec::with_capacity(16 + self.section.1.parts.len() + body.len());
-            put_header(&mut block, &self.section.1, std::mem::take(rows));
-            block.append(body);
-            blocks.push((self.section.0, block.into()));
+        if self.at_hand.shape != *shape {
+            self.at_hand.end_blocks(&mut self.blocks);
+            self.at_hand.shape = shape.clone();
         }
     }
 
@@ -68,11 +91,11 @@ impl Transfer {
     pub fn add(&mut self, key: Key<'_>, is_linked: bool, row: AccumulatorRow<'_>) {
         let Place { shard, bucket } = key.place(self.shards);
         let place = shard.0 * BUCKETS + usize::from(bucket);
-        self.aliases[place][usize::from(is_linked)] += usize::from(self.section.0 == Section::FirstSeen);
-        let (rows, body, _) = &mut self.destinations[place * self.ranges / BUCKETS];
+        self.aliases[place][usize::from(is_linked)] += usize::from(self.at_hand.section == Section::FirstSeen);
+        let (rows, body) = &mut self.at_hand.rows[place * self.ranges / BUCKETS];
         let before = body.len();
         key.put_with_length(body);
-        self.section.1.put(body, row);
+        self.at_hand.shape.put(body, row);
         (*rows, self.bytes) = (*rows + 1, self.bytes + body.len() - before);
     }
 
@@ -83,13 +106,14 @@ impl Transfer {
 
     /// Empties it. Each destination comes with its shard and buckets.
     pub fn take(&mut self) -> impl Iterator<Item = (Shard, RangeInclusive<u8>, Sections)> {
-        self.end_blocks();
+        self.at_hand.end_blocks(&mut self.blocks);
+        std::mem::take(&mut self.set_aside).into_values().for_each(|mut bodies| bodies.end_blocks(&mut self.blocks));
         self.bytes = 0;
         let (ranges, width) = (self.ranges, BUCKETS / self.ranges);
-        let filled = self.destinations.iter_mut().enumerate().filter(|(_, (.., blocks))| !blocks.is_empty());
-        filled.map(move |(at, destination)| {
+        let filled = self.blocks.iter_mut().enumerate().filter(|(_, blocks)| !blocks.is_empty());
+        filled.map(move |(at, blocks)| {
             let first = at % ranges * width;
-            (Shard(at / ranges), first as u8..=(first + width - 1) as u8, std::mem::take(destination).2)
+            (Shard(at / ranges), first as u8..=(first + width - 1) as u8, std::mem::take(blocks))
         })
     }
 
