@@ -105,8 +105,8 @@ fn a_late_change_restates_only_the_days_on_which_a_row_refers_to_its_key() {
     for (number, (change, touched)) in (1..).zip(cases) {
         let before = files(&pipeline, USERS);
         write(&pipeline, "changes", number, std::slice::from_ref(&change));
-        // The days are checked in two parts.
-        pipeline.ok("backfill --to 2026-03-03");
+        // One day by itself leaves the others to be checked.
+        touched.last().inspect(|day| drop(pipeline.ok(&format!("backfill --from {day} --to {day}"))));
         pipeline.ok("backfill");
         assert_eq!(tables::rewritten_days(&before, &files(&pipeline, USERS)), touched, "{change}");
     }
