@@ -1,7 +1,7 @@
 //! A cluster that loses part of what it stands on, or changes its shape.
 
 use super::checkpoints::on_s3;
-use super::{Scene, await_readiness, await_sharing, make_cluster, metric, replica};
+use super::{Scene, await_readiness, await_sharing, get, make_cluster, metric, replica};
 use crate::support::kafka::{Topic, delete_topic};
 use crate::support::network::Relay;
 use crate::support::tables::contents;
@@ -37,6 +37,33 @@ fn a_replica_that_is_cut_off_from_the_store_gives_up_its_shards_until_it_is_back
     await_sharing(&mut replicas, 6);
     scene.send(500, 2);
     scene.assert_recount(&mut replicas, "when it is back");
+}
+
+#[test]
+fn a_replica_whose_worker_is_stuck_fails_its_probe_and_loses_its_shards_until_it_moves_again() {
+    let (mut scene, _) = scene();
+    let mut replicas = vec![replica(&scene.pipeline, 0)];
+    scene.assert_recount(&mut replicas, "at first");
+    // Its first reply takes so long that the other has done all by then.
+    let command = "run --set=state.dir=state-1 --set=cluster.task_timeout=3s";
+    replicas.push(scene.pipeline.start_with_failpoints(command, "exchange.put=1*sleep(25000)"));
+    await_sharing(&mut replicas, 6);
+    assert_eq!(get(&mut replicas[1], "/healthz").0, 200);
+
+    scene.send(500, 2);
+    eventually(|| (get(&mut replicas[1], "/healthz").0 == 503).then_some(()).ok_or_else(|| replicas[1].log()));
+    assert_eq!([get(&mut replicas[1], "/readyz").0, get(&mut replicas[0], "/healthz").0], [503, 200]);
+    replicas[0].await_log("its worker has made no progress for 3s");
+    eventually(|| {
+        (metric(&mut replicas[0], "dayroll_held_shards") == 6.0).then_some(()).ok_or_else(|| replicas[0].log())
+    });
+    scene.assert_recount(&mut replicas, "while one is stuck");
+
+    replicas[1].await_log("at work again");
+    await_sharing(&mut replicas, 6);
+    assert_eq!(get(&mut replicas[1], "/healthz").0, 200);
+    scene.send(500, 2);
+    scene.assert_recount(&mut replicas, "when it moves again");
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub fn serve(config: &Arc<Config>) -> Result<()> {
     Reader::open(&job.state)?.manifest()?.context(NO_STATE)?;
     let (runtime, ready) = (signals::watch(&job.stop)?, Flag::default());
     ready.set(true);
-    http::serve(&runtime, config, &ready)?;
+    http::serve(&runtime, config, (&ready, &Flag::default()))?;
     while job.stop.sleep(Duration::from_secs(3600)).is_ok() {}
     Ok(())
 }
@@ -37,12 +37,12 @@ fn until_stopped(config: &Arc<Config>) -> Result<()> {
     let job = &config.job;
     let runtime = signals::watch(&job.stop)?;
     let mut lock = StateDir::new(&job.state.dir).lock()?;
-    let ready = Flag::default();
-    let address = http::serve(&runtime, config, &ready)?;
+    let (ready, stuck) = (Flag::default(), Flag::default());
+    let address = http::serve(&runtime, config, (&ready, &stuck))?;
     telemetry::memory_budget(job.budget);
     telemetry::owns_state(false);
     let outcome = match &config.cluster {
-        Some(cluster) => dayroll_cluster::join(job, cluster, &mut lock, &ready, |lock, lead| {
+        Some(cluster) => dayroll_cluster::join(job, cluster, &mut lock, (&ready, &stuck), |lock, lead| {
             own(job, lock, Some(&lead.claimant), true, |lock| {
                 run(job, &mut lead.open(lock)?, address.to_string(), &Flag::default())
             })

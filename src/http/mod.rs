@@ -51,7 +51,11 @@ async fn accept(listener: tokio::net::TcpListener, routes: Router) {
 }
 
 /// Serves on `runtime` until that ends. Returns the address, which has the real port where 0 was asked for.
-pub fn serve(runtime: &tokio::runtime::Handle, config: &Arc<Config>, ready: &Flag) -> Result<SocketAddr> {
+pub fn serve(
+    runtime: &tokio::runtime::Handle,
+    config: &Arc<Config>,
+    (ready, stuck): (&Flag, &Flag),
+) -> Result<SocketAddr> {
     let listener = TcpListener::bind(config.listen)
         .with_context(|| format!("cannot listen on {}; choose another `http.listen`", config.listen))?;
     listener.set_nonblocking(true)?;
@@ -61,14 +65,17 @@ pub fn serve(runtime: &tokio::runtime::Handle, config: &Arc<Config>, ready: &Fla
         telemetry::before_scrape(clock.now());
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], recorder.render())
     };
-    let readiness = async move || {
-        if ready.is_set() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
+    let probe = |holds: bool, [yes, no]: [&'static str; 2]| {
+        if holds { (StatusCode::OK, yes) } else { (StatusCode::SERVICE_UNAVAILABLE, no) }
     };
+    let [stuck, also_stuck] = [stuck.clone(), stuck.clone()];
+    let readiness = async move || probe(ready.is_set() && !stuck.is_set(), ["ready\n", "not ready\n"]);
+    let liveness = async move || probe(!also_stuck.is_set(), ["ok\n", "the worker is stuck\n"]);
     let routes = page::routes()
         .nest("/api/v1", api::routes(&config.job))
         .route_layer(middleware::from_fn_with_state(config.clone(), access::guard))
         .route("/metrics", get(metrics))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(liveness))
         .route("/readyz", get(readiness));
     let _inside = runtime.enter();
     runtime.spawn(accept(tokio::net::TcpListener::from_std(listener)?, routes));

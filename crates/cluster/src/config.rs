@@ -1,10 +1,15 @@
 //! `[cluster]`
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use dayroll_connectors::kafka::config::KafkaCluster;
 use dayroll_connectors::source::{Connection, SourceConfig};
 use dayroll_core::setting::Item;
 use dayroll_state::config::StateConfig;
+
+/// An idle worker gives a sign about once a second at worst.
+const SHORTEST_TASK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The `[cluster]` section.
 #[derive(Clone)]
@@ -13,12 +18,19 @@ pub struct ClusterConfig {
     pub topic: String,
     /// That of the first source.
     pub kafka: KafkaCluster,
+    /// How long a worker may give no sign of progress.
+    pub task_timeout: Duration,
 }
 
 impl ClusterConfig {
     /// From `[cluster]`.
     pub fn read(item: &Item, sources: &[SourceConfig], state: &StateConfig) -> Result<Self> {
-        let item = item.allow(&["name"])?.require("name")?;
+        let task_timeout = item.allow(&["name", "task_timeout"])?.optional("task_timeout", |timeout| {
+            let span = timeout.duration()?;
+            ensure!(span >= SHORTEST_TASK_TIMEOUT, timeout.error("expected at least 3s"));
+            Ok(span)
+        })?;
+        let (item, task_timeout) = (item.require("name")?, task_timeout.unwrap_or(Duration::from_secs(300)));
         let is_fit = |name: &str| {
             (1..=230).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
@@ -45,6 +57,6 @@ impl ClusterConfig {
             Err(item.error(format!("source \"{}\" {why}", source.name)))
         };
         let kafka = sources.iter().map(brokers_of).collect::<Result<Vec<_>>>()?.swap_remove(0);
-        Ok(Self { topic, kafka })
+        Ok(Self { topic, kafka, task_timeout })
     }
 }

@@ -149,6 +149,12 @@ impl WorkerStatus {
         self.waiting.take()
     }
 
+    /// Fails the assignment at hand, if it is not finished. Returns whether it was not.
+    pub fn give_up(&mut self, why: &str) -> bool {
+        let working = self.beat.current.as_mut().filter(|(_, stage)| *stage == Stage::Working);
+        working.map(|(_, stage)| (*stage, self.waiting) = (Stage::Failed(why.to_owned()), None)).is_some()
+    }
+
     pub fn finish(&mut self, assignment: &str, outcome: Stage) {
         if let Some((_, stage)) = self.beat.current.as_mut().filter(|(current, _)| current == assignment) {
             *stage = outcome;

@@ -10,7 +10,7 @@ use dayroll_core::table::Partition;
 use dayroll_core::table::row::Rows;
 use dayroll_engine::route::{Buffers, route_round};
 use dayroll_engine::{feed::Feed, operator::Dataflow};
-use dayroll_io::clock::Uptime;
+use dayroll_io::{activity, clock::Uptime};
 use dayroll_state::Manifest;
 use dayroll_state::checkpoint_store::shuffle::{Shuffle, ShuffleFile};
 use rayon::prelude::*;
@@ -48,6 +48,7 @@ impl<'a> Packer<'a> {
             packer.buffers.add(&mut batches);
             let mut batches = batches.into_iter();
             for (source, message) in round {
+                activity::note();
                 match message {
                     Message::Read(chunk, advance) => {
                         deadline.get_or_insert(Uptime::now() + flow.state.checkpoint_every.max(SHORTEST_ROUND));

@@ -7,8 +7,8 @@ use dayroll_connectors::source;
 use dayroll_core::error::Outage;
 use dayroll_engine::{checkpoint::Checkpointer, job::Job};
 use dayroll_engine::{definition, feed, maintenance};
-use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
+use dayroll_io::{activity, clock::Uptime};
 use dayroll_state::checkpoint_store::CheckpointStore;
 use dayroll_state::{Claimant, Lock};
 
@@ -43,12 +43,13 @@ impl Lead<'_> {
     }
 }
 
-/// Runs a worker on another thread for as long as `lead` runs. `ready` is set while its shards are restored.
+/// Runs a worker on another thread for as long as `lead` runs. `ready` is set while its shards are restored, and
+/// `stuck` while it makes no progress.
 pub fn join(
     job: &Job,
     cluster: &ClusterConfig,
     lock: &mut Lock,
-    ready: &Flag,
+    (ready, stuck): (&Flag, &Flag),
     lead: impl FnOnce(&mut Lock, &Lead<'_>) -> Result<()>,
 ) -> Result<()> {
     // A replica is ready by its shards, whether it is the owner or not.
@@ -56,7 +57,7 @@ pub fn join(
     let claimant = maintenance::claimant(job, true, &unheeded)?.context("a cluster needs `state.checkpoints`")?;
     let (store, claimant) = (claimant.store.clone(), Claimant { needs_shards: false, ..claimant });
     lock.hand_in(&claimant)?;
-    let Member { topic, .. } = &Topic::join(job, cluster, &lock.folder_id()?, fingerprint(job))?;
+    let Member { topic, .. } = &Topic::join(job, cluster, &lock.folder_id()?, fingerprint(job), stuck.clone())?;
     std::thread::scope(|scope| {
         let worker = scope.spawn(|| {
             let _stops_all = StopOnDrop(&job.stop);
@@ -82,6 +83,7 @@ impl Drop for StopOnDrop<'_> {
 fn serve(job: &Job, store: CheckpointStore, topic: &Topic, ready: &Flag) -> Result<()> {
     let (mut worker, mut failing_since) = (Worker::new(job, store.clone())?, None);
     let mut step = || {
+        activity::note();
         let held = topic.held()?;
         metrics::held_shards(held.len());
         let probed = if failing_since.is_some() { store.newest().map(drop) } else { Ok(()) };

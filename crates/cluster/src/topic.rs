@@ -9,6 +9,7 @@ use dayroll_connectors::kafka::{self, Complaints, Prober};
 use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_engine::job::Job;
+use dayroll_io::activity::{self, Stall};
 use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
 use dayroll_state::checkpoint_store::lease::BEATS;
@@ -35,6 +36,7 @@ pub struct Topic {
     /// Ring for the owner and for the worker.
     bells: [(Sender<()>, Receiver<()>); 2],
     is_aside: Flag,
+    is_stuck: Flag,
     has_left: Flag,
     failure: OnceLock<String>,
 }
@@ -65,8 +67,15 @@ pub fn check(cluster: &ClusterConfig, shards: u16, only_ask: bool) -> Result<()>
 }
 
 impl Topic {
-    /// A replica that comes back with the same `folder_id` in time gets its shards back, with no rebalance.
-    pub fn join(job: &Job, cluster: &ClusterConfig, folder_id: &str, fingerprint: u64) -> Result<Member> {
+    /// A replica that comes back with the same `folder_id` in time gets its shards back, with no rebalance. `is_stuck` is set
+    /// while its worker is.
+    pub fn join(
+        job: &Job,
+        cluster: &ClusterConfig,
+        folder_id: &str,
+        fingerprint: u64,
+        is_stuck: Flag,
+    ) -> Result<Member> {
         let (shards, patience) = (job.state.shards, job.state.takeover_after);
         loop {
             match check(cluster, shards, false) {
@@ -114,6 +123,7 @@ impl Topic {
             known: (Membership::new(fingerprint, patience), WorkerStatus::new(replica, fingerprint)).into(),
             bells: [(); 2].map(|()| crossbeam_channel::bounded(1)),
             is_aside: Flag::default(),
+            is_stuck,
             has_left: Flag::default(),
             failure: OnceLock::new(),
         });
@@ -177,10 +187,30 @@ impl Topic {
         outcome.is_ok()
     }
 
+    /// A worker that is stuck cannot speak for itself. Returns whether a task has just failed for that.
+    fn watch_worker(&self, stall: &mut Stall) -> bool {
+        let is_stuck = stall.is_stuck(activity::take(), self.now());
+        let why = || {
+            format!(
+                "its worker has made no progress for {} (cluster.task_timeout)",
+                humantime::format_duration(stall.timeout)
+            )
+        };
+        match (self.is_stuck.is_set(), is_stuck) {
+            (false, true) => tracing::error!("this replica gives up its shards, since {}", why()),
+            (true, false) => tracing::info!("this replica's worker is at work again"),
+            _ => {}
+        }
+        self.is_stuck.set(is_stuck);
+        is_stuck && self.known().1.give_up(&why())
+    }
+
     fn stay_in(&self, group: &BaseConsumer<Complaints>, cluster: &ClusterConfig, shards: u16, beat_every: Duration) {
         let (mut beat_at, mut is_aside, mut lacks_topic) = (Uptime::now(), false, false);
+        let mut stall = Stall::new(cluster.task_timeout);
         while !self.has_left.is_set() {
-            if is_aside != self.is_aside.is_set() {
+            let has_given_up = self.watch_worker(&mut stall);
+            if is_aside != (self.is_aside.is_set() || self.is_stuck.is_set()) {
                 is_aside = !is_aside;
                 if is_aside {
                     group.unsubscribe();
@@ -200,13 +230,13 @@ impl Topic {
             }
             let assigned = group.assignment().unwrap_or_default();
             let mut held: Vec<Shard> = assigned.elements().iter().map(|one| Shard(one.partition() as usize)).collect();
-            held.retain(|shard| shard.0 < shards.into());
+            held.retain(|shard| shard.0 < shards.into() && !self.is_stuck.is_set());
             held.sort_unstable();
             let has_changed = std::mem::replace(&mut self.known().1.beat.shards, held.clone()) != held;
             if has_changed {
                 tracing::info!("this replica has shards {held:?}");
             }
-            if has_changed || beat_at <= Uptime::now() {
+            if has_changed || has_given_up || beat_at <= Uptime::now() {
                 // Its own beat is the first thing that a replica waits to hear.
                 let is_heard = self.known().0.alive(self.now()).next().is_some();
                 beat_at = Uptime::now() + if is_heard { beat_every } else { MOMENT };

@@ -24,6 +24,7 @@ pub fn sync_many(paths: &[PathBuf]) -> io::Result<()> {
 pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = std::fs::File::options().create(true).append(true).open(path)?;
     file.write_all(bytes)?;
+    crate::activity::note();
     #[cfg(target_os = "linux")]
     if let length @ 65_536.. = bytes.len() as u64 {
         let start = io::Seek::stream_position(&mut file)? - length;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use dayroll_core::model::cumulative::accumulators::merge_blocks;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
-use dayroll_io::{disk, failpoint::failpoint};
+use dayroll_io::{activity, disk, failpoint::failpoint};
 use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
@@ -219,6 +219,7 @@ impl Shards {
 
     /// `None` for a shard that has never been written, unless `create`.
     fn db(&self, index: Shard, create: bool) -> Result<Option<&DB>> {
+        activity::note();
         let shard = &self.shards[index];
         anyhow::ensure!(self.holds(index), "shard {index} is with another replica");
         let snapshot = shard.snapshot.lock().expect("no holder panics");
@@ -327,6 +328,7 @@ impl Shards {
         let Some(mut cursor) = self.cursor(shard, from, to)? else { return Ok(()) };
         while let Some((key, value)) = cursor.item() {
             take(&key[Space::PREFIX_BYTES..], value)?;
+            activity::note();
             cursor.next();
         }
         cursor.status().context("cannot read the state")
@@ -391,7 +393,7 @@ impl Shards {
         let mut options = CompactOptions::default();
         options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
         db.flush().context("cannot write to the state")?;
-        db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
+        activity::unwatched(|| db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options));
         // The call gives no result, and a failure counts as one in the background.
         let errors = db.property_int_value(rocksdb::properties::BACKGROUND_ERRORS)?;
         anyhow::ensure!(errors.unwrap_or(0) == 0, "cannot compact shard {shard} of the state; is the disk full?");

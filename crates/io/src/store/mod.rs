@@ -96,6 +96,7 @@ pub async fn upload(store: &Arc<dyn ObjectStore>, from: &std::path::Path, to: Pa
             return Ok(writer.shutdown().await?);
         }
         writer.put(part.into()).await?;
+        crate::activity::note();
     }
 }
 

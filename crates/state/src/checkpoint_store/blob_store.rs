@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dayroll_core::error::Outage;
 use dayroll_io::store::{DurableDisk, download, missing_is_fine, remove, request, upload, url_of};
-use dayroll_io::{disk, flag::Flag, location::Location};
+use dayroll_io::{activity, disk, flag::Flag, location::Location};
 use futures::TryStreamExt;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode};
@@ -114,6 +114,7 @@ impl BlobStore for ObjectBlobStore {
                     && let Some(piece) = pieces.try_next().await?
                 {
                     to.write_all(&piece)?;
+                    activity::note();
                     done += piece.len() as u64;
                 }
                 Ok(())

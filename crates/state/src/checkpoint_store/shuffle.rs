@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use dayroll_core::codec;
 use dayroll_core::error::outage_if;
 use dayroll_core::table::Epoch;
-use dayroll_io::failpoint::failpoint;
+use dayroll_io::{activity, failpoint::failpoint};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +108,7 @@ impl Shuffle {
 
     /// Downloads and decodes just that block.
     pub fn open<T: DeserializeOwned>(&self, ShuffleBlock { shuffle_file, bytes }: &ShuffleBlock) -> Result<T> {
+        activity::note();
         let packed = self.blobs.read_range(&format!("{WORK}/{shuffle_file}"), bytes.clone())?;
         codec::decode(&packed.and_then(|packed| zstd::decode_all(&packed[..]).ok()).ok_or_else(|| gone(shuffle_file))?)
     }
@@ -152,6 +153,7 @@ impl ShuffleFile {
 
     /// Appends a value, compressed if it is to travel. Several threads may do so at once.
     pub fn add(&self, content: &impl Serialize) -> Result<ShuffleBlock> {
+        activity::note();
         let mut packed = codec::encode(content);
         if self.shared.is_some() {
             let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;

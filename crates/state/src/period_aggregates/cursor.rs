@@ -48,6 +48,7 @@ impl<'a> PeriodCursor<'a> {
         while let Some(period) = self.period()?.filter(|period| *period <= last) {
             let cursor = self.cursor.as_mut().expect("it has a block");
             take(period, Block::open(cursor.value().unwrap_or_default())?)?;
+            dayroll_io::activity::note();
             cursor.next();
         }
         Ok(())
