@@ -149,10 +149,11 @@ impl WorkerStatus {
         self.waiting.take()
     }
 
-    /// Fails the assignment at hand, if it is not finished. Returns whether it was not.
+    /// Fails the assignment that it is working on. Returns whether there is one.
     pub fn give_up(&mut self, why: &str) -> bool {
-        let working = self.beat.current.as_mut().filter(|(_, stage)| *stage == Stage::Working);
-        working.map(|(_, stage)| (*stage, self.waiting) = (Stage::Failed(why.to_owned()), None)).is_some()
+        let Some((_, stage @ Stage::Working)) = &mut self.beat.current else { return false };
+        (*stage, self.waiting) = (Stage::Failed(why.to_owned()), None);
+        true
     }
 
     pub fn finish(&mut self, assignment: &str, outcome: Stage) {

@@ -16,7 +16,7 @@ use dayroll_state::tables::StoredTable;
 use serde::{Deserialize, Serialize};
 
 /// Goes up with any change to notices, assignments or replies. None of them is stored for long.
-pub const PROTOCOL_VERSION: u32 = 4;
+pub const PROTOCOL_VERSION: u32 = 5;
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {

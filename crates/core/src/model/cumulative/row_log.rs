@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::accumulators::put_header;
-use crate::aggregate::shape::Shape;
+use crate::aggregate::{State, shape::Shape};
 use crate::leb128::{put_bytes, put_with, take_bytes};
 use crate::model::key::{BUCKETS, Key};
 
@@ -158,4 +158,4 @@ impl RowLog {
 }
 
 /// A key's rows, and their states of one aggregate.
-type Scratch<'a> = (Vec<&'a [u8]>, Vec<crate::aggregate::State<'a>>);
+type Scratch<'a> = (Vec<&'a [u8]>, Vec<State<'a>>);
