@@ -121,9 +121,10 @@ impl Cumulative {
         self.metrics.iter().filter(|metric| metric.is_stored())
     }
 
-    /// Whether its records wait in their stored form, to be merged when they are written.
+    /// Whether its records wait in their stored form, to be merged when they are written. That pays where
+    /// hash tables would not stay in the processor's cache: with large states, or beside links and aliases' own rows.
     pub(super) fn logs_rows(&self) -> bool {
-        self.dedupe.is_none() && self.shape.has_large_states()
+        self.dedupe.is_none() && (self.shape.has_large_states() || self.alias.is_some())
     }
 
     /// The metrics in the configuration.

@@ -1,7 +1,7 @@
 //! Accumulator rows in their stored form, which are merged only when they are written.
 //!
-//! Merging a large state rewrites it, and misses the processor's cache. Here that happens once for each key, and most
-//! keys have one row, which is only copied.
+//! Merging a record into a table misses the processor's cache, and rewrites any large state. Here each key is merged once,
+//! and most have one row, which is only copied.
 
 use serde::{Deserialize, Serialize};
 

@@ -254,10 +254,9 @@ impl LinkBuffer {
         &mut self.table
     }
 
-    /// The bytes that it has allocated. The held rows count twice: they get new room after each write, while the
-    /// allocator still has the old.
+    /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        self.table.memory() + 2 * self.held.memory()
+        self.table.memory() + self.held.memory()
     }
 }
 
