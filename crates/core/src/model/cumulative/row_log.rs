@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::accumulators::put_header;
-use crate::aggregate::{State, shape::Shape};
+use crate::aggregate::State;
+use crate::aggregate::shape::{Shape, States};
 use crate::leb128::{put_bytes, put_with, take_bytes};
 use crate::model::key::{BUCKETS, Key};
 
@@ -101,9 +102,14 @@ impl RowLog {
             rows.extend(positions.iter().map(|position| self.row_at(position).1));
             return shape.merge_stored(rows, states, bytes);
         }
-        let mut parts = vec![Vec::new(); positions.len().div_ceil(ROWS_AT_ONCE)];
-        positions.chunks(ROWS_AT_ONCE).zip(&mut parts).for_each(|(some, part)| self.merge(shape, some, scratch, part));
-        shape.merge_stored(&mut Vec::from_iter(parts.iter().map(Vec::as_slice)), &mut Vec::new(), bytes);
+        // A state that passes its limit shrinks there and then.
+        let (mut all, mut part, mut words) = (States::new(shape, 1, 1), Vec::new(), vec![0; shape.width]);
+        for some in positions.chunks(ROWS_AT_ONCE) {
+            part.clear();
+            self.merge(shape, some, scratch, &mut part);
+            all.merge(0, shape.take(&part, &mut &part[..], &mut words).expect("it has just been written"));
+        }
+        shape.put(bytes, all.row(0));
     }
 
     /// Hands `take` the keys of one bucket, each with its one row.

@@ -30,38 +30,45 @@ struct Splitter<'a> {
     coder: Coder,
     codes: Vec<u32>,
     starts: Vec<u32>,
-    /// By code, the index of its list, while the row at hand has the text.
-    slots: Vec<Option<u32>>,
-    /// The payloads of each of that row's texts.
-    lists: Vec<Vec<(Period, &'a [u8])>>,
+    /// By code, the last entry with that text in the row at hand.
+    lasts: Vec<u32>,
+    /// That row's entries: each period and payload, after the entry before it that has the same text.
+    entries: Vec<(u32, Period, &'a [u8])>,
     states: Vec<(Period, Single<'a>)>,
 }
+
+/// In place of an entry's index.
+const NONE: u32 = u32::MAX;
 
 impl<'a> Splitter<'a> {
     #[inline]
     fn split(&mut self, each: Call, maps: States<'_, 'a>, take: &mut dyn FnMut(States<'_, 'a>)) {
-        let Self { coder, codes, starts, slots, lists, states } = self;
+        let Self { coder, codes, starts, lasts, entries, states } = self;
         let start = codes.len();
         starts.push(start as u32);
+        entries.clear();
         for (period, map) in maps {
             for (text, payload) in entries::iter(map.bytes) {
                 let code = coder.code(text);
-                if slots.len() <= code as usize {
-                    slots.resize(coder.count(), None);
+                if lasts.len() <= code as usize {
+                    lasts.resize(coder.count(), NONE);
                 }
-                let slot = *slots[code as usize].get_or_insert_with(|| {
+                let before = std::mem::replace(&mut lasts[code as usize], entries.len() as u32);
+                entries.push((before, *period, payload));
+                if before == NONE {
                     codes.push(code);
-                    lists.resize_with(lists.len().max(codes.len() - start), Vec::new);
-                    (codes.len() - start - 1) as u32
-                });
-                lists[slot as usize].push((*period, payload));
+                }
             }
         }
         codes[start..].sort_unstable_by(|a, b| compare(coder.cells(*a), coder.cells(*b)));
-        for slot in codes[start..].iter().filter_map(|code| slots[*code as usize].take()) {
-            let payloads = lists[slot as usize].drain(..);
+        for code in &codes[start..] {
+            let mut next = std::mem::replace(&mut lasts[*code as usize], NONE);
             states.clear();
-            states.extend(payloads.map(|(period, payload)| (period, by::state(each.accumulator, payload))));
+            while let Some((before, period, payload)) = entries.get(next as usize) {
+                states.push((*period, by::state(each.accumulator, payload)));
+                next = *before;
+            }
+            states.reverse();
             take(states);
         }
     }
@@ -74,7 +81,7 @@ impl Texts {
         let split = |take: &mut dyn FnMut(States<'_, 'a>)| {
             let mut splitter = Splitter::default();
             (maps.each)(&mut |states| splitter.split(each, states, take));
-            done.replace(splitter);
+            done.replace(Splitter { lasts: Vec::new(), entries: Vec::new(), ..splitter });
         };
         let made = windows(Series { call: each, each: &split, size: maps.size / 4 * 5, ..maps });
         let Splitter { coder, codes, mut starts, .. } = done.into_inner();
