@@ -102,8 +102,7 @@ pub fn render(
     // Footers grow with their row groups, and stay in memory until the file ends.
     let periods_of = |due: &Due<'_>| stored.timeline.closed_under(&model.periods, due.day).count();
     let chunks_per_share: usize = all.iter().map(|due| due.table.fields.len() * periods_of(due)).sum();
-    // A quarter is left for writing them out.
-    let affordable = (budget.column_chunks() / 4 * 3 / chunks_per_share.max(1)).max(1);
+    let affordable = (budget.column_chunks() / chunks_per_share.max(1)).max(1);
     let per_file = (SEGMENT_ROWS / keys.fold(1, usize::max)).min(affordable.next_multiple_of(budget.workers));
     for (number, shares) in (0..).zip(shares.chunks(per_file.clamp(1, 64))) {
         let file = |table, day| LazySegment::new(transaction, table, Partition::Day(day), SegmentId::Keys(number));
