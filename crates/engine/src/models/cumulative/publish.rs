@@ -13,7 +13,7 @@ use super::days::{standing, sum_up_before, timeline, warming_up_through};
 use super::render::{Totals, pass_periods};
 use super::rollups;
 use super::shuffle::{Request, Step, gather};
-use super::view::first_to_read;
+use super::view::{first_to_read, passes};
 use crate::publish::{LazySegment, Outcome, PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, model::Wanted, operator::Render};
 
@@ -62,13 +62,8 @@ pub fn publish_days(
         }
     }
 
-    let mut rest = &due[..];
-    while let Some(&(first, _)) = rest.first() {
-        // A day's hours are never split.
-        let end = model.periods.first_from(first) + pass_periods(state.flow.budget, &tables);
-        let end = model.periods.day_of(end).max(first + 1);
-        let pass = rest.split_off(..rest.partition_point(|(day, _)| *day < end)).expect("it is in range");
-        sum_up_before(state, model, first_to_read(model, first))?;
+    for pass in passes(model, &due, pass_periods(state.flow.budget, &tables), |(day, _)| *day) {
+        sum_up_before(state, model, first_to_read(model, pass[0].0))?;
         let transaction = publisher.sink.begin(state.manifest.generation)?;
         let outcomes = write_pass(state, model, pass, &*transaction)?;
         let segments = outcomes.iter().flat_map(|(change, _)| change.segments.iter().flatten());
@@ -89,10 +84,8 @@ fn write_pass<'t>(
 ) -> Result<Vec<Outcome<'t>>> {
     let (manifest, shuffle, budget) = (&state.manifest, state.executor.shuffle_file()?, state.flow.budget);
     let (timeline, periods, generation) = (timeline(manifest, model), &model.periods, manifest.generation);
-    let (first, last) = (pass[0].0, periods.last_through(pass[pass.len() - 1].0));
     let makes_rows = pass.iter().any(|(_, table)| model.kind_of(&table.name).needs_snapshot());
-    let looks_up = makes_rows.then(|| periods.first_from(first)..=last);
-    let shuffled = gather(state, model, Request::Render { reads: first_to_read(model, first)..=last, looks_up })?;
+    let shuffled = gather(state, model, Request::for_days(model, pass[0].0, pass[pass.len() - 1].0, makes_rows))?;
     let partitions = pass.iter().map(|(day, table)| (table.name.clone(), Partition::Day(*day))).collect();
     let step = serde_json::to_value(Step::Write(shuffled))?;
     let task = Render { operator: state.flow.index_of(&model.name), partitions, step };

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::aliases::{self, Sent};
 use super::days::timeline;
 use super::lookups::{self, Versions};
-use super::view::aggregates;
+use super::view::{aggregates, first_to_read};
 use crate::checkpoint::Checkpointer;
 use crate::operator::{Payload, Render, View};
 
@@ -38,6 +38,14 @@ pub enum Request {
         looks_up: Option<RangeInclusive<Period>>,
     },
     Compact(RangeInclusive<Period>),
+}
+
+impl Request {
+    /// For the days from `first` through `last`. Only the rows of snapshots need lookups.
+    pub fn for_days(model: &Cumulative, first: Day, last: Day, makes_rows: bool) -> Self {
+        let (start, end) = (model.periods.first_from(first), model.periods.last_through(last));
+        Self::Render { reads: first_to_read(model, first)..=end, looks_up: makes_rows.then_some(start..=end) }
+    }
 }
 
 /// Where it lies in shuffle files.

@@ -32,6 +32,20 @@ pub fn first_to_read(model: &Cumulative, first: Day) -> Period {
     model.periods.first_from(first) - (model.reach() - 1)
 }
 
+/// Cuts items into passes of at most so many `periods`. Their days ascend, and a day's hours are never split.
+pub fn passes<'a, T>(
+    model: &Cumulative,
+    mut items: &'a [T],
+    periods: i32,
+    day_of: impl Fn(&T) -> Day,
+) -> impl Iterator<Item = &'a [T]> {
+    std::iter::from_fn(move || {
+        let first = day_of(items.first()?);
+        let end = model.periods.day_of(model.periods.first_from(first) + periods).max(first + 1);
+        items.split_off(..items.partition_point(|item| day_of(item) < end))
+    })
+}
+
 /// One model's part of a view.
 #[derive(Clone, Copy)]
 pub struct ModelView<'a> {

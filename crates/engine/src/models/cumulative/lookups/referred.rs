@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::super::days::{sum_up_before, timeline};
 use super::super::shuffle::{Request, Shuffled, Step, gather, on_all_shards};
 use super::super::snapshots::{Plan, Snapshots};
-use super::super::view::{ModelView, PASS_PERIODS, first_to_read};
+use super::super::view::{ModelView, PASS_PERIODS, first_to_read, passes};
 use super::Received;
 use crate::{checkpoint::Checkpointer, operator::View};
 
@@ -25,14 +25,10 @@ pub fn check(state: &mut Checkpointer<'_>, model: &Cumulative, wanted: impl Fn(D
     let (timeline, periods, mut referring) = (timeline(&state.manifest, model), &model.periods, BTreeSet::new());
     let days = timeline.publishable().filter(|day| timeline.unchecked.days.contains_key(day) && wanted(*day));
     let days = Vec::from_iter(days);
-    let mut rest = &days[..];
-    while let Some(&first) = rest.first() {
-        sum_up_before(state, model, first_to_read(model, first))?;
-        let end = periods.day_of(periods.first_from(first) + PASS_PERIODS).max(first + 1);
-        let pass = rest.split_off(..rest.partition_point(|day| *day < end)).expect("it is in range");
-        let last = periods.last_through(pass[pass.len() - 1]);
-        let (reads, looks_up) = (first_to_read(model, first)..=last, Some(periods.first_from(first)..=last));
-        let step = Step::FindReferring(gather(state, model, Request::Render { reads, looks_up })?, pass.to_vec());
+    for pass in passes(model, &days, PASS_PERIODS, |day| *day) {
+        sum_up_before(state, model, first_to_read(model, pass[0]))?;
+        let shuffled = gather(state, model, Request::for_days(model, pass[0], pass[pass.len() - 1], true))?;
+        let step = Step::FindReferring(shuffled, pass.to_vec());
         referring.extend(on_all_shards::<BTreeSet<Day>>(state, model, step)?.into_iter().flatten());
     }
     state.manifest.model_mut(&model.name).timeline.confirm(periods, wanted, |day| referring.contains(&day));
