@@ -153,7 +153,7 @@ impl Accumulator {
 
     /// In words.
     #[inline]
-    pub fn width(self) -> usize {
+    pub(crate) fn width(self) -> usize {
         match self {
             Self::Sum | Self::Min | Self::Max => NUMBER_WIDTH,
             Self::Avg => NUMBER_WIDTH + 1,

@@ -3,14 +3,16 @@
 //! Stored, a row is its words as zigzagged LEB128. A variable state is its number, its length and its bytes.
 
 mod states;
+mod writer;
 
 use std::cmp::Ordering;
 
 use self::states::Held;
 pub use self::states::States;
+pub(crate) use self::writer::RowWriter;
 use super::accumulator::Words;
 use super::{Accumulator, Aggregate, State};
-use crate::leb128::{put_bytes, put_number, put_with, take_bytes, take_number};
+use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
 use crate::short::append;
 
 /// A span is a start, and 16 bits of length. This one says that the length comes first in the bytes, as LEB128.
@@ -119,52 +121,6 @@ pub(crate) fn take_word(bytes: &mut &[u8]) -> Option<u64> {
 pub(super) fn take_words(bytes: &mut &[u8], count: usize) -> Words {
     let mut word = |at: usize| if at < count { take_word(bytes).unwrap_or(0) } else { 0 };
     [word(0), word(1), word(2), word(3)]
-}
-
-/// Takes the states of a row in turn.
-pub(crate) trait RowWriter {
-    fn packed(&mut self, words: &[u64]);
-
-    /// `add` appends the state's bytes, and returns its number.
-    fn variable(&mut self, add: impl FnOnce(&mut Vec<u8>) -> i64);
-}
-
-/// As words, and the bytes that they point to.
-impl RowWriter for (&mut Vec<u64>, &mut Vec<u8>) {
-    #[inline(always)]
-    fn packed(&mut self, words: &[u64]) {
-        push_words(self.0, words);
-    }
-
-    #[inline(always)]
-    fn variable(&mut self, add: impl FnOnce(&mut Vec<u8>) -> i64) {
-        let start = self.1.len();
-        self.0.extend([add(self.1) as u64, span(self.1, start)]);
-    }
-}
-
-/// In its stored form. The states are settled.
-impl RowWriter for Vec<u8> {
-    #[inline(always)]
-    fn packed(&mut self, words: &[u64]) {
-        for word in words {
-            put_word(self, *word);
-        }
-    }
-
-    #[inline(always)]
-    fn variable(&mut self, add: impl FnOnce(&mut Vec<u8>) -> i64) {
-        // The number comes first, but is known last. It is mostly zero.
-        let start = self.len();
-        self.push(0);
-        let number = put_with(self, add);
-        if number != 0 {
-            self.remove(start);
-            let length = self.len() - start;
-            put_word(self, number as u64);
-            self[start..].rotate_left(length);
-        }
-    }
 }
 
 /// An accumulator, after where its words start.
