@@ -8,7 +8,7 @@ use dayroll_connectors::sink::SinkTransaction;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Generation, Partition, Segment, SegmentId, Table};
-use dayroll_engine::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
+use dayroll_engine::executor::{Backlog, Event, Executor, Maintenance, Rendered, Renderer, Scan, Scanned};
 use dayroll_engine::operator::{Render, Written};
 use dayroll_engine::{checkpoint::Checkpointer, feed::Sources, job::Job, maintenance};
 use dayroll_io::failpoint::failpoint;
@@ -139,6 +139,13 @@ impl Executor for Coordinator<'_> {
         self.dispatcher.entry.bytes()
     }
 
+    /// The workers stop too. Nothing is lost, since each round ends in a checkpoint.
+    fn works_after_stop(&self) -> bool {
+        false
+    }
+}
+
+impl Renderer for Coordinator<'_> {
     fn shuffle_file(&self) -> Result<&ShuffleFile> {
         self.shuffle.get_or_try(|| self.dispatcher.shuffle.shuffle_file(&self.dispatcher.lock.dir.scratch_folder()))
     }
@@ -168,10 +175,5 @@ impl Executor for Coordinator<'_> {
         Ok(Box::new(move |index, write| {
             replies.iter().flat_map(|reply| &reply[index]).try_for_each(|section| write(shuffle.open(section)?))
         }))
-    }
-
-    /// The workers stop too. Nothing is lost, since each round ends in a checkpoint.
-    fn works_after_stop(&self) -> bool {
-        false
     }
 }

@@ -1,5 +1,6 @@
 //! Where the shards are, and the tasks that run on them. Every task and result can be serialised.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -7,18 +8,20 @@ use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
-use dayroll_core::table::{Partition, SegmentId, Table, builtin};
+use dayroll_core::table::{Batch, Partition, Segment, SegmentId, Table, builtin};
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use dayroll_state::{Manifest, Shards, Slot};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::erasure::erase_appended;
 use crate::feed::Sources;
 use crate::operator::{Dataflow, Payload, Render, Segments, View, Written};
 use crate::route::{RoutedBatch, Summary};
+use crate::{progress, publish::LazySegment};
 
 /// Runs tasks on shards. The manifest stays with the caller, and says what state each task starts from.
-pub trait Executor {
+pub trait Executor: Renderer {
     /// From the manifest's positions: up to its backfill's ends, or for ever if it has none. Sources that the caller
     /// has `opened` already spare it opening its own.
     fn start_reading(&mut self, manifest: &Manifest, opened: Option<Sources>) -> Result<()>;
@@ -52,14 +55,14 @@ pub trait Executor {
     /// The size of the last checkpoint.
     fn checkpoint_bytes(&self, committed: &Manifest) -> u64;
 
-    /// It opens the blocks that tasks have written since the last checkpoint.
-    fn shuffle_file(&self) -> Result<&ShuffleFile>;
-
-    /// Has all shards rendered into the transaction.
-    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered>;
-
-    /// Gets segments of a stored table ready to be read.
-    fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>>;
+    /// A renderer of the last checkpoint, which it keeps whole whatever is written or committed meanwhile. It works
+    /// beside this executor, and beside those of the other sinks. `sink` is an index, and has one at a time.
+    fn pin<'p>(&self, _committed: &Manifest, _sink: usize) -> Result<Box<dyn Renderer + Send + 'p>>
+    where
+        Self: 'p,
+    {
+        bail!("this executor cannot pin a checkpoint")
+    }
 
     /// Whether tasks still run once the process has been told to stop.
     fn works_after_stop(&self) -> bool;
@@ -73,6 +76,47 @@ pub trait Executor {
     fn shards(&self) -> Result<&Shards> {
         bail!("this executor has its shards in other processes")
     }
+}
+
+/// Runs the tasks that only read the shards.
+pub trait Renderer {
+    /// It opens the blocks that tasks have written since the last checkpoint.
+    fn shuffle_file(&self) -> Result<&ShuffleFile>;
+
+    /// Has all shards rendered into the transaction.
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered>;
+
+    /// Gets segments of a stored table ready to be read.
+    fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>>;
+
+    /// Has such segments written into the transaction. One without rows is `None`.
+    fn write_scans(
+        &self,
+        manifest: &Manifest,
+        (table, scans): (&Table, &[Scan]),
+        transaction: &dyn SinkTransaction,
+    ) -> Result<Vec<Option<Segment>>> {
+        write_scanned(manifest, (table, scans), &self.scan(manifest, table, scans)?, transaction)
+    }
+}
+
+/// Writes a segment for each scan, on all cores.
+pub fn write_scanned(
+    manifest: &Manifest,
+    (table, scans): (&Table, &[Scan]),
+    scanned: &Scanned<'_>,
+    transaction: &dyn SinkTransaction,
+) -> Result<Vec<Option<Segment>>> {
+    let partitions = BTreeSet::from_iter(scans.iter().map(|scan| scan.partition));
+    let stored = partitions.iter().flat_map(|partition| manifest.tables[&table.name].partitions.get(partition));
+    let rows = stored.map(|partition| partition.rows()).sum();
+    let bar = progress::bar(&format!("publishing {}", table.name), rows, progress::Unit::Rows);
+    let write = |(index, scan): (usize, &Scan)| {
+        let file = LazySegment::new(transaction, table, scan.partition, scan.id);
+        scanned(index, &|[ids, rows]| file.write(&Batch { ids, ..Batch::from_rows(&table.fields, &rows) }))?;
+        file.finish(manifest.generation).inspect(|segment| bar.inc(segment.map_or(0, |segment| segment.rows)))
+    };
+    scans.par_iter().enumerate().with_max_len(1).map(write).collect()
 }
 
 /// With summaries that cover each shard once.

@@ -10,7 +10,7 @@ use dayroll_core::table::{Partition, Table};
 use dayroll_state::checkpoint_store::shuffle::{LazyShuffleFile, ShuffleFile};
 use dayroll_state::{Lock, Manifest, Shards, Slot};
 
-use crate::executor::{Backlog, Event, Executor, Maintenance, Rendered, Scan, Scanned};
+use crate::executor::{Backlog, Event, Executor, Maintenance, Rendered, Renderer, Scan, Scanned};
 use crate::feed::{self, Feed, Sources};
 use crate::operator::{Dataflow, Render, Written};
 use crate::route::{Buffers, RoutedBatch, Summary, route_round};
@@ -108,22 +108,6 @@ impl Executor for Threads<'_> {
         self.lock.dir.bytes(committed)
     }
 
-    fn shuffle_file(&self) -> Result<&ShuffleFile> {
-        self.shuffle.get_or_try(|| ShuffleFile::local(&self.flow.state.dir))
-    }
-
-    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
-        let (operator, view) = (&self.flow.operators[task.operator], self.flow.view(manifest, &self.shards));
-        operator
-            .render(view, &task, transaction, self.shuffle_file()?)
-            .map(|(segments, summary)| (segments, vec![summary]))
-    }
-
-    fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {
-        let view = self.flow.view(manifest, &self.shards);
-        Ok(Box::new(move |index, write| scans[index].run(view, table, write)))
-    }
-
     fn works_after_stop(&self) -> bool {
         true
     }
@@ -140,5 +124,23 @@ impl Executor for Threads<'_> {
 
     fn shards(&self) -> Result<&Shards> {
         Ok(&self.shards)
+    }
+}
+
+impl Renderer for Threads<'_> {
+    fn shuffle_file(&self) -> Result<&ShuffleFile> {
+        self.shuffle.get_or_try(|| ShuffleFile::local(&self.flow.state.dir))
+    }
+
+    fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
+        let (operator, view) = (&self.flow.operators[task.operator], self.flow.view(manifest, &self.shards));
+        operator
+            .render(view, &task, transaction, self.shuffle_file()?)
+            .map(|(segments, summary)| (segments, vec![summary]))
+    }
+
+    fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {
+        let view = self.flow.view(manifest, &self.shards);
+        Ok(Box::new(move |index, write| scans[index].run(view, table, write)))
     }
 }

@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 use dayroll_connectors::sink::{Change, SinkConfig};
 use dayroll_core::calendar::Day;
-use dayroll_core::table::{Batch, Generation, Partition, Segment, Table, builtin};
+use dayroll_core::table::{Generation, Partition, Table, builtin};
 use dayroll_state::Manifest;
 use dayroll_state::manifest::Published;
-use rayon::prelude::*;
 
 use super::layout::{self, Layout};
-use super::{LazySegment, PublishStats, Publisher};
-use crate::{checkpoint::Checkpointer, executor::Scan, progress};
+use super::{PublishStats, Publisher};
+use crate::{checkpoint::Checkpointer, executor::Scan};
 
 /// The partitions that a sink lacks or has in an older state, with what to do about each.
 pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Partition, Layout)> {
@@ -74,19 +73,7 @@ pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &
     for (partition, layout) in &due {
         scans.extend(layout.write.iter().cloned().map(|(id, content)| Scan { partition: *partition, id, content }));
     }
-    let rows = due.iter().map(|(partition, _)| rows_in(partition)).sum();
-    let bar = progress::bar(&format!("publishing {name}"), rows, progress::Unit::Rows);
-    let scanned = state.executor.scan(manifest, table, &scans)?;
-    let write = |(index, scan): (usize, &Scan)| {
-        let file = LazySegment::new(&*transaction, table, scan.partition, scan.id);
-        scanned(index, &|[ids, rows]| file.write(&Batch { ids, ..Batch::from_rows(&table.fields, &rows) }))?;
-        let segment = file.finish(generation)?;
-        bar.inc(segment.map_or(0, |segment| segment.rows));
-        Ok(segment)
-    };
-    let segments: Vec<Option<Segment>> =
-        scans.par_iter().enumerate().with_max_len(1).map(write).collect::<Result<_>>()?;
-    drop(scanned);
+    let segments = state.executor.write_scans(manifest, (table, &scans), &*transaction)?;
     let (rows, files) =
         (segments.iter().flatten().map(|segment| segment.rows).sum(), segments.iter().flatten().count());
     let mut segments = segments.into_iter();
