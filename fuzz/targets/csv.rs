@@ -4,7 +4,7 @@
 
 use dayroll_connectors::decode::{Dialect, Layout};
 use dayroll_connectors::source::files::header::{self, CsvSettings};
-use dayroll_connectors::source::files::split::{Sequel, Splitter};
+use dayroll_connectors::source::files::lines::{Sequel, Splitter};
 use dayroll_fuzz::{COLUMNS, decode};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -3,8 +3,8 @@
 #![no_main]
 
 use dayroll_connectors::decode::Layout;
+use dayroll_connectors::source::files::lines::{Sequel, Splitter};
 use dayroll_connectors::source::files::objects::{Objects, is_sequence};
-use dayroll_connectors::source::files::split::{Sequel, Splitter};
 use dayroll_fuzz::decode;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

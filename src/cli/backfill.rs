@@ -40,14 +40,20 @@ pub struct Arguments {
     gaps: Gaps,
 }
 
+impl Arguments {
+    /// With the gaps that are accepted.
+    pub fn into_options(self) -> Result<(Options, Vec<String>)> {
+        let Self { from, to, replay, model: models, metric: metrics, reread, force, accept_bad_input, gaps } = self;
+        let range = from.or(to).map(|_| from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX));
+        ensure!(range.as_ref().is_none_or(|range| !range.is_empty()), usage("--from is after --to"));
+        ensure!(metrics.is_empty() || models.len() == 1, usage("--metric takes just one --model"));
+        Ok((Options { range, replay, models, metrics, reread, force, accept_bad_input }, gaps.accept_gap))
+    }
+}
+
 pub fn execute(arguments: Arguments, settings: &Settings) -> Result<()> {
-    let Arguments { from, to, replay, model: models, metric: metrics, reread, force, accept_bad_input, gaps } =
-        arguments;
-    let range = from.or(to).map(|_| from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX));
-    ensure!(range.as_ref().is_none_or(|range| !range.is_empty()), usage("--from is after --to"));
-    ensure!(metrics.is_empty() || models.len() == 1, usage("--metric takes just one --model"));
-    let job = settings.job(gaps.accept_gap)?;
-    let options = Options { range, replay, models, metrics, reread, force, accept_bad_input };
+    let (options, accepted_gaps) = arguments.into_options()?;
+    let job = settings.job(accepted_gaps)?;
     if let Some(report) = delegate::backfill(&job, &options)? {
         return print(&report);
     }

@@ -12,6 +12,7 @@ mod rejects;
 mod restart;
 mod run;
 mod signals;
+mod spark;
 mod status;
 
 use std::io::{IsTerminal, Write};
@@ -104,6 +105,10 @@ enum Command {
     Generate(generate::Arguments),
     /// Show the whole job on generated events, with no broker and no configuration
     Demo(demo::Arguments),
+    #[command(hide = true)]
+    SparkDriver(spark::DriverArguments),
+    #[command(hide = true)]
+    SparkTask(spark::TaskArguments),
 }
 
 #[derive(Args)]
@@ -179,6 +184,8 @@ fn execute(command: Command, settings: &Settings) -> Result<()> {
         }
         Command::Generate(arguments) => generate::execute(&arguments),
         Command::Demo(arguments) => demo::execute(&arguments, settings),
+        Command::SparkDriver(arguments) => spark::drive(arguments, settings),
+        Command::SparkTask(arguments) => spark::work(&arguments),
     }
 }
 

@@ -39,6 +39,6 @@ pub fn watch(stop: &Flag) -> Result<Handle> {
     Ok(handle)
 }
 
-fn signal_self_to_end() {
+pub fn signal_self_to_end() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
 }

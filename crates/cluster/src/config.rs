@@ -1,12 +1,16 @@
 //! `[cluster]`
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dayroll_connectors::kafka::config::KafkaCluster;
+use dayroll_connectors::kafka::config::{KafkaCluster, read_cluster};
 use dayroll_connectors::source::{Connection, SourceConfig};
 use dayroll_core::setting::Item;
 use dayroll_state::config::StateConfig;
+
+/// Of `cluster.task_timeout`.
+pub const DEFAULT_TASK_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// An idle worker gives a sign about once a second at worst.
 const SHORTEST_TASK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -16,7 +20,7 @@ const SHORTEST_TASK_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct ClusterConfig {
     /// Also the name of the consumer group that shares out its partitions.
     pub topic: String,
-    /// That of the first source.
+    /// Its own, or that of the first source that has one.
     pub kafka: KafkaCluster,
     /// How long a worker may give no sign of progress.
     pub task_timeout: Duration,
@@ -24,13 +28,14 @@ pub struct ClusterConfig {
 
 impl ClusterConfig {
     /// From `[cluster]`.
-    pub fn read(item: &Item, sources: &[SourceConfig], state: &StateConfig) -> Result<Self> {
-        let task_timeout = item.allow(&["name", "task_timeout"])?.optional("task_timeout", |timeout| {
-            let span = timeout.duration()?;
-            ensure!(span >= SHORTEST_TASK_TIMEOUT, timeout.error("expected at least 3s"));
-            Ok(span)
-        })?;
-        let (item, task_timeout) = (item.require("name")?, task_timeout.unwrap_or(Duration::from_secs(300)));
+    pub fn read(section: &Item, folder: &Path, sources: &[SourceConfig], state: &StateConfig) -> Result<Self> {
+        let task_timeout =
+            section.allow(&["name", "brokers", "properties", "task_timeout"])?.optional("task_timeout", |timeout| {
+                let span = timeout.duration()?;
+                ensure!(span >= SHORTEST_TASK_TIMEOUT, timeout.error("expected at least 3s"));
+                Ok(span)
+            })?;
+        let (item, task_timeout) = (section.require("name")?, task_timeout.unwrap_or(DEFAULT_TASK_TIMEOUT));
         let is_fit = |name: &str| {
             (1..=230).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
@@ -44,19 +49,21 @@ impl ClusterConfig {
         if state.checkpoints.is_none() {
             return Err(item.error("a cluster needs `state.checkpoints`, in a place that every replica reaches"));
         }
-        let brokers_of = |source: &SourceConfig| {
-            let why = match &source.connection {
-                Connection::Kafka(kafka) if kafka.topics.contains(&topic) => {
-                    format!("reads \"{topic}\", and the cluster needs that topic as one of its own")
-                }
-                Connection::Kafka(kafka) => return Ok(kafka.cluster.clone()),
-                Connection::Files(_) => "is files, and replicas share only Kafka's partitions. \
-                With `state.checkpoints` alone, further replicas stand by"
-                    .to_owned(),
-            };
-            Err(item.error(format!("source \"{}\" {why}", source.name)))
+        let mut of_sources = None;
+        for source in sources {
+            let Connection::Kafka(kafka) = &source.connection else { continue };
+            let clash = format!(
+                "source \"{}\" reads \"{topic}\", and the cluster needs that topic as one of its own",
+                source.name
+            );
+            ensure!(!kafka.topics.contains(&topic), item.error(clash));
+            of_sources.get_or_insert(&kafka.cluster);
+        }
+        let kafka = match of_sources {
+            _ if section.get("brokers").or(section.get("properties")).is_some() => read_cluster(section, folder, &[])?,
+            Some(kafka) => kafka.clone(),
+            None => return Err(item.error("no source is Kafka, so the cluster needs `cluster.brokers` for its group")),
         };
-        let kafka = sources.iter().map(brokers_of).collect::<Result<Vec<_>>>()?.swap_remove(0);
         Ok(Self { topic, kafka, task_timeout })
     }
 }

@@ -1,4 +1,4 @@
-//! The executor of a cluster's owner. It has no shard of its own: each task goes to the workers that have them.
+//! The executor of an owner that has workers. It has no shard of its own: each task goes to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,52 +7,66 @@ use anyhow::Result;
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::row::Rows;
-use dayroll_core::table::{Generation, Partition, Segment, SegmentId, Table};
-use dayroll_engine::executor::{Backlog, Event, Executor, Maintenance, Rendered, Renderer, Scan, Scanned};
+use dayroll_core::table::{Generation, Partition, Segment, Table};
+use dayroll_engine::executor::{
+    Backlog, Event, Executor, Maintenance, Rendered, Renderer, ReplacedShards, Scan, Scanned,
+};
 use dayroll_engine::operator::{Render, Written};
 use dayroll_engine::{checkpoint::Checkpointer, feed::Sources, job::Job, maintenance};
 use dayroll_io::failpoint::failpoint;
-use dayroll_state::checkpoint_store::in_parallel;
-use dayroll_state::checkpoint_store::shuffle::{LazyShuffleFile, ShuffleBlock, ShuffleFile};
+use dayroll_state::checkpoint_store::Entry;
+use dayroll_state::checkpoint_store::shuffle::{ShuffleBlock, ShuffleFile};
 use dayroll_state::{Lock, Manifest, Slot};
 
-use crate::rounds::{OpenWatchers, Rounds};
-use crate::task::{Block, Changed, DeferredWrite, RenderedFiles, Task};
-use crate::{dispatch::Dispatcher, membership::Log};
+use crate::rounds::{OpenEnumerators, Rounds};
+use crate::task::{Block, Changed, DeferredWrite, Task};
+use crate::{dispatch::Dispatcher, membership::MAIN_SLOT, workers::Workers};
 
 pub struct Coordinator<'a> {
     dispatcher: Dispatcher<'a>,
-    watch: OpenWatchers,
+    enumerate: OpenEnumerators,
     rounds: Rounds,
     writes: Vec<DeferredWrite>,
-    /// It stays empty, and opens the workers' blocks.
-    shuffle: LazyShuffleFile,
     /// What the last round has left in the shuffle store, if there was one.
     buffers: Option<BTreeMap<Shard, Vec<ShuffleBlock>>>,
 }
 
 impl<'a> Coordinator<'a> {
-    /// Goes on from the last checkpoint in the store, which `lock` has taken over.
-    pub fn lead(job: &'a Job, lock: &'a Lock, log: &'a dyn Log, watch: OpenWatchers) -> Result<Checkpointer<'a>> {
+    /// On the state of the entry. `lock` has taken the checkpoints over.
+    pub fn new(
+        job: &'a Job,
+        lock: &'a Lock,
+        workers: &'a dyn Workers,
+        entry: Entry,
+        enumerate: OpenEnumerators,
+    ) -> Self {
+        let dispatcher = Dispatcher::new(job, workers, lock, entry);
+        Self { dispatcher, enumerate, rounds: Rounds::default(), writes: Vec::new(), buffers: None }
+    }
+
+    /// Goes on from the last checkpoint in the store.
+    pub fn lead(
+        job: &'a Job,
+        lock: &'a Lock,
+        workers: &'a dyn Workers,
+        enumerate: OpenEnumerators,
+    ) -> Result<Checkpointer<'a>> {
         if maintenance::needs_resharding(job, &lock.last_stored().1.manifest)? {
             lock.reshard_in_store(job.state.shards.into(), job.budget.folds())?;
         }
-        let dispatcher = Dispatcher::new(job, log, lock);
-        let (manifest, mut shards) = (dispatcher.entry.manifest.clone(), dispatcher.all_shards());
+        let executor = Self::new(job, lock, workers, lock.last_stored().1, enumerate);
+        let manifest = executor.dispatcher.entry.manifest.clone();
         maintenance::check(job, &manifest)?;
-        // Before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
-        shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
-        dispatcher.run::<()>(&manifest, shards, |_| Task::Restore)?;
-        let executor = Self {
-            dispatcher,
-            watch,
-            rounds: Rounds::default(),
-            writes: Vec::new(),
-            shuffle: Default::default(),
-            buffers: None,
-        };
+        executor.check_shards(&manifest)?;
         let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
         maintenance::adopt(job, &mut state).map(|()| state)
+    }
+
+    /// To come before any checkpoint, which would push out the earlier ones that a damaged state could go back to.
+    pub fn check_shards(&self, manifest: &Manifest) -> Result<()> {
+        let mut shards = self.dispatcher.all_shards();
+        shards.retain(|shard| manifest.snapshots[*shard] != Generation::NONE);
+        self.dispatcher.run::<()>(manifest, shards, |_| Task::Restore).map(drop)
     }
 
     fn defer_append(&mut self, manifest: &mut Manifest, table: &str, partition: Partition, count: usize, rows: Block) {
@@ -61,10 +75,13 @@ impl<'a> Coordinator<'a> {
     }
 }
 
-/// Only `run` leads replicas, so there is no slot but the current one.
 impl Executor for Coordinator<'_> {
     fn start_reading(&mut self, _: &Manifest, _: Option<Sources>) -> Result<()> {
-        (self.watch)(self.dispatcher.job).map(|watchers| self.rounds = Rounds::new(watchers))
+        (self.enumerate)(self.dispatcher.job).map(|enumerators| self.rounds = Rounds::new(enumerators))
+    }
+
+    fn stop_reading(&mut self) {
+        self.rounds.drop_undelivered();
     }
 
     fn read(&mut self, manifest: &mut Manifest, patience: Duration) -> Result<Vec<(usize, Event)>> {
@@ -82,8 +99,8 @@ impl Executor for Coordinator<'_> {
     }
 
     fn acknowledge(&self, checkpoint: &Manifest) {
-        for (watcher, source) in self.rounds.watchers.iter().zip(&self.dispatcher.job.sources) {
-            watcher.acknowledge(&checkpoint.sources[&source.name].position);
+        for (enumerator, source) in self.rounds.enumerators.iter().zip(&self.dispatcher.job.sources) {
+            enumerator.acknowledge(&checkpoint.sources[&source.name].position);
         }
     }
 
@@ -100,7 +117,9 @@ impl Executor for Coordinator<'_> {
 
     fn backlog(&self) -> Backlog {
         match (&self.buffers, &self.writes[..]) {
-            (Some(_), _) => Backlog::WantsCheckpoint,
+            (Some(_), _) if self.dispatcher.workers.are_replicas() => Backlog::WantsCheckpoint,
+            // A backfill commits nothing before it has judged the records.
+            (Some(_), _) => Backlog::WantsFlush,
             (None, []) => Backlog::Empty,
             (None, _) => Backlog::CanWait,
         }
@@ -131,8 +150,27 @@ impl Executor for Coordinator<'_> {
         Ok(all)
     }
 
-    fn checkpoint(&mut self, manifest: &mut Manifest, _: Option<Slot>) -> Result<()> {
-        self.dispatcher.commit(manifest)
+    fn checkpoint(&mut self, manifest: &mut Manifest, slot: Option<Slot>) -> Result<()> {
+        let Some(slot) = slot else { return Ok(()) };
+        let mut entry = self.dispatcher.entry_of(manifest);
+        self.dispatcher.lock.checkpoint_uploaded(slot, &mut entry)?;
+        (manifest.generation, self.dispatcher.entry) = (entry.manifest.generation, entry);
+        if !self.rounds.has_undelivered() {
+            self.dispatcher.sweep();
+        }
+        Ok(())
+    }
+
+    fn pin<'p>(&self, _: &Manifest, sink: usize) -> Result<Box<dyn Renderer + Send + 'p>>
+    where
+        Self: 'p,
+    {
+        Ok(Box::new(self.dispatcher.pinned(MAIN_SLOT + 1 + sink)))
+    }
+
+    fn as_replaced(&self, manifest: &Manifest) -> Result<ReplacedShards<'_>> {
+        let old = Manifest { sources: Default::default(), sinks: Default::default(), ..manifest.clone() };
+        Ok(ReplacedShards::Stored(self.dispatcher.entry_of(&old).into()))
     }
 
     fn checkpoint_bytes(&self, _: &Manifest) -> u64 {
@@ -147,33 +185,23 @@ impl Executor for Coordinator<'_> {
 
 impl Renderer for Coordinator<'_> {
     fn shuffle_file(&self) -> Result<&ShuffleFile> {
-        self.shuffle.get_or_try(|| self.dispatcher.shuffle.shuffle_file(&self.dispatcher.lock.dir.scratch_folder()))
+        self.dispatcher.shuffle_file()
     }
 
     fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
-        let (tables, partitions) = (self.dispatcher.job.operators[task.operator].tables(), task.partitions.clone());
-        let task = Task::Render { task, with_partition_column: transaction.wants_partition_column() };
-        let replies = self.dispatcher.run::<RenderedFiles>(manifest, self.dispatcher.all_shards(), |_| task.clone())?;
-        let (shuffle, scratch) = (&self.dispatcher.shuffle, self.dispatcher.lock.dir.scratch_folder());
-        let segments = in_parallel(&Vec::from_iter(partitions.iter().enumerate()), |(index, (name, partition))| {
-            let table = tables.iter().find(|table| table.name == *name).expect("it is one of the model's");
-            let adopt = |(number, (file, rows)): (u32, &(_, u64))| {
-                let id = SegmentId::Keys(number);
-                transaction.adopt(table, *partition, id, shuffle.fetch(file, &scratch)?.path())?;
-                Ok(Segment { id, generation: manifest.generation, rows: *rows })
-            };
-            (0..).zip(replies.iter().flat_map(|reply| &reply.files[*index])).map(adopt).collect()
-        })?;
-        Ok((segments, replies.into_iter().map(|reply| reply.summary).collect()))
+        self.dispatcher.render(manifest, task, transaction)
     }
 
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {
-        let task = Task::Scan { table: table.name.clone(), scans: scans.to_vec() };
-        let shuffle = &self.dispatcher.shuffle;
-        let shards = if scans.is_empty() { BTreeSet::new() } else { self.dispatcher.all_shards() };
-        let replies: Vec<Vec<Vec<ShuffleBlock>>> = self.dispatcher.run(manifest, shards, |_| task.clone())?;
-        Ok(Box::new(move |index, write| {
-            replies.iter().flat_map(|reply| &reply[index]).try_for_each(|section| write(shuffle.open(section)?))
-        }))
+        self.dispatcher.scan(manifest, table, scans)
+    }
+
+    fn write_scans(
+        &self,
+        manifest: &Manifest,
+        scans: (&Table, &[Scan]),
+        transaction: &dyn SinkTransaction,
+    ) -> Result<Vec<Option<Segment>>> {
+        self.dispatcher.write_scans(manifest, scans, transaction)
     }
 }

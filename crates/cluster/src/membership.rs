@@ -7,7 +7,7 @@ use dayroll_core::model::shard::Shard;
 use serde::{Deserialize, Serialize};
 
 /// How the owner reaches the replicas. Notices can be lost, late, repeated or out of order.
-pub trait Log {
+pub trait Log: Sync {
     fn post(&self, notice: &Notice);
 
     /// What has been heard so far.
@@ -16,8 +16,8 @@ pub trait Log {
     /// The time on the membership's clock.
     fn now(&self) -> Duration;
 
-    /// Returns when something has been heard, or after a moment.
-    fn wait(&self);
+    /// Returns when something has been heard, or after a moment. Each slot has one caller.
+    fn wait(&self, slot: Slot);
 
     /// Lets so much time pass.
     fn sleep(&self, span: Duration);
@@ -25,6 +25,11 @@ pub trait Log {
 
 /// New with each process.
 pub type Replica = String;
+
+/// A worker has one task at a time in each. The first is for the owner's own thread, and one follows for each sink.
+pub type Slot = usize;
+
+pub const MAIN_SLOT: Slot = 0;
 
 /// Its form stays the same across versions, so that replicas which cannot work together can tell why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +41,8 @@ pub enum Notice {
         replica: Replica,
         #[serde(rename = "order")]
         assignment: String,
+        #[serde(default)]
+        slot: Slot,
     },
     Leave {
         replica: Replica,
@@ -47,9 +54,9 @@ pub struct Beat {
     pub replica: Replica,
     fingerprint: u64,
     pub shards: Vec<Shard>,
-    /// The assignment that it was last called to.
-    #[serde(rename = "errand")]
-    current: Option<(String, Stage)>,
+    /// The assignment that it was last called to in each slot.
+    #[serde(default)]
+    tasks: Vec<(Slot, String, Stage)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +65,10 @@ pub enum Stage {
     Working,
     /// The reply is in the store.
     Done,
+    /// It may succeed later, or elsewhere.
     Failed(String),
+    /// For a cause that lies in the task.
+    Broken(String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -116,48 +126,49 @@ impl Membership {
     }
 
     pub fn progress(&self, replica: &str, assignment: &str, now: Duration) -> Progress {
-        match self.alive(now).find(|(beat, _)| beat.replica == replica).map(|(beat, _)| &beat.current) {
-            None => Progress::Lost,
-            Some(Some((current, stage))) if current == assignment => Progress::Reached(stage.clone()),
-            Some(_) => Progress::Unheard,
-        }
+        let Some((beat, _)) = self.alive(now).find(|(beat, _)| beat.replica == replica) else { return Progress::Lost };
+        let task = beat.tasks.iter().find(|(_, known, _)| known == assignment);
+        task.map_or(Progress::Unheard, |(_, _, stage)| Progress::Reached(stage.clone()))
     }
 }
 
-/// One replica's side: what it says of itself, and the assignment that it has yet to start on.
+/// One replica's side: what it says of itself, and the assignments that it has yet to start on.
 pub struct WorkerStatus {
     pub beat: Beat,
-    waiting: Option<String>,
+    waiting: BTreeMap<Slot, String>,
 }
 
 impl WorkerStatus {
     pub fn new(replica: Replica, fingerprint: u64) -> Self {
-        Self { beat: Beat { replica, fingerprint, shards: Vec::new(), current: None }, waiting: None }
+        Self { beat: Beat { replica, fingerprint, shards: Vec::new(), tasks: Vec::new() }, waiting: BTreeMap::new() }
     }
 
-    /// Returns whether it is a call to this replica, which a beat must answer. A later call replaces an earlier.
+    /// Returns whether it is a call to this replica, which a beat must answer. A later call replaces an earlier one in
+    /// its slot.
     pub fn hear(&mut self, notice: &Notice) -> bool {
-        let Notice::Call { replica, assignment } = notice else { return false };
-        if *replica == self.beat.replica && self.beat.current.as_ref().is_none_or(|(current, _)| current != assignment)
-        {
-            (self.beat.current, self.waiting) = (Some((assignment.clone(), Stage::Working)), Some(assignment.clone()));
+        let Notice::Call { replica, assignment, slot } = notice else { return false };
+        if *replica == self.beat.replica && self.beat.tasks.iter().all(|(_, known, _)| known != assignment) {
+            self.beat.tasks.retain(|(own, ..)| own != slot);
+            self.beat.tasks.push((*slot, assignment.clone(), Stage::Working));
+            self.waiting.insert(*slot, assignment.clone());
         }
         *replica == self.beat.replica
     }
 
-    pub fn take_assignment(&mut self) -> Option<String> {
-        self.waiting.take()
+    /// From one of the `chosen` slots.
+    pub fn take_assignment(&mut self, chosen: impl Fn(Slot) -> bool) -> Option<String> {
+        self.waiting.extract_if(.., |slot, _| chosen(*slot)).next().map(|(_, assignment)| assignment)
     }
 
-    /// Fails the assignment that it is working on. Returns whether there is one.
-    pub fn give_up(&mut self, why: &str) -> bool {
-        let Some((_, stage @ Stage::Working)) = &mut self.beat.current else { return false };
-        (*stage, self.waiting) = (Stage::Failed(why.to_owned()), None);
-        true
+    /// Fails the assignments that it is working on in those slots. Returns whether there is one.
+    pub fn give_up(&mut self, chosen: impl Fn(Slot) -> bool, why: &str) -> bool {
+        self.waiting.retain(|slot, _| !chosen(*slot));
+        let working = self.beat.tasks.iter_mut().filter(|(slot, _, stage)| chosen(*slot) && *stage == Stage::Working);
+        working.map(|(_, _, stage)| *stage = Stage::Failed(why.to_owned())).count() > 0
     }
 
     pub fn finish(&mut self, assignment: &str, outcome: Stage) {
-        if let Some((_, stage)) = self.beat.current.as_mut().filter(|(current, _)| current == assignment) {
+        if let Some((_, _, stage)) = self.beat.tasks.iter_mut().find(|(_, known, _)| known == assignment) {
             *stage = outcome;
         }
     }
@@ -174,7 +185,7 @@ mod tests {
             replica: replica.to_owned(),
             fingerprint,
             shards: shards.iter().copied().map(Shard).collect(),
-            current: None,
+            tasks: Vec::new(),
         })
     }
 
@@ -193,11 +204,14 @@ mod tests {
     #[test]
     fn a_repeated_call_is_one_order_and_a_replaced_order_reports_nothing() {
         let (mut membership, mut status) = (Membership::new(7, 10 * SECOND), WorkerStatus::new("a".to_owned(), 7));
-        let call = |assignment: &str| Notice::Call { replica: "a".to_owned(), assignment: assignment.to_owned() };
-        assert!(status.hear(&call("first")) && status.take_assignment().is_some());
-        assert!(status.hear(&call("first")) && status.take_assignment().is_none());
+        let call =
+            |assignment: &str| Notice::Call { replica: "a".to_owned(), assignment: assignment.to_owned(), slot: 0 };
+        assert!(status.hear(&call("first")) && status.take_assignment(|_| true).is_some());
+        assert!(status.hear(&call("first")) && status.take_assignment(|_| true).is_none());
         status.hear(&call("second"));
         status.finish("first", Stage::Done);
+        status.hear(&Notice::Call { replica: "a".to_owned(), assignment: "beside".to_owned(), slot: 1 });
+        assert!(status.give_up(|slot| slot == 1, "it hangs") && status.take_assignment(|slot| slot == 1).is_none());
         membership.hear(&Notice::Beat(status.beat.clone()), SECOND);
         assert_eq!(membership.progress("a", "first", SECOND), Progress::Unheard);
         assert_eq!(membership.progress("a", "second", SECOND), Progress::Reached(Stage::Working));

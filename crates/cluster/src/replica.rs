@@ -8,7 +8,7 @@ use dayroll_core::error::Outage;
 use dayroll_engine::{checkpoint::Checkpointer, job::Job};
 use dayroll_engine::{definition, feed, maintenance};
 use dayroll_io::flag::Flag;
-use dayroll_io::{activity, clock::Uptime};
+use dayroll_io::{activity, clock::Uptime, disk};
 use dayroll_state::checkpoint_store::CheckpointStore;
 use dayroll_state::{Claimant, Lock};
 
@@ -39,11 +39,11 @@ pub struct Lead<'a> {
 impl Lead<'_> {
     /// Opens the state that `lock` has taken over.
     pub fn open<'s>(&'s self, lock: &'s Lock) -> Result<Checkpointer<'s>> {
-        Coordinator::lead(self.job, lock, self.topic, |job| feed::open_each(job, &job.accepted_gaps, source::watch))
+        Coordinator::lead(self.job, lock, self.topic, |job| feed::open_each(job, &job.accepted_gaps, source::enumerate))
     }
 }
 
-/// Runs a worker on another thread for as long as `lead` runs. `ready` is set while its shards are restored, and
+/// Runs a worker on other threads for as long as `lead` runs. `ready` is set while its shards are restored, and
 /// `stuck` while it makes no progress.
 pub fn join(
     job: &Job,
@@ -59,15 +59,20 @@ pub fn join(
     lock.hand_in(&claimant)?;
     let Member { topic, .. } = &Topic::join(job, cluster, &lock.folder_id()?, fingerprint(job), stuck.clone())?;
     std::thread::scope(|scope| {
-        let worker = scope.spawn(|| {
-            let _stops_all = StopOnDrop(&job.stop);
-            serve(job, store, topic, ready)
-        });
+        let spawn = |thread| {
+            let store = store.clone();
+            scope.spawn(move || {
+                let _stops_all = StopOnDrop(&job.stop);
+                if thread == 0 { serve(job, store, topic, ready) } else { render(job, &store, topic, thread) }
+            })
+        };
+        let workers = Vec::from_iter((0..topic.signs.len()).map(spawn));
         let led = {
             let _stops_all = StopOnDrop(&job.stop);
             lead(lock, &Lead { job, topic, claimant })
         };
-        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(led)
+        let mut ended = workers.into_iter().map(|worker| worker.join());
+        ended.try_for_each(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).and(led)
     })
 }
 
@@ -101,7 +106,7 @@ fn serve(job: &Job, store: CheckpointStore, topic: &Topic, ready: &Flag) -> Resu
         // A replica that reaches the brokers and not the store would keep its shards, and so hold up all the others.
         topic.stand_aside(failing_since.is_some_and(|since| since.elapsed() >= job.state.takeover_after));
         ready.set(is_warm && topic.hears_itself());
-        let Some(assignment) = topic.next_assignment() else { return Ok(()) };
+        let Some(assignment) = topic.next_assignment(0) else { return Ok(()) };
         let stage = worker.carry_out(&assignment)?;
         if matches!(stage, Stage::Failed(_)) {
             failing_since.get_or_insert_with(Uptime::now);
@@ -109,6 +114,26 @@ fn serve(job: &Job, store: CheckpointStore, topic: &Topic, ready: &Flag) -> Resu
         topic.finish(&assignment, stage);
         anyhow::Ok(())
     };
+    until_stopped(job, &mut step)
+}
+
+/// Takes the tasks of one sink's turns, beside the others and on threads of their own, which the sink may keep waiting.
+fn render(job: &Job, store: &CheckpointStore, topic: &Topic, thread: usize) -> Result<()> {
+    let (signs, folder) = (topic.signs[thread], job.state.dir.join(format!("renderer-{thread}")));
+    let pool = rayon::ThreadPoolBuilder::new().start_handler(|_| signs.adopt()).build()?;
+    signs.adopt();
+    disk::remove_folder(&folder)?;
+    until_stopped(job, &mut || {
+        activity::note();
+        let Some(assignment) = topic.next_assignment(thread) else { return Ok(()) };
+        let stage = pool.install(|| Worker::beside(job, store.clone(), &folder)?.carry_out(&assignment))?;
+        topic.finish(&assignment, stage);
+        // Erased keys are not to outlast the turn in here.
+        Ok(disk::remove_folder(&folder)?)
+    })
+}
+
+fn until_stopped(job: &Job, step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
     while !job.stop.is_set() {
         match step() {
             Err(_) if job.stop.is_set() => {}

@@ -1,138 +1,331 @@
 //! When the coordinator has the workers read, and what it tells the day-close rule of the sources.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use dayroll_connectors::source::{Message, OffsetWatcher, PROBE_EVERY};
+use anyhow::{Context, Result, anyhow};
+use dayroll_connectors::source::{Enumerator, Message, PROBE_EVERY, Unread};
+use dayroll_core::calendar::Instant;
+use dayroll_core::error::Outage;
 use dayroll_core::position::Ends;
 use dayroll_engine::{executor::Event, job::Job};
 use dayroll_state::Manifest;
 
-use crate::dispatch::{Dispatcher, Miss};
-use crate::task::{Reading, Task};
+use crate::dispatch::{Call, Dispatcher};
+use crate::file_plan::{FilePlan, Steps, splits_in};
+use crate::membership::Replica;
+use crate::task::{Reading, Share, Task};
+use crate::workers::Miss;
 
-pub type OpenWatchers = fn(&Job) -> Result<Vec<Box<dyn OffsetWatcher>>>;
+/// A worker is given so many bytes of files for each second that a round is to last.
+const BYTES_A_SECOND: f64 = (128 << 20) as f64;
 
-/// Its times are on the log's clock.
+/// Workers that fetch their shards for each task read at least so many times the state's size between two.
+const READ_PER_STATE_BYTE: u64 = 16;
+
+pub type OpenEnumerators = fn(&Job) -> Result<Vec<Box<dyn Enumerator>>>;
+
+/// Its times are on the workers' clock, and its lists are by source.
 #[derive(Default)]
 pub struct Rounds {
-    /// By source.
-    pub watchers: Vec<Box<dyn OffsetWatcher>>,
+    pub enumerators: Vec<Box<dyn Enumerator>>,
+    plans: Vec<FilePlan>,
+    /// When files may be listed again.
+    list_at: Vec<Duration>,
     survey_at: Duration,
     round_at: Duration,
-    /// The sources that have been read to the ends of the manifest's plan.
+    /// The sources that have failed, or have been read to the ends of the manifest's plan.
     ended: BTreeSet<usize>,
+    /// One whose readings have not all been delivered.
+    open: Option<Round>,
 }
 
 /// What the workers have read, and what the sources have to say after that.
-type Round = (Vec<Reading>, Vec<(usize, Event)>);
+type Delivery = (Vec<Reading>, Vec<(usize, Event)>);
 
-/// By source, why it gave no more.
-type Troubles = BTreeMap<usize, String>;
+/// By source, one worker's steps through files.
+type FileShares = BTreeMap<usize, Steps>;
 
-/// A lane lacks the sources that it does not read.
-fn lag(manifest: &Manifest, source: &str, ends: &Ends) -> u64 {
-    manifest.sources.get(source).map_or(0, |own| own.position.behind(ends))
+#[derive(Default)]
+struct Round {
+    as_of: Instant,
+    started: Duration,
+    /// Of the sources that have answered: where a topic's partitions end, and nothing for files.
+    ends: BTreeMap<usize, Ends>,
+    /// How far behind each was.
+    before: BTreeMap<usize, u64>,
+    /// Why a source gave no more.
+    troubles: BTreeMap<usize, String>,
+    /// Of a task that would fail anywhere.
+    failure: Option<String>,
+    has_read: bool,
+    undelivered: VecDeque<(FileShares, Result<Reading, Miss>)>,
+    /// The sources of files of which a share was not taken, so that no later one can be.
+    broken_off: BTreeSet<usize>,
+    said: Vec<(usize, Message)>,
 }
 
-/// Has each replica read a share of the partitions towards `ends`, and moves the positions. What one fails to read is
-/// left for the next round.
-fn read(dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, ends: &[Ends]) -> Result<(Vec<Reading>, Troubles)> {
-    let (job, mut troubles) = (dispatcher.job, Troubles::new());
-    let to_all = |why: String| (0..ends.len()).map(move |source| (source, why.clone()));
-    let holders = dispatcher.holders(&dispatcher.all_shards());
-    let replicas = Vec::from_iter(holders.map_err(|why| troubles.extend(to_all(why))).unwrap_or_default().into_keys());
-    let call = |(index, replica): (usize, &String)| {
-        // Offset by the source, or many sources of one partition would all go to the first replica.
-        let share = |(source, ends): (usize, &Ends)| ends.share((index + source) % replicas.len(), replicas.len());
-        let names = job.sources.iter().map(|source| source.name.clone());
-        let ends: BTreeMap<_, _> = names.zip(ends.iter().enumerate().map(share)).collect();
-        let has_work = ends.iter().any(|(name, ends)| lag(manifest, name, ends) > 0);
-        has_work.then(|| (replica.clone(), Vec::new(), Task::Read(ends)))
-    };
-    let (calls, mut readings) = (Vec::from_iter(replicas.iter().enumerate().filter_map(call)), Vec::new());
-    let outcomes = if calls.is_empty() { Vec::new() } else { dispatcher.call::<Reading>(manifest, &calls)? };
-    for outcome in outcomes {
-        match outcome {
-            Ok(mut reading) => {
-                troubles.append(&mut reading.troubles);
-                for (source, position) in job.sources.iter().zip(reading.positions.drain(..)) {
-                    if let Some(own) = manifest.sources.get_mut(&source.name) {
-                        own.position.catch_up_with(position);
-                    }
-                }
-                readings.push(reading);
-            }
-            Err(Miss::Lost) => troubles.extend(to_all("a replica has gone".to_owned())),
-            Err(Miss::Failed(why)) => troubles.extend(to_all(why)),
+impl Round {
+    fn note_miss(&mut self, miss: Miss) {
+        let why = match miss {
+            Miss::Lost => "a replica has gone".to_owned(),
+            Miss::Outage(why) => why,
+            Miss::Failed(why) => self.failure.insert(format!("the task \"read\" failed: {why}")).clone(),
+        };
+        self.troubles.extend(self.ends.keys().map(|source| (*source, why.clone())));
+    }
+}
+
+/// Tells each split that was cut off another which line it starts at. Returns why that could not be done.
+fn number_lines(
+    dispatcher: &Dispatcher<'_>,
+    manifest: &Manifest,
+    shares: &mut [(Replica, FileShares)],
+) -> Result<Option<Miss>> {
+    let (mut calls, mut cuts) = (Vec::<Call>::new(), Vec::new());
+    for next in 1..shares.len() {
+        let [(worker, own), (_, after)] = &mut shares[next - 1..=next] else { unreachable!("they are two") };
+        let lasts = own.iter_mut().filter_map(|(source, steps)| Some((*source, splits_in(steps).next_back()?.clone())));
+        let cut = Vec::from_iter(lasts.filter(|(source, split)| split.needs_count() && after.contains_key(source)));
+        if !cut.is_empty() {
+            cuts.push((next, Vec::from_iter(cut.iter().map(|(source, _)| *source))));
+            calls.push((worker.clone(), Vec::new(), Task::CountLines(cut)));
         }
     }
-    Ok((readings, troubles))
+    for ((next, sources), counts) in cuts.into_iter().zip(dispatcher.call::<Vec<i64>>(manifest, &calls)?) {
+        let [(_, own), (_, after)] = &mut shares[next - 1..=next] else { unreachable!("they are two") };
+        let Ok(counts) = counts else { return Ok(counts.err()) };
+        for (source, lines) in sources.iter().zip(counts) {
+            let before = own.get_mut(source).and_then(|steps| splits_in(steps).next_back());
+            let split = after.get_mut(source).and_then(|steps| splits_in(steps).next());
+            split.zip(before).into_iter().for_each(|(split, before)| split.number_after(before, lines));
+        }
+    }
+    Ok(None)
+}
+
+/// How long the workers are to read before the state takes that in.
+fn round_length(dispatcher: &Dispatcher<'_>, workers: usize) -> Duration {
+    let fetched = if dispatcher.workers.are_replicas() { 0 } else { dispatcher.entry.bytes() / workers as u64 };
+    let worth_fetching = Duration::from_secs_f64((READ_PER_STATE_BYTE * fetched) as f64 / BYTES_A_SECOND);
+    dispatcher.job.state.checkpoint_every.max(worth_fetching)
 }
 
 impl Rounds {
-    pub fn new(watchers: Vec<Box<dyn OffsetWatcher>>) -> Self {
-        Self { watchers, ..Self::default() }
+    pub fn new(enumerators: Vec<Box<dyn Enumerator>>) -> Self {
+        let plans = enumerators.iter().map(|_| FilePlan::default()).collect();
+        Self { list_at: vec![Duration::ZERO; enumerators.len()], enumerators, plans, ..Self::default() }
+    }
+
+    /// Whether the shuffle store has records that the manifest has yet to learn of.
+    pub fn has_undelivered(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// They are read again when reading next starts.
+    pub fn drop_undelivered(&mut self) {
+        self.open = None;
     }
 
     /// Waits up to `patience` for there to be something to do.
-    pub fn next(&mut self, dispatcher: &Dispatcher<'_>, manifest: &mut Manifest, patience: Duration) -> Result<Round> {
-        let Dispatcher { job, log, .. } = dispatcher;
-        log.sleep(self.survey_at.saturating_sub(log.now()).min(patience));
-        if log.now() < self.survey_at {
-            return Ok(Round::default());
-        }
-        self.survey_at = log.now() + PROBE_EVERY;
-        let (as_of, mut ends, mut unanswered) = (job.clock.now(), Vec::new(), Troubles::new());
-        for (index, (source, watcher)) in job.sources.iter().zip(&mut self.watchers).enumerate() {
-            let own = manifest.sources.get_mut(&source.name);
-            let surveyed = own.map_or(Ok(Ok(Ends::default())), |own| watcher.survey(&mut own.position));
-            let surveyed = surveyed.with_context(|| format!("source {}", source.name))?;
-            let mut found = surveyed.map_err(|why| unanswered.insert(index, why)).unwrap_or_default();
-            if let Some(Ends(planned)) = manifest.backfill.as_ref().and_then(|plan| plan.ends.get(&source.name)) {
-                found.0.iter_mut().for_each(|(part, end)| *end = planned.get(part).map_or(0, |own| (*end).min(*own)));
+    pub fn next(
+        &mut self,
+        dispatcher: &Dispatcher<'_>,
+        manifest: &mut Manifest,
+        patience: Duration,
+    ) -> Result<Delivery> {
+        let Dispatcher { job, workers, .. } = dispatcher;
+        let mut round = match self.open.take() {
+            Some(round) => round,
+            None => {
+                workers.pause(self.survey_at.saturating_sub(workers.uptime()).min(patience));
+                if workers.uptime() < self.survey_at {
+                    return Ok(Delivery::default());
+                }
+                let mut round = self.survey(job, manifest, workers.uptime())?;
+                let is_behind =
+                    round.before.values().any(|lag| *lag > 0) || self.plans.iter().any(|plan| !plan.is_empty());
+                match dispatcher.readers() {
+                    _ if !is_behind || round.started < self.round_at => {}
+                    Ok(readers) => self.read(dispatcher, manifest, &mut round, readers)?,
+                    Err(why) => round.note_miss(Miss::Outage(why)),
+                }
+                round
             }
-            ends.push(found);
-        }
-        let lags = |manifest: &Manifest| -> Vec<u64> {
-            job.sources.iter().zip(&ends).map(|(source, ends)| lag(manifest, &source.name, ends)).collect()
         };
-        let (mut readings, mut troubles, mut events) = (Vec::new(), Troubles::new(), Vec::new());
-        let (before, started) = (lags(manifest), log.now());
-        if before.iter().any(|lag| *lag > 0) && self.round_at <= started {
-            (readings, troubles) = read(dispatcher, manifest, &ends)?;
-            let left = lags(manifest);
-            if left.iter().all(|lag| *lag == 0) {
-                // Each round ends in a checkpoint, so a trickle is left to gather.
-                let intervals = job.models().filter_map(|model| model.publish_every());
-                self.round_at = started + intervals.fold(job.state.checkpoint_every, Duration::min);
-            } else if left != before {
-                self.survey_at = log.now();
-            }
-        } else {
-            // Only for the metrics.
-            let _ = dispatcher.holders(&dispatcher.all_shards());
+        let readings = self.deliver(job, manifest, &mut round);
+        if round.undelivered.is_empty() {
+            self.conclude(job, manifest, &mut round, workers.uptime());
         }
-        for (source, (before, left)) in before.into_iter().zip(lags(manifest)).enumerate() {
-            let mut tell = |message| events.push((source, Event::Other(message)));
-            if !manifest.sources.contains_key(&job.sources[source].name) {
+        let events = round.said.drain(..).map(|(source, message)| (source, Event::Other(message))).collect();
+        self.open = Some(round).filter(|round| !round.undelivered.is_empty());
+        Ok((readings, events))
+    }
+
+    fn lag(&self, job: &Job, manifest: &Manifest, (source, ends): (&usize, &Ends)) -> u64 {
+        manifest.sources[&job.sources[*source].name].position.behind(ends) + self.plans[*source].bytes()
+    }
+
+    /// Of the sources that the manifest has, which in a lane are not all.
+    fn survey(&mut self, job: &Job, manifest: &mut Manifest, now: Duration) -> Result<Round> {
+        self.survey_at = now + PROBE_EVERY;
+        let mut round = Round { as_of: job.clock.now(), started: now, ..Round::default() };
+        for (at, source) in job.sources.iter().enumerate().filter(|(at, _)| !self.ended.contains(at)) {
+            let Some(own) = manifest.sources.get_mut(&source.name) else { continue };
+            let (plan, until) =
+                (&mut self.plans[at], manifest.backfill.as_ref().and_then(|plan| plan.ends.get(&source.name)));
+            if plan.is_empty() && now < self.list_at[at] {
                 continue;
             }
-            if let Some(why) = unanswered.remove(&source) {
-                tell(Message::Waiting(why));
-                continue;
+            let surveyed = plan.is_empty().then(|| self.enumerators[at].survey(&mut own.position, until));
+            let ends = match surveyed {
+                None => Ends::default(),
+                Some(Ok(Ok(Unread::Offsets(ends)))) => ends,
+                Some(Ok(Ok(Unread::Splits { messages, survey_again_after }))) => {
+                    plan.renew(messages);
+                    self.list_at[at] = now + survey_again_after;
+                    Ends::default()
+                }
+                Some(Ok(Err(why))) => {
+                    round.said.push((at, Message::Waiting(why)));
+                    continue;
+                }
+                Some(Err(error)) if source.connection.is_files() => {
+                    round.said.push((at, Message::Ended(Err(error))));
+                    round.broken_off.insert(at);
+                    continue;
+                }
+                Some(Err(error)) => return Err(error).with_context(|| format!("source {}", source.name)),
+            };
+            round.said.extend(plan.advance(&mut own.position).into_iter().map(|message| (at, message)));
+            round.ends.insert(at, ends);
+        }
+        self.ended.append(&mut round.broken_off);
+        round.before = round.ends.iter().map(|source| (*source.0, self.lag(job, manifest, source))).collect();
+        if manifest.backfill.is_some() {
+            // So that progress is told against all that there is.
+            round.said.extend(round.before.iter().map(|(source, lag)| (*source, Message::Behind(*lag))));
+        }
+        Ok(round)
+    }
+
+    /// Has each worker read a share of the partitions and of the files.
+    fn read(
+        &mut self,
+        dispatcher: &Dispatcher<'_>,
+        manifest: &Manifest,
+        round: &mut Round,
+        workers: Vec<Replica>,
+    ) -> Result<()> {
+        let (job, count, lasts) = (dispatcher.job, workers.len(), round_length(dispatcher, workers.len()));
+        let mut shares = Vec::from_iter(workers.into_iter().map(|worker| (worker, FileShares::new())));
+        round.has_read = true;
+        for &at in round.ends.keys() {
+            let (plan, most_bytes) = (&mut self.plans[at], (lasts.as_secs_f64() * BYTES_A_SECOND) as u64);
+            let taken = match job.sources[at].is_dump {
+                // `run` may erase keys between two deliveries, so it has one to a round.
+                true => Ok(plan.take_dumps(if manifest.backfill.is_some() { count } else { 1 })),
+                false => plan.take_shares(count, most_bytes, |split, bytes| self.enumerators[at].cut(split, bytes)),
+            };
+            match taken {
+                Ok(taken) => shares.iter_mut().zip(taken).for_each(|((_, own), steps)| drop(own.insert(at, steps))),
+                Err(error) => {
+                    plan.abandon();
+                    round.said.push(match error.is::<Outage>() {
+                        true => (at, Message::Waiting(format!("{error:#}"))),
+                        false => (at, Message::Ended(Err(error))),
+                    });
+                }
             }
+        }
+        if let Some(miss) = number_lines(dispatcher, manifest, &mut shares)? {
+            round.undelivered.extend(shares.into_iter().map(|(_, files)| (files, Err(miss.clone()))));
+            return Ok(());
+        }
+        let (mut calls, mut called) = (Vec::new(), Vec::new());
+        for (index, (worker, mut files)) in shares.into_iter().enumerate() {
+            // Offset by the source, or many sources of one partition would all go to the first worker.
+            let ends = round.ends.iter().map(|(at, ends)| (*at, ends.share((index + at) % count, count)));
+            let is_behind =
+                |(at, ends): &(usize, Ends)| manifest.sources[&job.sources[*at].name].position.behind(ends) > 0;
+            let splits =
+                files.iter_mut().map(|(at, steps)| (*at, splits_in(steps).map(|split| split.clone()).collect()));
+            let share = Share { ends: ends.filter(is_behind).collect(), lasts, splits: splits.collect() };
+            if !share.ends.is_empty() || !share.splits.is_empty() {
+                calls.push((worker, Vec::new(), Task::Read(share)));
+                called.push(files);
+            }
+        }
+        round.undelivered.extend(called.into_iter().zip(dispatcher.call(manifest, &calls)?));
+        Ok(())
+    }
+
+    /// Moves the positions past readings, up to the next dump's end. What one lacks is left for the next round.
+    fn deliver(&mut self, job: &Job, manifest: &mut Manifest, round: &mut Round) -> Vec<Reading> {
+        let has_dump = |(files, _): &(FileShares, _)| files.keys().any(|at| job.sources[*at].is_dump);
+        let mut readings = Vec::new();
+        while let Some((mut files, outcome)) =
+            round.undelivered.pop_front_if(|next| readings.is_empty() || !has_dump(next))
+        {
+            let fits = |(at, steps): (&usize, &mut Steps)| {
+                !round.broken_off.contains(at)
+                    && FilePlan::fits(steps, &manifest.sources[&job.sources[*at].name].position)
+            };
+            let all_fit = files.iter_mut().all(fits);
+            let Some(mut reading) = outcome.map_err(|miss| round.note_miss(miss)).ok().filter(|_| all_fit) else {
+                round.broken_off.extend(files.keys());
+                continue;
+            };
+            round.troubles.append(&mut reading.troubles);
+            for (at, mut reached) in reading.positions.drain(..).enumerate() {
+                let Some(own) = manifest.sources.get_mut(&job.sources[at].name) else { continue };
+                let said = files.remove(&at).map(|steps| self.plans[at].accept(steps, &mut reached, &mut own.position));
+                round.said.extend(said.into_iter().flatten().map(|message| (at, message)));
+                own.position.catch_up_with(reached);
+            }
+            readings.push(reading);
+        }
+        readings
+    }
+
+    /// Says how each source stands, and sets the time of the next round.
+    fn conclude(&mut self, job: &Job, manifest: &mut Manifest, round: &mut Round, now: Duration) {
+        let (is_planned, mut is_done) = (manifest.backfill.is_some(), true);
+        for (&at, ends) in &round.ends {
+            let (source, plan, mut tell) =
+                (&job.sources[at], &mut self.plans[at], |message| round.said.push((at, message)));
+            round.broken_off.contains(&at).then(|| plan.abandon());
+            plan.advance(&mut manifest.source_mut(&source.name).position).into_iter().for_each(&mut tell);
+            let as_of = if source.connection.is_files() { plan.caught_up_as_of.take() } else { Some(round.as_of) };
+            let (before, left) = (round.before[&at], self.lag(job, manifest, (&at, ends)));
+            // What has been given up is still to be read.
+            let left = if round.broken_off.contains(&at) { before } else { left };
             (before > 0).then(|| tell(Message::Active));
             tell(Message::Behind(left));
-            if left == 0 && manifest.backfill.is_some() {
-                self.ended.insert(source).then(|| tell(Message::Ended(Ok(()))));
-            } else if left == 0 {
-                tell(Message::CaughtUp { as_of });
-            } else if let Some(why) = troubles.remove(&source) {
-                tell(Message::Waiting(why));
+            match (as_of.filter(|_| left == 0), round.troubles.remove(&at)) {
+                (Some(_), _) if is_planned => drop(self.ended.insert(at).then(|| tell(Message::Ended(Ok(()))))),
+                (Some(as_of), _) => tell(Message::CaughtUp { as_of }),
+                (None, Some(_)) if is_planned && let Some(why) = &round.failure => {
+                    tell(Message::Ended(Err(anyhow!("{why}"))))
+                }
+                (None, trouble) => {
+                    let goes_on =
+                        round.has_read && (left < before || trouble.is_none() && source.connection.is_files());
+                    trouble.into_iter().for_each(|why| tell(Message::Waiting(why)));
+                    if goes_on {
+                        (self.survey_at, self.list_at[at]) = (now, now);
+                    } else {
+                        // By its turn, more may have come.
+                        self.plans[at].abandon();
+                    }
+                    is_done = false;
+                }
             }
         }
-        Ok((readings, events))
+        if round.has_read && is_done && !is_planned {
+            // Each round ends in a checkpoint, so a trickle is left to gather.
+            let intervals = job.models().filter_map(|model| model.publish_every());
+            self.round_at = round.started + intervals.fold(job.state.checkpoint_every, Duration::min);
+        }
     }
 }

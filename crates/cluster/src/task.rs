@@ -2,27 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
+use dayroll_connectors::sink::staging::{StagedFile, Staging};
+use dayroll_connectors::source::Split;
 use dayroll_core::model::shard::Shard;
-use dayroll_core::position::Position;
+use dayroll_core::position::{Ends, Position};
 use dayroll_core::table::Partition;
 use dayroll_core::table::row::Rows;
 use dayroll_engine::executor::{Maintenance, Scan};
 use dayroll_engine::operator::{Payload, Render, Written};
-use dayroll_engine::{feed::SourceEnds, route::Summary};
+use dayroll_engine::{job::Job, route::Summary};
 use dayroll_state::checkpoint_store::shuffle::{Shipped, ShuffleBlock};
 use dayroll_state::checkpoint_store::{Entry, Files};
 use dayroll_state::tables::StoredTable;
 use serde::{Deserialize, Serialize};
 
+use crate::membership::Slot;
+
 /// Goes up with any change to notices, assignments or replies. None of them is stored for long.
-pub const PROTOCOL_VERSION: u32 = 5;
+pub const PROTOCOL_VERSION: u32 = 6;
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
-    /// The state to start from. It may be ahead of the last checkpoint.
+    /// What it needs of the state to start from. It may be ahead of the last checkpoint.
     pub base: Entry,
     pub shards: Vec<Shard>,
+    pub slot: Slot,
     pub task: Task,
 }
 
@@ -34,14 +40,53 @@ pub fn reply_name(assignment: &str) -> String {
 pub enum Task {
     /// Restore the shards, and do no more. The reply is empty.
     Restore,
-    /// Read towards these ends, by source. The reply is a [`Reading`].
-    Read(SourceEnds),
+    /// The reply has the number of lines in each split, which comes after its source's index.
+    CountLines(Vec<(usize, Split)>),
+    /// The reply is a [`Reading`].
+    Read(Share),
     /// Do the writes, then fold each shard's buffers in order. The reply is a [`Changed`].
     Apply { writes: Vec<DeferredWrite>, buffers: BTreeMap<Shard, Vec<ShuffleBlock>> },
     /// The reply is a [`RenderedFiles`].
-    Render { task: Render, with_partition_column: bool },
-    /// The reply has, for each segment, the sections with its rows.
+    Render { task: Render, staging: Option<Staging> },
+    /// The reply has, for each segment, the blocks with its rows.
     Scan { table: String, scans: Vec<Scan> },
+    /// Write segments from such blocks. The reply has each one's [`RenderedFile`], after the number that it came with.
+    Write { table: String, segments: Vec<(usize, Scan, Vec<ShuffleBlock>)>, staging: Staging },
+}
+
+impl Task {
+    pub fn needs_shards(&self) -> bool {
+        !matches!(self, Self::CountLines(_) | Self::Read(_) | Self::Write { .. })
+    }
+
+    /// What it does, for messages and Spark's page.
+    pub fn title(&self, job: &Job) -> String {
+        match self {
+            Self::Restore => "check the state".to_owned(),
+            Self::CountLines(_) => "count lines".to_owned(),
+            Self::Read(_) => "read".to_owned(),
+            Self::Apply { .. } => "update the state".to_owned(),
+            Self::Render { task: Render { operator, partitions, .. }, .. } => {
+                let name = job.operators[*operator].name();
+                match (partitions.first(), partitions.last()) {
+                    (Some((_, first)), Some((_, last))) => format!("render {name}, {first} to {last}"),
+                    _ => format!("shuffle {name}"),
+                }
+            }
+            Self::Scan { table, .. } => format!("scan {table}"),
+            Self::Write { table, .. } => format!("write {table}"),
+        }
+    }
+}
+
+/// One worker's share of a round, by source.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Share {
+    /// Of topics, which are read towards these ends for as long as the round `lasts`.
+    pub ends: BTreeMap<usize, Ends>,
+    pub lasts: Duration,
+    /// Of files, which are read whole.
+    pub splits: BTreeMap<usize, Vec<Split>>,
 }
 
 /// A write to the shards that the manifest counts as done already.
@@ -68,7 +113,7 @@ impl DeferredWrite {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Reading {
-    /// By source.
+    /// By source. Of files it has the marks that the splits' readers have come to.
     pub positions: Vec<Position>,
     /// Why a source gave no more.
     pub troubles: BTreeMap<usize, String>,
@@ -91,7 +136,21 @@ pub struct Changed {
 
 #[derive(Serialize, Deserialize)]
 pub struct RenderedFiles {
-    /// By partition: Parquet files, each with its number of rows.
-    pub files: Vec<Vec<(Shipped, u64)>>,
+    /// By partition.
+    pub files: Vec<Vec<RenderedFile>>,
     pub summary: Payload,
+}
+
+/// A segment as a Parquet file.
+#[derive(Serialize, Deserialize)]
+pub struct RenderedFile {
+    pub rows: u64,
+    pub place: FilePlace,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FilePlace {
+    Staged(StagedFile),
+    /// In the checkpoint store, for a sink that the worker cannot write to.
+    Shipped(Shipped),
 }

@@ -9,7 +9,7 @@ use dayroll_connectors::kafka::{self, Complaints, Prober};
 use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_engine::job::Job;
-use dayroll_io::activity::{self, Stall};
+use dayroll_io::activity::{self, Signs, Stall};
 use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
 use dayroll_state::checkpoint_store::lease::BEATS;
@@ -20,7 +20,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::config::ClusterConfig;
-use crate::membership::{Log, Membership, Notice, Stage, WorkerStatus};
+use crate::membership::{Log, MAIN_SLOT, Membership, Notice, Slot, Stage, WorkerStatus};
 
 const MOMENT: Duration = Duration::from_millis(250);
 
@@ -33,8 +33,10 @@ pub struct Topic {
     producer: BaseProducer<Complaints>,
     started: Uptime,
     known: Mutex<(Membership, WorkerStatus)>,
-    /// Ring for the owner and for the worker.
-    bells: [(Sender<()>, Receiver<()>); 2],
+    /// Of each thread that takes assignments: the main one, and one for each sink.
+    pub signs: Vec<&'static Signs>,
+    /// For each such thread, they ring for the owner and for the worker.
+    bells: Vec<[(Sender<()>, Receiver<()>); 2]>,
     is_aside: Flag,
     is_stuck: Flag,
     has_left: Flag,
@@ -121,7 +123,11 @@ impl Topic {
             producer: kafka::connect(&client(&[("linger.ms", "0"), ("message.timeout.ms", &millis(session))]))?,
             started: Uptime::now(),
             known: (Membership::new(fingerprint, patience), WorkerStatus::new(replica, fingerprint)).into(),
-            bells: [(); 2].map(|()| crossbeam_channel::bounded(1)),
+            signs: [&activity::PROCESS]
+                .into_iter()
+                .chain(job.sinks.iter().map(|_| &*Box::leak(Box::default())))
+                .collect(),
+            bells: (0..=job.sinks.len()).map(|_| [(); 2].map(|()| crossbeam_channel::bounded(1))).collect(),
             is_aside: Flag::default(),
             is_stuck,
             has_left: Flag::default(),
@@ -154,10 +160,15 @@ impl Topic {
         membership.alive(self.now()).any(|(beat, _)| beat.replica == status.beat.replica)
     }
 
+    /// An owner may have more sinks than this replica, while a new configuration is rolled out.
+    fn thread_of(&self, slot: Slot) -> usize {
+        if slot == MAIN_SLOT { 0 } else { 1 + (slot - 1) % (self.signs.len() - 1) }
+    }
+
     /// Waits a moment for one.
-    pub fn next_assignment(&self) -> Option<String> {
-        let _ = self.bells[1].1.recv_timeout(MOMENT);
-        self.known().1.take_assignment()
+    pub fn next_assignment(&self, thread: usize) -> Option<String> {
+        let _ = self.bells[thread][1].1.recv_timeout(MOMENT);
+        self.known().1.take_assignment(|slot| self.thread_of(slot) == thread)
     }
 
     pub fn finish(&self, assignment: &str, stage: Stage) {
@@ -188,28 +199,31 @@ impl Topic {
     }
 
     /// A worker that is stuck cannot speak for itself. Returns whether a task has just failed for that.
-    fn watch_worker(&self, stall: &mut Stall) -> bool {
-        let is_stuck = stall.is_stuck(activity::take(), self.now());
-        let why = || {
-            format!(
-                "its worker has made no progress for {} (cluster.task_timeout)",
-                humantime::format_duration(stall.timeout)
-            )
-        };
+    fn watch_workers(&self, stalls: &mut [Stall]) -> bool {
+        let span = humantime::format_duration(stalls[0].timeout);
+        let why = |what| format!("{what} has made no progress for {span} (cluster.task_timeout)");
+        let (mut is_stuck, mut has_given_up) = (false, false);
+        for (thread, (stall, signs)) in stalls.iter_mut().zip(&self.signs).enumerate() {
+            if stall.is_stuck(signs.take(), self.now()) {
+                is_stuck |= !signs.awaits_sink();
+                let why = why(if signs.awaits_sink() { "a write to the sink" } else { "its worker" });
+                has_given_up |= self.known().1.give_up(|slot| self.thread_of(slot) == thread, &why);
+            }
+        }
         match (self.is_stuck.is_set(), is_stuck) {
-            (false, true) => tracing::error!("this replica gives up its shards, since {}", why()),
+            (false, true) => tracing::error!("this replica gives up its shards, since {}", why("its worker")),
             (true, false) => tracing::info!("this replica's worker is at work again"),
             _ => {}
         }
         self.is_stuck.set(is_stuck);
-        is_stuck && self.known().1.give_up(&why())
+        has_given_up
     }
 
     fn stay_in(&self, group: &BaseConsumer<Complaints>, cluster: &ClusterConfig, shards: u16, beat_every: Duration) {
         let (mut beat_at, mut is_aside, mut lacks_topic) = (Uptime::now(), false, false);
-        let mut stall = Stall::new(cluster.task_timeout);
+        let mut stalls = Vec::from_iter(self.signs.iter().map(|_| Stall::new(cluster.task_timeout)));
         while !self.has_left.is_set() {
-            let has_given_up = self.watch_worker(&mut stall);
+            let has_given_up = self.watch_workers(&mut stalls);
             if is_aside != (self.is_aside.is_set() || self.is_stuck.is_set()) {
                 is_aside = !is_aside;
                 if is_aside {
@@ -257,7 +271,7 @@ impl Topic {
             if is_new || is_called {
                 self.beat();
             }
-            for ((bell, _), rings) in self.bells.iter().zip([true, is_called]) {
+            for ((bell, _), rings) in self.bells.iter().flat_map(|bells| bells.iter().zip([true, is_called])) {
                 rings.then(|| bell.try_send(()));
             }
         }
@@ -280,8 +294,8 @@ impl Log for Topic {
         self.started.elapsed()
     }
 
-    fn wait(&self) {
-        let _ = self.bells[0].1.recv_timeout(MOMENT);
+    fn wait(&self, slot: Slot) {
+        let _ = self.bells[self.thread_of(slot)][0].1.recv_timeout(MOMENT);
     }
 
     fn sleep(&self, span: Duration) {

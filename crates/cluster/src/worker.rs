@@ -1,43 +1,61 @@
-//! Runs the coordinator's tasks on the shards that this replica has.
+//! Runs the coordinator's tasks, on shards that it fetches from the checkpoint store.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use dayroll_connectors::sink::parquet::ParquetFile;
-use dayroll_connectors::sink::{Change, SegmentWriter, SinkTransaction, hive};
-use dayroll_core::error::Outage;
+use anyhow::{Context, Result, anyhow};
+use dayroll_connectors::source::Source;
+use dayroll_core::error::{Outage, Stopped};
 use dayroll_core::model::shard::Shard;
-use dayroll_core::table::{Epoch, Partition, Segment, SegmentId, Table};
-use dayroll_engine::feed::{self, Feed, Sources};
+use dayroll_core::table::{Epoch, Table};
+use dayroll_engine::executor::{Maintenance, Scanned, write_scanned};
 use dayroll_engine::operator::{Render, View, Written};
-use dayroll_engine::{definition, job::Job, route::Buffers};
-use dayroll_io::disk;
+use dayroll_engine::{budget::Budget, definition, job::Job, route::Buffers};
+use dayroll_io::{disk, failpoint::failpoint};
 use dayroll_state::checkpoint_store::shuffle::{Shuffle, ShuffleBlock};
 use dayroll_state::checkpoint_store::{CheckpointStore, in_parallel};
-use dayroll_state::{ShardCache, StateDir};
+use dayroll_state::{ShardCache, Shards, StateDir, damage};
 use rayon::prelude::*;
 
+use crate::membership::{MAIN_SLOT, Stage};
 use crate::task::{Assignment, Block, Changed, DeferredWrite, EncodedBuffers, RenderedFiles, Task, reply_name};
-use crate::{membership::Stage, reading::Packer};
+use crate::{output::Output, reading};
 
 pub struct Worker<'a> {
     job: &'a Job,
     store: CheckpointStore,
     scratch: PathBuf,
+    budget: Budget,
     cache: ShardCache,
-    /// Kept between rounds, with the schemas that they have fetched.
-    sources: Option<Sources>,
+    /// By index. They are kept between rounds, with the schemas that they have fetched.
+    sources: BTreeMap<usize, Box<dyn Source>>,
 }
 
 impl<'a> Worker<'a> {
+    /// In the job's `state.dir`.
     pub fn new(job: &'a Job, store: CheckpointStore) -> Result<Self> {
-        let dir = StateDir::new(&job.state.dir);
+        Self::open(job, store, (StateDir::new(&job.state.dir), None), job.budget)
+    }
+
+    /// One for the tasks of a sink's turn, in a folder of its own. It links to the files that the other has.
+    pub fn beside(job: &'a Job, store: CheckpointStore, folder: &Path) -> Result<Self> {
+        let budget = Budget { total: job.budget.total / 2 / job.sinks.len(), ..job.budget };
+        Self::open(job, store, (StateDir::new(folder), Some(StateDir::new(&job.state.dir))), budget)
+    }
+
+    fn open(
+        job: &'a Job,
+        store: CheckpointStore,
+        (dir, nearby): (StateDir, Option<StateDir>),
+        budget: Budget,
+    ) -> Result<Self> {
         let scratch = dir.scratch_folder();
         disk::remove_folder(&scratch)?;
         fs_err::create_dir_all(&scratch)?;
-        Ok(Self { job, store, scratch, cache: ShardCache::new(dir, job.budget.rocksdb()), sources: None })
+        let cache = ShardCache::new(dir, nearby, budget.rocksdb());
+        Ok(Self { job, store, scratch, budget, cache, sources: BTreeMap::new() })
     }
 
     /// Restores the shards that are new here, ahead of any task. Returns whether it has shards, and all of them.
@@ -59,81 +77,122 @@ impl<'a> Worker<'a> {
         Ok(true)
     }
 
-    /// An outage fails only the assignment. Any other error ends the replica.
-    pub fn carry_out(&mut self, assignment: &str) -> Result<Stage> {
-        match self.reply_to(assignment) {
-            Err(error) if error.is::<Outage>() => Ok(Stage::Failed(format!("{error:#}"))),
-            outcome => outcome.map(|()| Stage::Done),
-        }
+    /// For a replica, which ends only where its own disk or configuration is at fault, or the state is damaged.
+    pub fn carry_out(&mut self, name: &str) -> Result<Stage> {
+        let outcome = self.fetch(name).and_then(|assignment| {
+            let replied = catch_unwind(AssertUnwindSafe(|| self.reply_to(name, assignment)));
+            match replied.inspect_err(|_| self.cache.close()).unwrap_or_else(|_| Err(anyhow!("its thread panicked"))) {
+                Ok(()) => Ok(Stage::Done),
+                Err(error) if error.is::<Outage>() || error.is::<Stopped>() || damage::is_of_the_disk(&error) => {
+                    Err(error)
+                }
+                Err(error) => Ok(Stage::Broken(format!("{error:#}"))),
+            }
+        });
+        outcome.or_else(|error| if error.is::<Outage>() { Ok(Stage::Failed(format!("{error:#}"))) } else { Err(error) })
     }
 
-    fn reply_to(&mut self, name: &str) -> Result<()> {
-        let Self { job, store, scratch, cache, sources } = self;
-        let Assignment { base, shards, task } = store.shuffle(Epoch::default()).get(name)?;
+    /// The assignment, once its shards are on this disk.
+    pub fn fetch(&mut self, name: &str) -> Result<Assignment> {
+        let assignment: Assignment = self.store.shuffle(Epoch::default(), MAIN_SLOT).get(name)?;
+        // Stored rows are read alike under any definition, as are those of a state that a replay replaces.
+        if !matches!(assignment.task, Task::Scan { .. }) {
+            definition::check(self.job, &assignment.base.manifest)?;
+        }
+        if assignment.task.needs_shards() {
+            self.cache.load(&self.store, &assignment.base, &assignment.shards)?;
+        }
+        Ok(assignment)
+    }
+
+    /// Carries it out, and stores the reply.
+    pub fn reply_to(&mut self, name: &str, Assignment { base, shards, slot, task }: Assignment) -> Result<()> {
+        let Self { job, store, scratch, budget, cache, sources } = self;
         let (job, manifest) = (*job, &base.manifest);
-        definition::check(job, manifest)?;
-        let (shuffle, reply) = (&store.shuffle(manifest.epoch), &reply_name(name));
+        let (shuffle, reply) = (&store.shuffle(manifest.epoch, slot), &reply_name(name));
+        failpoint("task.start")?;
         match task {
-            Task::Restore => cache.load(store, &base, &shards).and_then(|_| shuffle.put(reply, &())),
-            Task::Read(ends) => {
-                // Only the owner may pass over lost records.
-                let opened = sources.take().map_or_else(|| feed::open_each(job, &[], job.open_source), Ok)?;
-                let feed = Feed::resume(job, opened, manifest, Some(&ends))?;
-                let packer = Packer::read(job, manifest, &feed, shuffle.shuffle_file(scratch)?)?;
-                *sources = feed.finish().filter(|all| all.len() == job.sources.len());
-                shuffle.put(reply, &packer.send(shuffle)?)
-            }
+            Task::Restore => shuffle.put(reply, &()),
+            Task::CountLines(splits) => shuffle.put(reply, &reading::count_lines(job, &splits)?),
+            Task::Read(share) => shuffle.put(reply, &reading::read(job, manifest, (share, sources), shuffle, scratch)?),
             Task::Apply { writes, buffers } => {
                 let (written, shards) = cache.change(store, &base, &shards, |shards| {
-                    apply(job, job.view(manifest, shards), shuffle, writes, &buffers)
+                    let view = job.view(manifest, shards);
+                    let mut written = write_deferred(job, view, (store, shuffle, scratch), writes)?;
+                    fold(job, view, shuffle, &buffers).map(|more| written.extend(more)).map(|()| written)
                 })?;
                 shuffle.put(reply, &Changed { written, shards })
             }
-            Task::Render { task, with_partition_column } => {
-                let view = job.view(manifest, cache.load(store, &base, &shards)?);
-                let transaction = ScratchFiles { folder: tempfile::tempdir_in(scratch)?, with_partition_column };
-                shuffle.put(reply, &render(job, view, shuffle, &task, &transaction)?)
+            Task::Render { task, staging } => {
+                let view = View { budget: *budget, ..job.view(manifest, cache.load(store, &base, &shards)?) };
+                let output = Output::new(&job.sinks, staging.as_ref(), shuffle, scratch)?;
+                shuffle.put(reply, &render(job, view, (shuffle, scratch), &task, &output)?)
             }
             Task::Scan { table, scans } => {
-                let view = job.view(manifest, cache.load(store, &base, &shards)?);
-                let table =
-                    job.tables().into_iter().find(|own| own.name == table).context("the owner has another table")?;
-                let file = shuffle.shuffle_file(scratch)?;
-                let sections = in_parallel(&scans, |scan| {
-                    let sections = RefCell::new(Vec::new());
-                    scan.run(view, &table, &|rows| file.add(&rows).map(|section| sections.borrow_mut().push(section)))?;
-                    Ok(sections.into_inner())
+                let view = View { budget: *budget, ..job.view(manifest, cache.load(store, &base, &shards)?) };
+                let (table, file) = (table_named(job, &table)?, shuffle.shuffle_file(scratch)?);
+                let blocks = in_parallel(&scans, |scan| {
+                    let blocks = RefCell::new(Vec::new());
+                    scan.run(view, &table, &|rows| file.add(&rows).map(|block| blocks.borrow_mut().push(block)))?;
+                    Ok(blocks.into_inner())
                 })?;
-                shuffle.send(file).and_then(|()| shuffle.put(reply, &sections))
+                shuffle.send(file).and_then(|()| shuffle.put(reply, &blocks))
+            }
+            Task::Write { table, segments, staging } => {
+                let (table, output) =
+                    (table_named(job, &table)?, Output::new(&job.sinks, Some(&staging), shuffle, scratch)?);
+                let scans = Vec::from_iter(segments.iter().map(|(_, scan, _)| scan.clone()));
+                let scanned: Scanned<'_> =
+                    Box::new(|at, write| segments[at].2.iter().try_for_each(|block| write(shuffle.open(block)?)));
+                let written = segments.iter().zip(write_scanned(manifest, (&table, &scans), &scanned, &output)?);
+                let files = written.filter_map(|((number, scan, _), segment)| {
+                    Some(output.take(&table.name, scan.partition, segment?).map(|file| (*number, file)))
+                });
+                shuffle.put(reply, &files.collect::<Result<Vec<_>>>()?)
             }
         }
     }
 }
 
-fn apply(
+fn table_named(job: &Job, name: &str) -> Result<Table> {
+    job.tables().into_iter().find(|own| own.name == name).context("the owner has another table")
+}
+
+fn write_deferred(
     job: &Job,
     view: View<'_>,
-    shuffle: &Shuffle,
+    (store, shuffle, scratch): (&CheckpointStore, &Shuffle, &Path),
     writes: Vec<DeferredWrite>,
-    sections: &BTreeMap<Shard, Vec<ShuffleBlock>>,
 ) -> Result<Vec<(usize, Written)>> {
     let mut written = Vec::new();
     for write in writes {
         match write {
-            DeferredWrite::Maintenance(task) => written.extend(task.run(
-                job,
-                view,
-                &shuffle.shuffle_file(&StateDir::new(&job.state.dir).scratch_folder())?,
-            )?),
+            DeferredWrite::Maintenance(Maintenance::TakeOver(operator, task, old)) => {
+                let mut cache = ShardCache::new(StateDir::new(&scratch.join("replaced")), None, view.budget.rocksdb());
+                let shards: &Shards = cache.load(store, &old, &view.shards.held())?;
+                let view = View { replaced: Some((&old.manifest, shards)), ..view };
+                written.extend(Maintenance::Model(operator, task).run(job, view, &shuffle.shuffle_file(scratch)?)?);
+            }
+            DeferredWrite::Maintenance(task) => written.extend(task.run(job, view, &shuffle.shuffle_file(scratch)?)?),
             DeferredWrite::Append { table, partition, numbers, rows } => {
                 let rows = match rows {
                     Block::Here(rows) => rows,
-                    Block::Sent(section) => shuffle.open(&section)?,
+                    Block::Sent(block) => shuffle.open(&block)?,
                 };
                 view.manifest.tables[&table].put_appended(view.shards, partition, numbers.start, &rows)?;
             }
         }
     }
+    Ok(written)
+}
+
+fn fold(
+    job: &Job,
+    view: View<'_>,
+    shuffle: &Shuffle,
+    sections: &BTreeMap<Shard, Vec<ShuffleBlock>>,
+) -> Result<Vec<(usize, Written)>> {
+    let mut written = Vec::new();
     let (mut buffers, shards) =
         (Buffers::new(job, view.shards.count()), Vec::from_iter(Shard::all(view.shards.count())));
     // One section of each shard at a time, which is no more than a reader held at once.
@@ -153,37 +212,18 @@ fn apply(
     Ok(written)
 }
 
-fn render(job: &Job, view: View<'_>, shuffle: &Shuffle, task: &Render, into: &ScratchFiles) -> Result<RenderedFiles> {
-    let blocks = shuffle.shuffle_file(into.folder.path())?;
-    let (segments, summary) = job.operators[task.operator].render(view, task, into, &blocks)?;
+fn render(
+    job: &Job,
+    view: View<'_>,
+    (shuffle, scratch): (&Shuffle, &Path),
+    task: &Render,
+    output: &Output<'_>,
+) -> Result<RenderedFiles> {
+    let blocks = shuffle.shuffle_file(scratch)?;
+    let (segments, summary) = job.operators[task.operator].render(view, task, output, &blocks)?;
     shuffle.send(blocks)?;
-    let partitions = Vec::from_iter(task.partitions.iter().zip(segments));
-    let files = in_parallel(&partitions, |((table, partition), segments)| {
-        let ship = |segment: &Segment| Ok((shuffle.ship(&into.path(table, *partition, segment.id))?, segment.rows));
-        segments.iter().map(ship).collect()
-    })?;
-    Ok(RenderedFiles { files, summary })
-}
-
-/// Segments as files in a folder that goes when they have been shipped.
-struct ScratchFiles {
-    folder: tempfile::TempDir,
-    with_partition_column: bool,
-}
-
-impl ScratchFiles {
-    fn path(&self, table: &str, partition: Partition, segment: SegmentId) -> PathBuf {
-        self.folder.path().join(format!("{}-{partition}-{segment:?}", hive::escape(table)))
-    }
-}
-
-impl SinkTransaction for ScratchFiles {
-    fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>> {
-        let in_file = Some(partition).filter(|_| self.with_partition_column);
-        Ok(Box::new(ParquetFile::create(self.path(&table.name, partition, segment), table, in_file)?))
-    }
-
-    fn commit(self: Box<Self>, _: &[Change<'_>]) -> Result<()> {
-        bail!("only the owner commits")
-    }
+    let files = task.partitions.iter().zip(segments).map(|((table, partition), segments)| {
+        segments.into_iter().map(|segment| output.take(table, *partition, segment)).collect()
+    });
+    Ok(RenderedFiles { files: files.collect::<Result<_>>()?, summary })
 }

@@ -7,9 +7,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
+use dayroll_core::model::shard::Shard;
 use dayroll_core::table::row::Rows;
-use dayroll_core::table::{Batch, Partition, Segment, SegmentId, Table, builtin};
+use dayroll_core::table::{APPENDED_SEGMENT_ROWS, Batch, Partition, Segment, SegmentId, Table, builtin};
+use dayroll_state::checkpoint_store::Entry;
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
+use dayroll_state::tables::StoredTable;
 use dayroll_state::{Manifest, Shards, Slot};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -72,10 +75,24 @@ pub trait Executor: Renderer {
         bail!("this executor takes records only from the sources")
     }
 
+    /// Its shards, for the executor of the replay that replaces them.
+    fn as_replaced(&self, _manifest: &Manifest) -> Result<ReplacedShards<'_>> {
+        self.shards().map(ReplacedShards::Here)
+    }
+
     /// All shards at once, which an import seeds and a replay copies old days into.
     fn shards(&self) -> Result<&Shards> {
         bail!("this executor has its shards in other processes")
     }
+}
+
+/// Where the shards of a state are that a replay replaces.
+pub enum ReplacedShards<'a> {
+    /// They are the new state's, and have both under different ids.
+    Shared,
+    Here(&'a Shards),
+    /// Each worker fetches those that go with its own.
+    Stored(Box<Entry>),
 }
 
 /// Runs the tasks that only read the shards.
@@ -145,6 +162,8 @@ pub enum Backlog {
 pub enum Maintenance {
     /// For the `maintain` of the operator with this index.
     Model(usize, serde_json::Value),
+    /// The same, where the view also shows the state of this entry, which a replay replaces.
+    TakeOver(usize, serde_json::Value, Box<Entry>),
     /// Deletes what is stored under these ids.
     Discard { models: Vec<u16>, tables: Vec<u16> },
     /// Empties this table's appended rows that have an erased value. Its results are no operator's, so it is asked.
@@ -155,7 +174,9 @@ impl Maintenance {
     /// On the shards of the view.
     pub fn run(self, flow: &Dataflow, view: View<'_>, shuffle: &ShuffleFile) -> Result<Vec<(usize, Written)>> {
         let (operator, written) = match self {
-            Self::Model(operator, task) => (operator, flow.operators[operator].maintain(view, task, shuffle)?),
+            Self::Model(operator, task) | Self::TakeOver(operator, task, _) => {
+                (operator, flow.operators[operator].maintain(view, task, shuffle)?)
+            }
             Self::Discard { models, tables } => return view.shards.discard(&models, &tables).map(|()| Vec::new()),
             Self::EraseAppended(table) => (usize::MAX, erase_appended(flow, view, &table)?),
         };
@@ -185,6 +206,25 @@ pub type ScannedRows = [Rows; 2];
 pub type Scanned<'a> = Box<dyn Fn(usize, &dyn Fn(ScannedRows) -> Result<()>) -> Result<()> + Sync + 'a>;
 
 impl Scan {
+    /// Every segment of the table's appended rows.
+    pub fn of_appended(table: &StoredTable) -> impl Iterator<Item = Self> {
+        table.partitions.iter().flat_map(|(partition, stored)| {
+            (0..stored.appended).step_by(APPENDED_SEGMENT_ROWS as usize).map(|first| Self {
+                partition: *partition,
+                id: SegmentId::RowsFrom(first),
+                content: Content::Appended(first..stored.appended.min(first + APPENDED_SEGMENT_ROWS)),
+            })
+        })
+    }
+
+    /// Those of so many shards that can have some of its rows.
+    pub fn shards(&self, count: usize) -> Vec<Shard> {
+        match &self.content {
+            Content::Keyed(_) => Shard::all(count).collect(),
+            Content::Appended(rows) => StoredTable::shards_of(self.partition, rows, count).collect(),
+        }
+    }
+
     /// Hands `write` the segment's rows in the shards of the view.
     pub fn run(&self, view: View<'_>, table: &Table, write: &dyn Fn(ScannedRows) -> Result<()>) -> Result<()> {
         // The logs are published once more on the way out.

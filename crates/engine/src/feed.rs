@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::Receiver;
-use dayroll_connectors::source::{self, Message, Outbox, Source, SourceConfig};
+use dayroll_connectors::source::{self, Message, Outbox, Source, SourceConfig, Split};
 use dayroll_core::error::usage;
 use dayroll_core::position::{Ends, Position};
 use dayroll_io::clock::Uptime;
@@ -19,8 +19,12 @@ pub type Sources = Vec<Box<dyn Source>>;
 /// Where each source ends, by its name.
 pub type SourceEnds = BTreeMap<String, Ends>;
 
-/// A source after its index, where to start in it, and where to stop.
-type Span = (usize, Box<dyn Source>, Position, Option<Ends>);
+/// What is to be read of one source.
+pub enum Span {
+    /// From there up to the ends, or for ever.
+    From(Position, Option<Ends>),
+    Splits(Vec<Split>),
+}
 
 fn options(flow: &Dataflow, source: usize, accepted_gaps: &[String]) -> source::Options {
     source::Options {
@@ -58,7 +62,7 @@ pub(crate) fn ends(flow: &Dataflow, sources: &mut Sources) -> Result<SourceEnds>
 }
 
 /// Opens `config` in the place of the source with this index.
-pub(crate) fn open_instead(flow: &Dataflow, index: usize, config: &SourceConfig) -> Result<Box<dyn Source>> {
+pub fn open_instead(flow: &Dataflow, index: usize, config: &SourceConfig) -> Result<Box<dyn Source>> {
     (flow.open_source)(config, options(flow, index, &[])).with_context(|| format!("source {}", config.name))
 }
 
@@ -71,7 +75,7 @@ pub fn read_whole(
     let mut source = open_instead(flow, index, config)?;
     let ends = source.ends().with_context(|| format!("source {}", config.name))?;
     ensure!(ends.parts() > 0, "there is no file at {}", config.connection.describe());
-    let feed = Feed::start(flow.budget, [(0, source, Position::default(), Some(ends))])?;
+    let feed = Feed::start(flow.budget, [(0, source, Span::From(Position::default(), Some(ends)))])?;
     loop {
         flow.stop.interrupt()?;
         let mut round = feed.next_round(Duration::from_millis(200));
@@ -98,21 +102,25 @@ impl Feed {
     /// Reads those that the manifest has from its positions: up to the `ends`, or for ever.
     pub fn resume(flow: &Dataflow, sources: Sources, manifest: &Manifest, ends: Option<&SourceEnds>) -> Result<Self> {
         let span = |(index, (source, SourceConfig { name, .. })): (usize, (_, &SourceConfig))| {
-            Some((index, source, manifest.sources.get(name)?.position.clone(), ends.map(|ends| ends[name].clone())))
+            let from = manifest.sources.get(name)?.position.clone();
+            Some((index, source, Span::From(from, ends.map(|ends| ends[name].clone()))))
         };
         Self::start(flow.budget, sources.into_iter().zip(&flow.sources).enumerate().filter_map(span))
     }
 
-    fn start(budget: Budget, spans: impl IntoIterator<Item = Span>) -> Result<Self> {
+    /// Each source comes after its index.
+    pub fn start(budget: Budget, spans: impl IntoIterator<Item = (usize, Box<dyn Source>, Span)>) -> Result<Self> {
         // A chunk travels with a note of the lag.
         let (sender, queue) = crossbeam_channel::bounded(2 * budget.round_chunks());
         let mut feed = Self { queue, outboxes: Vec::new(), threads: Vec::new(), round_chunks: budget.round_chunks() };
-        for (index, mut source, from, until) in spans {
+        for (index, mut source, span) in spans {
             let outbox = Outbox::new(index, sender.clone());
             feed.outboxes.push(outbox.clone());
             feed.threads.push(std::thread::Builder::new().name("source".to_owned()).spawn(move || {
-                let outcome =
-                    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| source.read(from, until, &outbox)));
+                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match span {
+                    Span::From(from, until) => source.read(from, until, &outbox),
+                    Span::Splits(splits) => source.read_splits(splits, &outbox),
+                }));
                 // If this fails, the pipeline has stopped and wants no answer.
                 let _ = outbox.send(Message::Ended(outcome.unwrap_or_else(|_| Err(anyhow!("its thread panicked")))));
                 source

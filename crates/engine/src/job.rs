@@ -8,6 +8,7 @@ use dayroll_connectors::source::Source;
 use dayroll_core::error::{quoted, suggest, usage};
 use dayroll_state::Manifest;
 
+use crate::backend::{Backend, Local};
 use crate::context::{Context, Open};
 use crate::model::{Model, Periodic};
 use crate::operator::Dataflow;
@@ -16,6 +17,7 @@ use crate::operator::Dataflow;
 pub struct Job {
     flow: Dataflow,
     models: Vec<Arc<dyn Model>>,
+    pub backend: Box<dyn Backend>,
 }
 
 impl Deref for Job {
@@ -29,7 +31,8 @@ impl Deref for Job {
 impl Job {
     /// The models are published in this order.
     pub fn new(context: Context, models: Vec<Arc<dyn Model>>) -> Self {
-        Self { flow: Dataflow { context, operators: models.iter().map(|model| model.clone() as _).collect() }, models }
+        let operators = models.iter().map(|model| model.clone() as _).collect();
+        Self { flow: Dataflow { context, operators }, models, backend: Box::new(Local) }
     }
 
     /// With other sources behind the configured names.

@@ -4,6 +4,7 @@
 //! One thread owns the manifest, and takes turns at ingesting, checkpointing and publishing. Publishing starts only
 //! from a committed checkpoint, so a sink never sees what a crash can undo.
 
+pub mod backend;
 pub mod budget;
 pub mod checkpoint;
 pub mod command;

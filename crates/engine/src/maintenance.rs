@@ -11,20 +11,26 @@ use dayroll_io::timer::SystemTimer;
 use dayroll_state::checkpoint_store::CheckpointStore;
 use dayroll_state::{Claimant, Lock, Manifest, Slot, StateDir};
 
-use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, publish::Publisher, threads::Threads};
+use crate::{checkpoint::Checkpointer, definition, job::Job, lanes, publish::Publisher};
 
 /// How this process asks for `state.checkpoints`, if that is set. `is_warm` is set while it stands by.
 pub fn claimant<'a>(job: &'a Job, is_run: bool, is_warm: &'a Flag) -> Result<Option<Claimant<'a>>> {
     let (Some(location), clock, stop) = (&job.state.checkpoints, &job.clock, &job.stop) else { return Ok(None) };
     let (store, patience, blank) =
         (CheckpointStore::open_until(location, stop)?, job.state.takeover_after, definition::new_manifest(job));
-    Ok(Some(Claimant { store, patience, is_run, needs_shards: true, blank, clock, timer: &SystemTimer, stop, is_warm }))
+    let needs_shards = job.backend.needs_shards();
+    Ok(Some(Claimant { store, patience, is_run, needs_shards, blank, clock, timer: &SystemTimer, stop, is_warm }))
 }
 
 /// For a command that changes the state and ends.
-pub(crate) fn lock(job: &Job) -> Result<Lock> {
+pub fn lock(job: &Job) -> Result<Lock> {
     let mut lock = StateDir::new(&job.state.dir).lock()?;
-    claimant(job, false, &Flag::default())?.iter().try_for_each(|claimant| lock.take_over(claimant))?;
+    if let Some(claimant) = claimant(job, false, &Flag::default())? {
+        if !claimant.needs_shards {
+            lock.hand_in(&claimant)?;
+        }
+        lock.take_over(&claimant)?;
+    }
     Ok(lock)
 }
 
@@ -35,7 +41,7 @@ pub fn open_local<'a>(job: &'a Job, lock: &'a Lock) -> Result<Checkpointer<'a>> 
 
 pub(crate) fn current(job: &Job, lock: &Lock) -> Result<Manifest> {
     lock.sweep_lineages()?;
-    Ok(lock.dir.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(job)))
+    Ok(lock.manifest(Slot::Current)?.unwrap_or_else(|| definition::new_manifest(job)))
 }
 
 /// Whether the state has to be copied into another number of shards first. Fails where it could not go on then.
@@ -51,16 +57,16 @@ pub fn needs_resharding(job: &Job, manifest: &Manifest) -> Result<bool> {
 /// In as many shards as are configured.
 pub(crate) fn open_current<'a>(job: &'a Job, lock: &'a Lock, mut manifest: Manifest) -> Result<Checkpointer<'a>> {
     if needs_resharding(job, &manifest)? {
-        manifest = lock.reshard(&manifest, job.state.shards.into(), job.budget.folds())?;
+        manifest = job.backend.reshard(job, lock, &manifest)?;
     }
     open(job, lock, Some(Slot::Current), manifest)
 }
 
-/// Any state of this disk, on the threads of this process.
+/// Any state that `lock` covers, on the job's backend.
 pub fn open<'a>(job: &'a Job, lock: &'a Lock, slot: Option<Slot>, manifest: Manifest) -> Result<Checkpointer<'a>> {
     check(job, &manifest)?;
-    let executor = Threads::open(job, lock, &manifest)?;
-    let mut state = Checkpointer::new(job, lock, manifest, Box::new(executor));
+    let executor = job.backend.open(job, lock, &manifest)?;
+    let mut state = Checkpointer::new(job, lock, manifest, executor);
     state.slot = slot;
     adopt(job, &mut state).map(|()| state)
 }

@@ -17,9 +17,10 @@ use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::Grain;
 use dayroll_core::record::position::Dump;
 use dayroll_core::table::{Field, Generation, JsonRow};
+use dayroll_state::Manifest;
 use dayroll_state::manifest::ModelState;
-use dayroll_state::{Manifest, Shards};
 
+use crate::executor::ReplacedShards;
 use crate::operator::{Operator, View};
 use crate::publish::{PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, context::Context, report::ModelStatus};
@@ -270,9 +271,9 @@ pub enum AsOf {
 /// The state that a replay replaces.
 pub struct Replaced<'a> {
     pub manifest: &'a Manifest,
-    /// The same, read on to the replay's ends if `is_caught_up`, and its shards unless they are the new state's.
+    /// The same, read on to the replay's ends if `is_caught_up`, and its shards.
     pub latest: &'a Manifest,
-    pub shards: Option<&'a Shards>,
+    pub shards: ReplacedShards<'a>,
     pub is_caught_up: bool,
     /// By source. `None` where it is as it was.
     pub shortfalls: &'a [Option<Shortfall>],

@@ -213,6 +213,8 @@ pub struct View<'a> {
     pub budget: Budget,
     pub manifest: &'a Manifest,
     pub shards: &'a Shards,
+    /// The same of a state that a replay replaces, where that has shards of its own.
+    pub replaced: Option<(&'a Manifest, &'a Shards)>,
 }
 
 /// A context with its models' operators. Tasks name an operator by its index.
@@ -232,7 +234,7 @@ impl Deref for Dataflow {
 impl Dataflow {
     /// With the whole budget.
     pub fn view<'a>(&'a self, manifest: &'a Manifest, shards: &'a Shards) -> View<'a> {
-        View { context: &self.context, budget: self.budget, manifest, shards }
+        View { context: &self.context, budget: self.budget, manifest, shards, replaced: None }
     }
 
     /// Of a model that is configured.

@@ -1,33 +1,69 @@
-//! Signs that this process's work moves on: a row read, a file written, a piece transferred. Without any, it is stuck.
+//! Signs that work moves on: a row read, a file written, a piece transferred. Without any, it is stuck.
 //!
-//! Work fans out over threads that belong to no task, so the signs are the whole process's. What goes on regardless, such
-//! as renewing a lease, gives none.
+//! Work fans out over threads that belong to no task, so the signs are the whole process's, unless a thread was given
+//! others. What goes on regardless, such as renewing a lease, gives none.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-static HAS_MOVED: AtomicBool = AtomicBool::new(false);
-static UNWATCHED_CALLS: AtomicUsize = AtomicUsize::new(0);
+/// Those of some threads.
+#[derive(Default)]
+pub struct Signs {
+    has_moved: AtomicBool,
+    unwatched_calls: AtomicUsize,
+    sink_calls: AtomicUsize,
+}
+
+/// Those of every thread that was given no others.
+pub static PROCESS: Signs =
+    Signs { has_moved: AtomicBool::new(false), unwatched_calls: AtomicUsize::new(0), sink_calls: AtomicUsize::new(0) };
+
+thread_local! {
+    static OWN: Cell<&'static Signs> = const { Cell::new(&PROCESS) };
+}
+
+impl Signs {
+    /// From now on, the calling thread's are these.
+    pub fn adopt(&'static self) {
+        OWN.set(self);
+    }
+
+    /// Whether there was one since the last call. They have one caller.
+    pub fn take(&self) -> bool {
+        self.has_moved.swap(false, Relaxed) || self.unwatched_calls.load(Relaxed) > 0
+    }
+
+    /// Whether one of the threads is in a call to a sink.
+    pub fn awaits_sink(&self) -> bool {
+        self.sink_calls.load(Relaxed) > 0
+    }
+}
 
 /// It is cheap enough to call for each row.
 #[inline]
 pub fn note() {
-    if !HAS_MOVED.load(Relaxed) {
-        HAS_MOVED.store(true, Relaxed);
+    let has_moved = &OWN.get().has_moved;
+    if !has_moved.load(Relaxed) {
+        has_moved.store(true, Relaxed);
     }
+}
+
+fn counted<T>(calls: &AtomicUsize, call: impl FnOnce() -> T) -> T {
+    calls.fetch_add(1, Relaxed);
+    let result = call();
+    calls.fetch_sub(1, Relaxed);
+    result
 }
 
 /// For a call into a library that may take any time, and gives no sign meanwhile.
 pub fn unwatched<T>(call: impl FnOnce() -> T) -> T {
-    UNWATCHED_CALLS.fetch_add(1, Relaxed);
-    let result = call();
-    UNWATCHED_CALLS.fetch_sub(1, Relaxed);
-    result
+    counted(&OWN.get().unwatched_calls, call)
 }
 
-/// Whether there was a sign since the last call. A process has one caller.
-pub fn take() -> bool {
-    HAS_MOVED.swap(false, Relaxed) || UNWATCHED_CALLS.load(Relaxed) > 0
+/// For a call that hangs when a sink does, which is no fault of this process.
+pub fn in_sink<T>(call: impl FnOnce() -> T) -> T {
+    counted(&OWN.get().sink_calls, call)
 }
 
 /// Tells from regular looks whether there has been no sign for too long.

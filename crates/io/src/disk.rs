@@ -73,11 +73,6 @@ pub fn swap_folder(new: &Path, target: &Path) -> io::Result<()> {
     }
 }
 
-/// Unlike `fs::copy`, it gives the new file the usual permissions, and not those of a temporary one.
-pub fn copy_content(from: &Path, to: &Path) -> io::Result<()> {
-    io::copy(fs_err::File::open(from)?.file_mut(), fs_err::File::create(to)?.file_mut()).map(drop)
-}
-
 /// With all that it holds. A missing one is no error.
 pub fn remove_folder(path: &Path) -> io::Result<()> {
     missing_is_fine(fs_err::remove_dir_all(path)).map(drop)

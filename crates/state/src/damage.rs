@@ -32,6 +32,11 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
     damaged_file(error).is_some()
 }
 
+/// Whether this machine's disk is at fault, or a database on it.
+pub fn is_of_the_disk(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.is::<rocksdb::Error>() || cause.is::<std::io::Error>() || cause.is::<CutShort>())
+}
+
 /// Any other error stays as it is.
 pub fn explain(error: anyhow::Error, config: &StateConfig) -> anyhow::Error {
     let Some((shard, file)) = damaged_file(&error) else { return error };

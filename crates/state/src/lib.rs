@@ -34,6 +34,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use dayroll_core::error::Superseded;
 use dayroll_core::model::shard::Shard;
 use dayroll_io::{disk, failpoint::failpoint};
 
@@ -82,7 +83,7 @@ impl StateDir {
         self.0.join(format!("sinks/{:016x}", xxhash_rust::xxh3::xxh3_64(sink.as_bytes())))
     }
 
-    /// For files on their way between replicas.
+    /// For files on their way between an owner and its workers.
     pub fn scratch_folder(&self) -> PathBuf {
         self.0.join("scratch")
     }
@@ -161,6 +162,11 @@ impl StateDir {
 }
 
 impl Lock {
+    /// `None` if the slot has no checkpoint.
+    pub fn manifest(&self, slot: Slot) -> Result<Option<Manifest>> {
+        if self.has_workers() { Ok(self.stored(slot)?.map(|entry| entry.manifest)) } else { self.dir.manifest(slot) }
+    }
+
     /// Rebuilds the manifest's live databases, and removes what a crash left.
     pub fn open_shards(&self, manifest: &Manifest, memory: usize) -> Result<Shards> {
         let shards = Shards::writable(self.dir.lineage_path(manifest.lineage), &manifest.snapshots, memory)?;
@@ -188,6 +194,9 @@ impl Lock {
         if slot == Slot::Current {
             self.add_to_store(manifest, None)?;
         }
+        if self.has_workers() {
+            return Ok(());
+        }
         failpoint("checkpoint.manifest")?;
         Ok(disk::replace_file(&self.dir.manifest_path(slot), &stored::write(manifest)?)?)
     }
@@ -195,6 +204,11 @@ impl Lock {
     /// Makes the replayed state the current one.
     pub fn switch_to_replay(&self) -> Result<()> {
         failpoint("replay.switch")?;
+        if self.has_workers() {
+            let entry = self.stored(Slot::Replay)?.context("the replay has no checkpoint")?;
+            ensure!(entry.manifest.epoch == self.last_stored().1.manifest.epoch, Superseded);
+            return self.add_to_store(&entry.manifest, Some(&entry.shards)).and_then(|()| self.store_replay(None));
+        }
         self.add_to_store(&self.dir.manifest(Slot::Replay)?.context("the replay has no checkpoint")?, None)?;
         fs_err::rename(self.dir.manifest_path(Slot::Replay), self.dir.manifest_path(Slot::Current))?;
         disk::sync(&self.dir.0)?;
@@ -209,12 +223,18 @@ impl Lock {
 
     /// Removes an unfinished replay's manifest and shards.
     pub fn discard_replay(&self) -> Result<()> {
+        if self.has_workers() {
+            return self.store_replay(None);
+        }
         disk::missing_is_fine(fs_err::remove_file(self.dir.manifest_path(Slot::Replay)))?;
         self.sweep_lineages()
     }
 
     /// Removes the shards that neither manifest names.
     pub fn sweep_lineages(&self) -> Result<()> {
+        if self.has_workers() {
+            return Ok(());
+        }
         let manifests = [self.dir.manifest(Slot::Current)?, self.dir.manifest(Slot::Replay)?];
         for path in self.dir.lineages()? {
             if !manifests.iter().flatten().any(|manifest| self.dir.lineage_path(manifest.lineage) == path) {

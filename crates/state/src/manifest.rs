@@ -158,6 +158,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// A state that goes on from it, and is not committed yet.
+    pub fn with(&self, manifest: Manifest, shards: Vec<Files>) -> Self {
+        Self { number: self.number, folder_id: self.folder_id.clone(), manifest, shards }
+    }
+
     /// The size of all its files, those that it shares with other entries included.
     pub fn bytes(&self) -> u64 {
         self.shards.iter().flat_map(Files::values).map(|file| file.bytes).sum()

@@ -1,6 +1,6 @@
 //! Becoming the owner of `state.checkpoints`: waiting for the present one to go, restoring, and taking over.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use dayroll_core::error::Superseded;
@@ -16,6 +16,8 @@ pub(super) struct Ownership {
     store: CheckpointStore,
     lease: Lease,
     stop: Flag,
+    /// Whether the shards are on this disk.
+    has_shards: bool,
 }
 
 /// Whether the disk has gone on from the entry, as after running for a while without `state.checkpoints`.
@@ -133,7 +135,8 @@ impl Lock {
             store.patiently(stop, || bid.restore(&entry))?;
         }
         tracing::info!("this process owns {}, in epoch {epoch}", store.name);
-        self.ownership = Some(Ownership { owner: owner.into(), store: store.clone(), lease, stop: (*stop).clone() });
+        let (stop, has_shards) = ((*stop).clone(), claimant.needs_shards);
+        self.ownership = Some(Ownership { owner: owner.into(), store: store.clone(), lease, stop, has_shards });
         ahead.map_or(Ok(()), |local| self.write_manifest(Slot::Current, &Manifest { epoch, ..local }))
     }
 
@@ -166,14 +169,53 @@ impl Lock {
 
     /// Of an owner: the store, and its last entry.
     pub fn last_stored(&self) -> (CheckpointStore, Entry) {
-        let Ownership { store, owner, .. } = self.ownership.as_ref().expect("it has taken over");
+        let Ownership { store, owner, .. } = self.owned();
         (store.clone(), owner.lock().expect("no holder panics").last().clone())
     }
 
-    /// Commits the manifest as the next generation, with shards that replicas have uploaded.
-    pub fn checkpoint_uploaded(&self, next: &mut Entry) -> Result<()> {
+    /// Whether this process owns a state whose shards are with workers, and not on this disk.
+    pub(super) fn has_workers(&self) -> bool {
+        self.ownership.as_ref().is_some_and(|own| !own.has_shards)
+    }
+
+    fn owned(&self) -> &Ownership {
+        self.ownership.as_ref().expect("it has taken over")
+    }
+
+    /// Of an owner: the entry of the last checkpoint, whose files stay in the store until it is dropped.
+    pub fn pin_stored(&self) -> Arc<Entry> {
+        self.owned().owner.lock().expect("no holder panics").pin()
+    }
+
+    /// Of an owner whose workers are idle, and that has no replay to go on with: removes all that no checkpoint has.
+    pub fn tidy_store(&self) -> Result<()> {
+        let Ownership { owner, store, stop, .. } = self.owned();
+        let owner = owner.lock().expect("no holder panics");
+        store.patiently(stop, || owner.tidy().and_then(|()| store.shuffle(owner.last().manifest.epoch, 0).sweep()))
+    }
+
+    /// Of an owner with workers: the slot's last checkpoint.
+    pub fn stored(&self, slot: Slot) -> Result<Option<Entry>> {
+        let Ownership { store, stop, .. } = self.owned();
+        match slot {
+            Slot::Current => Ok(Some(self.last_stored().1)),
+            Slot::Replay => store.patiently(stop, || store.replay()),
+        }
+    }
+
+    pub(super) fn store_replay(&self, entry: Option<&Entry>) -> Result<()> {
+        let Ownership { store, stop, .. } = self.owned();
+        self.check_owner()?;
+        store.patiently(stop, || store.set_replay(entry)).context("state.checkpoints")
+    }
+
+    /// Commits the manifest as the slot's next generation, with shards that workers have uploaded.
+    pub fn checkpoint_uploaded(&self, slot: Slot, next: &mut Entry) -> Result<()> {
         next.manifest.generation = next.manifest.generation.next();
-        self.add_to_store(&next.manifest, Some(&next.shards))
+        match slot {
+            Slot::Current => self.add_to_store(&next.manifest, Some(&next.shards)),
+            Slot::Replay => self.store_replay(Some(next)),
+        }
     }
 
     /// The shards go up from this disk, unless they are `uploaded` already.

@@ -1,4 +1,4 @@
-//! The shards that one replica of a cluster has on its disk. They are a cache of the checkpoint store, and never
+//! The shards that one worker has on its disk. They are a cache of the checkpoint store, and never
 //! the truth: before each piece of work they are made to match the files that the owner names.
 
 use anyhow::Result;
@@ -12,6 +12,8 @@ use super::{Shards, StateDir};
 /// A replica's copies of shards, kept from one task to the next.
 pub struct ShardCache {
     dir: StateDir,
+    /// Where the same files may lie, to be linked to.
+    nearby: Option<StateDir>,
     memory: usize,
     open: Option<Open>,
     /// The shards that are this replica's at present.
@@ -44,13 +46,18 @@ impl Open {
 
 impl ShardCache {
     /// Opens nothing yet. `memory` is in bytes, for all shards together.
-    pub fn new(dir: StateDir, memory: usize) -> Self {
-        Self { dir, memory, open: None, held: Vec::new() }
+    pub fn new(dir: StateDir, nearby: Option<StateDir>, memory: usize) -> Self {
+        Self { dir, nearby, memory, open: None, held: Vec::new() }
     }
 
     /// Whether some snapshot of it is on this disk.
     pub fn has(&self, shard: Shard) -> bool {
         self.open.as_ref().is_some_and(|open| open.known.get(shard.0).is_some_and(Option::is_some))
+    }
+
+    /// Forgets the shards, which are made to match the store again when they are next loaded.
+    pub fn close(&mut self) {
+        self.open = None;
     }
 
     fn open(&mut self, base: &Entry) -> Result<&mut Open> {
@@ -67,7 +74,8 @@ impl ShardCache {
 
     /// The `chosen` shards as `base` has them. No other can be used.
     pub fn load(&mut self, store: &CheckpointStore, base: &Entry, chosen: &[Shard]) -> Result<&Shards> {
-        let (dir, held, open) = (self.dir.clone(), self.held.clone(), self.open(base)?);
+        let (dir, nearby, held) = (self.dir.clone(), self.nearby.clone(), self.held.clone());
+        let open = self.open(base)?;
         open.free_others(base, |shard| held.contains(shard) || chosen.contains(shard))?;
         let differs =
             |shard: &Shard| open.known[*shard].as_ref().is_none_or(|(_, files)| *files != base.shards[*shard]);
@@ -76,8 +84,9 @@ impl ShardCache {
             open.known[*shard] = None;
             open.shards.reset(*shard, base.manifest.snapshots[*shard])?;
         }
-        let downloaded: u64 = in_parallel(&stale, |shard| store.restore_shard(base, &dir, *shard))?.iter().sum();
-        if stale.iter().any(|shard| !base.shards[*shard].is_empty()) {
+        let downloaded: u64 =
+            in_parallel(&stale, |shard| store.restore_shard(base, &dir, nearby.as_ref(), *shard))?.iter().sum();
+        if stale.iter().any(|shard| !base.shards[*shard].is_empty()) && (nearby.is_none() || downloaded > 0) {
             tracing::info!("restored shards {stale:?} from {}, downloading {downloaded} bytes", store.name);
         }
         for shard in stale {

@@ -84,7 +84,7 @@ impl World {
         epoch.set(lock.last_stored().1.manifest.epoch);
         self.epoch.set(self.epoch.get().max(epoch.get()));
         self.trace(&format!("epoch {} begins", epoch.get()));
-        let state = &mut Coordinator::lead(job, &lock, self, world::open_watchers)?;
+        let state = &mut Coordinator::lead(job, &lock, &world::WorldLog, world::open_enumerators)?;
         state.executor.start_reading(&state.manifest, None)?;
         let shown = if self.fencing == Fencing::On { epoch.get() } else { Epoch::default() };
         let publisher = Publisher::open(job, &job.sinks[0], &state.manifest.id, Some(shown))?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use dayroll_connectors::decode::Layout;
-use dayroll_connectors::source::{Chunk, Message, OffsetWatcher, Outbox, Record, Source};
+use dayroll_connectors::source::{Chunk, Enumerator, Message, Outbox, Record, Source, Unread};
 use dayroll_core::calendar::Instant;
 use dayroll_core::position::{Advance, Ends, Loss, Offset, Position, Survey};
 use dayroll_core::record::position::{Origin, RecordPosition};
@@ -34,12 +34,11 @@ impl Script {
     }
 }
 
-impl OffsetWatcher for Script {
-    fn survey(&mut self, position: &mut Position) -> Result<Result<Ends, String>> {
-        self.ends_at(position, super::world::current().produced.get()).map(Ok)
+impl Enumerator for Script {
+    fn survey(&mut self, position: &mut Position, until: Option<&Ends>) -> Result<Result<Unread, String>> {
+        self.ends_at(position, super::world::current().produced.get())
+            .map(|ends| Ok(Unread::Offsets(ends.within(until))))
     }
-
-    fn acknowledge(&self, _: &Position) {}
 }
 
 impl Source for Script {

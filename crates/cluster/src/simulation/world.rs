@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use dayroll_connectors::source::OffsetWatcher;
+use dayroll_connectors::source::Enumerator;
 use dayroll_core::error::Outage;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::setting::Item;
@@ -23,7 +23,7 @@ use fastrand::Rng;
 use super::Fencing;
 use super::recount::{self, Event};
 use super::store::{FaultyStore, Objects};
-use crate::membership::{Log, Membership, Notice, WorkerStatus};
+use crate::membership::{Log, Membership, Notice, Slot, WorkerStatus};
 use crate::worker::Worker;
 
 const REPLICAS: usize = 3;
@@ -125,7 +125,7 @@ pub fn jobs(folder: &Path) -> Jobs {
     recount::SETTINGS.map(|settings| &*Vec::from_iter((0..REPLICAS).map(|replica| job(settings, replica))).leak())
 }
 
-pub fn open_watchers(_: &Job) -> Result<Vec<Box<dyn OffsetWatcher>>> {
+pub fn open_enumerators(_: &Job) -> Result<Vec<Box<dyn Enumerator>>> {
     Ok(vec![Box::new(current().script())])
 }
 
@@ -282,7 +282,7 @@ impl World {
         let prepared =
             worker.prepare(&status.beat.shards).map(drop).or_else(|error| error.downcast::<Outage>().map(drop));
         let outcome = prepared.and_then(|()| {
-            let Some(assignment) = status.take_assignment() else { return Ok(()) };
+            let Some(assignment) = status.take_assignment(|_| true) else { return Ok(()) };
             worker.carry_out(&assignment).map(|stage| status.finish(&assignment, stage))
         });
         match outcome {
@@ -291,6 +291,22 @@ impl World {
             Err(error) => self.violate(error.context("a worker failed for no reason")),
         }
         Some(replica)
+    }
+
+    fn post(&self, notice: &Notice) {
+        self.in_flight.borrow_mut().push(notice.clone());
+    }
+
+    fn wait(&self) {
+        self.maybe_pause_owner(0.004);
+        self.pass_time();
+    }
+
+    pub fn sleep(&self, span: Duration) {
+        let until = self.now.get() + span;
+        while self.now.get() < until {
+            self.wait();
+        }
     }
 
     /// Some notices stay behind, and so are overtaken.
@@ -326,28 +342,27 @@ impl Timer for World {
     }
 }
 
-impl Log for World {
+/// The log of the world that is being played on this thread.
+pub struct WorldLog;
+
+impl Log for WorldLog {
     fn post(&self, notice: &Notice) {
-        self.in_flight.borrow_mut().push(notice.clone());
+        current().post(notice);
     }
 
     fn membership(&self) -> Membership {
-        self.membership.borrow().clone()
+        current().membership.borrow().clone()
     }
 
     fn now(&self) -> Duration {
-        self.now.get()
+        current().now.get()
     }
 
-    fn wait(&self) {
-        self.maybe_pause_owner(0.004);
-        self.pass_time();
+    fn wait(&self, _: Slot) {
+        current().wait();
     }
 
     fn sleep(&self, span: Duration) {
-        let until = self.now.get() + span;
-        while self.now.get() < until {
-            self.wait();
-        }
+        current().sleep(span);
     }
 }

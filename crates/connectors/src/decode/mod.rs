@@ -55,7 +55,7 @@ pub const TOMBSTONE: &[u8] = b"\xFF(tombstone)";
 const NOT_UTF8: &str = "the text is not UTF-8; for a file, set the source's `encoding`, such as \"windows-1252\"";
 
 /// What a source's `format`, or a file's extension, says that its records are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
     Json,
     Csv,

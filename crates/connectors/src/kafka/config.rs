@@ -31,7 +31,7 @@ pub(crate) fn read_topic(item: &Item) -> Result<String> {
 }
 
 /// Reads `brokers` and `properties`, which may not have the keys in `reserved`.
-pub(crate) fn read_cluster(item: &Item, folder: &Path, reserved: &[&str]) -> Result<KafkaCluster> {
+pub fn read_cluster(item: &Item, folder: &Path, reserved: &[&str]) -> Result<KafkaCluster> {
     let brokers = item.require("brokers")?.items().iter().map(Item::text).collect::<Result<Vec<_>>>()?.join(",");
     let properties = item.optional("properties", |table| read_properties(table, "", folder, reserved))?;
     Ok(KafkaCluster { brokers, properties: properties.unwrap_or_default() })

@@ -12,6 +12,7 @@ pub mod metrics;
 pub mod parquet;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+pub mod staging;
 mod watched;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use dayroll_core::table::{Batch, Epoch, Generation, Partition, Segment, SegmentI
 use dayroll_io::{clock::Clock, disk::check_version, location::Location, store::Deadline};
 
 pub use self::config::{SinkConfig, read};
+use self::staging::{StagedFile, Staging};
 
 /// What a sink's folder gives the registry in `config`.
 #[derive(Clone, Copy)]
@@ -43,6 +45,11 @@ pub trait Destination: Send + Sync {
 
     /// For `dayroll export`.
     fn access(&self) -> Access<'_>;
+
+    /// What it keeps of a file beside its name and size.
+    fn statistics(&self, _table: &Table, _footer: &::parquet::file::metadata::ParquetMetaData) -> Option<String> {
+        None
+    }
 
     /// Connects to nothing yet.
     fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>>;
@@ -84,16 +91,14 @@ pub trait Sink: Sync {
 pub trait SinkTransaction: Sync {
     fn create(&self, table: &Table, partition: Partition, segment: SegmentId) -> Result<Box<dyn SegmentWriter + '_>>;
 
-    /// Whether a file for `adopt` is to have the partition column.
-    fn wants_partition_column(&self) -> bool {
-        false
+    /// Where other processes can write its files. `None` for a sink that takes rows on the owner's connection.
+    fn staging(&self) -> Result<Option<Staging>> {
+        Ok(None)
     }
 
-    /// Makes a segment of a Parquet file that another replica has rendered.
-    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
-        let writer = self.create(table, partition, segment)?;
-        parquet::read(file, table, |batch| writer.write(batch))?;
-        writer.finish()
+    /// Makes a segment of a file that was written there.
+    fn adopt(&self, table: &Table, _partition: Partition, _segment: SegmentId, _file: &StagedFile) -> Result<()> {
+        bail!("no file of {} can have been staged", table.name)
     }
 
     /// Makes the changes durable and visible, in order. Each partition changes atomically.
@@ -117,6 +122,8 @@ pub struct Change<'a> {
 
 /// What a sink is told of the state and the process that it writes for.
 pub struct SinkContext {
+    /// The sink's own.
+    pub name: String,
     pub state_id: String,
     /// `None` for a sink that is only checked. A claim shuts out every lower one.
     pub epoch: Option<Epoch>,
@@ -136,6 +143,11 @@ pub fn open(config: &SinkConfig, context: SinkContext) -> Result<Box<dyn Sink>> 
 impl SinkContext {
     fn epoch(&self) -> Epoch {
         self.epoch.unwrap_or_default()
+    }
+
+    /// Tells its files from those of another sink in the same place, which may be at work at the same time.
+    fn sink_id(&self) -> String {
+        format!("{:08x}", crc32fast::hash(self.name.as_bytes()))
     }
 
     /// Fails if the sink has seen a later owner. Otherwise says whether it has yet to see this one.

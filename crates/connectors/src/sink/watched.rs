@@ -1,11 +1,10 @@
 //! Makes every use of a sink, of its transactions and of their writers a call under the sink's deadline.
 
-use std::path::Path;
-
 use anyhow::Result;
 use dayroll_core::table::{Batch, Generation, Partition, Segment, SegmentId, Table};
 use dayroll_io::store::Deadline;
 
+use super::staging::{StagedFile, Staging};
 use super::{Change, SegmentWriter, Sink, SinkTransaction};
 
 pub struct Watched<T: ?Sized> {
@@ -66,11 +65,11 @@ impl SinkTransaction for Watched<dyn SinkTransaction + '_> {
         Ok(Watched::new(self.deadline.call(|| self.inner().create(table, partition, segment))?, &self.deadline))
     }
 
-    fn wants_partition_column(&self) -> bool {
-        self.inner().wants_partition_column()
+    fn staging(&self) -> Result<Option<Staging>> {
+        self.deadline.call(|| self.inner().staging())
     }
 
-    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &StagedFile) -> Result<()> {
         self.deadline.call(|| self.inner().adopt(table, partition, segment, file))
     }
 

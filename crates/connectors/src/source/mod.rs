@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use dayroll_core::calendar::Instant;
 use dayroll_core::error::Outage;
 use dayroll_core::expr::Scope;
@@ -23,7 +23,7 @@ use dayroll_core::setting::Item;
 use dayroll_io::clock::Clock;
 
 pub use self::config::read;
-pub use self::files::{date_in, dated_folder, files_at, why_undated};
+pub use self::files::{Split, date_in, dated_folder, files_at, why_undated};
 use crate::decode::{Column, Format, Layout, Parts};
 
 /// How often a source asks where its end is.
@@ -79,7 +79,7 @@ pub enum Connection {
 }
 
 impl Connection {
-    /// Files have no keys, headers or partitions, and replicas cannot share them.
+    /// Files have no keys, headers or partitions.
     #[inline]
     pub fn is_files(&self) -> bool {
         matches!(self, Self::Files(_))
@@ -138,20 +138,48 @@ pub trait Source: Send {
 
     /// Sends everything after `from`, up to `until` or for ever.
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()>;
+
+    /// Sends the records of splits that an [`Enumerator`] has found. Fails where a file has gone since.
+    fn read_splits(&mut self, _splits: Vec<Split>, _outbox: &Outbox) -> Result<()> {
+        bail!("only files have splits")
+    }
+
+    /// How many lines end within such a split.
+    fn count_lines(&mut self, _split: &Split) -> Result<i64> {
+        bail!("only files have splits")
+    }
 }
 
-/// Watches a source for the owner of a cluster, which has others read it.
-pub trait OffsetWatcher {
-    /// Takes on new partitions, and fails where records were lost. Returns the ends, or why they are unknown for now.
-    fn survey(&mut self, position: &mut Position) -> Result<Result<Ends, String>>;
+/// Finds what is unread of a source, for an owner that has other processes read it.
+pub trait Enumerator {
+    /// What lies after `position`, up to `until` or as far as the source goes, or why that is unknown for now. Takes on
+    /// new partitions, and fails where reading could not go on.
+    fn survey(&mut self, position: &mut Position, until: Option<&Ends>) -> Result<Result<Unread, String>>;
+
+    /// Ends the split after about so many bytes, and returns the rest. `None` if it can only be read whole.
+    fn cut(&self, _split: &mut Split, _bytes: u64) -> Result<Option<Split>> {
+        Ok(None)
+    }
 
     /// Tells lag monitors what is safe.
-    fn acknowledge(&self, checkpointed: &Position);
+    fn acknowledge(&self, _checkpointed: &Position) {}
 }
 
-/// Only topics can be watched.
-pub fn watch(config: &SourceConfig, options: Options) -> Result<Box<dyn OffsetWatcher>> {
-    Ok(Box::new(kafka::TopicWatcher::open(config, options)?))
+/// What an [`Enumerator`] has found.
+pub enum Unread {
+    /// Where each partition ends.
+    Offsets(Ends),
+    /// What a reader would send, with [`Message::Split`] in place of records. If that is all there is, it ends in
+    /// [`Message::CaughtUp`].
+    Splits { messages: Vec<Message>, survey_again_after: Duration },
+}
+
+/// Asks for nothing yet.
+pub fn enumerate(config: &SourceConfig, options: Options) -> Result<Box<dyn Enumerator>> {
+    Ok(match &config.connection {
+        Connection::Files(own) => Box::new(files::FileEnumerator::new(files::Files::new(config, own, options)?)),
+        Connection::Kafka(own) => Box::new(kafka::TopicWatcher::new(kafka::Topics::new(config, own, options)?)?),
+    })
 }
 
 /// What the pipeline, and not the config file, decides about a source.
@@ -218,10 +246,11 @@ impl Chunk {
 }
 
 /// What a source's thread tells the pipeline, in order.
-#[expect(clippy::large_enum_variant, reason = "there are few, and most are the large one")]
 pub enum Message {
     /// The records, and the step of the position that covers them.
     Read(Option<Chunk>, Advance),
+    /// Records that are left to another process to read.
+    Split(Split),
     /// Records have come, and were taken in elsewhere.
     Active,
     /// The file or folder of this name was a whole table, and all of it has been sent.

@@ -118,6 +118,21 @@ impl Mark {
         self.lines += lines;
         self.open_ended = *last != b'\n';
     }
+
+    /// For a reader that starts at this byte, beyond the file's first [`EDGE_BYTES`], and has not seen those before.
+    pub fn skipped_to(&self, byte: u64) -> Self {
+        Self { stored: byte, bytes: byte, crc: 0, open_ended: false, ..self.clone() }
+    }
+
+    /// Where such a reader has come to, had it started from this mark.
+    pub fn followed_by(&self, later: Self) -> Self {
+        let mut crc = crc32fast::Hasher::new_with_initial(self.crc);
+        crc.combine(&crc32fast::Hasher::new_with_initial_len(later.crc, later.bytes - self.bytes));
+        match later.bytes == self.bytes {
+            true => self.clone(),
+            false => Self { crc: crc.finalize(), head_crc: self.head_crc, ..later },
+        }
+    }
 }
 
 impl FilesRead {
@@ -136,14 +151,13 @@ impl FilesRead {
         self.present.get(name).map_or(0, |mark| mark.stored)
     }
 
-    /// One that no file has had.
+    /// Above those that files have had. One that was meant for a file which then gave nothing is passed over.
     pub fn next_serial(&self) -> u32 {
-        (self.present.len() + self.gone.len()) as u32
+        self.marks().map(|mark| mark.serial + 1).fold((self.present.len() + self.gone.len()) as u32, u32::max)
     }
 
-    /// The file's mark, or a new one.
-    pub fn mark_of(&self, name: &str, stamp: Stamp) -> Mark {
-        let serial = self.next_serial();
+    /// The file's mark, or a new one with this serial.
+    pub fn mark_of(&self, name: &str, stamp: Stamp, serial: u32) -> Mark {
         let new = || Mark { first_name: name.to_owned(), serial, stamp, ..Mark::default() };
         self.present.get(name).cloned().unwrap_or_else(new)
     }

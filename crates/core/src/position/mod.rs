@@ -44,6 +44,14 @@ impl Ends {
         self.0.len() - usize::from(self.0.contains_key(Self::TABLE_VERSION))
     }
 
+    /// No further than the `planned` ones, if there are such.
+    pub fn within(mut self, planned: Option<&Self>) -> Self {
+        if let Some(Self(planned)) = planned {
+            self.0.iter_mut().for_each(|(part, end)| *end = planned.get(part).map_or(0, |own| (*end).min(*own)));
+        }
+        self
+    }
+
     /// These ends for every `readers`-th partition, and none for the rest.
     pub fn share(&self, reader: usize, readers: usize) -> Self {
         let end = |(index, (name, end)): (usize, (&String, &u64))| {

@@ -47,14 +47,19 @@ pub struct Summary {
 
 /// Takes the state over, and works alone.
 pub fn backfill(job: &Job, options: &Options) -> Result<Summary> {
-    let (lock, everything) = (maintenance::lock(job)?, Day::MIN..=Day::MAX);
+    backfill_as_owner(job, &maintenance::lock(job)?, options)
+}
+
+/// The same on a state that has been taken over.
+pub fn backfill_as_owner(job: &Job, lock: &Lock, options: &Options) -> Result<Summary> {
+    let everything = Day::MIN..=Day::MAX;
     let asked_for = options.range.clone().filter(|_| !options.reread);
     let (range, mut sources) = (asked_for.clone().unwrap_or(everything), feed::open_sources(job)?);
     let manner = options.manner();
     let is_whole_replay = options.replay && options.models.is_empty();
-    let replaying = if is_whole_replay { replay::start(job, &lock, &mut sources, options.force)? } else { None };
+    let replaying = if is_whole_replay { replay::start(job, lock, &mut sources, options.force)? } else { None };
     let (state, old) = replaying.unzip();
-    let state = &mut state.map_or_else(|| open(job, &lock, options), Ok)?;
+    let state = &mut state.map_or_else(|| open(job, lock, options), Ok)?;
     let is_rebuilt = |name: &String| options.metrics.is_empty() && options.models.contains(name);
     check_holds(job, &state.manifest, options)?;
     if let Some(days) = options.range.as_ref().filter(|_| options.reread) {

@@ -1,5 +1,6 @@
 //! `backfill --replay`: builds a new state beside the old one, and switches over once it has read everything.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -8,15 +9,17 @@ use dayroll_connectors::source::shortfall::Shortfall;
 use dayroll_connectors::source::why_undated;
 use dayroll_core::model::erased::Erased;
 use dayroll_core::position::{Loss, Position};
-use dayroll_core::table::builtin::{PUBLICATIONS, REJECTS};
+use dayroll_core::table::Partition;
+use dayroll_core::table::builtin::{self, PUBLICATIONS, REJECTS};
 use dayroll_core::table::row::{self, Rows};
 use dayroll_core::value::Value;
 use dayroll_state::damage::is_damage;
-use dayroll_state::{Lock, Manifest, Shards, Slot};
+use dayroll_state::{Lock, Manifest, Slot};
 use itertools::Itertools;
 
 use super::catch_up::inherit_erasures;
 use super::reading::read_to_ends;
+use crate::executor::{Executor, ReplacedShards, Scan};
 use crate::feed::{self, Sources};
 use crate::model::{Model, Replaced};
 use crate::{checkpoint::Checkpointer, job::Job};
@@ -134,7 +137,7 @@ type Replay<'a> = (Checkpointer<'a>, Old);
 
 /// Afresh, or from where an interrupted replay stopped. `None` if a plain backfill does the same.
 pub fn start<'a>(job: &'a Job, lock: &'a Lock, sources: &mut Sources, force: bool) -> Result<Option<Replay<'a>>> {
-    let Some(old) = lock.dir.manifest(Slot::Current)? else { return Ok(None) };
+    let Some(old) = lock.manifest(Slot::Current)? else { return Ok(None) };
     let replaces =
         |manifest: &Manifest| manifest.backfill.as_ref()?.replaces.filter(|_| definition::fits(job, manifest));
     if replaces(&old).is_some() {
@@ -151,7 +154,7 @@ pub fn start<'a>(job: &'a Job, lock: &'a Lock, sources: &mut Sources, force: boo
     check_lanes(job, &old, force)?;
     let old = Old { can_read_on, ..survey(job, old, &Vec::from_iter(job.models()), force)? };
     let Manifest { generation, epoch, .. } = old.manifest;
-    let manifest = match lock.dir.manifest(Slot::Replay)?.filter(|begun| replaces(begun) == Some(generation)) {
+    let manifest = match lock.manifest(Slot::Replay)?.filter(|begun| replaces(begun) == Some(generation)) {
         Some(interrupted) => Manifest { epoch, ..interrupted },
         None => lock.discard_replay().map(|()| fresh)?,
     };
@@ -184,7 +187,13 @@ pub fn survey(job: &Job, manifest: Manifest, models: &[&dyn Model], force: bool)
 pub fn take_over_in_lane(job: &Job, state: &mut Checkpointer<'_>, old: Old) -> Result<Vec<String>> {
     let (shortfalls, mut lines) = shortfalls(job, &mut state.manifest, &old);
     let manifest = &old.manifest;
-    let old = Replaced { manifest, latest: manifest, shards: None, is_caught_up: true, shortfalls: &shortfalls };
+    let old = Replaced {
+        manifest,
+        latest: manifest,
+        shards: ReplacedShards::Shared,
+        is_caught_up: true,
+        shortfalls: &shortfalls,
+    };
     for model in job.models_in(&state.manifest) {
         lines.extend(model.take_over(state, &old).map_err(explain_damage)?);
     }
@@ -241,15 +250,16 @@ fn take_over(job: &Job, state: &mut Checkpointer<'_>, old: &Old) -> Result<Vec<S
     let (shortfalls, mut lines) = shortfalls(job, &mut state.manifest, old);
     let is_caught_up = old.can_read_on && shortfalls.iter().flatten().any(Shortfall::has_lost);
     let copy = is_caught_up.then(|| catch_up(job, state, &old.manifest)).transpose()?;
-    let snapshots = state.lock.dir.snapshots(&old.manifest);
     let latest = copy.as_ref().map_or(&old.manifest, |copy| &copy.manifest);
-    let shards = copy.as_ref().map_or(Ok(&snapshots), |copy| copy.executor.shards())?;
-    let old = Replaced { manifest: &old.manifest, latest, shards: Some(shards), is_caught_up, shortfalls: &shortfalls };
+    let opened = copy.is_none().then(|| job.backend.open(job, state.lock, latest)).transpose()?;
+    let executor = &**opened.as_ref().or(copy.as_ref().map(|copy| &copy.executor)).expect("there is one or the other");
+    let shards = executor.as_replaced(latest)?;
+    let old = Replaced { manifest: &old.manifest, latest, shards, is_caught_up, shortfalls: &shortfalls };
     for model in job.models() {
         lines.extend(model.take_over(state, &old)?);
     }
-    let logs = copy_log(state, (old.manifest, &snapshots), PUBLICATIONS, |_| true)
-        .and_then(|()| keep_lost_rejects(state, &old, shards));
+    let logs = copy_log(state, (latest, executor), PUBLICATIONS, |_| true)
+        .and_then(|()| keep_lost_rejects(state, &old, executor));
     match logs {
         // A replay is the way out of a damaged state, so it must not depend on that state's logs.
         Err(error) if is_damage(&error) && !state.has_failed() => {
@@ -260,27 +270,37 @@ fn take_over(job: &Job, state: &mut Checkpointer<'_>, old: &Old) -> Result<Vec<S
     Ok(lines)
 }
 
+/// Hands `take` all rows of one of the two logs, some at a time.
+fn read_log(
+    (manifest, executor): (&Manifest, &dyn Executor),
+    name: &str,
+    take: impl FnMut(Partition, Rows) -> Result<()>,
+) -> Result<()> {
+    let table = builtin::tables().into_iter().find(|log| log.name == name).expect("it is a log");
+    let (scans, take) = (Vec::from_iter(Scan::of_appended(&manifest.tables[name])), RefCell::new(take));
+    let scanned = executor.scan(manifest, &table, &scans)?;
+    scans
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, scan)| scanned(at, &|[_, rows]| take.borrow_mut()(scan.partition, rows)))
+}
+
 /// Appends the old rows of one of the two logs for which `wanted` holds.
 fn copy_log(
     state: &mut Checkpointer<'_>,
-    (old, old_shards): (&Manifest, &Shards),
+    old: (&Manifest, &dyn Executor),
     table: &str,
     wanted: impl Fn(&[u8]) -> bool,
 ) -> Result<()> {
-    for (partition, stored) in &old.tables[table].partitions {
-        let mut rows = Rows::default();
-        old.tables[table].read_appended(old_shards, *partition, 0..stored.appended, |row| {
-            wanted(row).then(|| rows.push(row));
-            let is_full = rows.bytes.len() > 1 << 20;
-            if is_full { state.append(table, *partition, &std::mem::take(&mut rows)) } else { Ok(()) }
-        })?;
-        state.append(table, *partition, &rows)?;
-    }
-    Ok(())
+    read_log(old, table, |partition, rows| {
+        let mut kept = Rows::default();
+        rows.iter().filter(|row| wanted(row)).for_each(|row| kept.push(row));
+        state.append(table, partition, &kept)
+    })
 }
 
 /// A reject is the last copy of a record that its source has lost.
-fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>, shards: &Shards) -> Result<()> {
+fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>, executor: &dyn Executor) -> Result<()> {
     let sources = state.flow.sources.iter().map(|source| source.name.as_str()).zip(old.shortfalls);
     let lossy = sources.filter(|(_, shortfall)| shortfall.as_ref().is_some_and(Shortfall::has_lost));
     let read: HashMap<_, _> = lossy.map(|(name, _)| (name, state.manifest.sources[name].position.clone())).collect();
@@ -289,20 +309,20 @@ fn keep_lost_rejects(state: &mut Checkpointer<'_>, old: &Replaced<'_>, shards: &
     }
     // Without origin and reason, which differ for a renamed file.
     let identity = |row: &[u8]| xxhash_rust::xxh3::xxh3_128(&row::cells(row).step_by(2).collect::<Vec<_>>().concat());
-    let (stored, mut rejected_again) = (&state.manifest.tables[REJECTS], HashSet::new());
-    for (partition, rows) in &stored.partitions {
-        stored.read_appended(state.executor.shards()?, *partition, 0..rows.appended, |row| {
-            rejected_again.insert(identity(row));
-            Ok(())
-        })?;
-    }
-    copy_log(state, (old.latest, shards), REJECTS, |row| match &row::cells(row).map(row::value).collect::<Vec<_>>()[..]
-    {
-        [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
-            read.get(source.as_ref()).is_some_and(|position| !position.covers(origin, *index))
-                && !rejected_again.contains(&identity(row))
+    let mut rejected_again = HashSet::new();
+    state.flush()?;
+    read_log((&state.manifest, &*state.executor), REJECTS, |_, rows| {
+        rejected_again.extend(rows.iter().map(identity));
+        Ok(())
+    })?;
+    copy_log(state, (old.latest, executor), REJECTS, |row| {
+        match &row::cells(row).map(row::value).collect::<Vec<_>>()[..] {
+            [Value::Text(source), Value::Text(origin), Value::Int(index), ..] => {
+                read.get(source.as_ref()).is_some_and(|position| !position.covers(origin, *index))
+                    && !rejected_again.contains(&identity(row))
+            }
+            _ => false,
         }
-        _ => false,
     })
 }
 

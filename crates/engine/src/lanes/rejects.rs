@@ -6,23 +6,11 @@ use std::collections::HashSet;
 use anyhow::Result;
 use dayroll_core::table::builtin::{self, REJECTS};
 use dayroll_core::table::row::{self, Rows};
-use dayroll_core::table::{APPENDED_SEGMENT_ROWS, SegmentId};
 use dayroll_state::Manifest;
 use dayroll_state::tables::StoredTable;
 
-use crate::executor::{Content, Scan};
+use crate::executor::Scan;
 use crate::{checkpoint::Checkpointer, erasure::find_in_reject};
-
-/// Every segment of the table's appended rows.
-fn scans_of(table: &StoredTable) -> impl Iterator<Item = Scan> {
-    table.partitions.iter().flat_map(|(partition, stored)| {
-        (0..stored.appended).step_by(APPENDED_SEGMENT_ROWS as usize).map(|first| Scan {
-            partition: *partition,
-            id: SegmentId::RowsFrom(first),
-            content: Content::Appended(first..stored.appended.min(first + APPENDED_SEGMENT_ROWS)),
-        })
-    })
-}
 
 /// The rejects of one segment for which `wanted` holds.
 fn read_rejects(
@@ -44,10 +32,10 @@ pub fn keep_new_rejects(state: &mut Checkpointer<'_>, of_lane: &StoredTable) -> 
     let identity = |row: &[u8]| xxhash_rust::xxh3::xxh3_128(&row::cells(row).take(4).collect::<Vec<_>>().concat());
     let mut known = HashSet::new();
     state.flush()?;
-    for scan in scans_of(&state.manifest.tables[REJECTS]).filter(|_| !of_lane.partitions.is_empty()) {
+    for scan in Scan::of_appended(&state.manifest.tables[REJECTS]).filter(|_| !of_lane.partitions.is_empty()) {
         read_rejects(state, (&state.manifest, &scan), |row| (known.insert(identity(row)), false).1)?;
     }
-    for scan in scans_of(of_lane) {
+    for scan in Scan::of_appended(of_lane) {
         let mut manifest = state.manifest.clone();
         manifest.tables.insert(REJECTS.to_owned(), of_lane.clone());
         let is_erased = |row: &[u8]| find_in_reject(&manifest, &state.flow.sources, row).is_some();

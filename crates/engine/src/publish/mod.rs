@@ -74,8 +74,14 @@ impl<'a> Publisher<'a> {
         // A process that only checks may stand beside the one whose report it is.
         let (folder, report) = (dir.sink_folder(&config.name), epoch.map(|_| dir.report_path()));
         let _watchdog = watchdog::start(config.name.clone(), deadline.clone(), flow.stop.clone(), report)?;
-        let context =
-            sink::SinkContext { state_id: state_id.to_owned(), epoch, folder, clock: flow.clock.clone(), deadline };
+        let context = sink::SinkContext {
+            name: config.name.clone(),
+            state_id: state_id.to_owned(),
+            epoch,
+            folder,
+            clock: flow.clock.clone(),
+            deadline,
+        };
         let sink = sink::open(config, context).with_context(|| format!("sink {}", config.name))?;
         Ok(Self { config, sink, _watchdog })
     }

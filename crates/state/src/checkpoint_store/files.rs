@@ -1,7 +1,10 @@
 //! A snapshot's files on their way to the checkpoint store and back, each checked against its hash.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use dayroll_core::table::Epoch;
@@ -26,6 +29,29 @@ pub(crate) fn hash_of(path: &Path) -> Result<String> {
         reader.consume(count);
     }
     Ok(format!("{:032x}", hasher.digest128()))
+}
+
+/// The same, but a table file is read only once under all its hard links, since it never changes.
+fn hash_once(path: &Path) -> Result<String> {
+    const MOST_KNOWN: usize = 1 << 16;
+    static KNOWN: Mutex<BTreeMap<[i128; 5], String>> = Mutex::new(BTreeMap::new());
+    if path.extension().is_none_or(|extension| extension != "sst") {
+        return hash_of(path);
+    }
+    let (file, known) = (fs_err::metadata(path)?, || KNOWN.lock().expect("no holder panics"));
+    let identity =
+        [file.dev().into(), file.ino().into(), file.len().into(), file.mtime().into(), file.mtime_nsec().into()];
+    if let Some(hash) = known().get(&identity) {
+        return Ok(hash.clone());
+    }
+    let (hash, mut known) = (hash_of(path)?, known());
+    if known.len() >= MOST_KNOWN {
+        known.clear();
+    }
+    // A file that was made in this very tick of the file system's clock could be replaced by one just like it.
+    let is_settled = fs_err::metadata(path.with_file_name(""))?.modified()? > file.modified()?;
+    known.extend(is_settled.then(|| (identity, hash.clone())));
+    Ok(hash)
 }
 
 pub(crate) fn store(blobs: &dyn BlobStore, epoch: Epoch, snapshot: &Path, earlier: &Files) -> Result<Files> {
@@ -64,7 +90,7 @@ pub(crate) fn restore(blobs: &dyn BlobStore, files: &Files, snapshot: &Path, nea
         ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is no name for a file of a checkpoint");
         let is_it = |path: &PathBuf| {
             path.metadata().is_ok_and(|found| found.len() == file.bytes)
-                && hash_of(path).is_ok_and(|hash| hash == file.hash)
+                && hash_once(path).is_ok_and(|hash| hash == file.hash)
         };
         let (path, object) = (partial.join(name), format!("{FILES}/{}", file.object));
         let local = nearby.iter().map(|folder| folder.join(name)).find(is_it);

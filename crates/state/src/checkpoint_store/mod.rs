@@ -5,10 +5,11 @@
 //! are removed, which frees their numbers, so an entry counts only once it is also seen to be the last.
 //!
 //! A file is uploaded under a name that is never used again, and an entry has only files of its own epoch or of the
-//! entry before it. So a file that the last entries lack is never needed again, however late its removal lands.
+//! entry before it. So a file that the last entries lack is never needed again, however late its removal lands. A
+//! replay on workers keeps its progress in `replay.json`, which holds only until the next commit.
 //!
 //! ```text
-//! checkpoints/NUMBER.json  files/EPOCH-ID  owners/EPOCH.json  requests/  work/
+//! checkpoints/NUMBER.json  files/EPOCH-ID  owners/EPOCH.json  replay.json  requests/  work/
 //! ```
 
 mod blob_store;
@@ -34,6 +35,7 @@ pub use super::manifest::{Entry, Files};
 use super::{Manifest, Slot, StateDir, stored};
 
 const ENTRIES: &str = "checkpoints";
+const REPLAY: &str = "replay.json";
 
 /// A reader that is one or two behind can still finish, and an operator can go back past a damaged one.
 pub const KEPT_ENTRIES: usize = 3;
@@ -105,13 +107,29 @@ impl CheckpointStore {
         }
     }
 
-    /// Returns the bytes downloaded.
-    pub(crate) fn restore_shard(&self, entry: &Entry, dir: &StateDir, shard: Shard) -> Result<u64> {
+    /// How far an unfinished replay on workers has come.
+    pub(crate) fn replay(&self) -> Result<Option<Entry>> {
+        self.entry(REPLAY)
+    }
+
+    pub(crate) fn set_replay(&self, entry: Option<&Entry>) -> Result<()> {
+        entry.map_or_else(|| self.blobs.remove(REPLAY), |entry| self.blobs.write(REPLAY, &stored::write(entry)?))
+    }
+
+    /// Links to what `dir` or `other` has already. Returns the bytes downloaded.
+    pub(crate) fn restore_shard(
+        &self,
+        entry: &Entry,
+        dir: &StateDir,
+        other: Option<&StateDir>,
+        shard: Shard,
+    ) -> Result<u64> {
         if entry.manifest.snapshots[shard] == Generation::NONE {
             return Ok(0);
         }
         let snapshot = dir.snapshot_path(&entry.manifest, shard);
-        let nearby = dir.snapshots_of_shard(&entry.manifest, shard)?;
+        let mut nearby = dir.snapshots_of_shard(&entry.manifest, shard)?;
+        nearby.extend(other.into_iter().flat_map(|other| other.snapshots_of_shard(&entry.manifest, shard)).flatten());
         files::restore(&*self.blobs, &entry.shards[shard], &snapshot, &nearby)
             .or_else(|error| Err(self.explain(&error.downcast::<Damaged>()?)?))
     }
@@ -143,7 +161,7 @@ impl CheckpointStore {
             })
         };
         let shards: Vec<Shard> = Shard::all(entry.shards.len()).filter(|shard| !is_there(shard)).collect();
-        let downloaded = in_parallel(&shards, |shard| self.restore_shard(entry, dir, *shard))?;
+        let downloaded = in_parallel(&shards, |shard| self.restore_shard(entry, dir, None, *shard))?;
         dir.install(&entry.manifest).map(|()| downloaded.iter().sum())
     }
 
@@ -165,7 +183,7 @@ impl CheckpointStore {
         let mut entry = Entry { number: last.number + 1, folder_id: folder_id.to_owned(), ..last.clone() };
         entry.manifest.epoch = last.manifest.epoch.next();
         self.add(&entry)?;
-        Ok(Owner { store: self.clone(), kept: [last.clone(), entry].into(), unsure_of: None, is_tidy: false })
+        Ok(Owner::new(self.clone(), [last.clone(), entry].into()))
     }
 
     /// Becomes the first owner, with the state that the folder has.
@@ -174,7 +192,7 @@ impl CheckpointStore {
         let entry =
             Entry { number: 1, folder_id: folder_id.to_owned(), shards: self.upload(&manifest, dir, None)?, manifest };
         self.add(&entry)?;
-        Ok(Owner { store: self.clone(), kept: [entry].into(), unsure_of: None, is_tidy: false })
+        Ok(Owner::new(self.clone(), [entry].into()))
     }
 
     /// Each shard's files. Those that `earlier` has are not sent again.
@@ -205,6 +223,8 @@ pub struct Owner {
     store: CheckpointStore,
     /// The last entries, oldest first.
     kept: VecDeque<Entry>,
+    /// Entries whose files stay for as long as someone else holds them too.
+    pinned: Vec<Arc<Entry>>,
     /// An entry that may have been added. A retry must be that very entry, or it would find its number taken.
     unsure_of: Option<Entry>,
     /// Whether all that earlier owners and failed attempts left has been removed.
@@ -212,6 +232,22 @@ pub struct Owner {
 }
 
 impl Owner {
+    fn new(store: CheckpointStore, kept: VecDeque<Entry>) -> Self {
+        Self { store, kept, pinned: Vec::new(), unsure_of: None, is_tidy: false }
+    }
+
+    /// The last entry, whose files stay until the result is dropped.
+    pub fn pin(&mut self) -> Arc<Entry> {
+        let entry = Arc::new(self.last().clone());
+        self.pinned.push(entry.clone());
+        entry
+    }
+
+    /// Removes every file that no entry has, such as those of a task that ran twice. No task may be at work.
+    pub fn tidy(&self) -> Result<()> {
+        self.clean_up(&[], true)
+    }
+
     /// The newest entry that is known to have been added.
     pub fn last(&self) -> &Entry {
         self.kept.back().expect("there is always one")
@@ -227,7 +263,8 @@ impl Owner {
         }
         self.store.add(self.unsure_of.as_ref().expect("it was just made"))?;
         self.kept.extend(self.unsure_of.take());
-        let dropped: Vec<Entry> = self.kept.drain(..self.kept.len().saturating_sub(KEPT_ENTRIES)).collect();
+        let mut dropped: Vec<Entry> = self.kept.drain(..self.kept.len().saturating_sub(KEPT_ENTRIES)).collect();
+        dropped.extend(self.pinned.extract_if(.., |entry| Arc::strong_count(entry) == 1).map(Arc::unwrap_or_clone));
         // Listing every file is dear, so it is done now and then, for what a former owner has uploaded since.
         let outcome = self.clean_up(&dropped, !was_tidy || self.last().number.is_multiple_of(64));
         self.is_tidy = outcome.inspect_err(|error| tracing::debug!("old checkpoints stay for now: {error:#}")).is_ok();
@@ -242,11 +279,16 @@ impl Owner {
         let mut unneeded: Vec<String> = dropped.iter().flat_map(objects).collect();
         if is_thorough {
             numbers = self.store.numbers()?;
+            // Before its files go. A later owner's is that owner's.
+            if self.store.replay().is_ok_and(|replay| replay.is_some_and(|replay| replay.manifest.epoch <= epoch)) {
+                self.store.set_replay(None)?;
+            }
             unneeded = blobs.list(FILES)?;
             lease::remove_former_owners(&**blobs, epoch)?;
         }
         numbers.range(..self.kept[0].number).try_for_each(|number| blobs.remove(&entry_path(*number)))?;
-        let needed: HashSet<String> = self.kept.iter().flat_map(objects).collect();
+        let needed: HashSet<String> =
+            self.kept.iter().chain(self.pinned.iter().map(Arc::as_ref)).flat_map(objects).collect();
         // A later epoch's files are a later owner's.
         unneeded.retain(|object| {
             !needed.contains(object) && leading_number(object).is_some_and(|uploader| uploader <= epoch.0)

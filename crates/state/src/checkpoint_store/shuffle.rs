@@ -1,4 +1,4 @@
-//! What the replicas of a cluster hand each other, in `work/`. Each object is written once under a new name, is checked
+//! What an owner and its workers hand each other, in `work/`. Each object is written once under a new name, is checked
 //! when it is read, and is of no use after the next checkpoint.
 
 use std::io::Write;
@@ -24,11 +24,12 @@ const WORK: &str = "work";
 /// Speed matters more than size: a block is read once.
 const ZSTD_LEVEL: i32 = -1;
 
-/// One epoch's objects in `work/`.
+/// The objects in `work/` of one epoch and slot. Each slot's tasks follow each other, beside those of the others.
 #[derive(Clone)]
 pub struct Shuffle {
     blobs: Arc<dyn BlobStore>,
     epoch: Epoch,
+    slot: usize,
 }
 
 /// Where one value lies in a [`ShuffleFile`].
@@ -36,6 +37,13 @@ pub struct Shuffle {
 pub struct ShuffleBlock {
     shuffle_file: String,
     bytes: Range<u64>,
+}
+
+impl ShuffleBlock {
+    /// As it is stored.
+    pub fn size(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
 }
 
 /// The name and hash of a file that went up whole.
@@ -66,21 +74,34 @@ impl LazyShuffleFile {
 }
 
 /// The owner has moved on, or has been replaced. The work is done again if it is still wanted.
+#[derive(Debug, thiserror::Error)]
+#[error("what a task needs is not in `state.checkpoints`")]
+pub struct Gone;
+
 fn gone(name: &str) -> anyhow::Error {
-    outage_if(true, format!("{WORK}/{name} is gone, or does not match its checksum"))
+    outage_if(true, format!("{WORK}/{name} is gone, or does not match its checksum")).context(Gone)
 }
 
 impl CheckpointStore {
     /// What is written through it is swept by the owner of this epoch, or a later one.
-    pub fn shuffle(&self, epoch: Epoch) -> Shuffle {
-        Shuffle { blobs: self.blobs.clone(), epoch }
+    pub fn shuffle(&self, epoch: Epoch, slot: usize) -> Shuffle {
+        Shuffle { blobs: self.blobs.clone(), epoch, slot }
     }
 }
 
 impl Shuffle {
+    /// That of another slot in the same epoch.
+    pub fn in_slot(&self, slot: usize) -> Self {
+        Self { slot, ..self.clone() }
+    }
+
     /// One that no replica has used, or will.
     pub fn new_name(&self) -> String {
-        format!("{}-{}", self.epoch, uuid::Uuid::new_v4().simple())
+        format!("{}{}", self.prefix(), uuid::Uuid::new_v4().simple())
+    }
+
+    fn prefix(&self) -> String {
+        format!("{}-{}-", self.epoch, self.slot)
     }
 
     /// Stores an assignment or a reply, as JSON with a checksum.
@@ -126,10 +147,11 @@ impl Shuffle {
         if hash_of(file.path())? == *hash { Ok(file) } else { Err(gone(name)) }
     }
 
-    /// For the owner, when it awaits nothing. A later owner's objects stay.
+    /// For the owner, when it awaits nothing in this slot. Its other slots' objects stay, and a later owner's.
     pub fn sweep(&self) -> Result<()> {
         let mut names = self.blobs.list(WORK)?;
-        names.retain(|name| leading_number(name).is_some_and(|epoch| epoch <= self.epoch.0));
+        let is_past = |name: &str| leading_number(name).is_some_and(|epoch| epoch < self.epoch.0);
+        names.retain(|name| is_past(name) || name.starts_with(&self.prefix()));
         in_parallel(&names, |name| self.blobs.remove(&format!("{WORK}/{name}"))).map(drop)
     }
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_core::setting::Item;
+use dayroll_core::table::Table;
 use dayroll_io::location::{self, Location};
+use parquet::file::metadata::ParquetMetaData;
 
-use super::{Delta, folder_of};
+use super::{Delta, describe, folder_of};
 use crate::sink::{Access, Destination, Sink, SinkContext, SinkType};
 
 pub(in crate::sink) const TYPE: SinkType = SinkType { keys: &["path", "options", "keep_old_files"], read };
@@ -41,6 +43,10 @@ impl Destination for Config {
 
     fn access(&self) -> Access<'_> {
         Access::Delta { location: &self.location, folder_of }
+    }
+
+    fn statistics(&self, table: &Table, footer: &ParquetMetaData) -> Option<String> {
+        Some(describe::statistics(table, footer))
     }
 
     fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {

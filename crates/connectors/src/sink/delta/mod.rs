@@ -32,6 +32,7 @@ use object_store::{ObjectMeta, ObjectStore};
 
 pub(super) use self::config::TYPE;
 use self::fence::Fence;
+use super::staging::{Root, StagingFolders};
 use super::{Sink, SinkContext, SinkTransaction, check_version, hive};
 
 const STATE_PROPERTY: &str = "dayroll.state_id";
@@ -44,6 +45,7 @@ pub(crate) struct Delta {
     location: Location,
     store: Arc<dyn ObjectStore>,
     keep_old_files: Duration,
+    staging: StagingFolders,
     context: SinkContext,
     /// By name: each table as it was last read, and when it was last cleaned up.
     tables: Mutex<HashMap<String, DeltaTable>>,
@@ -63,12 +65,16 @@ fn partition_of(table: &Table, file: &LogicalFileView) -> Partition {
 
 impl Delta {
     pub fn new(location: &Location, keep_old_files: Duration, context: SinkContext) -> Result<Self> {
-        let store = match location {
+        let store: Arc<dyn ObjectStore> = match location {
             Location::Local(_) => Arc::new(DurableDisk::default()),
             Location::Remote(remote) => remote.open_with(&context.deadline)?,
         };
-        let (tables, vacuumed_at) = Default::default();
-        Ok(Self { location: location.clone(), store, keep_old_files, context, tables, vacuumed_at })
+        let root = match location {
+            Location::Local(root) => Root::Disk(root.clone()),
+            Location::Remote(remote) => Root::Bucket(remote.clone(), store.clone()),
+        };
+        let (staging, (tables, vacuumed_at)) = (StagingFolders::new(root, &context), Default::default());
+        Ok(Self { location: location.clone(), store, keep_old_files, staging, context, tables, vacuumed_at })
     }
 
     fn describe(&self, table: &Table) -> String {

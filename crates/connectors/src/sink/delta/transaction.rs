@@ -11,10 +11,10 @@ use dayroll_io::{disk, failpoint::failpoint, location::Location};
 use deltalake_core::DeltaTable;
 use deltalake_core::kernel::{Action, Add};
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::{Delta, STATE_PROPERTY, commit, describe, folder_of, partition_of};
 use crate::sink::parquet::ParquetFile;
+use crate::sink::staging::{StagedFile, Staging, StagingFolder};
 use crate::sink::{Change, SegmentWriter, SinkTransaction, by_table, hive};
 
 /// Another writer, such as OPTIMIZE, may take the version that a commit was meant to have.
@@ -27,6 +27,7 @@ pub struct DeltaTransaction<'a> {
     suffix: String,
     /// Where files are written: in the tables themselves or, for an object store, a spool.
     root: PathBuf,
+    staging: StagingFolder<'a>,
     /// By table and partition.
     written: Mutex<HashMap<(String, Partition), Vec<Add>>>,
     /// Files that no commit can have yet.
@@ -48,7 +49,15 @@ impl<'a> DeltaTransaction<'a> {
         disk::remove_folder(&spool)?;
         let root = if let Location::Local(root) = &sink.location { root.clone() } else { spool };
         let (written, unused) = Default::default();
-        Ok(Self { sink, generation, suffix: hive::unique_suffix(), root, written, unused })
+        Ok(Self {
+            sink,
+            generation,
+            suffix: hive::unique_suffix(),
+            root,
+            staging: sink.staging.begin()?,
+            written,
+            unused,
+        })
     }
 
     /// Where a segment's file is written, and its path below the table.
@@ -70,28 +79,19 @@ impl<'a> DeltaTransaction<'a> {
         Ok((root.join(&path), path))
     }
 
-    /// Takes a finished file into the transaction.
-    fn add(&self, table: &Table, partition: Partition, path: String, footer: &ParquetMetaData) -> Result<()> {
-        let below_root = format!("{}/{path}", folder_of(table));
-        let local = self.root.join(&below_root);
-        let size = fs_err::metadata(&local)?.len() as i64;
-        if let Location::Remote(remote) = &self.sink.location {
-            failpoint("publish.upload")?;
-            request(upload(&self.sink.store, &local, remote.join(&below_root)?))?;
-            fs_err::remove_file(local)?;
-        }
+    /// Takes a file that lies below the table into the transaction.
+    fn add(&self, table: &Table, partition: Partition, path: String, bytes: u64, stats: Option<String>) {
         let value = partition.day().map(|day| day.to_string());
         let add = Add {
             path,
             partition_values: table.partition_column.clone().map(|column| (column, value)).into_iter().collect(),
-            size,
+            size: bytes as i64,
             modification_time: self.sink.context.clock.now().0 / 1000,
             data_change: true,
-            stats: Some(describe::statistics(table, footer)),
+            stats,
             ..Add::default()
         };
         self.written.lock().expect("no holder panics").entry((table.name.clone(), partition)).or_default().push(add);
-        Ok(())
     }
 
     /// What turns the table's live files into those that the changes name.
@@ -151,10 +151,15 @@ impl SinkTransaction for DeltaTransaction<'_> {
         Ok(Box::new(DataFile { transaction: self, table: table.clone(), partition, path, file }))
     }
 
-    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
-        let (local, path) = self.place(table, partition, segment)?;
-        disk::copy_content(file, &local)?;
-        self.add(table, partition, path, &ParquetMetaDataReader::new().parse_and_finish(&std::fs::File::open(file)?)?)
+    fn staging(&self) -> Result<Option<Staging>> {
+        self.staging.open().map(Some)
+    }
+
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &StagedFile) -> Result<()> {
+        let (_, path) = self.place(table, partition, segment)?;
+        request(self.staging.place(file, &Path::new(&folder_of(table)).join(&path)))?;
+        self.add(table, partition, path, file.bytes, file.statistics.clone());
+        Ok(())
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {
@@ -187,6 +192,15 @@ impl SegmentWriter for DataFile<'_> {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        self.transaction.add(&self.table, self.partition, self.path, &self.file.close()?)
+        let Self { transaction, table, partition, path, file } = *self;
+        let (local, statistics) = (file.path().to_owned(), describe::statistics(&table, &file.close()?));
+        let bytes = fs_err::metadata(&local)?.len();
+        if let Location::Remote(remote) = &transaction.sink.location {
+            failpoint("publish.upload")?;
+            request(upload(&transaction.sink.store, &local, remote.join(&format!("{}/{path}", folder_of(&table)))?))?;
+            fs_err::remove_file(local)?;
+        }
+        transaction.add(&table, partition, path, bytes, Some(statistics));
+        Ok(())
     }
 }

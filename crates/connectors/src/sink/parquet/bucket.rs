@@ -17,9 +17,12 @@ use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 
 use super::draft::{Draft, Target};
 use crate::sink::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape};
+use crate::sink::staging::{Root, StagingFolders};
 use crate::sink::{Change, Sink, SinkContext, SinkTransaction, by_table, check_version};
 
 const UPLOADS_AT_ONCE: usize = 4;
+/// Within one partition.
+const COPIES_AT_ONCE: usize = 16;
 
 /// What a partition's `_SUCCESS` lists, and how to replace it only if it is still the same.
 struct Live {
@@ -31,12 +34,15 @@ pub struct ParquetBucket {
     remote: Remote,
     store: Arc<dyn ObjectStore>,
     partition_column_in_files: bool,
+    staging: StagingFolders,
     context: SinkContext,
 }
 
 impl ParquetBucket {
     pub fn new(remote: Remote, partition_column_in_files: bool, context: SinkContext) -> Result<Self> {
-        Ok(Self { store: remote.open_with(&context.deadline)?, remote, partition_column_in_files, context })
+        let store = remote.open_with(&context.deadline)?;
+        let staging = StagingFolders::new(Root::Bucket(remote.clone().into(), store.clone()), &context);
+        Ok(Self { store, remote, partition_column_in_files, staging, context })
     }
 
     /// The paths of the files below a folder, from there on.
@@ -105,9 +111,10 @@ impl ParquetBucket {
     /// Uploads the partition's new files. Returns all that it is to have.
     async fn upload(&self, draft: &Draft<'_>, change: &Change<'_>, folder: &str) -> Result<Live> {
         let (live, spool) = (self.live(folder).await?, draft.root.join(folder));
-        let (mut files, mut new) = (Vec::new(), Vec::new());
+        let (mut files, mut new, mut copies) = (Vec::new(), Vec::new(), Vec::new());
         for segment in change.segments.iter().flatten() {
-            if segment.generation == draft.generation && spool.join(draft.file_name(segment.id)).exists() {
+            let path = spool.join(draft.file_name(segment.id));
+            if segment.generation == draft.generation && (draft.adopted(&path).is_some() || path.exists()) {
                 new.push(draft.file_name(segment.id));
                 continue;
             }
@@ -119,11 +126,17 @@ impl ParquetBucket {
             draft.create(change.table, change.partition, SegmentId::Keys(0))?.finish()?;
             new.push(draft.file_name(SegmentId::Keys(0)));
         }
-        for name in new {
-            failpoint("publish.upload")?;
-            upload(&self.store, &spool.join(&name), self.remote.join(&format!("{folder}/{name}"))?).await?;
-            files.push(name);
+        for name in &new {
+            let Some(file) = draft.adopted(&spool.join(name)) else {
+                failpoint("publish.upload")?;
+                upload(&self.store, &spool.join(name), self.remote.join(&format!("{folder}/{name}"))?).await?;
+                continue;
+            };
+            copies.push((file, std::path::Path::new(folder).join(name)));
         }
+        let copies = stream::iter(&copies).map(|(file, to)| draft.staging.place(file, to));
+        copies.buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
+        files.extend(new);
         files.sort();
         Ok(Live { files, ..live })
     }
@@ -205,10 +218,8 @@ impl Sink for ParquetBucket {
     /// Files wait on the local disk until the commit, so that new and old ones stand side by side only for moments.
     fn begin(&self, generation: Generation) -> Result<Box<dyn SinkTransaction + '_>> {
         let root = self.context.folder.join("spool");
-        disk::remove_folder(&root)?;
-        fs_err::create_dir_all(&root)?;
-        let (suffix, partition_column_in_files) = (hive::unique_suffix(), self.partition_column_in_files);
-        Ok(Box::new(Draft { target: self, root, generation, suffix, partition_column_in_files }))
+        let names = (generation, hive::unique_suffix());
+        Ok(Box::new(Draft::new((self, &self.staging), root, names, self.partition_column_in_files)?))
     }
 }
 

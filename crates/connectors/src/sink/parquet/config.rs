@@ -40,7 +40,7 @@ impl Destination for Config {
     fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
         let partition_column_in_files = self.partition_column_in_files;
         Ok(match self.location.clone() {
-            Location::Local(root) => Box::new(ParquetFolder { root, partition_column_in_files, context }),
+            Location::Local(root) => Box::new(ParquetFolder::new(root, partition_column_in_files, context)),
             Location::Remote(remote) => Box::new(ParquetBucket::new(*remote, partition_column_in_files, context)?),
         })
     }

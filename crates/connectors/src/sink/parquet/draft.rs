@@ -1,12 +1,15 @@
 //! A transaction's files, which wait in a local folder until the commit. They are laid out as their tables are.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use dayroll_core::table::{Generation, Partition, SegmentId, Table};
 use dayroll_io::disk;
 
 use super::ParquetFile;
+use crate::sink::staging::{StagedFile, Staging, StagingFolder, StagingFolders};
 use crate::sink::{Change, SegmentWriter, SinkTransaction, hive};
 
 /// The folder or the bucket that a draft's files go to.
@@ -21,13 +24,33 @@ pub struct Draft<'a> {
     /// What the names of its files end in.
     pub suffix: String,
     pub partition_column_in_files: bool,
+    pub staging: StagingFolder<'a>,
+    /// The files that wait in the staging folder, by the paths that they would have here.
+    adopted: Mutex<HashMap<PathBuf, StagedFile>>,
 }
 
 pub fn partition_folder(root: &Path, table: &Table, partition: Partition) -> PathBuf {
     root.join(hive::partition_path(table, partition).expect("rows lie in partitions that their table can have"))
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    /// What `root` holds is left from an unfinished one.
+    pub fn new(
+        (target, staging): (&'a dyn Target, &'a StagingFolders),
+        root: PathBuf,
+        (generation, suffix): (Generation, String),
+        partition_column_in_files: bool,
+    ) -> Result<Self> {
+        disk::remove_folder(&root)?;
+        let (staging, adopted) = (staging.begin()?, Mutex::default());
+        Ok(Self { target, root, generation, suffix, partition_column_in_files, staging, adopted })
+    }
+
+    /// The file that another process has written in place of this one.
+    pub fn adopted(&self, path: &Path) -> Option<StagedFile> {
+        self.adopted.lock().expect("no holder panics").get(path).cloned()
+    }
+
     pub fn file_name(&self, segment: SegmentId) -> String {
         hive::file_name(segment, self.generation, &self.suffix)
     }
@@ -45,12 +68,14 @@ impl SinkTransaction for Draft<'_> {
         Ok(Box::new(ParquetFile::create(path, table, self.partition_column_in_files.then_some(partition))?))
     }
 
-    fn wants_partition_column(&self) -> bool {
-        self.partition_column_in_files
+    fn staging(&self) -> Result<Option<Staging>> {
+        self.staging.open().map(Some)
     }
 
-    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &Path) -> Result<()> {
-        Ok(disk::copy_content(file, &self.place(table, partition, segment)?)?)
+    fn adopt(&self, table: &Table, partition: Partition, segment: SegmentId, file: &StagedFile) -> Result<()> {
+        let path = partition_folder(&self.root, table, partition).join(self.file_name(segment));
+        self.adopted.lock().expect("no holder panics").insert(path, file.clone());
+        Ok(())
     }
 
     fn commit(self: Box<Self>, changes: &[Change<'_>]) -> Result<()> {

@@ -5,18 +5,20 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use dayroll_core::table::{Epoch, Generation, Partition, Segment, SegmentId, Table};
-use dayroll_io::{disk, failpoint::failpoint};
+use dayroll_io::{disk, failpoint::failpoint, store::block_on};
 
 use super::draft::{Draft, Target, partition_folder};
 use crate::sink::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Stamp, Success, escape, partition_named};
+use crate::sink::staging::{Root, StagingFolders};
 use crate::sink::{Change, Sink, SinkContext, SinkTransaction, by_table, new_token};
 
 const SUFFIX: &str = ".parquet";
 
 pub struct ParquetFolder {
-    pub root: PathBuf,
-    pub partition_column_in_files: bool,
-    pub context: SinkContext,
+    root: PathBuf,
+    partition_column_in_files: bool,
+    staging: StagingFolders,
+    context: SinkContext,
 }
 
 fn file_name(segment: &Segment) -> String {
@@ -24,6 +26,15 @@ fn file_name(segment: &Segment) -> String {
 }
 
 impl ParquetFolder {
+    pub fn new(root: PathBuf, partition_column_in_files: bool, context: SinkContext) -> Self {
+        Self {
+            staging: StagingFolders::new(Root::Disk(root.clone()), &context),
+            root,
+            partition_column_in_files,
+            context,
+        }
+    }
+
     /// An owner stages in a folder named by its epoch. A later one takes that folder away.
     fn epoch_folder(&self, epoch: Epoch) -> PathBuf {
         self.root.join("_dayroll").join(&self.context.state_id).join(epoch.to_string())
@@ -75,7 +86,10 @@ impl ParquetFolder {
         let mut files: Vec<String> = segments.iter().map(file_name).collect();
         for name in &files {
             let (old, new) = (live.join(name), staged.join(name));
-            if new.exists() {
+            if let Some(file) = draft.adopted(&new) {
+                block_on(draft.staging.place(&file, &new))?;
+                unsynced.push(new);
+            } else if new.exists() {
                 unsynced.push(new);
             } else if fs_err::hard_link(&old, &new).is_err() {
                 fs_err::copy(&old, &new)?;
@@ -133,10 +147,11 @@ impl Sink for ParquetFolder {
     }
 
     fn begin(&self, generation: Generation) -> Result<Box<dyn SinkTransaction + '_>> {
-        let root = self.epoch_folder(self.context.epoch()).join("draft");
-        disk::remove_folder(&root)?;
-        let (suffix, partition_column_in_files) = (SUFFIX.to_owned(), self.partition_column_in_files);
-        Ok(Box::new(Draft { target: self, root, generation, suffix, partition_column_in_files }))
+        let own = self.epoch_folder(self.context.epoch());
+        // Version 1 has one folder for all sinks of a place.
+        disk::remove_folder(&own.join("draft"))?;
+        let (root, names) = (own.join(format!("draft-{}", self.context.sink_id())), (generation, SUFFIX.to_owned()));
+        Ok(Box::new(Draft::new((self, &self.staging), root, names, self.partition_column_in_files)?))
     }
 }
 

@@ -65,6 +65,11 @@ impl ParquetFile {
         Ok(Self { path, schema, descriptor, properties, writer: Mutex::new(writer), partition })
     }
 
+    /// Where it is written.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Returns the footer.
     pub fn close(self) -> Result<ParquetMetaData> {
         let mut writer = self.writer.into_inner().expect("no holder panics");

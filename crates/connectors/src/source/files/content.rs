@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
+use dayroll_core::error::{Outage, outage_if};
 use dayroll_core::position::Stamp;
 use dayroll_io::{disk::missing_is_fine, store::request};
 use encoding_rs::Encoding;
@@ -56,11 +57,21 @@ impl Read for Download {
                     Err(object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. }) => Ok(None),
                     found => Ok(Some(found?.bytes().await?)),
                 });
-            self.piece = piece.map_err(io::Error::other)?.ok_or_else(replaced)?;
+            let kind = |error: &anyhow::Error| if error.is::<Outage>() { OUTAGE } else { io::ErrorKind::Other };
+            self.piece = piece.map_err(|error| io::Error::new(kind(&error), error))?.ok_or_else(replaced)?;
             (self.next, self.piece_bytes) = (range.end, (8 * self.piece_bytes).min(*PIECE_BYTES.end()));
         }
         (&mut self.piece).reader().read(into)
     }
+}
+
+/// What an [`Outage`] goes through a reader as.
+const OUTAGE: io::ErrorKind = io::ErrorKind::NetworkDown;
+
+/// Makes such an error an [`Outage`] again.
+pub(super) fn with_outage(error: anyhow::Error) -> anyhow::Error {
+    let is_outage = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == OUTAGE);
+    if is_outage { outage_if(true, format!("{error:#}")) } else { error }
 }
 
 fn replaced() -> io::Error {

@@ -1,6 +1,7 @@
 //! Reads a Parquet file's footer, and mends what some writers get wrong there and other readers forgive.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
@@ -11,14 +12,20 @@ use parquet::file::metadata::{
 /// The file's first bytes are its magic number.
 const FIRST_PAGE_AT: i64 = 4;
 
-pub fn read(file: &File) -> Result<ParquetMetaData> {
+/// Where it lies, by the file's last bytes.
+pub fn span(file: &File) -> Result<Range<u64>> {
     let mut tail = [0; 8];
     let end = file.metadata()?.len().checked_sub(tail.len() as u64).context("it is too short")?;
     file.read_exact_at(&mut tail, end)?;
     let tail = FooterTail::try_new(&tail)?;
     ensure!(!tail.is_encrypted_footer(), "it is encrypted");
     let start = end.checked_sub(tail.metadata_length() as u64).context("its footer is longer than it is")?;
-    let mut bytes = vec![0; tail.metadata_length()];
+    Ok(start..end)
+}
+
+pub fn read(file: &File) -> Result<ParquetMetaData> {
+    let Range { start, end } = span(file)?;
+    let mut bytes = vec![0; (end - start) as usize];
     file.read_exact_at(&mut bytes, start)?;
     // Where this gives up, the library says what is wrong.
     let _ = Thrift { bytes: &mut bytes, at: 0 }.hide_late_fields(&mut Vec::new());

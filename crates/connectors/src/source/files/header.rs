@@ -2,7 +2,7 @@
 
 use dayroll_core::error::quoted;
 
-use super::split::{Sequel, Splitter};
+use super::lines::{Sequel, Splitter};
 use crate::decode::{Column, Dialect, Header, is_number_like};
 
 /// A title and notes may stand above the header.

@@ -8,15 +8,17 @@ pub mod dates;
 #[cfg_attr(not(feature = "delta"), path = "delta/left_out.rs")]
 mod delta;
 mod dumps;
+mod enumerator;
 mod footer;
 pub mod header;
+pub mod lines;
 mod listing;
 mod marks;
 pub mod objects;
 mod parquet;
 mod reading;
 mod replaced;
-pub mod split;
+mod split;
 mod tables;
 mod text;
 
@@ -25,7 +27,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use dayroll_core::calendar::Calendar;
+use dayroll_core::calendar::{Calendar, Instant};
 use dayroll_core::position::{Ends, FilesRead, Loss, Mark, Position};
 use dayroll_core::value::time_in_path;
 use dayroll_io::{disk::missing_is_fine, location::Location};
@@ -37,11 +39,13 @@ use self::content::{Bucket, Listed};
 pub use self::dates::date_in;
 use self::delta::Delta;
 use self::dumps::Parts;
+pub(super) use self::enumerator::FileEnumerator;
+use self::lines::Sequel;
 use self::listing::{Found, Listing};
 use self::parquet::ParquetFile;
-use self::reading::Reading;
+use self::reading::{Memory, Reading};
 pub use self::replaced::dated_folder;
-use self::split::Sequel;
+pub use self::split::Split;
 use self::tables::{Plan, Step};
 use self::text::TextFile;
 use super::{Message, Options, Outbox, PROBE_EVERY, Source, SourceConfig};
@@ -163,22 +167,68 @@ impl Files {
         }
     }
 
-    /// Reads on from the mark. `None` if there is nothing to read yet.
+    /// Reads on from the mark, a Parquet file no further than `end_row`. `None` if there is nothing to read yet.
     fn reader(
         &self,
         (name, file): (&str, &Listed),
         format: Format,
-        extent: Extent,
+        (extent, end_row): (Extent, Option<i64>),
         mark: &mut Mark,
     ) -> Result<Option<AnyReader<'_>>> {
-        let (columns, name) = (&self.config.columns[..], file.partitioned_name.as_deref().unwrap_or(name));
         Ok(match format {
             _ if extent.0 == 0 => None,
-            Format::Parquet => Some(Box::new(ParquetFile::open(file, columns, mark, &self.options)?)),
+            Format::Parquet => {
+                Some(Box::new(ParquetFile::open(file, &self.config.columns, (mark, end_row), &self.options)?))
+            }
             Format::Avro => Some(Box::new(AvroFile::open(|start| file.content(start), mark)?)),
-            _ => TextFile::open((name, file), format, (self.own.csv, columns), mark, extent)?
-                .map(|text| Box::new(text) as _),
+            _ => self.text((name, file), format, extent, mark)?.map(|text| Box::new(text) as _),
         })
+    }
+
+    fn text(
+        &self,
+        (name, file): (&str, &Listed),
+        format: Format,
+        extent: Extent,
+        mark: &Mark,
+    ) -> Result<Option<TextFile<'_>>> {
+        let name = file.partitioned_name.as_deref().unwrap_or(name);
+        TextFile::open((name, file), format, (self.own.csv, &self.config.columns), mark, extent)
+    }
+
+    fn list_every(&self) -> Duration {
+        if self.bucket.is_some() { LIST_BUCKET_EVERY } else { PROBE_EVERY }
+    }
+
+    fn wait_out_outages(&mut self, outbox: &Outbox) {
+        self.bucket.iter_mut().for_each(|bucket| bucket.outbox = Some(outbox.clone()));
+    }
+
+    /// Sends what is unread in one listing. Returns the moment as of which that was all, or `None` if a file has gone
+    /// since it was listed.
+    fn read_listed(&mut self, reading: &mut Reading<'_>, is_first: bool) -> Result<Option<Instant>> {
+        let as_of = self.options.clock.now();
+        let all_found = match self.survey(&reading.read, reading.until, !is_first)? {
+            Survey::Table(plan) => reading.table(self, steps_of(plan)?)?,
+            Survey::Files(found, followed, changed) => {
+                replaced::refuse_changed(self.own.on_replaced, &changed)?;
+                let planned = found.files.keys().filter(|name| reading.planned(name).is_some());
+                if let Some(warning) = replaced::check(self.own.on_replaced, &followed, planned)? {
+                    reading.warn_once(&self.config.name, warning);
+                }
+                reading.set(followed)?;
+                match self.own.parts.filter(|_| self.config.is_dump) {
+                    Some(_) if self.delta.is_some() => reading.dumps(self, &found, Parts::Table, is_first)?,
+                    Some(parts) => reading.dumps(self, &found, parts, is_first)?,
+                    None => reading.loose(self, &found.files)?,
+                }
+            }
+        };
+        if !all_found {
+            self.delta.iter_mut().for_each(Delta::forget);
+        }
+        // A line left for later was in the listing too, so the claim must date from before that file's last change.
+        Ok(all_found.then(|| reading.waited().map_or(as_of, |waited| as_of - (waited + PROBE_EVERY))))
     }
 }
 
@@ -244,11 +294,11 @@ impl Source for Files {
     fn field_names(&mut self) -> Result<BTreeSet<Vec<String>>> {
         let mut all = BTreeSet::new();
         for (name, file) in self.list()?.files.iter().filter(|(_, file)| file.stamp.size > 0) {
-            let (format, mut mark) = (self.format_of(name)?, FilesRead::default().mark_of(name, file.stamp));
+            let (format, mut mark) = (self.format_of(name)?, FilesRead::default().mark_of(name, file.stamp, 0));
             if format == Format::Parquet {
                 all.insert(parquet::field_names(file, &self.options.scratch)?);
             } else if let Some(mut reader) =
-                self.reader((name, file), format, (file.stamp.size, Sequel::End), &mut mark)?
+                self.reader((name, file), format, ((file.stamp.size, Sequel::End), None), &mut mark)?
             {
                 while let Some(stretch) = reader.next_stretch(self.options.chunk_bytes, &mut mark)? {
                     let Some((span, _)) = stretch.records.into_iter().next() else { continue };
@@ -262,41 +312,31 @@ impl Source for Files {
     }
 
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()> {
-        let probe_every = if self.bucket.is_some() { LIST_BUCKET_EVERY } else { PROBE_EVERY };
-        self.bucket.iter_mut().for_each(|bucket| bucket.outbox = Some(outbox.clone()));
+        self.wait_out_outages(outbox);
         // A table that is found again waits out an outage too.
         self.has_looked_around &= self.delta.take().is_none();
-        let mut reading = Reading::new(from.files, until.as_ref(), outbox);
+        let mut memory = Memory::default();
+        let mut reading = Reading::new(from.files, until.as_ref(), outbox, &mut memory);
         for round in 0.. {
-            let as_of = self.options.clock.now();
-            let all_found = match self.survey(&reading.read, until.as_ref(), round > 0)? {
-                Survey::Table(plan) => reading.table(self, steps_of(plan)?)?,
-                Survey::Files(found, followed, changed) => {
-                    replaced::refuse_changed(self.own.on_replaced, &changed)?;
-                    let planned = found.files.keys().filter(|name| reading.planned(name).is_some());
-                    if let Some(warning) = replaced::check(self.own.on_replaced, &followed, planned)? {
-                        reading.warn_once(&self.config.name, warning);
-                    }
-                    reading.set(followed)?;
-                    match self.own.parts.filter(|_| self.config.is_dump) {
-                        Some(_) if self.delta.is_some() => reading.dumps(self, &found, Parts::Table, round == 0)?,
-                        Some(parts) => reading.dumps(self, &found, parts, round == 0)?,
-                        None => reading.loose(self, &found.files)?,
-                    }
+            match self.read_listed(&mut reading, round == 0)? {
+                Some(_) if until.is_some() => break,
+                Some(as_of) => {
+                    outbox.send(Message::CaughtUp { as_of })?;
+                    std::thread::sleep(self.list_every());
                 }
-            };
-            if all_found && until.is_some() {
-                break;
-            }
-            // A line left for later was in the listing too, so the claim must date from before that file's last change.
-            if all_found {
-                let as_of = reading.waited().map_or(as_of, |waited| as_of - (waited + PROBE_EVERY));
-                outbox.send(Message::CaughtUp { as_of })?;
-                std::thread::sleep(probe_every);
-            } else {
-                self.delta.iter_mut().for_each(Delta::forget);
+                None => {}
             }
         }
         Ok(())
+    }
+
+    fn read_splits(&mut self, splits: Vec<Split>, outbox: &Outbox) -> Result<()> {
+        self.wait_out_outages(outbox);
+        split::read_all(self, splits, outbox)
+    }
+
+    fn count_lines(&mut self, split: &Split) -> Result<i64> {
+        self.bucket.iter_mut().for_each(|bucket| bucket.outbox = None);
+        split.count_lines(self)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use dayroll_core::record::MAX_RECORD_BYTES;
 
-use super::split::Sequel;
+use super::lines::Sequel;
 use crate::decode::json_sequence::{Resumption, Start, gap, resume, start_of};
 
 /// Whether a file that starts so is an array, has indented objects, or has several to a line. One whose first line is

@@ -1,5 +1,8 @@
 //! Reads the declared columns of a Parquet file in batches, from a mark on.
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +14,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::{LogicalType, Type as Physical};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::contain::unless_damaged;
@@ -20,10 +24,15 @@ use super::{FileReader, Stretch, footer};
 use crate::decode::{Column, Layout, arrow};
 use crate::source::Options;
 
+/// Most footers lie within so much of the end.
+const TAIL_BYTES: u64 = 64 << 10;
+
 pub struct ParquetFile {
     batches: ParquetRecordBatchReader,
     columns: Vec<Column>,
     rows: i64,
+    /// The row that it stops at.
+    end: i64,
     /// The paths of the columns of 16 bytes that are not declared to be UUIDs.
     maybe_texts: Vec<String>,
 }
@@ -46,17 +55,70 @@ fn without_wrapping<'a>(field: &FieldRef, columns: &mut impl Iterator<Item = &'a
     Arc::new(field.as_ref().clone().with_data_type(of))
 }
 
-/// A remote file is fetched whole into `scratch`, since reading it in place would take a request per page.
-fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBuilder<std::fs::File>> {
-    let local = match &file.place {
-        Place::Local(path) => file.open_local(path)?.into_parts().0,
-        Place::Remote(..) => {
-            let mut copy = tempfile::tempfile_in(scratch)?;
-            std::io::copy(&mut file.stored(0)?, &mut copy)?;
-            copy
-        }
-    };
-    let footer = Arc::new(footer::read(&local).context("it is not a whole Parquet file")?);
+/// Copies a range of a remote file to the same place in a local one.
+fn fetch(file: &Listed, bytes: Range<u64>, mut copy: &File) -> Result<()> {
+    copy.seek(SeekFrom::Start(bytes.start))?;
+    std::io::copy(&mut file.stored(bytes.start)?.take(bytes.end - bytes.start), &mut copy)?;
+    Ok(())
+}
+
+/// The file with its footer. A remote one is a sparse copy in `scratch`, which has no more than that yet.
+fn with_footer(file: &Listed, scratch: &Path) -> Result<(File, ParquetMetaData)> {
+    let (size, local) = (
+        file.stamp.size,
+        match &file.place {
+            Place::Local(path) => file.open_local(path)?.into_parts().0,
+            Place::Remote(..) => tempfile::tempfile_in(scratch)?,
+        },
+    );
+    if let Place::Remote(..) = file.place {
+        let tail = size.saturating_sub(TAIL_BYTES);
+        fetch(file, tail..size, &local)?;
+        let start = footer::span(&local).context("it is not a whole Parquet file")?.start;
+        fetch(file, start.min(tail)..tail, &local)?;
+    }
+    let footer = footer::read(&local).context("it is not a whole Parquet file")?;
+    Ok((local, footer))
+}
+
+/// Each row group's rows.
+fn row_groups(footer: &ParquetMetaData) -> impl Iterator<Item = Range<i64>> {
+    footer.row_groups().iter().scan(0, |end: &mut i64, group| {
+        let start = std::mem::replace(end, end.saturating_add(group.num_rows()));
+        Some(start..*end)
+    })
+}
+
+/// The progress of a reader that has had so many of the rows. It reaches the size only at the very end.
+fn stored_at(row: i64, rows: i64, size: u64) -> u64 {
+    ((size - 1) as f64 * row.min(rows) as f64 / rows as f64) as u64
+}
+
+/// The mark at that start of a row group after `from` which lies nearest to a byte, if there is any.
+pub fn mark_near(file: &Listed, from: &Mark, byte: u64, scratch: &Path) -> Result<Option<Mark>> {
+    let (_, footer) = unless_damaged(|| with_footer(file, scratch))?;
+    let stored = |row| stored_at(row, footer.file_metadata().num_rows(), file.stamp.size);
+    let starts = row_groups(&footer).map(|rows| rows.start).filter(|row| *row > from.lines);
+    let Some(row) = starts.min_by_key(|row| stored(*row).abs_diff(byte)) else { return Ok(None) };
+    Ok(Some(Mark { is_indexed: true, bytes: file.stamp.size, stored: stored(row), lines: row, ..from.clone() }))
+}
+
+/// The indexes of the row groups that have some of the rows. Of a remote file those are fetched into the copy, since
+/// reading in place would take a request per page.
+fn prepare(file: &Listed, (copy, footer): (&File, &ParquetMetaData), rows: &Range<i64>) -> Result<Vec<usize>> {
+    let groups = row_groups(footer).enumerate().filter(|(_, own)| own.end > rows.start && own.start < rows.end);
+    let groups = Vec::from_iter(groups.map(|(index, _)| index));
+    if let Place::Remote(..) = file.place {
+        let chunks = groups.iter().flat_map(|index| footer.row_group(*index).columns()).map(|chunk| chunk.byte_range());
+        let (start, end) =
+            chunks.fold((u64::MAX, 0), |all, (start, length)| (all.0.min(start), all.1.max(start + length)));
+        fetch(file, start.min(end)..end, copy)?;
+    }
+    Ok(groups)
+}
+
+fn open((local, footer): (File, ParquetMetaData)) -> Result<ParquetRecordBatchReaderBuilder<File>> {
+    let footer = Arc::new(footer);
     // The writer's own types, such as dictionaries and views, would only add cases.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let mut typed =
@@ -73,17 +135,33 @@ fn open(file: &Listed, scratch: &Path) -> Result<ParquetRecordBatchReaderBuilder
 
 /// Those at the top of the file's schema.
 pub fn field_names(file: &Listed, scratch: &Path) -> Result<Vec<String>> {
-    unless_damaged(|| Ok(open(file, scratch)?.schema().fields().iter().map(|field| field.name().clone()).collect()))
+    unless_damaged(|| {
+        Ok(open(with_footer(file, scratch)?)?.schema().fields().iter().map(|field| field.name().clone()).collect())
+    })
 }
 
 impl ParquetFile {
-    /// With no `columns` it reads all.
-    pub fn open(file: &Listed, columns: &[Column], mark: &mut Mark, options: &Options) -> Result<Self> {
-        unless_damaged(|| Self::start(file, columns, mark, options))
+    /// With no `columns` it reads all. It goes from the mark to the end, or to the row group that starts at `end_row`.
+    pub fn open(
+        file: &Listed,
+        columns: &[Column],
+        (mark, end_row): (&mut Mark, Option<i64>),
+        options: &Options,
+    ) -> Result<Self> {
+        unless_damaged(|| Self::start(file, columns, (mark, end_row), options))
     }
 
-    fn start(file: &Listed, columns: &[Column], mark: &mut Mark, options: &Options) -> Result<Self> {
-        let builder = open(file, &options.scratch)?;
+    fn start(
+        file: &Listed,
+        columns: &[Column],
+        (mark, end_row): (&mut Mark, Option<i64>),
+        options: &Options,
+    ) -> Result<Self> {
+        let (local, footer) = with_footer(file, &options.scratch)?;
+        let end = end_row.unwrap_or(footer.file_metadata().num_rows());
+        let groups = prepare(file, (&local, &footer), &(mark.lines..end))?;
+        let first_row = groups.first().and_then(|first| row_groups(&footer).nth(*first)).map_or(0, |rows| rows.start);
+        let builder = open((local, footer))?;
         note_indexed(mark, file)?;
         let (schema, footer) = (builder.parquet_schema(), builder.metadata());
         let may_be_text = |column: &&ColumnDescPtr| {
@@ -99,18 +177,19 @@ impl ParquetFile {
         let bytes: i64 = footer.row_groups().iter().map(|group| group.total_byte_size()).sum();
         let row_bytes = (bytes / rows.max(1)).max(128) as usize;
         let builder = builder.with_projection(wanted).with_batch_size((options.chunk_bytes / row_bytes).max(1));
-        Ok(Self { batches: builder.with_offset(mark.lines as usize).build()?, columns, rows, maybe_texts })
+        let batches = builder.with_row_groups(groups).with_offset((mark.lines - first_row) as usize).build()?;
+        Ok(Self { batches, columns, rows, end, maybe_texts })
     }
 
     fn next_batch(&mut self, mark: &mut Mark) -> Result<Option<Stretch>> {
         let Some(batch) = self.batches.next().transpose().context("it is damaged")? else {
-            ensure!(mark.lines >= self.rows, "it is damaged: it ends after {} of its {} rows", mark.lines, self.rows);
+            ensure!(mark.lines >= self.end, "it is damaged: it ends after {} of its {} rows", mark.lines, self.rows);
             return Ok(None);
         };
         let (rows, first) = (batch.num_rows(), mark.lines + 1);
         let batch = arrow::Batch::new(batch, &self.columns, self.maybe_texts.clone()).map_err(|why| anyhow!(why))?;
         mark.lines += rows as i64;
-        mark.stored = ((mark.bytes - 1) as f64 * mark.lines.min(self.rows) as f64 / self.rows as f64) as u64;
+        mark.stored = stored_at(mark.lines, self.rows, mark.bytes);
         Ok(Some(Stretch {
             layout: Layout::Arrow(batch.into()),
             bytes: (0..rows as u32).flat_map(u32::to_le_bytes).collect(),

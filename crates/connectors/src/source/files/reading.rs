@@ -2,24 +2,23 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dayroll_core::calendar::Instant;
 use dayroll_core::position::{Advance, Ends, FilesRead, Mark, TableRead};
-use dayroll_core::record::position::{self, Origin, RecordPosition};
+use dayroll_core::record::position::{self, Origin};
 use dayroll_core::value::{dashed_time_in_path, time_in_path};
 use dayroll_io::clock::Uptime;
 
 use super::content::Listed;
 use super::dumps::{self, Dump, Parts, Progress};
+use super::lines::Sequel;
 use super::listing::{Found, Listing};
-use super::split::Sequel;
 use super::tables::Step;
-use super::{Extent, Files, Stretch, why_undated};
-use crate::decode::{Format, Layout};
-use crate::source::{Chunk, Message, Outbox, Record};
+use super::{Extent, Files, Split, why_undated};
+use crate::decode::Format;
+use crate::source::{Message, Outbox};
 
 /// In `run`, how long a file or a dump's folder must stay as it is before it counts as whole, or a last line counts
 /// without a newline.
@@ -28,22 +27,37 @@ const STILL_AFTER: Duration = Duration::from_secs(5);
 /// An object appears only once it is whole, so a folder shows nothing of an upload that is under way.
 const BUCKET_FOLDER_STILL_AFTER: Duration = Duration::from_secs(30);
 
-/// How far a source has been sent, and what it waits for.
-pub struct Reading<'a> {
-    pub read: FilesRead,
-    outbox: &'a Outbox,
-    until: Option<&'a Ends>,
-    behind: u64,
+/// What a reader has waited for and said, which no checkpoint keeps.
+#[derive(Default)]
+pub struct Memory {
     /// The files and dumps that may not be whole yet: a fingerprint of each, and since when it has had that.
     unfinished: HashMap<String, (u64, Uptime)>,
-    /// The last moment of reading that is the time of a file in which only a dashed date counts.
-    dated_by_reading_until: Option<Instant>,
     has_told_of_undated: bool,
     warnings: BTreeSet<String>,
 }
 
-fn is_gone(error: &anyhow::Error) -> bool {
+/// How far a source has been sent, and what it waits for.
+pub struct Reading<'a> {
+    pub read: FilesRead,
+    pub until: Option<&'a Ends>,
+    /// It sends splits in place of records, and takes them for read.
+    pub only_enumerates: bool,
+    memory: &'a mut Memory,
+    outbox: &'a Outbox,
+    behind: u64,
+    next_serial: u32,
+    /// The last moment of reading that is the time of a file in which only a dashed date counts.
+    dated_by_reading_until: Option<Instant>,
+}
+
+pub fn is_gone(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// For a part of a dump that has been read.
+pub fn check_unedited(part: &str, file: &Listed) -> Result<()> {
+    ensure!(!file.is_edited()?, "file {part}: the dump changed while it was read; nothing of it was applied");
+    Ok(())
 }
 
 /// After all that starts with `folder`, and among its equals in the order of reading.
@@ -52,30 +66,21 @@ fn last_in(folder: &str) -> Option<String> {
 }
 
 impl<'a> Reading<'a> {
-    pub fn new(read: FilesRead, until: Option<&'a Ends>, outbox: &'a Outbox) -> Self {
+    pub fn new(read: FilesRead, until: Option<&'a Ends>, outbox: &'a Outbox, memory: &'a mut Memory) -> Self {
         let undated = read.marks().filter(|mark| mark.needs_dashed_date && mark.is_undated());
         let dated_by_reading_until = undated.map(|mark| mark.seen_at).max();
-        let (unfinished, warnings) = Default::default();
-        Self {
-            read,
-            outbox,
-            until,
-            behind: 0,
-            unfinished,
-            dated_by_reading_until,
-            has_told_of_undated: false,
-            warnings,
-        }
+        let next_serial = read.next_serial();
+        Self { read, until, only_enumerates: false, memory, outbox, behind: 0, next_serial, dated_by_reading_until }
     }
 
     /// The longest that something has been left for later.
     pub fn waited(&self) -> Option<Duration> {
-        self.unfinished.values().map(|(_, since)| since.elapsed()).max()
+        self.memory.unfinished.values().map(|(_, since)| since.elapsed()).max()
     }
 
     pub fn set(&mut self, read: FilesRead) -> Result<()> {
         if read != self.read {
-            self.read = read;
+            (self.next_serial, self.read) = (read.next_serial(), read);
             self.outbox.send(Message::Read(None, Advance::Listing(self.read.clone())))?;
         }
         Ok(())
@@ -92,7 +97,7 @@ impl<'a> Reading<'a> {
     }
 
     pub fn warn_once(&mut self, source: &str, warning: String) {
-        self.warnings.insert(warning.clone()).then(|| tracing::warn!("source {source}: {warning}"));
+        self.memory.warnings.insert(warning.clone()).then(|| tracing::warn!("source {source}: {warning}"));
     }
 
     /// How much of a file is to be read, if any is.
@@ -107,17 +112,17 @@ impl<'a> Reading<'a> {
             (end > self.read.done_of(name)).then_some((name, file, end))
         }));
         self.set_behind(unread.iter().map(|(name, _, end)| end - self.read.done_of(name)).sum())?;
-        let (mut waits, mut all_found) = (std::mem::take(&mut self.unfinished), true);
+        let (mut waits, mut all_found) = (std::mem::take(&mut self.memory.unfinished), true);
         for (name, file, end) in unread {
             let wait = since(waits.remove(name), dumps::fingerprint([(name, file)]));
             // An object appears whole.
             let is_still = files.bucket.is_some() || wait.1.elapsed() >= STILL_AFTER;
             let is_final = if self.until.is_some() { end == file.stamp.size } else { is_still };
-            let mark = self.read.mark_of(name, file.stamp);
+            let mark = self.read.mark_of(name, file.stamp, self.next_serial);
             all_found &=
                 self.file(files, name, file, (end, if is_final { Sequel::End } else { Sequel::More }), mark)?;
-            if !is_final && self.read.done_of(name) != end {
-                self.unfinished.insert(name.clone(), wait);
+            if !is_final && (self.only_enumerates || self.read.done_of(name) != end) {
+                self.memory.unfinished.insert(name.clone(), wait);
             }
         }
         Ok(all_found)
@@ -126,13 +131,13 @@ impl<'a> Reading<'a> {
     pub fn table(&mut self, files: &Files, steps: Vec<Step>) -> Result<bool> {
         let unread = steps.iter().flat_map(|step| &step.files);
         self.set_behind(unread.map(|(name, file)| file.stamp.size.saturating_sub(self.read.done_of(name))).sum())?;
-        self.unfinished.clear();
+        self.memory.unfinished.clear();
         for Step { files: unread, to } in steps {
             if !to.is_whole {
                 self.set_table(to.clone())?;
             }
             for (name, file) in &unread {
-                let mark = Mark { ranks_as: last_in(""), ..self.read.mark_of(name, file.stamp) };
+                let mark = Mark { ranks_as: last_in(""), ..self.read.mark_of(name, file.stamp, self.next_serial) };
                 if mark.stored < file.stamp.size
                     && !self.file(files, name, file, (file.stamp.size, Sequel::End), mark)?
                 {
@@ -181,7 +186,7 @@ impl<'a> Reading<'a> {
         }
         self.set_behind(unread.iter().flat_map(|(_, dump, _)| &dump.parts).map(|(_, file)| file.stamp.size).sum())?;
 
-        let (mut waits, mut all_found) = (std::mem::take(&mut self.unfinished), true);
+        let (mut waits, mut all_found) = (std::mem::take(&mut self.memory.unfinished), true);
         for (name, dump, is_finished) in unread {
             let wait = since(waits.remove(&name), dump.fingerprint(&found.markers));
             let still_after = match (&files.bucket, dump.folder) {
@@ -191,10 +196,10 @@ impl<'a> Reading<'a> {
                 (None, _) => STILL_AFTER,
             };
             // Later dumps wait too, or they would leave an earlier one beyond the horizon.
-            if self.unfinished.is_empty() && wait.1.elapsed() >= still_after {
+            if self.memory.unfinished.is_empty() && wait.1.elapsed() >= still_after {
                 all_found &= self.dump(files, &name, &dump, parts)?;
             } else {
-                self.unfinished.insert(name, wait);
+                self.memory.unfinished.insert(name, wait);
             }
         }
         Ok(all_found)
@@ -210,7 +215,7 @@ impl<'a> Reading<'a> {
         }
         let prefix = if parts == Parts::Named { "part-" } else { "" };
         let ranks_as = dump.folder.and_then(|folder| last_in(&format!("{folder}{prefix}")));
-        let mut shared = Mark { serial: self.read.next_serial(), ranks_as, ..Mark::default() };
+        let mut shared = Mark { serial: self.next_serial, ranks_as, ..Mark::default() };
         shared.seen_at = files.options.clock.now();
         let time = self.time_of(files, dump.dated_by, &mut shared, true);
         for (part, file) in &dump.parts {
@@ -223,9 +228,7 @@ impl<'a> Reading<'a> {
             // A last line without a newline is not among the mark's.
             shared.lines_before += self.read.present[*part].lines + 1;
         }
-        for (part, file) in &dump.parts {
-            ensure!(!file.is_edited()?, "file {part}: the dump changed while it was read; nothing of it was applied");
-        }
+        dump.parts.iter().try_for_each(|(part, file)| check_unedited(part, file))?;
         let ended = position::Dump { time: time.0, origin: Origin::file(shared.serial) };
         self.outbox.send(Message::DumpEnded(name.to_owned(), ended)).map(|()| true)
     }
@@ -256,52 +259,40 @@ impl<'a> Reading<'a> {
         }
     }
 
-    /// Sends the file from its mark up to `end`.
+    /// Sends the file from its mark up to the extent's end.
     fn send(
         &mut self,
         files: &Files,
         name: &str,
         file: &Listed,
-        (end, sequel): Extent,
-        mut mark: Mark,
+        extent: Extent,
+        mark: Mark,
         (time, is_dated): (Instant, bool),
     ) -> Result<()> {
-        let (format, is_dump) = (files.format_of(name)?, files.config.is_dump);
-        let is_all_or_nothing = file.content(0)?.packed.is_some() || matches!(format, Format::Parquet | Format::Avro);
-        if is_all_or_nothing && sequel == Sequel::More {
+        let split = Split::new((name, file), files.format_of(name)?, extent, mark, time);
+        if extent.1 == Sequel::More && split.is_all_or_nothing(file)? {
             return Ok(());
         }
-        let (origin, lines_before) = (Origin::file(mark.serial), mark.lines_before);
-        let reader = files.reader((name, file), format, (end, sequel), &mut mark)?;
-        if !is_dated && format != Format::Debezium && !std::mem::replace(&mut self.has_told_of_undated, true) {
+        let is_undated = !is_dated && split.format != Format::Debezium;
+        if is_undated && !std::mem::replace(&mut self.memory.has_told_of_undated, true) {
             self.outbox.send(Message::Undated(why_undated(name)))?;
         }
-        let mut send = |stretch: Option<Stretch>, mark: &Mark| {
-            let chunk = stretch.map(|Stretch { layout, bytes, records }| {
-                let record = |(span, index): (Range<usize>, i64)| {
-                    let position = RecordPosition { origin, index: lines_before + index };
-                    Record { span: span.start as u32..span.end as u32, key_bytes: 0, header_bytes: 0, position, time }
-                };
-                let origin = file.partitioned_name.as_deref().unwrap_or(name).to_owned();
-                Chunk { origin, layout, bytes, records: records.into_iter().map(record).collect(), lines_before }
-            });
+        if self.only_enumerates {
+            self.note(name, Mark { stored: extent.0, ..split.mark.clone() });
+            return self.outbox.send(Message::Split(split));
+        }
+        split.read(files, file, |chunk, mark| {
             self.outbox.send(Message::Read(chunk, Advance::File(name.to_owned(), mark.clone())))?;
             let behind = (self.behind + self.read.done_of(name)).saturating_sub(mark.stored);
-            self.read.present.insert(name.to_owned(), mark.clone());
+            self.note(name, mark.clone());
             self.set_behind(behind)
-        };
-        if let Some(mut reader) = reader {
-            while let Some(stretch) = reader.next_stretch(files.options.chunk_bytes, &mut mark)? {
-                send(Some(stretch), &mark)?;
-            }
+        })
+    }
+
+    fn note(&mut self, name: &str, mark: Mark) {
+        if self.read.present.insert(name.to_owned(), mark).is_none() {
+            self.next_serial += 1;
         }
-        // An empty dump is a dump too, and must leave its mark.
-        if is_all_or_nothing || is_dump {
-            let nothing = Stretch { layout: Layout::Json, bytes: Vec::new(), records: Vec::new() };
-            mark.stored = end;
-            send(Some(nothing).filter(|_| is_dump), &mark)?;
-        }
-        Ok(())
     }
 }
 

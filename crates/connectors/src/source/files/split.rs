@@ -1,131 +1,255 @@
-//! Finds the records in a stretch of a CSV or JSON Lines file.
+//! A stretch of one file, with all that any process needs to read it as a reader of the whole source would.
+//!
+//! Text is cut where a record seems to end, which a quoted line break or a second header can belie. So what was read
+//! of a later split counts only if the one before it has ended just where it was taken to start.
 
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
+use std::path::PathBuf;
 
-use dayroll_core::record::MAX_RECORD_BYTES;
+use anyhow::{Context, Result, anyhow, bail};
+use dayroll_core::calendar::Instant;
+use dayroll_core::position::{Advance, Mark, Stamp};
+use dayroll_core::record::position::{Origin, RecordPosition};
+use dayroll_io::activity;
+use object_store::ObjectMeta;
+use serde::{Deserialize, Serialize};
 
-use crate::decode::Dialect;
+use super::content::{Listed, Place, with_outage};
+use super::lines::{Sequel, Splitter};
+use super::reading::{check_unedited, is_gone};
+use super::{Extent, Files, Stretch, parquet, text};
+use crate::decode::{Format, Layout};
+use crate::source::{Chunk, Message, Outbox, Record};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+/// So much before a cut is split into records. A start inside a quoted cell has mostly righted itself by then.
+const RUN_UP_BYTES: u64 = 128 << 10;
 
-/// What follows the bytes at hand.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Sequel {
-    /// More, now or later.
-    More,
-    /// Nothing: a last line counts even without its newline.
-    End,
+#[derive(Clone, Serialize, Deserialize)]
+enum Address {
+    Path(PathBuf),
+    Object { key: String, e_tag: Option<String> },
 }
 
-/// Yields each record's span and the number of newlines before it. Blank lines are no records.
-pub struct Splitter<'a> {
-    bytes: &'a [u8],
-    /// Of CSV.
-    dialect: Option<Dialect>,
-    sequel: Sequel,
-    pub consumed: usize,
-    pub lines: i64,
+/// See the module.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Split {
+    /// As the source's position has it.
+    pub name: String,
+    address: Address,
+    stamp: Stamp,
+    partitioned_name: Option<String>,
+    pub(super) format: Format,
+    /// Where it starts.
+    pub(super) mark: Mark,
+    extent: Extent,
+    /// Of a Parquet file that goes on after it.
+    end_row: Option<i64>,
+    /// The `_time` of records that have none of their own.
+    time: Instant,
+    /// It was cut off another, and its mark is what that one is expected to end at.
+    follows: bool,
+    /// Of text that goes on after it: the byte whose count numbers the lines of the next.
+    line_end: Option<u8>,
 }
 
-impl<'a> Splitter<'a> {
-    pub fn new(bytes: &'a [u8], dialect: Option<Dialect>, sequel: Sequel) -> Self {
-        Self { bytes, dialect, sequel, consumed: 0, lines: 0 }
+impl Split {
+    /// No split is cut shorter, since the start of a text says what its dialect is.
+    pub const LEAST_BYTES: u64 = text::HEAD_BYTES + RUN_UP_BYTES;
+
+    pub(super) fn new(
+        (name, file): (&str, &Listed),
+        format: Format,
+        extent: Extent,
+        mark: Mark,
+        time: Instant,
+    ) -> Self {
+        let address = match &file.place {
+            Place::Local(path) => Address::Path(path.clone()),
+            Place::Remote(_, object) => {
+                Address::Object { key: object.location.to_string(), e_tag: object.e_tag.clone() }
+            }
+        };
+        let (name, stamp, partitioned_name) = (name.to_owned(), file.stamp, file.partitioned_name.clone());
+        let (end_row, follows, line_end) = (None, false, None);
+        Self { name, address, stamp, partitioned_name, format, mark, extent, end_row, time, follows, line_end }
     }
 
-    #[inline]
-    fn is_blank(&self, record: &[u8]) -> bool {
-        let Some(dialect) = self.dialect else { return record.trim_ascii_start().is_empty() };
-        record.split(|byte| *byte == dialect.separator).all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
+    /// How many stored bytes it covers.
+    pub fn bytes(&self) -> u64 {
+        self.extent.0.saturating_sub(self.mark.stored)
     }
 
-    /// The length of the next record, and how many line ends it spans.
-    #[inline]
-    fn measure(&self, rest: &[u8]) -> Option<(usize, i64)> {
-        let line_end = self.dialect.map_or(b'\n', |dialect| dialect.line_end);
-        if let Some(dialect) = self.dialect {
-            if let Some(end) = dialect.record_end(&rest[..rest.len().min(MAX_RECORD_BYTES)]) {
-                return Some((end, memchr::memchr_iter(line_end, &rest[..=end]).count() as i64));
-            }
-            if self.sequel == Sequel::More && rest.len() < MAX_RECORD_BYTES {
-                return None;
-            }
-            if rest.len() < MAX_RECORD_BYTES && dialect.record_end(&[rest, &[line_end]].concat()).is_some() {
-                return Some((rest.len(), memchr::memchr_iter(line_end, rest).count() as i64));
-            }
-            // A quote that never closes costs its own line, not the rest of the file.
+    /// The same for two that have the same bytes of the same file.
+    pub fn identity(&self) -> Vec<u8> {
+        dayroll_core::codec::encode(&(&self.name, self.stamp, self.extent, self.mark.stored))
+    }
+
+    /// Whether the split after it needs to be told how many lines this one has.
+    pub fn needs_count(&self) -> bool {
+        self.line_end.is_some()
+    }
+
+    /// Has its lines follow those of the split that it was cut off, which has so many.
+    pub fn number_after(&mut self, before: &Self, lines: i64) {
+        self.mark.lines = before.mark.lines + lines;
+    }
+
+    /// Once all before it has been read, has it start from the file's mark. Returns false if it needs one, and there is
+    /// none.
+    pub fn resume(&mut self, read: Option<&Mark>) -> bool {
+        if let Some(mark) = read.filter(|_| self.follows) {
+            (self.mark, self.follows) = (mark.clone(), false);
         }
-        match memchr::memchr(line_end, rest) {
-            Some(end) => Some((end, 1)),
-            None => (self.sequel == Sequel::End).then_some((rest.len(), 0)),
+        !self.follows
+    }
+
+    /// Whether it starts where the file has been read to.
+    pub fn starts_at(&self, read: Option<&Mark>) -> bool {
+        let place = |mark: &Mark| (mark.bytes, mark.lines, mark.later_header.clone());
+        !self.follows || read.map(place) == Some(place(&self.mark))
+    }
+
+    /// The file's mark, when it was at `read` and this split's reader has come to `reached`.
+    pub fn mark_after(&self, read: Option<&Mark>, reached: Mark) -> Mark {
+        match read.filter(|_| self.follows && !reached.is_indexed) {
+            Some(read) => read.followed_by(reached),
+            None => reached,
         }
     }
-}
 
-impl Iterator for Splitter<'_> {
-    type Item = (Range<usize>, i64);
+    fn listed(&self, files: &Files) -> Result<Listed> {
+        let place = match (&self.address, &files.bucket) {
+            (Address::Path(path), None) => Place::Local(path.clone()),
+            (Address::Object { key, e_tag }, Some(bucket)) => {
+                let (location, e_tag, size) = (object_store::path::Path::parse(key)?, e_tag.clone(), self.stamp.size);
+                let object = ObjectMeta { location, last_modified: Default::default(), size, e_tag, version: None };
+                Place::Remote(bucket.clone(), object)
+            }
+            _ => bail!("the owner has the source's files in another place"),
+        };
+        Ok(Listed {
+            place,
+            stamp: self.stamp,
+            encoding: files.own.encoding,
+            partitioned_name: self.partitioned_name.clone(),
+        })
+    }
 
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        while self.consumed < self.bytes.len() {
-            // Not only at the start: files joined with `cat` keep their marks.
-            let marked = self.bytes[self.consumed..].starts_with(BYTE_ORDER_MARK);
-            let mut start = self.consumed + if marked { BYTE_ORDER_MARK.len() } else { 0 };
-            // Other programs add their own line ends to a file of lone carriage returns.
-            let ends_in_returns = self.dialect.is_some_and(|dialect| dialect.line_end == b'\r');
-            start += usize::from(ends_in_returns && self.bytes.get(start) == Some(&b'\n'));
-            let (length, lines) = self.measure(&self.bytes[start..])?;
-            let record = &self.bytes[start..start + length];
-            // Python on Windows ends its lines with two carriage returns.
-            let record = record.strip_suffix(b"\r\r").or(record.strip_suffix(b"\r")).unwrap_or(record);
-            let record = record.strip_suffix(b"\n").filter(|_| ends_in_returns).unwrap_or(record);
-            self.consumed = self.bytes.len().min(start + length + 1);
-            self.lines += lines;
-            if !self.is_blank(record) {
-                return Some((start..start + record.len(), self.lines - lines));
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let name = &self.name;
+        match is_gone(&error) {
+            true => {
+                anyhow!("file {name} has gone since it was listed, or lies on a disk that this worker does not have")
+            }
+            false => with_outage(error).context(format!("file {name}")),
+        }
+    }
+
+    /// Whether the file's end says nothing of where its records end.
+    pub(super) fn is_all_or_nothing(&self, file: &Listed) -> io::Result<bool> {
+        Ok(matches!(self.format, Format::Parquet | Format::Avro) || file.content(0)?.packed.is_some())
+    }
+
+    /// Ends it after about so many bytes, and returns the rest.
+    pub(super) fn cut(&mut self, files: &Files, bytes: u64) -> Result<Option<Self>> {
+        let (file, near) = (self.listed(files)?, self.mark.stored + bytes.max(Self::LEAST_BYTES));
+        let mut rest = Self { follows: true, ..self.clone() };
+        let cut = match self.format {
+            _ if near >= self.extent.0 => Ok(None),
+            Format::Parquet => parquet::mark_near(&file, &self.mark, near, &files.options.scratch),
+            Format::Avro => Ok(None),
+            _ => self.record_end_near(files, &file, near),
+        };
+        let Some(mark) = cut.or_else(|error| if is_gone(&error) { Ok(None) } else { Err(self.explain(error)) })? else {
+            return Ok(None);
+        };
+        (self.extent, self.end_row) = ((mark.stored, Sequel::More), mark.is_indexed.then_some(mark.lines));
+        rest.mark = mark;
+        Ok(Some(rest))
+    }
+
+    fn record_end_near(&mut self, files: &Files, file: &Listed, near: u64) -> Result<Option<Mark>> {
+        if self.is_all_or_nothing(file)? {
+            return Ok(None);
+        }
+        let text = files.text((&self.name, file), self.format, self.extent, &self.mark.rewound())?;
+        let Some(text) = text.filter(|text| !text.is_sequence) else { return Ok(None) };
+        let (start, line_end, mut run_up) = (near - RUN_UP_BYTES, text.line_end(), Vec::new());
+        file.stored(start)?.take(RUN_UP_BYTES).read_to_end(&mut run_up)?;
+        let Some(first) = memchr::memchr(line_end, &run_up).map(|end| end + 1) else { return Ok(None) };
+        let mut records = Splitter::new(&run_up[first..], text.dialect(), Sequel::More);
+        records.by_ref().for_each(drop);
+        self.line_end = Some(line_end);
+        Ok(Some(self.mark.skipped_to(start + (first + records.consumed) as u64)))
+    }
+
+    pub(super) fn count_lines(&self, files: &Files) -> Result<i64> {
+        let count = || {
+            let (line_end, mut lines) = (self.line_end.context("it is no text that was cut")?, 0);
+            let stored = self.listed(files)?.stored(self.mark.stored)?.take(self.bytes());
+            let mut reader = BufReader::with_capacity(256 << 10, stored);
+            while let bytes @ [_, ..] = reader.fill_buf()? {
+                let length = bytes.len();
+                lines += memchr::memchr_iter(line_end, bytes).count() as i64;
+                reader.consume(length);
+                activity::note();
+            }
+            Ok(lines)
+        };
+        count().map_err(|error| self.explain(error))
+    }
+
+    /// Hands `take` each chunk, and the mark after it.
+    pub(super) fn read(
+        &self,
+        files: &Files,
+        file: &Listed,
+        mut take: impl FnMut(Option<Chunk>, &Mark) -> Result<()>,
+    ) -> Result<()> {
+        let (mut mark, time, is_dump) = (self.mark.clone(), self.time, files.config.is_dump);
+        let (origin, lines_before, is_all_or_nothing) =
+            (Origin::file(mark.serial), mark.lines_before, self.is_all_or_nothing(file)?);
+        let chunk = |Stretch { layout, bytes, records }| {
+            let record = |(span, index): (Range<usize>, i64)| {
+                let position = RecordPosition { origin, index: lines_before + index };
+                Record { span: span.start as u32..span.end as u32, key_bytes: 0, header_bytes: 0, position, time }
+            };
+            let origin = self.partitioned_name.clone().unwrap_or_else(|| self.name.clone());
+            Chunk { origin, layout, bytes, records: records.into_iter().map(record).collect(), lines_before }
+        };
+        if let Some(mut reader) =
+            files.reader((&self.name, file), self.format, (self.extent, self.end_row), &mut mark)?
+        {
+            while let Some(stretch) = reader.next_stretch(files.options.chunk_bytes, &mut mark)? {
+                take(Some(chunk(stretch)), &mark)?;
             }
         }
-        None
+        // An empty dump is a dump too, and must leave its mark.
+        if is_all_or_nothing || is_dump {
+            mark.stored = self.extent.0;
+            take(
+                is_dump.then(|| chunk(Stretch { layout: Layout::Json, bytes: Vec::new(), records: Vec::new() })),
+                &mark,
+            )?;
+        }
+        Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn split(text: &str, separator: Option<u8>, sequel: Sequel) -> Vec<(&str, i64)> {
-        let dialect = separator.map(|separator| Dialect { separator, ..Dialect::default() });
-        Splitter::new(text.as_bytes(), dialect, sequel).map(|(span, line)| (&text[span], line)).collect()
+/// In order. Of a source of dumps they are the parts of one.
+pub fn read_all(files: &Files, mut splits: Vec<Split>, outbox: &Outbox) -> Result<()> {
+    let mut lines_before = 0;
+    for split in &mut splits {
+        if files.config.is_dump {
+            split.mark.lines_before = lines_before;
+        }
+        let sent = split.read(files, &split.listed(files)?, |chunk, mark| {
+            // A last line without a newline is not among the mark's.
+            lines_before = mark.lines_before + mark.lines + 1;
+            outbox.send(Message::Read(chunk, Advance::File(split.name.clone(), mark.clone())))
+        });
+        sent.map_err(|error| split.explain(error))?;
     }
-
-    #[test]
-    fn a_last_line_waits_for_its_newline_or_the_end() {
-        let text = "\u{feff}a\r\n\n \r\nb";
-        assert_eq!(split(text, None, Sequel::More), [("a", 0)]);
-        assert_eq!(split(text, None, Sequel::End), [("a", 0), ("b", 3)]);
-    }
-
-    #[test]
-    fn a_stray_quote_is_not_closed_by_a_later_cell() {
-        let rows = ["1,\"a", "2,b", "3,\"c\"", "\"4\",\"27\"\"", "\"5\",\"e\""];
-        assert_eq!(
-            split(&(rows.join("\r\n") + "\n"), Some(b','), Sequel::End),
-            Vec::from_iter(rows.into_iter().zip(0..))
-        );
-    }
-
-    #[test]
-    fn a_row_of_empty_cells_is_blank() {
-        assert_eq!(
-            split("\"\";\"\"\n ;\"\"\n\"\"\"\";\n\";\"\n", Some(b';'), Sequel::End),
-            [("\"\"\"\";", 2), ("\";\"", 3)]
-        );
-    }
-
-    #[test]
-    fn a_quoted_cell_may_span_lines_but_an_open_quote_costs_one() {
-        let text = "\"a\nb\",1\n,,\n\"c,2\nd,3\n";
-        assert_eq!(split(text, Some(b','), Sequel::More), [("\"a\nb\",1", 0)]);
-        assert_eq!(split(text, Some(b','), Sequel::End), [("\"a\nb\",1", 0), ("\"c,2", 3), ("d,3", 4)]);
-        assert_eq!(split("1,\"a\nb\"", Some(b','), Sequel::End), [("1,\"a\nb\"", 0)]);
-    }
+    splits.iter().filter(|_| files.config.is_dump).try_for_each(|part| check_unedited(&part.name, &part.listed(files)?))
 }

@@ -8,13 +8,13 @@ use dayroll_core::record::MAX_RECORD_BYTES;
 
 use super::content::{Content, Listed};
 use super::header::CsvSettings;
+use super::lines::{Sequel, Splitter};
 use super::marks::note_stored;
 use super::objects::{Objects, is_sequence};
-use super::split::{Sequel, Splitter};
 use super::{Extent, FileReader, Stretch, header};
-use crate::decode::{Column, Format, Header, Layout};
+use crate::decode::{Column, Dialect, Format, Header, Layout};
 
-const HEAD_BYTES: u64 = 256 << 10;
+pub const HEAD_BYTES: u64 = 256 << 10;
 const JSON_HEAD_BYTES: u64 = 32 << 10;
 
 pub struct TextFile<'a> {
@@ -22,7 +22,7 @@ pub struct TextFile<'a> {
     columns: &'a [Column],
     layout: Layout,
     /// It is JSON, and its records are not one to a line. They are numbered in place of the lines.
-    is_sequence: bool,
+    pub is_sequence: bool,
     /// Where the records start, after any header.
     body: u64,
     /// What comes after the last byte that may be read.
@@ -96,8 +96,13 @@ impl<'a> TextFile<'a> {
         Ok(Some(text))
     }
 
-    fn line_end(&self) -> u8 {
-        if let Layout::Csv(header) = &self.layout { header.dialect.line_end } else { b'\n' }
+    /// Of CSV.
+    pub fn dialect(&self) -> Option<Dialect> {
+        if let Layout::Csv(header) = &self.layout { Some(header.dialect) } else { None }
+    }
+
+    pub fn line_end(&self) -> u8 {
+        self.dialect().map_or(b'\n', |dialect| dialect.line_end)
     }
 
     /// The whole records among the bytes at hand.
@@ -109,7 +114,7 @@ impl<'a> TextFile<'a> {
             return Split { consumed: objects.consumed, lines: records.len() as i64, records, next_header };
         }
         let header = if let Layout::Csv(header) = &self.layout { Some(header) } else { None };
-        let mut splitter = Splitter::new(&self.pending, header.map(|header| header.dialect), sequel);
+        let mut splitter = Splitter::new(&self.pending, self.dialect(), sequel);
         for (span, line) in splitter.by_ref() {
             if let Some(header) = header {
                 let row = &self.pending[span.clone()];

@@ -1,14 +1,14 @@
-//! Watches a source's topics for the owner of a cluster, which has others read them.
+//! Watches a source's topics for an owner that has others read them.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use dayroll_core::position::{Ends, Position};
 use rdkafka::consumer::BaseConsumer;
 
 use super::{Topics, reader::commit_hint};
 use crate::kafka::{self, Complaints};
-use crate::source::{Connection, OffsetWatcher, Options, SourceConfig};
+use crate::source::{Enumerator, Unread};
 
 pub struct TopicWatcher {
     source: Topics,
@@ -17,15 +17,13 @@ pub struct TopicWatcher {
 }
 
 impl TopicWatcher {
-    pub fn open(config: &SourceConfig, options: Options) -> Result<Self> {
-        let Connection::Kafka(own) = &config.connection else { bail!("a cluster reads only topics") };
-        let source = Topics::new(config, own, options)?;
+    pub(in crate::source) fn new(source: Topics) -> Result<Self> {
         Ok(Self { consumer: Some(kafka::connect(&source.consumer)?), source })
     }
 }
 
-impl OffsetWatcher for TopicWatcher {
-    fn survey(&mut self, position: &mut Position) -> Result<Result<Ends, String>> {
+impl Enumerator for TopicWatcher {
+    fn survey(&mut self, position: &mut Position, until: Option<&Ends>) -> Result<Result<Unread, String>> {
         self.consumer.iter().for_each(|consumer| while consumer.poll(Duration::ZERO).is_some() {});
         let Topics { names, prober, options, .. } = &self.source;
         let surveys = match names.iter().map(|name| prober.survey_existing(name)).collect::<Result<Vec<_>>>() {
@@ -40,7 +38,7 @@ impl OffsetWatcher for TopicWatcher {
         }
         // `--accept-gap` covers what is found at the start, not a later loss.
         self.source.options.accepted_gaps.clear();
-        Ok(Ok(ends))
+        Ok(Ok(Unread::Offsets(ends.within(until))))
     }
 
     fn acknowledge(&self, checkpointed: &Position) {

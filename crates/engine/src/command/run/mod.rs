@@ -252,7 +252,7 @@ impl Run<'_, '_> {
             let name = &job.sources[source].name;
             match notice {
                 Message::Active | Message::Read(..) | Message::DumpEnded(..) => self.facts[source].saw_records(),
-                Message::Undated(_) => {}
+                Message::Undated(_) | Message::Split(_) => {}
                 Message::Behind(lag) => drop(self.report.lag.insert(name.clone(), lag)),
                 Message::CaughtUp { as_of } => {
                     if self.facts[source].caught_up_as_of.is_none() {

@@ -213,9 +213,10 @@ impl Operator for Cumulative {
                 return view.shards.held().into_par_iter().map(replace).collect();
             }
             Task::TakeOver(id, step) => {
-                let old = view.manifest.all_models().find(|state| state.id == id).expect("it is still there");
+                let (manifest, shards) = view.replaced.unwrap_or((view.manifest, view.shards));
+                let old = manifest.all_models().find(|state| state.id == id).expect("it is still there");
                 return Ok(vec![Written::of(
-                    step.run((own, timeline), (PeriodAggregates { id, ..own }, &old.timeline))?,
+                    step.run((own, timeline), (PeriodAggregates { id, shards, ..own }, &old.timeline))?,
                 )]);
             }
             Task::FindRows(keys) => return Ok(vec![Written::of(Outcome::LookedUp(Vec::from_iter(own.begun(&keys)?)))]),

@@ -15,7 +15,11 @@ use dayroll_state::period_aggregates::PeriodAggregates;
 use super::days::Task;
 use super::handover::{Step, Tally};
 use crate::models::kept_days::Days;
-use crate::{checkpoint::Checkpointer, executor::Maintenance, model::Replaced};
+use crate::{
+    checkpoint::Checkpointer,
+    executor::{Maintenance, ReplacedShards},
+    model::Replaced,
+};
 
 /// `begin` stays. What a snapshot gave is in no sink, and of no use under another definition.
 pub fn inherit(name: &str, old: &ModelState, new: &mut ModelState, can_read_on: bool) -> Result<()> {
@@ -68,16 +72,26 @@ fn join<'a>(shortfalls: impl Iterator<Item = (&'a Shortfall, f64)>, before: &Per
     joined
 }
 
-/// Where the old state has shards of its own, they are all in this process.
 fn carry_out(state: &mut Checkpointer<'_>, model: &Cumulative, replaced: &Replaced<'_>, step: Step) -> Result<Tally> {
     let [new, old] = [&state.manifest, replaced.latest].map(|manifest| &manifest.models[&model.name]);
-    let Some(shards) = replaced.shards else {
-        let task =
-            Maintenance::Model(state.flow.index_of(&model.name), serde_json::json!(Task::TakeOver(old.id, step)));
-        return Ok(state.ask(task)?.into_iter().reduce(Tally::and).unwrap_or_default());
+    let (operator, task) = (state.flow.index_of(&model.name), |step| serde_json::json!(Task::TakeOver(old.id, step)));
+    let task = match &replaced.shards {
+        ReplacedShards::Shared => Maintenance::Model(operator, task(step)),
+        ReplacedShards::Stored(entry) => {
+            ensure!(
+                entry.shards.len() == state.manifest.snapshots.len(),
+                "days must be kept from a state of {} shards, and `state.shards` has changed. The state is as it was\n  \
+                 Replay with that number, and change it afterwards.",
+                entry.shards.len()
+            );
+            Maintenance::TakeOver(operator, task(step), entry.clone())
+        }
+        ReplacedShards::Here(shards) => {
+            let own = PeriodAggregates { shards: state.executor.shards()?, model, id: new.id };
+            return step.run((own, &new.timeline), (PeriodAggregates { shards, model, id: old.id }, &old.timeline));
+        }
     };
-    let own = PeriodAggregates { shards: state.executor.shards()?, model, id: new.id };
-    step.run((own, &new.timeline), (PeriodAggregates { shards, model, id: old.id }, &old.timeline))
+    Ok(state.ask(task)?.into_iter().reduce(Tally::and).unwrap_or_default())
 }
 
 /// Where the definition is the same, the old rows of a lacking day take the place of the new. Otherwise they cannot
