@@ -21,6 +21,8 @@ VENV_READERS=$DAYROLL_CACHE/readers
 VENV_LINT=$DAYROLL_CACHE/lint
 VENV_BENCH=$DAYROLL_CACHE/peers
 VENV_DBT=$DAYROLL_CACHE/dbt
+VENV_PYTHON=$DAYROLL_CACHE/python
+VENV_WHEEL=$DAYROLL_CACHE/maturin
 
 # The last release. scripts/release puts its source and its binary in this folder, for `make compat`.
 export DAYROLL_RELEASE_COMMIT=300d244
