@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; logs and progress bars go to standard error.
 
 mod backfill;
+mod committed;
 mod demo;
 mod erase;
 mod export;
@@ -104,6 +105,9 @@ enum Command {
     Generate(generate::Arguments),
     /// Show the whole job on generated events, with no broker and no configuration
     Demo(demo::Arguments),
+    /// Send a table's published files to the Python package
+    #[command(hide = true)]
+    Committed(committed::Arguments),
 }
 
 #[derive(Args)]
@@ -179,6 +183,7 @@ fn execute(command: Command, settings: &Settings) -> Result<()> {
         }
         Command::Generate(arguments) => generate::execute(&arguments),
         Command::Demo(arguments) => demo::execute(&arguments, settings),
+        Command::Committed(arguments) => committed::execute(&arguments, &*settings.job(Vec::new())?),
     }
 }
 

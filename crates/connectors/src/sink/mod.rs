@@ -3,6 +3,7 @@
 //! Everything that a sink is given comes from a checkpoint, and a commit names all the segments that a partition
 //! is to have. So doing a commit again after a crash leaves each row there once.
 
+pub mod committed;
 mod config;
 #[cfg(feature = "delta")]
 mod delta;

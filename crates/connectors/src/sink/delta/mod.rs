@@ -61,6 +61,37 @@ fn partition_of(table: &Table, file: &LogicalFileView) -> Partition {
     day.map_or(Partition::Null, Partition::Day)
 }
 
+fn unloaded(location: &Location, store: &Arc<dyn ObjectStore>, table: &Table) -> Result<DeltaTable> {
+    let mut url = match location {
+        Location::Local(root) => url_of(root)?,
+        Location::Remote(remote) => remote.url.clone(),
+    };
+    url.path_segments_mut().expect("the URL has a path").pop_if_empty().extend([&folder_of(table), ""]);
+    let own = Arc::new(PrefixStore::new(store.clone(), Path::from_url_path(url.path())?));
+    Ok(DeltaTable::new(default_logstore(own, store.clone(), &url, &StorageConfig::default())))
+}
+
+/// The files of the latest version, each with its partition and its path below `location`. `None` without a table.
+pub(super) fn live_files(
+    location: &Location,
+    store: &Arc<dyn ObjectStore>,
+    table: &Table,
+) -> Result<Option<Vec<(Partition, String)>>> {
+    let mut delta = unloaded(location, store, table)?;
+    if !request(async { Ok(delta.verify_deltatable_existence().await?) })? {
+        return Ok(None);
+    }
+    request(async { Ok(delta.load().await?) })?;
+    let (state, mut files) = (delta.snapshot()?, Vec::new());
+    let columns = state.metadata().partition_columns();
+    ensure!(columns == table.partition_column.as_slice(), "it is partitioned by {columns:?}, unlike the model");
+    for file in state.log_data().iter() {
+        ensure!(file.deletion_vector_descriptor().is_none(), "it has deletion vectors, which dayroll cannot read");
+        files.push((partition_of(table, &file), format!("{}/{}", folder_of(table), file.path())));
+    }
+    Ok(Some(files))
+}
+
 impl Delta {
     pub fn new(location: &Location, keep_old_files: Duration, context: SinkContext) -> Result<Self> {
         let store = match location {
@@ -76,13 +107,7 @@ impl Delta {
     }
 
     fn unloaded(&self, table: &Table) -> Result<DeltaTable> {
-        let mut url = match &self.location {
-            Location::Local(root) => url_of(root)?,
-            Location::Remote(remote) => remote.url.clone(),
-        };
-        url.path_segments_mut().expect("the URL has a path").pop_if_empty().extend([&folder_of(table), ""]);
-        let own = Arc::new(PrefixStore::new(self.store.clone(), Path::from_url_path(url.path())?));
-        Ok(DeltaTable::new(default_logstore(own, self.store.clone(), &url, &StorageConfig::default())))
+        unloaded(&self.location, &self.store, table)
     }
 
     fn fence(&self, table: &Table) -> Result<Fence<'_>> {

@@ -1,0 +1,116 @@
+//! Reads back the files that a Parquet or Delta sink has committed, also while it is being written.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use dayroll_core::table::{Partition, Table};
+use dayroll_io::store::{Deadline, DurableDisk, download, request};
+use dayroll_io::{disk, flag::Flag, location::Location};
+use object_store::ObjectStore;
+
+use super::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Success};
+use super::{Access, SinkConfig};
+
+const NOT_PUBLISHED: &str = "it has not been published yet; run `dayroll backfill`";
+
+/// Whether [`read`] can read this sink.
+pub fn is_readable(sink: &SinkConfig) -> bool {
+    matches!(sink.destination.access(), Access::Parquet { .. } | Access::Delta { .. })
+}
+
+/// Gives `take` each Parquet file of the table, or of `only` one partition, in the order of the partitions.
+/// A partition's files are all of one publication.
+pub fn read(
+    sink: &SinkConfig,
+    table: &Table,
+    only: Option<Partition>,
+    mut take: impl FnMut(Partition, &[u8]) -> Result<()>,
+) -> Result<()> {
+    match sink.destination.access() {
+        Access::Parquet { location, .. } => {
+            let root = Root::open(location, sink)?;
+            for partition in root.partitions(table, only)? {
+                root.files_of(table, partition)?.iter().try_for_each(|file| take(partition, file))?;
+            }
+        }
+        #[cfg(feature = "delta")]
+        Access::Delta { location, .. } => {
+            let root = Root::open(location, sink)?;
+            let mut files = super::delta::live_files(location, &root.store, table)?.context(NOT_PUBLISHED)?;
+            files.retain(|(partition, _)| only.is_none_or(|only| only == *partition));
+            files.sort();
+            for (partition, path) in files {
+                take(partition, &root.get(&path)?.with_context(|| format!("its file {path} is gone"))?)?;
+            }
+        }
+        _ => bail!("only a Parquet or Delta sink can be read"),
+    }
+    Ok(())
+}
+
+/// A sink's `path`.
+struct Root<'a> {
+    location: &'a Location,
+    store: Arc<dyn ObjectStore>,
+}
+
+impl<'a> Root<'a> {
+    fn open(location: &'a Location, sink: &SinkConfig) -> Result<Self> {
+        let store: Arc<dyn ObjectStore> = match location {
+            Location::Local(_) => Arc::new(DurableDisk::default()),
+            Location::Remote(remote) => remote.open_with(&Deadline::new(sink.timeout, Flag::default()))?,
+        };
+        Ok(Self { location, store })
+    }
+
+    /// `None` if the file is absent.
+    fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.location {
+            Location::Local(root) => Ok(disk::missing_is_fine(fs_err::read(root.join(path)))?.map(Bytes::from)),
+            Location::Remote(remote) => request(download(&*self.store, &remote.join(path)?)),
+        }
+    }
+
+    fn names_in(&self, folder: &str) -> Result<Vec<String>> {
+        match self.location {
+            Location::Local(root) => fs_err::read_dir(root.join(folder))?
+                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                .collect(),
+            Location::Remote(remote) => {
+                let folder = remote.join(folder)?;
+                let listed = request(async { Ok(self.store.list_with_delimiter(Some(&folder)).await?) })?;
+                Ok(listed.common_prefixes.iter().filter_map(|path| path.filename()).map(str::to_owned).collect())
+            }
+        }
+    }
+
+    /// Those that a Parquet table may have.
+    fn partitions(&self, table: &Table, only: Option<Partition>) -> Result<Vec<Partition>> {
+        let folder = hive::escape(&table.name);
+        self.get(&format!("{folder}/{STAMP_FILE}"))?.context(NOT_PUBLISHED)?;
+        if let Some(only) = only.or(table.partition_column.is_none().then_some(Partition::Whole)) {
+            return Ok(vec![only]);
+        }
+        let names = self.names_in(&folder)?;
+        let mut partitions = Vec::from_iter(names.iter().filter_map(|name| hive::partition_named(table, name)));
+        partitions.sort();
+        Ok(partitions)
+    }
+
+    /// What the partition's `_SUCCESS` lists. A publish removes the files that it replaces, and then this starts over.
+    fn files_of(&self, table: &Table, partition: Partition) -> Result<Vec<Bytes>> {
+        let Some(folder) = hive::partition_path(table, partition) else { return Ok(Vec::new()) };
+        let (marker, mut tried) = (format!("{folder}/{SUCCESS_FILE}"), None);
+        while let Some(content) = self.get(&marker)? {
+            ensure!(tried.as_ref() != Some(&content), "a file that {marker} lists is gone");
+            let success: Success = disk::parse_versioned(&content, &marker, FORMAT_VERSION)?;
+            let files = success.files.iter().map(|name| self.get(&format!("{folder}/{name}")));
+            if let Some(files) = files.collect::<Result<Option<Vec<Bytes>>>>()? {
+                return Ok(files);
+            }
+            tried = Some(content);
+        }
+        Ok(Vec::new())
+    }
+}
