@@ -11,6 +11,19 @@ mod sample;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The OpenSSL that is compiled in does not know where this system keeps its certificate authorities. A user's own
+/// choice is left alone, since the probe would add the system's to it.
+#[cfg(feature = "vendored")]
+fn find_certificate_authorities() {
+    use openssl_probe::{ENV_CERT_DIR, ENV_CERT_FILE};
+    if [ENV_CERT_FILE, ENV_CERT_DIR].iter().all(|name| std::env::var_os(name).is_none_or(|value| value.is_empty())) {
+        // SAFETY: `main` has started no thread yet, so nothing else reads the environment.
+        unsafe { openssl_probe::try_init_openssl_env_vars() };
+    }
+}
+
 fn main() -> std::process::ExitCode {
+    #[cfg(feature = "vendored")]
+    find_certificate_authorities();
     cli::main()
 }
