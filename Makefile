@@ -3,11 +3,12 @@
 # With test hooks on, and in a folder of its own so that target/release/dayroll stays as shipped.
 CHECKED = --release --locked --features test-hooks --target-dir target/test --config scripts/checked.toml
 
-.PHONY: help build demo demo-kafka test compat samples chaos fuzz lint bench
+.PHONY: help build wheel demo demo-kafka test compat samples chaos fuzz lint bench
 .NOTPARALLEL:
 
 help:
 	@echo 'make build       build target/release/dayroll'
+	@echo 'make wheel       build dist/dayroll-*.whl, and try it in a new environment'
 	@echo 'make demo        from generated events to actives by country, with no broker'
 	@echo 'make demo-kafka  run it live on a throwaway Apache Kafka broker'
 	@echo 'make test        run every test, with Kafka, PostgreSQL, S3, Kubernetes, dbt and Chromium; ARGS=NAME picks some'
@@ -22,6 +23,10 @@ build:
 	@scripts/setup build
 	scripts/cargo build --release --locked
 
+wheel:
+	@scripts/setup wheel
+	scripts/wheel build
+
 demo: build
 	target/release/dayroll demo --product
 
@@ -31,9 +36,10 @@ demo-kafka: build
 
 # Compiles first, so that the servers do not idle through the build.
 test:
-	@scripts/setup build kafka postgres s3 readers deploy dbt browser
+	@scripts/setup build kafka postgres s3 readers deploy dbt browser python
 	scripts/cargo test $(CHECKED) --no-run
-	scripts/kafka with scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) $(ARGS)
+	scripts/kafka with scripts/postgres with scripts/s3 with \
+		sh -c 'scripts/cargo test $(CHECKED) "$$@" && scripts/pytest "$$@"' sh $(ARGS)
 
 compat:
 	@scripts/setup build kafka postgres s3 readers deploy
