@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; logs and progress bars go to standard error.
 
 mod backfill;
+mod committed;
 mod demo;
 mod erase;
 mod export;
@@ -109,6 +110,9 @@ enum Command {
     SparkDriver(spark::DriverArguments),
     #[command(hide = true)]
     SparkTask(spark::TaskArguments),
+    /// Send a table's published files to the Python package
+    #[command(hide = true)]
+    Committed(committed::Arguments),
 }
 
 #[derive(Args)]
@@ -186,6 +190,7 @@ fn execute(command: Command, settings: &Settings) -> Result<()> {
         Command::Demo(arguments) => demo::execute(&arguments, settings),
         Command::SparkDriver(arguments) => spark::drive(arguments, settings),
         Command::SparkTask(arguments) => spark::work(&arguments),
+        Command::Committed(arguments) => committed::execute(&arguments, &*settings.job(Vec::new())?),
     }
 }
 
