@@ -21,6 +21,16 @@ impl Budget {
         }
     }
 
+    /// What one sink's turn renders with. Half is set aside for all `sinks` in equal shares, so none waits for another's.
+    pub fn of_turn(self, sinks: usize) -> Self {
+        Self { total: self.total / 2 / sinks.max(1), ..self }
+    }
+
+    /// What the folds, and any rendering in their place, are left with while so many `turns` are in flight.
+    pub fn beside_turns(self, turns: usize, sinks: usize) -> Self {
+        Self { total: self.total - turns * self.of_turn(sinks).total, ..self }
+    }
+
     /// What may wait in memory to be written to the shards.
     pub fn folds(self) -> usize {
         self.total / 8 * 3
@@ -49,7 +59,7 @@ impl Budget {
         (self.total / 32 / self.round_chunks()).min(records * SHORT_RECORD_BYTES).clamp(256, MIB)
     }
 
-    /// What one worker may hold while it publishes. The folds are empty then.
+    /// What one worker may hold while it publishes. The folds of the same budget are empty then.
     pub fn render(self) -> usize {
         self.total / 2 / self.workers
     }

@@ -35,6 +35,7 @@ pub fn new_manifest(job: &Job) -> Manifest {
         lanes: Vec::new(),
         erased_values: Default::default(),
         replay_order: None,
+        in_flight: Default::default(),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Ingests, closes, checkpoints and publishes, over two traits. An [`executor::Executor`] has the shards and runs
 //! tasks on them, and a [`model::Model`] says what one kind of table makes of its records.
 //!
-//! One thread owns the manifest, and takes turns at ingesting, checkpointing and publishing. Publishing starts only
-//! from a committed checkpoint, so a sink never sees what a crash can undo.
+//! One thread owns the manifest, and ingests and checkpoints. In `run` each sink's [`publish::Turn`] works beside it,
+//! and other commands publish on that thread. Publishing starts only from a committed checkpoint, so a sink never sees
+//! what a crash can undo.
 
 pub mod budget;
 pub mod checkpoint;

@@ -17,11 +17,12 @@ use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::Grain;
 use dayroll_core::record::position::Dump;
 use dayroll_core::table::{Field, Generation, JsonRow};
+use dayroll_state::in_flight::Partitions;
 use dayroll_state::manifest::ModelState;
 use dayroll_state::{Manifest, Shards};
 
 use crate::operator::{Operator, View};
-use crate::publish::{PublishStats, Publisher, Standing};
+use crate::publish::{Basis, Choice, PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, context::Context, report::ModelStatus};
 
 /// The half of a model that decides, on the owner. It reaches the shards through its [`Operator`].
@@ -81,7 +82,17 @@ pub trait Model: Operator + Any {
     fn invalidate(&self, context: &Context, manifest: &mut Manifest, range: &RangeInclusive<Day>) -> Result<()>;
 
     /// Brings a sink up to date. A model whose days do not depend on each other writes only those that are `wanted`.
-    fn publish(&self, state: &mut Checkpointer<'_>, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats>;
+    fn publish(&self, basis: &mut dyn Basis, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats>;
+
+    /// Before a checkpoint is pinned for `publish`: commits the changes that it would otherwise make in place.
+    fn prepare(&self, _state: &mut Checkpointer<'_>, _sink: &SinkConfig, _wanted: Wanted<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// All that `publish` could write of its tables that are not stored.
+    fn rendered_partitions(&self, _manifest: &Manifest) -> Partitions {
+        Partitions::new()
+    }
 
     /// Drops what `state.keep_days` no longer keeps.
     fn expire(&self, _state: &mut Checkpointer<'_>) -> Result<()> {
@@ -119,7 +130,7 @@ pub trait Model: Operator + Any {
     }
 
     /// Whether the sink may still hold erased keys.
-    fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool;
+    fn awaits_erasure(&self, context: &Context, manifest: &Manifest, sink: &SinkConfig) -> bool;
 
     /// The rows of its own that an erasure cannot reach.
     fn out_of_reach(&self, context: &Context, manifest: &Manifest) -> Vec<String>;
@@ -286,6 +297,15 @@ pub trait Schedule {
     /// A source has been read to its end for the first time.
     fn first_caught_up(&mut self, _state: &Checkpointer<'_>, _source: usize) {}
 
-    /// Publishes what is due in one sink. Returns whether there was any.
-    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool>;
+    /// The days that the next turn of a sink is to have. `None` if it needs none for this model.
+    fn due(&mut self, state: &mut Checkpointer<'_>, sink: &SinkConfig) -> Result<Option<Choice>>;
+
+    /// The turn has published those, and they are recorded. It `took` so long in all.
+    fn published(
+        &mut self,
+        state: &mut Checkpointer<'_>,
+        sink: &SinkConfig,
+        written: &PublishStats,
+        took: Duration,
+    ) -> Result<()>;
 }

@@ -1,5 +1,6 @@
 //! The executor of a single process: it has all shards, and runs each task on all cores.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,11 +9,12 @@ use dayroll_connectors::source::Message;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Partition, Table};
 use dayroll_state::checkpoint_store::shuffle::{LazyShuffleFile, ShuffleFile};
-use dayroll_state::{Lock, Manifest, Shards, Slot};
+use dayroll_state::{Lock, Manifest, PinnedShards, Shards, Slot};
 
+use crate::budget::Budget;
 use crate::executor::{Backlog, Event, Executor, Maintenance, Rendered, Renderer, Scan, Scanned};
 use crate::feed::{self, Feed, Sources};
-use crate::operator::{Dataflow, Render, Written};
+use crate::operator::{Dataflow, Render, View, Written};
 use crate::route::{Buffers, RoutedBatch, Summary, route_round};
 
 /// See the module.
@@ -26,6 +28,16 @@ pub struct Threads<'a> {
     maintenance: Vec<Maintenance>,
     feed: Option<Feed>,
     shuffle: LazyShuffleFile,
+    /// Each pin holds a clone, and with it a share of the budget.
+    pins: Arc<()>,
+}
+
+/// Renders a checkpoint that later ones leave alone.
+struct Pin<'a> {
+    flow: &'a Dataflow,
+    shards: PinnedShards,
+    shuffle: LazyShuffleFile,
+    _share: Arc<()>,
 }
 
 impl<'a> Threads<'a> {
@@ -33,8 +45,8 @@ impl<'a> Threads<'a> {
     pub fn open(flow: &'a Dataflow, lock: &'a Lock, manifest: &Manifest) -> Result<Self> {
         let shards = lock.open_shards(manifest, flow.budget.rocksdb())?;
         let buffers = Buffers::new(flow, shards.count());
-        let (unbuffered, maintenance) = (Vec::new(), Vec::new());
-        Ok(Self { flow, lock, shards, buffers, unbuffered, maintenance, feed: None, shuffle: Default::default() })
+        let (unbuffered, maintenance, shuffle, pins) = Default::default();
+        Ok(Self { flow, lock, shards, buffers, unbuffered, maintenance, feed: None, shuffle, pins })
     }
 }
 
@@ -83,18 +95,19 @@ impl Executor for Threads<'_> {
     fn backlog(&self) -> Backlog {
         match self.buffers.memory() {
             0 if self.maintenance.is_empty() && self.unbuffered.is_empty() => Backlog::Empty,
-            bytes if bytes <= self.flow.budget.folds() => Backlog::CanWait,
+            bytes if bytes <= self.budget().folds() => Backlog::CanWait,
             _ => Backlog::WantsFlush,
         }
     }
 
     fn flush(&mut self, manifest: &mut Manifest, room: usize) -> Result<Vec<(usize, Written)>> {
         self.buffers.add(&mut std::mem::take(&mut self.unbuffered));
-        let (view, mut written) = (self.flow.view(manifest, &self.shards), Vec::new());
+        let budget = self.budget();
+        let (view, mut written) = (View { budget, ..self.flow.view(manifest, &self.shards) }, Vec::new());
         for task in std::mem::take(&mut self.maintenance) {
             written.extend(task.run(self.flow, view, self.shuffle_file()?)?);
         }
-        written.extend(self.buffers.write(view, room)?);
+        written.extend(self.buffers.write(view, room.min(budget.folds() / 2))?);
         Ok(written)
     }
 
@@ -106,6 +119,14 @@ impl Executor for Threads<'_> {
 
     fn checkpoint_bytes(&self, committed: &Manifest) -> u64 {
         self.lock.dir.bytes(committed)
+    }
+
+    fn pin<'p>(&self, committed: &Manifest, sink: usize) -> Result<Box<dyn Renderer + Send + 'p>>
+    where
+        Self: 'p,
+    {
+        let shards = self.lock.pin(committed, sink)?;
+        Ok(Box::new(Pin { flow: self.flow, shards, shuffle: Default::default(), _share: self.pins.clone() }))
     }
 
     fn works_after_stop(&self) -> bool {
@@ -127,20 +148,53 @@ impl Executor for Threads<'_> {
     }
 }
 
-impl Renderer for Threads<'_> {
+/// Has all shards in this process.
+trait Local {
+    fn parts(&self) -> (&Dataflow, &Shards, &LazyShuffleFile);
+
+    fn budget(&self) -> Budget;
+
+    fn view<'v>(&'v self, manifest: &'v Manifest) -> View<'v> {
+        let (flow, shards, _) = self.parts();
+        View { budget: self.budget(), ..flow.view(manifest, shards) }
+    }
+}
+
+impl Local for Threads<'_> {
+    fn parts(&self) -> (&Dataflow, &Shards, &LazyShuffleFile) {
+        (self.flow, &self.shards, &self.shuffle)
+    }
+
+    /// A pin follows a checkpoint, so the folds are empty whenever this shrinks.
+    fn budget(&self) -> Budget {
+        self.flow.budget.beside_turns(Arc::strong_count(&self.pins) - 1, self.flow.sinks.len())
+    }
+}
+
+impl Local for Pin<'_> {
+    fn parts(&self) -> (&Dataflow, &Shards, &LazyShuffleFile) {
+        (self.flow, &self.shards, &self.shuffle)
+    }
+
+    fn budget(&self) -> Budget {
+        self.flow.budget.of_turn(self.flow.sinks.len())
+    }
+}
+
+impl<T: Local> Renderer for T {
     fn shuffle_file(&self) -> Result<&ShuffleFile> {
-        self.shuffle.get_or_try(|| ShuffleFile::local(&self.flow.state.dir))
+        let (flow, _, shuffle) = self.parts();
+        shuffle.get_or_try(|| ShuffleFile::local(&flow.state.dir))
     }
 
     fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
-        let (operator, view) = (&self.flow.operators[task.operator], self.flow.view(manifest, &self.shards));
-        operator
-            .render(view, &task, transaction, self.shuffle_file()?)
+        self.parts().0.operators[task.operator]
+            .render(self.view(manifest), &task, transaction, self.shuffle_file()?)
             .map(|(segments, summary)| (segments, vec![summary]))
     }
 
     fn scan<'s>(&'s self, manifest: &'s Manifest, table: &'s Table, scans: &'s [Scan]) -> Result<Scanned<'s>> {
-        let view = self.flow.view(manifest, &self.shards);
+        let view = self.view(manifest);
         Ok(Box::new(move |index, write| scans[index].run(view, table, write)))
     }
 }

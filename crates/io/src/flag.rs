@@ -8,11 +8,19 @@ use crate::clock::Uptime;
 
 /// A boolean that threads share.
 #[derive(Clone, Default)]
-pub struct Flag(Arc<AtomicBool>);
+pub struct Flag {
+    own: Arc<AtomicBool>,
+    parent: Option<Arc<Flag>>,
+}
 
 impl Flag {
+    /// One that can be set by itself, and also counts as set while this one is.
+    pub fn child(&self) -> Self {
+        Self { own: Arc::default(), parent: Some(Arc::new(self.clone())) }
+    }
+
     pub fn set(&self, value: bool) {
-        self.0.store(value, Ordering::Relaxed);
+        self.own.store(value, Ordering::Relaxed);
     }
 
     /// Ends long work early once the flag is set.
@@ -29,6 +37,6 @@ impl Flag {
     }
 
     pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.own.load(Ordering::Relaxed) || self.parent.as_ref().is_some_and(|parent| parent.is_set())
     }
 }

@@ -6,7 +6,7 @@
 //! The live databases are scratch: every start rebuilds them from the snapshots, by hard links.
 //!
 //! ```text
-//! lock  id  checkpoint.json  replay.json  running.json  requests/  sinks/  scratch/  lineage-N/{snapshots,live}/
+//! lock  id  checkpoint.json  replay.json  running.json  requests/  sinks/  scratch/  pinned-N/  lineage-N/{snapshots,live}/
 //! ```
 
 pub mod checkpoint_store;
@@ -14,10 +14,12 @@ pub mod config;
 pub mod damage;
 pub mod erasure;
 pub mod follower;
+pub mod in_flight;
 pub mod keyed;
 pub mod manifest;
 mod ownership;
 pub mod period_aggregates;
+mod pinned;
 pub mod reader;
 pub mod report;
 pub mod requests;
@@ -39,6 +41,7 @@ use dayroll_io::{disk, failpoint::failpoint};
 
 pub use self::checkpoint_store::lease::Claimant;
 pub use self::manifest::Manifest;
+pub use self::pinned::PinnedShards;
 pub use self::shard_cache::ShardCache;
 pub use self::shards::Shards;
 use self::shards::{name_starts_with, paths_in};
@@ -146,6 +149,7 @@ impl StateDir {
             match file.try_lock() {
                 Ok(()) => {
                     disk::missing_is_fine(fs_err::remove_file(self.report_path()))?;
+                    self.remove_pins()?;
                     return Ok(Lock { dir: self.clone(), ownership: None, _file: file });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),

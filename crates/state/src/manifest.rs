@@ -15,7 +15,7 @@ use dayroll_core::record::position::Dump;
 use dayroll_core::table::{Epoch, Generation, Partition, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::tables::StoredTable;
+use super::{in_flight::InFlight, tables::StoredTable};
 
 /// What is committed together with the shards: positions, definitions, counts and what the sinks have.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,8 @@ pub struct Manifest {
     /// A replay keeps them too.
     pub erased_values: ErasedValues,
     pub replay_order: Option<ReplayOrder>,
+    /// No part of a checkpoint.
+    pub in_flight: InFlight,
 }
 
 /// What `backfill --replay --model` has asked for. Any owner that is configured so carries it out.
@@ -250,11 +252,18 @@ impl Manifest {
         self.sinks.keys().flat_map(|sink| self.published(sink, table).keys().copied()).collect()
     }
 
-    /// Has every sink write the table's `chosen` partitions again.
+    /// Has every sink write the table's `chosen` partitions again, also those that it is being given now.
     pub fn invalidate(&mut self, table: &str, chosen: impl Fn(Partition) -> bool) {
+        self.in_flight.invalidate(table, &chosen);
         for progress in self.sinks.values_mut().filter_map(|tables| tables.get_mut(table)) {
             let stale = progress.partitions.iter_mut().filter(|(partition, _)| chosen(**partition));
             stale.for_each(|(_, published)| *published = Published::default());
         }
+    }
+
+    /// Has these sinks clear their own files of what has just been erased.
+    pub fn require_purge(&mut self, sinks: impl IntoIterator<Item = String>) {
+        self.unpurged.extend(sinks);
+        self.in_flight.note_erasure();
     }
 }

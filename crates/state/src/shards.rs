@@ -484,7 +484,7 @@ fn is_table_file(path: &Path) -> bool {
 }
 
 /// Table files never change, so they are shared. The small files that RocksDB appends to are copied.
-fn restore(snapshot: &Path, live: &Path) -> Result<()> {
+pub(super) fn restore(snapshot: &Path, live: &Path) -> Result<()> {
     for entry in fs_err::read_dir(snapshot)? {
         let entry = entry?;
         let (from, to) = (entry.path(), live.join(entry.file_name()));

@@ -6,10 +6,45 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::Outage;
-use dayroll_core::table::builtin;
 
-use crate::publish::{PublishStats, Publisher, stored};
+use crate::publish::{Logs, Plan, PublishStats, Publisher};
 use crate::{checkpoint::Checkpointer, job::Job};
+
+/// The state and its sinks, for work that changes the one and must then see that in the others.
+pub(super) trait Outlets<'j, 'a> {
+    fn state(&mut self) -> &mut Checkpointer<'a>;
+
+    /// Carries the plan out in the sinks with these indexes. Returns what each model wrote in each. By then none of
+    /// them is still being given an earlier checkpoint.
+    fn publish(&mut self, sinks: &[usize], plan: &Plan<'j>) -> Vec<Result<Vec<PublishStats>>>;
+}
+
+/// Those of a command that works alone. It publishes in place, sink after sink.
+pub(super) struct InPlace<'j, 's, 'a> {
+    job: &'j Job,
+    state: &'s mut Checkpointer<'a>,
+    publishers: Vec<Publisher<'j>>,
+}
+
+impl<'j, 's, 'a> InPlace<'j, 's, 'a> {
+    pub fn open(job: &'j Job, state: &'s mut Checkpointer<'a>) -> Result<Self> {
+        Ok(Self { job, publishers: Publisher::open_all(job, &state.manifest)?, state })
+    }
+}
+
+impl<'j, 'a> Outlets<'j, 'a> for InPlace<'j, '_, 'a> {
+    fn state(&mut self) -> &mut Checkpointer<'a> {
+        self.state
+    }
+
+    fn publish(&mut self, sinks: &[usize], plan: &Plan<'j>) -> Vec<Result<Vec<PublishStats>>> {
+        let publish = |sink: &usize| {
+            plan.check(self.job, &self.state.manifest)?;
+            plan.carry_out(self.job, self.state, &self.publishers[*sink]).into_result()
+        };
+        sinks.iter().map(publish).collect()
+    }
+}
 
 /// How long to leave a sink alone after it has failed so many times in a row.
 pub(super) fn back_off(failures: u32) -> Duration {
@@ -23,35 +58,15 @@ pub fn publish_all(
     publisher: &Publisher<'_>,
     range: &RangeInclusive<Day>,
 ) -> Result<Vec<(String, PublishStats)>> {
-    let mut written = Vec::new();
-    for model in job.publishable(&state.manifest) {
-        written.push((model.name().to_owned(), model.publish(state, publisher, &|day, _| range.contains(&day))?));
-    }
-    publish_logs(job, state, publisher).map(|()| written)
-}
-
-/// Publishes `rejects`, and then `publications`, which tells of that too. Once the sink's tables have no erased key, it
-/// clears its own files of them.
-pub(super) fn publish_logs(job: &Job, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<()> {
-    builtin::tables().iter().try_for_each(|table| stored::publish(state, publisher, table).map(drop))?;
-    let (sink, manifest) = (publisher.config, &state.manifest);
-    let erased_from =
-        job.models().filter(|model| manifest.erased.contains_key(model.name()) || model.has_erased_values(manifest));
-    let mut erased_from = erased_from.flat_map(|model| job.dependents_of(model).chain([model]));
-    if !manifest.unpurged.contains(&sink.name)
-        || erased_from.any(|model| job.obstacle(manifest, model).is_some() || model.awaits_erasure(state, sink))
-    {
-        return Ok(());
-    }
-    publisher.sink.purge()?;
-    state.manifest.unpurged.remove(&sink.name);
-    state.checkpoint()
+    let (models, range) = (job.publishable(&state.manifest), range.clone());
+    let plan = Plan::new(&models, move |day, _| range.contains(&day), Logs::All);
+    let written = plan.carry_out(job, state, publisher).into_result()?;
+    Ok(models.iter().map(|model| model.name().to_owned()).zip(written).collect())
 }
 
 /// Once every sink has had its turn: gives this one the rows of `publications` that tell of the later ones.
 pub(super) fn catch_up_logs(job: &Job, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<()> {
-    let is_behind = stored::are_due(state, publisher.config, &builtin::tables());
-    if is_behind { publish_logs(job, state, publisher) } else { Ok(()) }
+    Plan::of_logs(Logs::IfBehind).carry_out(job, state, publisher).outcome
 }
 
 /// A sink that fails does not keep the others from their turn. One that is down is waited for.

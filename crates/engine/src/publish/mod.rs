@@ -1,9 +1,13 @@
 //! Brings one sink up to the last checkpoint. Progress is recorded only after the sink's commit,
 //! so a crash between the two repeats a commit, which changes nothing.
 
+mod basis;
 mod layout;
+mod plan;
+mod record;
 mod segment;
 pub(crate) mod stored;
+mod turn;
 mod watchdog;
 
 use anyhow::{Context as _, Result};
@@ -14,12 +18,17 @@ use dayroll_core::table::builtin::{PUBLICATIONS, Publication};
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Epoch, Partition, Table};
 use dayroll_io::failpoint::failpoint;
-use dayroll_io::store::Deadline;
-use dayroll_state::manifest::{Published, TableProgress};
+use dayroll_io::flag::Flag;
+use dayroll_io::store::{Deadline, no_answer};
+use dayroll_state::manifest::Published;
 use dayroll_state::{Manifest, StateDir};
 
+pub use self::basis::Basis;
+pub use self::plan::{Choice, Logs, Plan, Progress};
+pub use self::record::Record;
 pub(crate) use self::segment::LazySegment;
-use crate::{checkpoint::Checkpointer, operator::Dataflow};
+pub use self::turn::{Recorder, Turn};
+use crate::operator::Dataflow;
 
 /// Where a partition stands in a sink.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +72,9 @@ pub(crate) type Outcome<'a> = (Change<'a>, Published);
 pub struct Publisher<'a> {
     pub config: &'a SinkConfig,
     pub(crate) sink: Box<dyn Sink>,
+    deadline: Deadline,
+    /// Also set once the process is told to stop.
+    stop: Flag,
     /// After `sink`, so that it watches that being dropped.
     _watchdog: Box<dyn Send + Sync>,
 }
@@ -70,14 +82,23 @@ pub struct Publisher<'a> {
 impl<'a> Publisher<'a> {
     /// It shows the sink `epoch`, which is `None` where it only checks.
     pub fn open(flow: &Dataflow, config: &'a SinkConfig, state_id: &str, epoch: Option<Epoch>) -> Result<Self> {
-        let (dir, deadline) = (StateDir::new(&flow.state.dir), Deadline::new(config.timeout, flow.stop.clone()));
-        // A process that only checks may stand beside the one whose report it is.
-        let (folder, report) = (dir.sink_folder(&config.name), epoch.map(|_| dir.report_path()));
-        let _watchdog = watchdog::start(config.name.clone(), deadline.clone(), flow.stop.clone(), report)?;
-        let context =
-            sink::SinkContext { state_id: state_id.to_owned(), epoch, folder, clock: flow.clock.clone(), deadline };
+        let (folder, stop) = (StateDir::new(&flow.state.dir).sink_folder(&config.name), flow.stop.child());
+        let (state_id, clock) = (state_id.to_owned(), flow.clock.clone());
+        let deadline = Deadline::new(config.timeout, stop.clone());
+        let _watchdog = watchdog::start(config.name.clone(), deadline.clone(), stop.clone())?;
+        let context = sink::SinkContext { state_id, epoch, folder, clock, deadline: deadline.clone() };
         let sink = sink::open(config, context).with_context(|| format!("sink {}", config.name))?;
-        Ok(Self { config, sink, _watchdog })
+        Ok(Self { config, sink, deadline, stop, _watchdog })
+    }
+
+    /// Says so while a call to the sink is overdue.
+    pub(crate) fn silence(&self) -> Option<String> {
+        self.deadline.is_silent_for(self.config.timeout).then(|| no_answer(self.config.timeout))
+    }
+
+    /// Has its calls end as they do when the process stops.
+    pub(crate) fn give_up(&self) {
+        self.stop.set(true);
     }
 
     /// One for each sink, as the manifest's owner.
@@ -91,28 +112,26 @@ impl<'a> Publisher<'a> {
         publisher.sink.check(&config.select(flow.tables())).with_context(|| format!("sink {}", config.name))
     }
 
-    /// Stamps the table, and forgets what was published there if the sink no longer has it.
-    pub(crate) fn claim(&self, manifest: &mut Manifest, table: &Table) -> Result<()> {
-        let (claim, progress) = (self.sink.claim(table)?, manifest.progress_mut(&self.config.name, &table.name));
-        if progress.claim != claim {
-            *progress = TableProgress { claim, ..TableProgress::default() };
-        }
-        Ok(())
+    /// Stamps the tables, and forgets what was published in one that the sink no longer has.
+    pub(crate) fn claim(&self, basis: &mut dyn Basis, tables: &[Table]) -> Result<()> {
+        let claims = tables.iter().map(|table| Ok((table.name.clone(), self.sink.claim(table)?)));
+        basis.record(&self.config.name, Record::Claimed(claims.collect::<Result<_>>()?))
     }
 
-    /// Commits the transaction, then checkpoints the sink's progress and the rows for `publications`.
+    /// Commits the transaction, then records the sink's progress and the rows for `publications`.
     pub(crate) fn commit(
         &self,
-        state: &mut Checkpointer<'_>,
+        basis: &mut dyn Basis,
         transaction: Box<dyn SinkTransaction + '_>,
         outcomes: Vec<Outcome<'_>>,
         is_warming_up: impl Fn(&Table, Partition) -> bool,
     ) -> Result<()> {
         let (changes, published): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
         failpoint("publish.ready")?;
+        basis.check_open()?;
         transaction.commit(&changes)?;
         failpoint("publish.record")?;
-        let (sink, mut log) = (self.config.name.as_str(), Rows::default());
+        let (sink, mut partitions, mut log) = (self.config.name.as_str(), Vec::new(), Rows::default());
         for (Change { table, partition, segments }, published) in changes.into_iter().zip(published) {
             let rows = segments.map(|segments| segments.iter().map(|segment| segment.rows).sum());
             if published.overflows > 0 {
@@ -120,18 +139,13 @@ impl<'a> Publisher<'a> {
             }
             sink::metrics::published(sink, &table.name, rows.unwrap_or(0), published.overflows);
             let (generation, at, warming_up) =
-                (state.manifest.generation, state.flow.clock.now(), is_warming_up(table, partition));
+                (basis.manifest().generation, basis.flow().clock.now(), is_warming_up(table, partition));
             if table.name != PUBLICATIONS {
                 log.push(&Publication { sink, table: &table.name, partition, generation, rows, warming_up, at }.row());
             }
-            let partitions = &mut state.manifest.progress_mut(sink, &table.name).partitions;
-            match rows {
-                Some(_) => partitions.insert(partition, published),
-                None => partitions.remove(&partition),
-            };
+            partitions.push((table.name.clone(), partition, rows.map(|_| published)));
         }
-        state.append(PUBLICATIONS, Partition::Day(state.flow.today()), &log)?;
-        state.checkpoint()
+        basis.record(sink, Record::Committed { partitions, log })
     }
 
     /// The removal of each unwanted partition that the sink has, recorded or not.

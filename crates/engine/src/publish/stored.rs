@@ -8,8 +8,8 @@ use dayroll_state::Manifest;
 use dayroll_state::manifest::Published;
 
 use super::layout::{self, Layout};
-use super::{PublishStats, Publisher};
-use crate::{checkpoint::Checkpointer, executor::Scan};
+use super::{Basis, PublishStats, Publisher};
+use crate::{context::Context, executor::Scan};
 
 /// The partitions that a sink lacks or has in an older state, with what to do about each.
 pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Partition, Layout)> {
@@ -26,31 +26,30 @@ pub fn due(manifest: &Manifest, sink: &str, table: &str, today: Day) -> Vec<(Par
     plans.collect()
 }
 
-/// Whether the sink is behind the last checkpoint in any of the tables.
-pub fn are_due(state: &Checkpointer<'_>, sink: &SinkConfig, tables: &[Table]) -> bool {
-    let is_due = |table: &Table| !due(state.committed(), &sink.name, &table.name, state.flow.today()).is_empty();
+/// Whether the sink is behind the manifest in any of the tables.
+pub fn are_due(context: &Context, manifest: &Manifest, sink: &SinkConfig, tables: &[Table]) -> bool {
+    let is_due = |table: &Table| !due(manifest, &sink.name, &table.name, context.today()).is_empty();
     tables.iter().filter(|table| sink.takes(&table.name)).any(is_due)
 }
 
-pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &Table) -> Result<PublishStats> {
+pub fn publish(basis: &mut dyn Basis, publisher: &Publisher<'_>, table: &Table) -> Result<PublishStats> {
     let (sink, name) = (&publisher.config.name, &table.name);
     // A model's table is there to be queried before it has rows. The logs appear with their first.
-    let is_untouched = state.manifest.tables[name].partitions.is_empty()
-        && state.manifest.published(sink, name).is_empty()
+    let is_untouched = basis.manifest().tables[name].partitions.is_empty()
+        && basis.manifest().published(sink, name).is_empty()
         && builtin::tables().iter().any(|log| log.name == *name);
     if is_untouched || !publisher.config.takes(name) {
         return Ok(PublishStats::default());
     }
-    publisher.claim(&mut state.manifest, table)?;
-    state.checkpoint()?;
-    let (manifest, generation) = (&state.manifest, state.manifest.generation);
+    publisher.claim(basis, std::slice::from_ref(table))?;
+    let (manifest, generation) = (basis.manifest(), basis.manifest().generation);
     let stored = &manifest.tables[name];
     let rows_in = |partition: &Partition| stored.partitions.get(partition).map_or(0, |stored| stored.rows());
     // An unpartitioned table stays, even with no rows.
     let is_empty = |partition: &Partition| {
         rows_in(partition) == 0 && (*partition != Partition::Whole || table.partition_column.is_some())
     };
-    let mut due = due(manifest, sink, name, state.flow.today());
+    let mut due = due(manifest, sink, name, basis.flow().today());
     due.retain(|(partition, _)| !is_empty(partition));
     if table.partition_column.is_none() && due.is_empty() && !stored.partitions.contains_key(&Partition::Whole) {
         let published = manifest.published(sink, name).get(&Partition::Whole);
@@ -73,7 +72,7 @@ pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &
     for (partition, layout) in &due {
         scans.extend(layout.write.iter().cloned().map(|(id, content)| Scan { partition: *partition, id, content }));
     }
-    let segments = state.executor.write_scans(manifest, (table, &scans), &*transaction)?;
+    let segments = basis.renderer().write_scans(manifest, (table, &scans), &*transaction)?;
     let (rows, files) =
         (segments.iter().flatten().map(|segment| segment.rows).sum(), segments.iter().flatten().count());
     let mut segments = segments.into_iter();
@@ -85,6 +84,6 @@ pub fn publish(state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, table: &
         let published = Published { generation, segments: live.clone(), overflows: 0 };
         outcomes.push((Change { table, partition, segments: Some(live) }, published));
     }
-    publisher.commit(state, transaction, outcomes, |_, _| false)?;
+    publisher.commit(basis, transaction, outcomes, |_, _| false)?;
     Ok(PublishStats { rows, files, ..PublishStats::default() })
 }

@@ -29,8 +29,6 @@ struct Activity {
     calls: usize,
     began: Uptime,
     progressed: Uptime,
-    /// Dropped at the next progress.
-    alarm: Option<Box<dyn Send>>,
 }
 
 impl Default for Deadline {
@@ -52,7 +50,7 @@ pub fn no_answer(timeout: Duration) -> String {
 
 impl Deadline {
     pub fn new(timeout: Duration, stop: Flag) -> Self {
-        let activity = Activity { calls: 0, began: Uptime::now(), progressed: Uptime::now(), alarm: None };
+        let activity = Activity { calls: 0, began: Uptime::now(), progressed: Uptime::now() };
         Self { timeout, stop, activity: Arc::new(activity.into()) }
     }
 
@@ -80,8 +78,7 @@ impl Deadline {
 
     /// Notes progress.
     pub fn extend(&self) {
-        let mut activity = self.activity();
-        (activity.progressed, activity.alarm) = (Uptime::now(), None);
+        self.activity().progressed = Uptime::now();
     }
 
     /// Fails if the call is to end for a stop.
@@ -114,20 +111,7 @@ impl Deadline {
 
     /// Whether a call is under way, and has made no progress for that long.
     pub fn is_silent_for(&self, span: Duration) -> bool {
-        self.activity().is_silent_for(span)
-    }
-
-    /// Calls `raise` once if a call is overdue. The call cannot end meanwhile, nor before the result is dropped.
-    pub fn if_overdue<T: Send + 'static>(&self, raise: impl FnOnce() -> T) {
-        let mut activity = self.activity();
-        if activity.is_silent_for(self.timeout) && activity.alarm.is_none() {
-            activity.alarm = Some(Box::new(raise()));
-        }
-    }
-}
-
-impl Activity {
-    fn is_silent_for(&self, span: Duration) -> bool {
-        self.calls > 0 && self.progressed.elapsed() > span
+        let activity = self.activity();
+        activity.calls > 0 && activity.progressed.elapsed() > span
     }
 }

@@ -18,7 +18,7 @@ pub(crate) trait Stores<Live> {
 }
 
 /// Declares stored types, each with its conversions from and to the live type after `for`. A field has the same
-/// name in both, unless `as` gives the live one.
+/// name in both, unless `as` gives the live one. A live field after `without` is not stored.
 macro_rules! stored {
     (enum $name:ident for $module:ident::$live:ident { $($variant:ident $(($value:ident: $type:ty))?),* }) => {
         #[derive(serde::Serialize, serde::Deserialize)]
@@ -36,18 +36,18 @@ macro_rules! stored {
     };
     ($($(#[$derive:meta])* struct $name:ident for $live:path {
         $($(#[$serde:meta])* $field:ident $(as $renamed:ident)?: $type:ty),* $(,)?
-    })*) => {$(
+    } $(without $unstored:ident)?)*) => {$(
         $(#[$derive])*
         #[derive(serde::Serialize, serde::Deserialize)]
         pub(crate) struct $name { $($(#[$serde])* $field: $type),* }
 
         impl Stores<$live> for $name {
-            fn store($live { $($($renamed:)? $field),* }: &$live) -> Self {
+            fn store($live { $($($renamed:)? $field,)* $($unstored: _)? }: &$live) -> Self {
                 Self { $($field: Stores::store($field)),* }
             }
             fn load(self) -> $live {
                 $(let $field = Stores::load(self.$field);)*
-                $live { $($($renamed:)? $field),* }
+                $live { $($($renamed:)? $field,)* $($unstored: Default::default())? }
             }
         }
     )*};

@@ -10,9 +10,9 @@ use dayroll_state::reader::{NO_STATE, Reader};
 use dayroll_state::requests::Request;
 
 use super::{begin, commit, conclude, out_of_reach, republish};
-use crate::publish::Publisher;
-use crate::{checkpoint::Checkpointer, job::Job, model::Model};
+use crate::command::publishing::{InPlace, Outlets};
 use crate::{definition, maintenance};
+use crate::{job::Job, model::Model};
 
 /// Has a running process do it, if there is one. Returns the report.
 pub fn erase_keys(job: &Job, model: &dyn Model, keys: &[Vec<Value<'_>>]) -> Result<String> {
@@ -26,8 +26,7 @@ pub fn erase_keys(job: &Job, model: &dyn Model, keys: &[Vec<Value<'_>>]) -> Resu
     }
     let lock = maintenance::lock(job)?;
     let state = &mut maintenance::open_local(job, &lock)?;
-    let publishers = Publisher::open_all(job, &state.manifest)?;
-    carry_out(job, state, &Vec::from_iter(&publishers), model, &keys)
+    carry_out(job, &mut InPlace::open(job, state)?, model, &keys)
 }
 
 /// So many keys were found, had been given before, and are unknown.
@@ -71,14 +70,13 @@ fn advise_on(job: &Job, other: &dyn Model, erased: &dyn Model) -> String {
     }
 }
 
-pub fn carry_out(
-    job: &Job,
-    state: &mut Checkpointer<'_>,
-    publishers: &[&Publisher<'_>],
-    model: &dyn Model,
+pub(in crate::command) fn carry_out<'j>(
+    job: &'j Job,
+    outlets: &mut dyn Outlets<'j, '_>,
+    model: &'j dyn Model,
     keys: &[KeyDigest],
 ) -> Result<String> {
-    let name = model.name();
+    let (name, state) = (model.name(), outlets.state());
     ensure!(state.manifest.models.contains_key(name), "{}", job.obstacle(&state.manifest, model).unwrap_or_default());
     begin(state, &[model])?;
     let erased = state.manifest.erased.entry(name.to_owned()).or_default();
@@ -93,16 +91,14 @@ pub fn carry_out(
     let dependents = job.dependents_of(model).filter(|other| job.obstacle(&state.manifest, *other).is_none());
     let reached = Vec::from_iter([model].into_iter().chain(dependents));
     let tables = Vec::from_iter(reached.iter().flat_map(|model| model.tables()));
-    let takers = publishers.iter().copied().filter(|one| tables.iter().any(|table| one.config.takes(&table.name)));
-    let is_done =
-        republish(job, state, (publishers, &Vec::from_iter(takers)), &reached, &mut lines, |sink, written| {
-            let others = reached.iter().zip(written).skip(1);
-            let others =
-                others.map(|(other, own)| format!("  {}, which looks it up: {}", other.name(), own.describe()));
-            [format!("sink {sink}: {}", written[0].describe())].into_iter().chain(others).collect()
-        });
+    let takers = (0..job.sinks.len()).filter(|sink| tables.iter().any(|table| job.sinks[*sink].takes(&table.name)));
+    let is_done = republish(job, outlets, &Vec::from_iter(takers), &reached, &mut lines, |sink, written| {
+        let others = reached.iter().zip(written).skip(1);
+        let others = others.map(|(other, own)| format!("  {}, which looks it up: {}", other.name(), own.describe()));
+        [format!("sink {sink}: {}", written[0].describe())].into_iter().chain(others).collect()
+    });
 
-    let (manifest, without_key) = (&state.manifest, model.sources_without_key());
+    let (manifest, without_key) = (&outlets.state().manifest, model.sources_without_key());
     let others =
         without_key.iter().map(|at| format!("the rows from source {}, which have no such key", job.sources[*at].name));
     let mut left = Vec::from_iter(others.chain(model.out_of_reach(job, manifest)));

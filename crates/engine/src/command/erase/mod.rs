@@ -4,15 +4,15 @@
 pub(super) mod keys;
 pub(super) mod values;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use dayroll_io::failpoint::failpoint;
 use dayroll_state::Manifest;
 use dayroll_state::checkpoint_store::KEPT_ENTRIES;
 
 pub use self::keys::erase_keys;
 pub use self::values::{erase_values, spellings, take_out};
-use super::publishing::{catch_up_logs, publish_logs};
-use crate::publish::{PublishStats, Publisher, Standing};
+use super::publishing::Outlets;
+use crate::publish::{Logs, Plan, PublishStats, Standing};
 use crate::{checkpoint::Checkpointer, job::Job, lanes, model::Model};
 
 /// Discards the unfinished replays that have what is about to be erased from these models.
@@ -29,47 +29,41 @@ fn begin(state: &mut Checkpointer<'_>, models: &[&dyn Model]) -> Result<()> {
 }
 
 fn commit(state: &mut Checkpointer<'_>) -> Result<()> {
-    state.manifest.unpurged.extend(state.flow.sinks.iter().map(|sink| sink.name.clone()));
+    state.manifest.require_purge(state.flow.sinks.iter().map(|sink| sink.name.clone()));
     // The store keeps the last few checkpoints.
     let commits = if state.flow.state.checkpoints.is_some() { KEPT_ENTRIES + 1 } else { 1 };
     (0..commits).try_for_each(|_| state.commit())?;
     Ok(failpoint("erase.committed")?)
 }
 
-/// Writes the models' void partitions to the `takers` among all sinks, and adds to the report. `describe` is given a
+/// Writes the models' void partitions to the `takers`, which are indexes of sinks, and adds to the report. `describe` is given a
 /// sink's name and what each model wrote there. Returns whether none failed.
-fn republish(
-    job: &Job,
-    state: &mut Checkpointer<'_>,
-    (all, takers): (&[&Publisher<'_>], &[&Publisher<'_>]),
-    models: &[&dyn Model],
+fn republish<'j>(
+    job: &'j Job,
+    outlets: &mut dyn Outlets<'j, '_>,
+    takers: &[usize],
+    models: &[&'j dyn Model],
     lines: &mut Vec<String>,
     describe: impl Fn(&str, &[PublishStats]) -> Vec<String>,
 ) -> bool {
-    let mut write = |publisher: &Publisher<'_>| {
-        job.check_not_held(&state.manifest, models.iter().flat_map(|model| model.sources()))?;
-        models.iter().find_map(|model| job.obstacle(&state.manifest, *model)).map_or(Ok(()), |why| bail!(why))?;
-        let publish = |model: &&dyn Model| model.publish(state, publisher, &|_, standing| standing != Standing::Stale);
-        let written = models.iter().map(publish).collect::<Result<Vec<_>>>()?;
-        publish_logs(job, state, publisher).map(|()| written)
-    };
-    let mut is_done = true;
-    for publisher in takers {
-        let sink = &publisher.config.name;
-        match write(publisher) {
+    let (plan, mut is_done) = (Plan::new(models, |_, standing| standing != Standing::Stale, Logs::All), true);
+    for (sink, outcome) in takers.iter().map(|sink| &job.sinks[*sink]).zip(outlets.publish(takers, &plan)) {
+        match outcome {
             Ok(written) => {
-                lines.extend(describe(sink, &written));
-                lines.extend(publisher.config.destination.leftovers().map(|what| format!("  awaits clean-up: {what}")));
+                lines.extend(describe(&sink.name, &written));
+                lines.extend(sink.destination.leftovers().map(|what| format!("  awaits clean-up: {what}")));
             }
             Err(error) => {
-                lines.push(format!("sink {sink} still has the keys: {error:#}"));
+                lines.push(format!("sink {} still has the keys: {error:#}", sink.name));
                 is_done = false;
             }
         }
     }
-    for publisher in all.iter().filter(|_| is_done) {
-        if let Err(error) = catch_up_logs(job, state, publisher) {
-            tracing::warn!("sink {}: {error:#}. The next publish tries again", publisher.config.name);
+    if is_done {
+        // This also outlasts every turn whose pinned checkpoint has the keys.
+        let outcomes = outlets.publish(&Vec::from_iter(0..job.sinks.len()), &Plan::of_logs(Logs::IfBehind));
+        for (sink, error) in job.sinks.iter().zip(outcomes).filter_map(|(sink, one)| Some((sink, one.err()?))) {
+            tracing::warn!("sink {}: {error:#}. The next publish tries again", sink.name);
         }
     }
     is_done

@@ -12,8 +12,8 @@ use dayroll_state::requests::Request;
 use itertools::Itertools;
 
 use super::{begin, commit, conclude, out_of_reach, republish};
+use crate::command::publishing::{InPlace, Outlets};
 use crate::model::{Model, Reach};
-use crate::publish::Publisher;
 use crate::{checkpoint::Checkpointer, job::Job};
 use crate::{definition, maintenance};
 
@@ -58,8 +58,8 @@ pub fn erase_values(job: &Job, column: &str, values: &[Vec<Value<'_>>]) -> Resul
     }
     let lock = maintenance::lock(job)?;
     let state = &mut maintenance::open_local(job, &lock)?;
-    let publishers = Publisher::open_all(job, &state.manifest)?;
-    take_out(job, state, column, &values)?.finish(job, state, &Vec::from_iter(&publishers))
+    let outlets = &mut InPlace::open(job, state)?;
+    take_out(job, outlets.state(), column, &values)?.finish(job, outlets)
 }
 
 /// An erasure that has been committed, and that the sinks still lack.
@@ -94,16 +94,17 @@ pub fn take_out(job: &Job, state: &mut Checkpointer<'_>, column: &str, values: &
 
 impl TakenOut {
     /// Returns the report.
-    pub fn finish(mut self, job: &Job, state: &mut Checkpointer<'_>, sinks: &[&Publisher<'_>]) -> Result<String> {
+    pub(in crate::command) fn finish<'j>(mut self, job: &'j Job, outlets: &mut dyn Outlets<'j, '_>) -> Result<String> {
+        let (state, sinks) = (outlets.state(), Vec::from_iter(0..job.sinks.len()));
         let (column, is_level) = (&self.column, |model: &&dyn Model| state.manifest.models.contains_key(model.name()));
         let (level, behind): (Vec<_>, Vec<_>) =
             job.models().filter(|one| one.reach_of(column).is_some()).partition(is_level);
         let dependents = level.iter().flat_map(|model| job.dependents_of(*model)).filter(is_level);
         let reached = level.iter().copied().chain(dependents).unique_by(|model| model.name()).collect_vec();
         let describe = |sink: &str, _: &_| vec![format!("sink {sink}: its tables no longer have them")];
-        let is_done = republish(job, state, (sinks, sinks), &reached, &mut self.lines, describe);
+        let is_done = republish(job, outlets, &sinks, &reached, &mut self.lines, describe);
 
-        let mut left = out_of_reach(job, &state.manifest, reached.into_iter());
+        let mut left = out_of_reach(job, &outlets.state().manifest, reached.into_iter());
         left.extend(behind.iter().map(|model| format!("model {}, until it is level with the others", model.name())));
         let has_column = |source: &usize| job.sources[*source].columns.iter().any(|own| own.name == *column);
         for model in

@@ -1,8 +1,10 @@
 //! Consumes and publishes until stopped.
 
+mod flight;
 mod publishing;
 mod requests;
 
+use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -11,6 +13,7 @@ use dayroll_core::calendar::Instant;
 use dayroll_core::error::{Rerun, Superseded};
 use dayroll_core::model::cumulative::close::SourceFacts;
 use dayroll_core::model::guard::{Expectations, Guard, SMALLEST_SAMPLE};
+use dayroll_core::table::Generation;
 use dayroll_io::clock::Uptime;
 use dayroll_io::flag::Flag;
 
@@ -24,6 +27,8 @@ use crate::{definition, maintenance, telemetry};
 
 /// How often days, sinks and requests are looked at.
 const TICK: Duration = Duration::from_millis(500);
+/// How soon the end of a sink's turn is noticed while no record comes.
+const LOOK_AT_FLIGHTS: Duration = Duration::from_millis(50);
 
 /// While some models catch up, they and the others read in turns of this length.
 const TURN: Duration = Duration::from_secs(5);
@@ -36,7 +41,9 @@ const RETRY_LANES_AFTER: Duration = Duration::from_secs(30);
 /// What a model that is behind waits for then starts with this.
 pub(super) const ANOTHER_TRY: &str = "another try, since its turn failed";
 
-struct Run<'s, 'a> {
+struct Run<'s, 'e, 'a> {
+    /// For the threads of the sinks' turns.
+    scope: &'s Scope<'s, 'e>,
     job: &'s Job,
     state: &'s mut Checkpointer<'a>,
     ingestor: Ingestor<'s>,
@@ -53,38 +60,53 @@ struct Run<'s, 'a> {
     held: Vec<Held>,
     lanes_rest_until: Uptime,
     sinks: Vec<SinkTurns<'s>>,
+    ready: &'s Flag,
+    ticked_at: Option<Uptime>,
+    acknowledged: Generation,
     report: Report,
+    /// What `running.json` has.
+    reported: Report,
+    /// What has ended the run while a request was waiting for the sinks. The request is answered first.
+    failure: Option<anyhow::Error>,
 }
 
 /// `ready` is set while every source answers.
 pub fn run(job: &Job, state: &mut Checkpointer<'_>, listen: String, ready: &Flag) -> Result<Status> {
     state.manifest.backfill = None;
-    let mut run = Run {
-        job,
-        ingestor: Ingestor::new(job, false),
-        facts: vec![SourceFacts::default(); job.sources.len()],
-        sinks: Publisher::open_all(job, &state.manifest)?.into_iter().map(SinkTurns::new).collect(),
-        schedules: Vec::new(),
-        turn_began: (Uptime::now(), job.clock.now()),
-        has_rerun: false,
-        has_reread: false,
-        held: Vec::new(),
-        lanes_rest_until: Uptime::now(),
-        report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
-        state,
-    };
-    run.give_lanes_a_turn(Duration::ZERO)?;
-    telemetry::checkpoint_size(run.state.executor.checkpoint_bytes(run.state.committed()));
-    run.work(ready)?;
-
-    ready.set(false);
-    // Half a dump is not committed. The next start reads it again.
-    if run.state.open_dumps.is_empty() && run.state.executor.works_after_stop() {
-        run.state.checkpoint()?;
-        run.publish_logs_before_exit();
-    }
-    run.state.executor.acknowledge(run.state.committed());
-    Ok(status::of(job, run.state.committed(), false, &Report::default()))
+    let publishers = Publisher::open_all(job, &state.manifest)?;
+    std::thread::scope(|scope| {
+        let mut run = Run {
+            scope,
+            job,
+            state: &mut *state,
+            ingestor: Ingestor::new(job, false),
+            facts: vec![SourceFacts::default(); job.sources.len()],
+            sinks: publishers.iter().map(SinkTurns::new).collect(),
+            schedules: Vec::new(),
+            turn_began: (Uptime::now(), job.clock.now()),
+            has_rerun: false,
+            has_reread: false,
+            held: Vec::new(),
+            lanes_rest_until: Uptime::now(),
+            ready,
+            ticked_at: None,
+            acknowledged: Generation::NONE,
+            report: Report { version: REPORT_VERSION, listen: Some(listen), ..Report::default() },
+            reported: Report::default(),
+            failure: None,
+        };
+        let outcome = run.work();
+        ready.set(false);
+        if let Err(error) = &outcome
+            && run.sinks.iter().any(|sink| sink.flight().is_some())
+        {
+            // The watchdog may end the process before the error is returned.
+            tracing::info!("giving up the sinks' turns: {error:#}");
+        }
+        outcome
+    })?;
+    state.executor.acknowledge(state.committed());
+    Ok(status::of(job, state.committed(), false, &Report::default()))
 }
 
 /// Lets publishing go on after bad input, when no process is running.
@@ -123,7 +145,7 @@ fn judge(source: &str, guard: &mut Guard, expected: &Expectations) {
     }
 }
 
-impl Run<'_, '_> {
+impl Run<'_, '_, '_> {
     fn schedule_models(&mut self) -> Result<()> {
         let (job, publishable) = (self.job, self.job.publishable(&self.state.manifest));
         self.schedules.retain(|(name, _)| publishable.iter().any(|model| model.name() == *name));
@@ -193,31 +215,49 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    fn work(&mut self, ready: &Flag) -> Result<()> {
-        let (job, mut ticked_at) = (self.job, None::<Uptime>);
-        let (mut reported, mut acknowledged) = (Report::default(), Default::default());
-        while !job.stop.is_set() {
-            if ticked_at.is_none_or(|at| at.elapsed() >= TICK) && self.state.open_dumps.is_empty() {
-                ticked_at = Some(Uptime::now());
-                self.tick()?;
-                let committed = self.state.committed();
-                if std::mem::replace(&mut acknowledged, committed.generation) != committed.generation {
-                    self.state.executor.acknowledge(committed);
-                }
-                ready.set(self.report.lag.len() == self.facts.len() && self.report.source_troubles.is_empty());
-                telemetry::report(&status::of(job, committed, true, &self.report), &job.calendar, committed.written_at);
-                self.report.renew(job.clock.now());
-                if reported != self.report {
-                    self.report.write(&self.state.lock.dir.report_path())?;
-                    reported = self.report.clone();
-                }
+    fn work(&mut self) -> Result<()> {
+        self.give_lanes_a_turn(Duration::ZERO)?;
+        telemetry::checkpoint_size(self.state.executor.checkpoint_bytes(self.state.committed()));
+        while !self.job.stop.is_set() {
+            if self.is_time_to_tick() {
+                self.tick(true)?;
             }
             self.take_round()?;
+        }
+        self.ready.set(false);
+        // Half a dump is not committed. The next start reads it again.
+        if self.state.open_dumps.is_empty() && self.state.executor.works_after_stop() {
+            self.state.checkpoint()?;
+            self.finish_publishing()?;
         }
         Ok(())
     }
 
-    fn tick(&mut self) -> Result<()> {
+    fn is_time_to_tick(&self) -> bool {
+        let has_turn_ended = || self.sinks.iter().filter_map(SinkTurns::flight).any(|flight| flight.has_ended());
+        self.state.open_dumps.is_empty() && (self.ticked_at.is_none_or(|at| at.elapsed() >= TICK) || has_turn_ended())
+    }
+
+    /// Tells the sources, the probes, the metrics and `status` where the run stands.
+    fn report(&mut self) -> Result<()> {
+        let (job, committed) = (self.job, self.state.committed());
+        if std::mem::replace(&mut self.acknowledged, committed.generation) != committed.generation {
+            self.state.executor.acknowledge(committed);
+        }
+        self.report.sink_errors = self.sinks.iter().filter_map(SinkTurns::trouble).collect();
+        self.ready.set(self.report.lag.len() == self.facts.len() && self.report.source_troubles.is_empty());
+        telemetry::report(&status::of(job, committed, true, &self.report), &job.calendar, committed.written_at);
+        self.report.renew(job.clock.now());
+        if self.reported != self.report {
+            self.report.write(&self.state.lock.dir.report_path())?;
+            self.reported = self.report.clone();
+        }
+        Ok(())
+    }
+
+    /// Requests are served one at a time, so one that waits for the sinks has this go on without `takes_requests`.
+    fn tick(&mut self, takes_requests: bool) -> Result<()> {
+        self.ticked_at = Some(Uptime::now());
         self.state.lock.check_owner()?;
         for (name, schedule) in &mut self.schedules {
             let waiting_for = schedule.tick(self.state, &self.facts, self.job.clock.now())?;
@@ -229,26 +269,29 @@ impl Run<'_, '_> {
         for (source, expected) in self.job.sources.iter().zip(&self.ingestor.expected) {
             judge(&source.name, &mut self.state.manifest.source_mut(&source.name).guard, expected);
         }
-        self.serve_requests()?;
-        if !self.is_rereading() {
-            self.publish()?;
-            self.answer_held()?;
+        self.record_turns()?;
+        if takes_requests {
+            self.serve_requests()?;
+            if !self.is_rereading() {
+                self.answer_held()?;
+            }
         }
+        self.begin_turns()?;
         let (lasted, began) = (self.turn_began.0.elapsed(), Some(self.turn_began.1));
         let has_read_all = self.facts.iter().all(|facts| facts.caught_up_as_of >= began);
         let (is_over, manifest) = (lasted >= if has_read_all { TURN } else { LONGEST_TURN }, &self.state.manifest);
         let is_due = || definition::due_order(self.job, manifest).is_some() || catch_up::is_due(self.job, manifest);
         if self.has_rerun || (is_over && self.lanes_rest_until <= Uptime::now() && is_due()) {
-            self.give_lanes_a_turn(TURN)
-        } else {
-            Ok(())
+            self.give_lanes_a_turn(TURN)?;
         }
+        self.report()
     }
 
     fn take_round(&mut self) -> Result<()> {
         let (job, expected) = (self.job, &self.ingestor.expected);
         let judge = |source: usize, guard: &mut Guard| judge(&job.sources[source].name, guard, &expected[source]);
-        for (source, notice) in self.ingestor.next_round(self.state, TICK, judge)? {
+        let patience = if self.sinks.iter().any(|sink| sink.flight().is_some()) { LOOK_AT_FLIGHTS } else { TICK };
+        for (source, notice) in self.ingestor.next_round(self.state, patience, judge)? {
             let name = &job.sources[source].name;
             match notice {
                 Message::Active | Message::Read(..) | Message::DumpEnded(..) => self.facts[source].saw_records(),

@@ -11,11 +11,12 @@ use dayroll_state::requests::{Pending, Request};
 use super::{LONGEST_TURN, Run, release_holds};
 use crate::command::catch_up::Manner;
 use crate::command::erase::{keys, values};
-use crate::command::publishing::{catch_up_logs, publish_all};
+use crate::command::publishing::Outlets;
 use crate::command::{rebuild, reread};
-use crate::{definition, lanes, model::Model};
+use crate::publish::{Logs, Plan};
+use crate::{definition, job::Job, lanes, model::Model};
 
-/// What is left to do for a request once the void days have been written, between rounds of reading.
+/// What is left to do for a request once the void days have been written, slice by slice.
 enum Rest {
     /// With when it was asked for.
     Publish(Vec<String>, (Uptime, Instant)),
@@ -30,7 +31,7 @@ enum Reply {
 /// A request whose command is still waiting.
 pub struct Held(Pending, Rest);
 
-impl Run<'_, '_> {
+impl Run<'_, '_, '_> {
     pub(super) fn serve_requests(&mut self) -> Result<()> {
         for pending in self.state.lock.pending_requests()? {
             if self.held.iter().any(|Held(held, _)| held.is(&pending)) {
@@ -48,8 +49,9 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    fn answer(&self, pending: Pending, outcome: Result<String>) -> Result<()> {
+    fn answer(&mut self, pending: Pending, outcome: Result<String>) -> Result<()> {
         pending.answer(outcome)?;
+        self.failure.take().map_or(Ok(()), Err)?;
         self.job.stop.interrupt().and(self.state.lock.check_owner())?;
         ensure!(!self.state.has_failed(), "the state could not be written while carrying out a request");
         Ok(())
@@ -60,10 +62,9 @@ impl Run<'_, '_> {
         let job = self.job;
         Ok(Reply::Now(match request {
             Request::Resume => release_holds(self.state, &self.ingestor),
-            Request::Rewrite { from, to } => self.rewrite(&(from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX))),
+            Request::Rewrite { from, to } => self.rewrite(from.unwrap_or(Day::MIN)..=to.unwrap_or(Day::MAX)),
             Request::Erase { model, keys } => {
-                let publishers = Vec::from_iter(self.sinks.iter().map(|sink| &sink.publisher));
-                job.model(&model).and_then(|model| keys::carry_out(job, self.state, &publishers, model, &keys))
+                job.model(&model).and_then(|model| keys::carry_out(job, self, model, &keys))
             }
             Request::EraseValues { column, values } => match values::take_out(job, self.state, &column, &values) {
                 Ok(taken_out) => return Ok(Reply::Later(Rest::Erase(taken_out))),
@@ -106,7 +107,7 @@ impl Run<'_, '_> {
     pub(super) fn answer_held(&mut self) -> Result<()> {
         let (job, manifest) = (self.job, &self.state.manifest);
         let has_void_days = |model: &&dyn Model| {
-            model.publish_every().is_none() && job.sinks.iter().any(|sink| model.awaits_erasure(self.state, sink))
+            model.publish_every().is_none() && job.sinks.iter().any(|sink| model.awaits_erasure(job, manifest, sink))
         };
         let is_stuck = !self.report.sink_errors.is_empty() || job.hold_on(manifest, 0..job.sources.len()).is_some();
         if self.held.is_empty() || (!is_stuck && job.publishable(manifest).iter().any(has_void_days)) {
@@ -121,9 +122,7 @@ impl Run<'_, '_> {
         };
         for Held(pending, rest) in Vec::from_iter(self.held.extract_if(.., is_ready)) {
             let outcome = match rest {
-                Rest::Erase(taken_out) => {
-                    taken_out.finish(job, self.state, &Vec::from_iter(self.sinks.iter().map(|sink| &sink.publisher)))
-                }
+                Rest::Erase(taken_out) => taken_out.finish(job, self),
                 Rest::Publish(models, _) => self.bring_up_to_date(&models),
             };
             self.answer(pending, outcome)?;
@@ -132,40 +131,34 @@ impl Run<'_, '_> {
     }
 
     fn bring_up_to_date(&mut self, names: &[String]) -> Result<String> {
-        let Self { job, state, sinks, .. } = self;
-        let (mut lines, mut obstacles) = (Vec::new(), Vec::new());
+        let (job, mut lines, mut obstacles) = (self.job, Vec::new(), Vec::new());
         for name in names {
             let model = job.model(name)?;
-            if let Some(why) = job.obstacle(&state.manifest, model) {
+            if let Some(why) = job.obstacle(&self.state.manifest, model) {
                 obstacles.push(why);
                 continue;
             }
-            job.check_not_held(&state.manifest, model.sources())?;
-            for publisher in sinks.iter().map(|sink| &sink.publisher) {
-                model
-                    .publish(state, publisher, &|_, _| true)
-                    .with_context(|| format!("sink {}", publisher.config.name))?;
-            }
+            job.check_not_held(&self.state.manifest, model.sources())?;
+            let outcomes =
+                self.publish(&Vec::from_iter(0..job.sinks.len()), &Plan::new(&[model], |_, _| true, Logs::None));
+            check_all(job, outcomes)?;
             lines.push(format!("{name}: the running process has brought its tables up to date"));
         }
         if obstacles.is_empty() { Ok(lines.join("\n")) } else { bail!([lines, obstacles].concat().join("\n")) }
     }
 
-    fn rewrite(&mut self, range: &RangeInclusive<Day>) -> Result<String> {
-        let Self { job, state, sinks, .. } = self;
-        job.check_not_held(&state.manifest, 0..job.sources.len())?;
-        job.publishable(&state.manifest)
-            .iter()
-            .try_for_each(|model| model.invalidate(job, &mut state.manifest, range))?;
+    fn rewrite(&mut self, range: RangeInclusive<Day>) -> Result<String> {
+        let (job, manifest) = (self.job, &mut self.state.manifest);
+        job.check_not_held(manifest, 0..job.sources.len())?;
+        let (models, sinks) = (job.publishable(manifest), Vec::from_iter(0..job.sinks.len()));
+        models.iter().try_for_each(|model| model.invalidate(job, manifest, &range))?;
+        let plan = Plan::new(&models, move |day, _| range.contains(&day), Logs::All);
         let (mut lines, mut has_failed) = (Vec::new(), false);
-        for publisher in sinks.iter().map(|sink| &sink.publisher) {
-            let sink = &publisher.config.name;
-            match publish_all(job, state, publisher, range) {
-                Ok(all) => {
-                    lines.extend(all.iter().map(|(model, written)| {
-                        format!("{model}: the running process {} in {sink}", written.describe())
-                    }))
-                }
+        for (sink, outcome) in job.sinks.iter().map(|sink| &sink.name).zip(self.publish(&sinks, &plan)) {
+            match outcome {
+                Ok(all) => lines.extend(models.iter().zip(all).map(|(model, written)| {
+                    format!("{}: the running process {} in {sink}", model.name(), written.describe())
+                })),
                 Err(error) => {
                     lines.push(format!("sink {sink}: {error:#}"));
                     has_failed = true;
@@ -173,9 +166,13 @@ impl Run<'_, '_> {
             }
         }
         ensure!(!has_failed, lines.join("\n"));
-        for publisher in sinks.iter().map(|sink| &sink.publisher) {
-            catch_up_logs(job, state, publisher).with_context(|| format!("sink {}", publisher.config.name))?;
-        }
+        check_all(job, self.publish(&sinks, &Plan::of_logs(Logs::IfBehind)))?;
         Ok(lines.join("\n"))
     }
+}
+
+/// Fails with the first error among the outcomes of all sinks.
+fn check_all<T>(job: &Job, outcomes: Vec<Result<T>>) -> Result<()> {
+    let mut all = job.sinks.iter().zip(outcomes);
+    all.try_for_each(|(sink, outcome)| outcome.map(drop).with_context(|| format!("sink {}", sink.name)))
 }

@@ -38,8 +38,9 @@ use dayroll_core::model::definition::{Definition, remedy};
 use dayroll_core::model::erased::KeyDigest;
 use dayroll_core::model::history::dependent::Dependent;
 use dayroll_core::period::{Grain, Period};
-use dayroll_core::table::{Field, Generation, JsonRow};
+use dayroll_core::table::{Field, Generation, JsonRow, Partition};
 use dayroll_state::Manifest;
+use dayroll_state::in_flight::Partitions;
 use dayroll_state::manifest::ModelState;
 
 pub(super) use self::days::Task;
@@ -49,7 +50,7 @@ use crate::model::{
     AsOf, ColumnUse, CostOfChange, Figures, Model, Origin, Periodic, Question, Reach, Replaced, Schedule, TakeRows,
     Wanted,
 };
-use crate::publish::{PublishStats, Publisher, Standing};
+use crate::publish::{Basis, PublishStats, Publisher, Standing};
 use crate::{checkpoint::Checkpointer, context::Context, lanes, operator::View, report::ModelStatus};
 
 fn last_period_over(manifest: &Manifest, model: &Cumulative) -> Period {
@@ -173,9 +174,22 @@ impl Model for Cumulative {
         Ok(())
     }
 
-    fn publish(&self, state: &mut Checkpointer<'_>, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats> {
+    fn publish(&self, basis: &mut dyn Basis, sink: &Publisher<'_>, wanted: Wanted<'_>) -> Result<PublishStats> {
+        basis.in_place(&|state| lookups::referred::check(state, self, |day| wanted(day, Standing::Stale)).map(drop))?;
+        publish::publish_days(basis, sink, self, wanted)
+    }
+
+    fn prepare(&self, state: &mut Checkpointer<'_>, sink: &SinkConfig, wanted: Wanted<'_>) -> Result<()> {
         lookups::referred::check(state, self, |day| wanted(day, Standing::Stale))?;
-        publish::publish_days(state, sink, self, wanted)
+        let first = publish::due(&state.manifest, self, (sink, &sink.select(self.tables())), wanted)
+            .next()
+            .map(|(day, ..)| day);
+        first.map_or(Ok(()), |first| days::sum_up_before(state, self, view::first_to_read(self, first)))
+    }
+
+    fn rendered_partitions(&self, manifest: &Manifest) -> Partitions {
+        let days = BTreeSet::from_iter(timeline(manifest, self).publishable().map(Partition::Day));
+        self.tables().into_iter().map(|table| (table.name, days.clone())).collect()
     }
 
     fn expire(&self, state: &mut Checkpointer<'_>) -> Result<()> {
@@ -234,8 +248,8 @@ impl Model for Cumulative {
         }
     }
 
-    fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool {
-        !days_that_are(&[Standing::Void], std::slice::from_ref(sink), &state.manifest, self).is_empty()
+    fn awaits_erasure(&self, _: &Context, manifest: &Manifest, sink: &SinkConfig) -> bool {
+        !days_that_are(&[Standing::Void], std::slice::from_ref(sink), manifest, self).is_empty()
     }
 
     fn out_of_reach(&self, context: &Context, manifest: &Manifest) -> Vec<String> {

@@ -1,30 +1,30 @@
 //! When `run` closes a day, and which published days it restates.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use dayroll_connectors::sink::SinkConfig;
 use dayroll_core::calendar::{Day, Instant};
 use dayroll_core::model::cumulative::Cumulative;
 use dayroll_core::model::cumulative::close::{Closer, Decision, SourceFacts, Wait};
 use dayroll_core::model::cumulative::lookup::Lookup;
 use dayroll_core::period::{Grain, Period};
 use dayroll_core::table::Partition;
-use dayroll_io::clock::Uptime;
 
-use super::days::{close_through, days_that_are, drop_old_days, set_begin, standing, timeline};
+use super::days::{close_through, days_that_are, drop_old_days, set_begin, timeline};
 use super::lookups::referred;
-use super::publish::publish_days;
-use crate::publish::{Publisher, Standing};
+use super::publish;
+use crate::publish::{Choice, PublishStats, Standing};
 use crate::{checkpoint::Checkpointer, model::Schedule};
 
 const OLD_AFTER_DAYS: i32 = 14;
 
-/// Days that must be written again go in slices. The first has so many, and they double while one takes less than this.
+/// Days that must be written again go in slices, so that a new day need not wait for them all. The first has so many,
+/// and they double while one takes less than this.
 const FIRST_SLICE_DAYS: usize = 8;
 const QUICK_SLICE: Duration = Duration::from_secs(2);
-/// After a longer one, reading goes on until it has caught up, or for this long.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Closing<'a> {
     model: &'a Cumulative,
@@ -32,14 +32,22 @@ pub struct Closing<'a> {
     closers: Vec<(usize, Closer)>,
     /// The sources that have not yet been read to an end.
     unread: Vec<usize>,
-    /// The first day that may be restated in this tick, if it is time for that.
-    restates_from: Option<Day>,
+    /// By sink.
+    paces: HashMap<String, Pace>,
+}
+
+/// Each sink goes at its own.
+#[derive(Default)]
+struct Pace {
     /// Each sink gets a first turn, to notice a table that was deleted or a `begin` that moved.
-    visited: HashSet<String>,
+    is_visited: bool,
+    /// It has been time to restate since the sink last did, or had nothing to. It may have been busy then.
+    may_restate: bool,
+    /// Late changes to a history were checked for it, which counts as restating.
+    has_checked: bool,
     slice_days: usize,
-    /// When the last slice ended, while the next one waits for reading to catch up.
-    paused_at: Option<(Uptime, Instant)>,
-    may_rewrite: bool,
+    /// Its last turn left void days for another slice.
+    is_sliced: bool,
 }
 
 impl<'a> Closing<'a> {
@@ -49,17 +57,13 @@ impl<'a> Closing<'a> {
         }
         let unread = model.inputs.sources();
         let closers = unread.iter().map(|source| (*source, Closer::new(model.close, model.periods))).collect();
-        let (visited, slice_days) = (HashSet::new(), FIRST_SLICE_DAYS);
-        Ok(Self {
-            model,
-            closers,
-            unread,
-            restates_from: None,
-            visited,
-            slice_days,
-            paused_at: None,
-            may_rewrite: true,
-        })
+        let pace = || Pace { slice_days: FIRST_SLICE_DAYS, ..Pace::default() };
+        let paces = state.flow.sinks.iter().map(|sink| (sink.name.clone(), pace())).collect();
+        Ok(Self { model, closers, unread, paces })
+    }
+
+    fn pace(&mut self, sink: &SinkConfig) -> &mut Pace {
+        self.paces.get_mut(&sink.name).expect("the sink is configured")
     }
 
     fn close(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<String> {
@@ -125,20 +129,19 @@ fn fix_begin(state: &mut Checkpointer<'_>, model: &Cumulative) -> Result<()> {
     set_begin(state, model, begin)
 }
 
+/// The first day that `run` restates. A week or month is restated if any of its days is that recent.
+fn first_restated(Cumulative { periods, late, .. }: &Cumulative, closed: Period) -> Day {
+    let after = periods.day_of(closed + 1).max(periods.day_of(closed) + 1);
+    periods.day_of(periods.last_through(after - late.restate_days))
+}
+
 impl Schedule for Closing<'_> {
     fn tick(&mut self, state: &mut Checkpointer<'_>, facts: &[SourceFacts], now: Instant) -> Result<Option<String>> {
         let waiting_for = self.close(state, facts, now)?;
-        let (Cumulative { periods, late, .. }, timeline) = (self.model, timeline(&state.manifest, self.model));
-        let is_time = timeline.restated_at.is_none_or(|last| last + late.restate_every <= now);
-        // A week or month is restated if any of its days is that recent.
-        let first = |closed: Period| {
-            let after = periods.day_of(closed + 1).max(periods.day_of(closed) + 1);
-            periods.day_of(periods.last_through(after - late.restate_days))
-        };
-        self.restates_from = timeline.closed_period.filter(|_| is_time).map(first);
-        let has_read = |since| facts.iter().all(|source| source.caught_up_as_of >= Some(since));
-        self.paused_at.take_if(|(at, since)| has_read(*since) || at.elapsed() >= LONGEST_PAUSE);
-        self.may_rewrite = self.paused_at.is_none();
+        let restated_at = timeline(&state.manifest, self.model).restated_at;
+        if restated_at.is_none_or(|last| last + self.model.late.restate_every <= now) {
+            self.paces.values_mut().for_each(|pace| pace.may_restate = true);
+        }
         Ok(Some(waiting_for))
     }
 
@@ -160,46 +163,60 @@ impl Schedule for Closing<'_> {
         }
     }
 
-    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
-        let (model, sink) = (self.model, &publisher.config.name);
-        if state.flow.hold_on(&state.manifest, model.all_sources()).is_some() {
-            return Ok(false);
-        }
+    fn due(&mut self, state: &mut Checkpointer<'_>, sink: &SinkConfig) -> Result<Option<Choice>> {
+        let (model, pace) = (self.model, self.pace(sink));
+        let is_held = state.flow.hold_on(&state.manifest, model.all_sources()).is_some();
+        let Some(closed) = timeline(&state.manifest, model).closed_period.filter(|_| !is_held) else { return Ok(None) };
         // Links never stop making old days stale, and `state.keep_days` drops no day that is.
         let kept_from = model.alias.and(timeline(state.committed(), model).accepts_from);
-        let restates = |day| self.restates_from.is_some_and(|from| day >= from || Some(day) < kept_from);
-        let has_checked = referred::check(state, model, restates)?;
+        let restates_from = pace.may_restate.then(|| first_restated(model, closed));
+        let restates = move |day| restates_from.is_some_and(|from| day >= from || Some(day) < kept_from);
+        pace.has_checked |= referred::check(state, model, restates)?;
         let checkpoint = state.committed();
-        let void = days_that_are(&[Standing::Void], std::slice::from_ref(publisher.config), checkpoint, model);
-        let slice_end = void.iter().take(self.slice_days).next_back().copied().filter(|_| self.may_rewrite);
+        let void = days_that_are(&[Standing::Void], std::slice::from_ref(sink), checkpoint, model);
+        let slice_end = void.iter().take(pace.slice_days).next_back().copied();
+        pace.is_sliced = void.len() > pace.slice_days;
         // A day of hours is void whenever it has grown.
         let growing = timeline(checkpoint, model).closed_through.filter(|_| model.periods.grain == Grain::Hour);
-        let wanted = |day, standing| match standing {
+        let wanted = move |day, standing| match standing {
             Standing::Missing => true,
             Standing::Void => Some(day) <= slice_end || growing.is_some_and(|last| day >= last - 1),
             Standing::Stale => restates(day),
             Standing::Current => false,
         };
-        let tables = publisher.config.select(model.tables());
-        let is_due =
-            |day: Day| tables.iter().any(|table| wanted(day, standing(checkpoint, model, sink, &table.name, day)));
-        let has_work = !self.visited.contains(sink) || timeline(checkpoint, model).publishable().any(is_due);
-        let started = Uptime::now();
-        let written = has_work.then(|| publish_days(state, publisher, model, &wanted)).transpose()?;
-        if has_checked || written.as_ref().is_some_and(|written| written.restated) {
-            state.manifest.model_mut(&model.name).timeline.restated_at = Some(state.flow.clock.now());
+        let tables = sink.select(model.tables());
+        if !pace.is_visited || publish::due(checkpoint, model, (sink, &tables), &wanted).next().is_some() {
+            return Ok(Some(Arc::new(wanted)));
         }
-        let Some(written) = written else { return Ok(false) };
-        match started.elapsed() < QUICK_SLICE {
-            _ if !self.may_rewrite || void.len() <= self.slice_days => {}
-            true => self.slice_days *= 2,
-            false => self.paused_at = Some((Uptime::now(), state.flow.clock.now())),
+        if std::mem::take(&mut pace.has_checked) {
+            note_restated(state, model);
+        }
+        pace.may_restate = false;
+        Ok(None)
+    }
+
+    fn published(
+        &mut self,
+        state: &mut Checkpointer<'_>,
+        sink: &SinkConfig,
+        written: &PublishStats,
+        took: Duration,
+    ) -> Result<()> {
+        let (model, pace) = (self.model, self.pace(sink));
+        if std::mem::take(&mut pace.has_checked) || written.restated {
+            note_restated(state, model);
+            pace.may_restate = false;
+        }
+        if pace.is_sliced && took < QUICK_SLICE {
+            pace.slice_days *= 2;
         }
         if !written.days.is_empty() {
-            tracing::info!("{}: published {} to {sink}", model.name, written.grain.describe(&written.days));
+            tracing::info!("{}: published {} to {}", model.name, written.grain.describe(&written.days), sink.name);
         }
-        drop_old_days(state, model)?;
-        self.visited.insert(sink.clone());
-        Ok(!written.days.is_empty())
+        drop_old_days(state, model).map(|()| pace.is_visited = true)
     }
+}
+
+fn note_restated(state: &mut Checkpointer<'_>, model: &Cumulative) {
+    state.manifest.model_mut(&model.name).timeline.restated_at = Some(state.flow.clock.now());
 }

@@ -16,8 +16,8 @@ use super::aliases::{self, Sent};
 use super::days::timeline;
 use super::lookups::{self, Versions};
 use super::view::{aggregates, first_to_read};
-use crate::checkpoint::Checkpointer;
 use crate::operator::{Payload, Render, View};
+use crate::publish::Basis;
 
 /// What a pass asks of every shard: to send, and then one of the others.
 #[derive(Serialize, Deserialize)]
@@ -69,15 +69,15 @@ pub fn send(view: View<'_>, model: &Cumulative, request: Request, to: &ShuffleFi
     })
 }
 
-/// Has all shards do that. The blocks last until the next checkpoint.
-pub fn gather(state: &Checkpointer<'_>, model: &Cumulative, request: Request) -> Result<Shuffled> {
+/// Has all shards do that. The blocks last until the next checkpoint, or as long as a pinned one.
+pub fn gather(basis: &dyn Basis, model: &Cumulative, request: Request) -> Result<Shuffled> {
     let mut all = Shuffled::default();
     if model.alias.is_none()
         && (model.lookups.is_empty() || !matches!(request, Request::Render { looks_up: Some(_), .. }))
     {
         return Ok(all);
     }
-    for more in on_all_shards::<Shuffled>(state, model, Step::Send(request))? {
+    for more in on_all_shards::<Shuffled>(basis, model, Step::Send(request))? {
         all.versions.extend(more.versions);
         all.aliases = all.aliases.into_iter().chain(more.aliases).reduce(Sent::and);
     }
@@ -86,13 +86,13 @@ pub fn gather(state: &Checkpointer<'_>, model: &Cumulative, request: Request) ->
 
 /// The results of a step that writes no partition.
 pub fn on_all_shards<T: DeserializeOwned + 'static>(
-    state: &Checkpointer<'_>,
+    basis: &dyn Basis,
     model: &Cumulative,
     step: Step,
 ) -> Result<Vec<T>> {
     let step = serde_json::to_value(step)?;
-    let task = Render { operator: state.flow.index_of(&model.name), partitions: Vec::new(), step };
-    state.executor.render(&state.manifest, task, &NoSink)?.1.into_iter().map(Payload::open).collect()
+    let task = Render { operator: basis.flow().index_of(&model.name), partitions: Vec::new(), step };
+    basis.renderer().render(basis.manifest(), task, &NoSink)?.1.into_iter().map(Payload::open).collect()
 }
 
 struct NoSink;

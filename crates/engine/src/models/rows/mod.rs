@@ -9,6 +9,7 @@ mod replay;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,7 +27,7 @@ use dayroll_state::manifest::ModelState;
 use self::operator::Task;
 use crate::model::{AsOf, ColumnUse, CostOfChange, EndedDump, Model, Reach, Replaced, Schedule, TakeRows, Wanted};
 use crate::operator::{Operator, View};
-use crate::publish::{PublishStats, Publisher, stored};
+use crate::publish::{Basis, Choice, PublishStats, Publisher, stored};
 use crate::{checkpoint::Checkpointer, context::Context, models::cumulative, report::ModelStatus};
 
 impl Model for RowModel {
@@ -100,10 +101,10 @@ impl Model for RowModel {
     }
 
     /// A row can move between partitions, so all of them are brought up to date.
-    fn publish(&self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>, _: Wanted<'_>) -> Result<PublishStats> {
-        state.checkpoint()?;
+    fn publish(&self, basis: &mut dyn Basis, publisher: &Publisher<'_>, _: Wanted<'_>) -> Result<PublishStats> {
+        basis.in_place(&|state| state.checkpoint())?;
         self.tables.iter().try_fold(PublishStats::default(), |all, table| {
-            let more = stored::publish(state, publisher, table)?;
+            let more = stored::publish(basis, publisher, table)?;
             Ok(PublishStats { rows: all.rows + more.rows, files: all.files + more.files, ..all })
         })
     }
@@ -170,8 +171,8 @@ impl Model for RowModel {
         self.inputs.iter().filter(|input| !self.can_erase_from(input)).map(|input| input.source).collect()
     }
 
-    fn awaits_erasure(&self, state: &Checkpointer<'_>, sink: &SinkConfig) -> bool {
-        stored::are_due(state, sink, &self.tables)
+    fn awaits_erasure(&self, context: &Context, manifest: &Manifest, sink: &SinkConfig) -> bool {
+        stored::are_due(context, manifest, sink, &self.tables)
     }
 
     fn out_of_reach(&self, _: &Context, manifest: &Manifest) -> Vec<String> {
@@ -207,27 +208,35 @@ impl Schedule for Interval<'_> {
         Ok(None)
     }
 
-    fn publish(&mut self, state: &mut Checkpointer<'_>, publisher: &Publisher<'_>) -> Result<bool> {
-        let (model, sink) = (self.model, &publisher.config.name);
+    fn due(&mut self, state: &mut Checkpointer<'_>, sink: &SinkConfig) -> Result<Option<Choice>> {
+        let model = self.model;
         let applied = |manifest: &Manifest| manifest.models[&model.name].counts.applied;
         let has_news = || {
             applied(&state.manifest) != applied(state.committed())
-                || stored::are_due(state, publisher.config, &model.tables)
+                || stored::are_due(state.flow, state.committed(), sink, &model.tables)
         };
-        let is_time = match self.next.get(sink) {
+        let is_time = match self.next.get(&sink.name) {
             None => self.started_at.elapsed() >= model.publish_every || self.is_caught_up,
             Some(next) => *next <= Uptime::now() && has_news(),
         };
-        if !is_time || state.flow.hold_on(&state.manifest, model.sources()).is_some() {
-            return Ok(false);
-        }
-        let written = model.publish(state, publisher, &|_, _| true)?;
+        let is_due = is_time && state.flow.hold_on(&state.manifest, model.sources()).is_none();
+        Ok(is_due.then(|| Arc::new(|_, _| true) as Choice))
+    }
+
+    fn published(
+        &mut self,
+        _: &mut Checkpointer<'_>,
+        sink: &SinkConfig,
+        written: &PublishStats,
+        _: Duration,
+    ) -> Result<()> {
+        let (model, sink) = (self.model, &sink.name);
         if written.files > 0 {
             tracing::info!("{}: published {} rows to {sink}", model.name, written.rows);
         }
         // A first turn that found nothing does not make the first rows wait.
         let is_fresh = written.files == 0 && !self.next.contains_key(sink);
         self.next.insert(sink.clone(), Uptime::now() + if is_fresh { Duration::ZERO } else { model.publish_every });
-        Ok(written.files > 0)
+        Ok(())
     }
 }

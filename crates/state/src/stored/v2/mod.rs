@@ -51,7 +51,7 @@ stored! {
         erased_values: ByName<Erased>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         replay_order: Option<ReplayOrder>,
-    }
+    } without in_flight
     struct Lane for manifest::Lane {
         sources: ByName<SourceState>,
         models: ByName<ModelState>,
