@@ -54,27 +54,34 @@ def run(arguments: Sequence[str]) -> str:
 
 def stream(arguments: Sequence[str], consume: Callable[[IO[bytes]], T]) -> T:
     """Runs the program, and gives its standard output to `consume`, which must read it to the end."""
+    return converse(arguments, lambda _, output: consume(output))
+
+
+def converse(arguments: Sequence[str], talk: Callable[[IO[bytes], IO[bytes]], T]) -> T:
+    """The same, where `talk` also has its standard input, which stays open until the program has ended."""
     command = [find(), *arguments]
     reading, writing = _open_log()
     log = _Log(reading)
     log.start()
     try:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=writing)
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=writing)
     except OSError as error:
         raise Error(f"cannot start {command[0]}: {error.strerror}") from error
     finally:
         os.close(writing)
-    assert process.stdout
+    assert process.stdin and process.stdout
     try:
         with process.stdout:
-            result = consume(process.stdout)
+            result = talk(process.stdin, process.stdout)
         process.wait()
     except BaseException:
         _stop(process)
         raise
     finally:
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
         log.join()
-    if process.returncode < 0:
+    if process.returncode < 0 and not log.message:
         raise Error(f"dayroll was ended by signal {-process.returncode} ({signal.strsignal(-process.returncode)})")
     if process.returncode:
         raise Error(log.message or f"dayroll ended with status {process.returncode}; standard error has its log")

@@ -24,6 +24,9 @@ pub struct DriverArguments {
 
 #[derive(clap::Args)]
 pub struct TaskArguments {
+    /// How many cores it may use
+    #[arg(long)]
+    threads: usize,
     /// An empty folder to work in
     folder: PathBuf,
 }
@@ -50,7 +53,8 @@ fn end_after(wait: impl FnOnce() -> String + Send + 'static) {
 }
 
 /// Reads the configuration and the task from a line of standard input, and prints the outage that it has met, or null.
-pub fn work(TaskArguments { folder }: &TaskArguments) -> Result<()> {
+pub fn work(TaskArguments { threads, folder }: &TaskArguments) -> Result<()> {
+    rayon::ThreadPoolBuilder::new().num_threads(*threads).build_global()?;
     let line = std::io::stdin().lines().next().context("no task was given")??;
     let (portable, task): (Portable, Task) =
         serde_json::from_str(&line).context("the driver has another build of dayroll")?;

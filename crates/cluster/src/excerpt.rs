@@ -57,6 +57,7 @@ pub fn of(job: &Job, manifest: &Manifest, task: &Task) -> Manifest {
         replay_order: manifest.replay_order.clone(),
         sinks: Default::default(),
         unpurged: Default::default(),
+        in_flight: Default::default(),
         backfill: None,
         ..*manifest
     }

@@ -1,6 +1,6 @@
 //! Has the workers write a transaction's segments, and takes them into it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use dayroll_connectors::sink::{SinkTransaction, parquet};
@@ -17,6 +17,11 @@ use crate::task::{FilePlace, RenderedFile, RenderedFiles, Task};
 
 /// The owner writes so few stored rows itself, such as those of `publications`, since another batch of tasks costs more.
 const FEW_BYTES: u64 = 256 << 10;
+
+/// Work that needs no shard is shared out evenly, as if each of its `count` pieces needed this one.
+fn spread(number: usize, count: usize, manifest: &Manifest) -> Shard {
+    Shard(number * manifest.snapshots.len() / count)
+}
 
 /// Takes workers' files into a transaction, from any thread.
 struct Adopter<'a> {
@@ -69,13 +74,22 @@ impl Renderer for Dispatcher<'_> {
     }
 
     fn render(&self, manifest: &Manifest, task: Render, transaction: &dyn SinkTransaction) -> Result<Rendered> {
-        let (tables, partitions) = (self.job.operators[task.operator].tables(), task.partitions.clone());
-        let task = Task::Render { task, staging: transaction.staging()? };
-        let replies = self.run::<RenderedFiles>(manifest, self.all_shards(), |_| task.clone())?;
-        let adopter = self.adopter(manifest, transaction);
-        let segments = in_parallel(&Vec::from_iter(partitions.iter().enumerate()), |(index, (name, partition))| {
+        let (tables, staging) = (self.job.operators[task.operator].tables(), transaction.staging()?);
+        let Render { partitions, reads_shards, .. } = &task;
+        let shard_of = |number| spread(number, partitions.len(), manifest);
+        let shards = if *reads_shards { self.all_shards() } else { (0..partitions.len()).map(shard_of).collect() };
+        let replies = self.run::<RenderedFiles>(manifest, shards, |held| {
+            let own = (0..).zip(partitions).filter(|(number, _)| *reads_shards || held.contains(&shard_of(*number)));
+            let task = Render { partitions: own.map(|(_, partition)| partition.clone()).collect(), ..task.clone() };
+            Task::Render { task, staging: staging.clone() }
+        })?;
+        let (adopter, mut files) = (self.adopter(manifest, transaction), BTreeMap::<_, Vec<_>>::new());
+        for (table, partition, more) in replies.iter().flat_map(|reply| &reply.files) {
+            files.entry((table, partition)).or_default().extend(more);
+        }
+        let segments = in_parallel(partitions, |(name, partition)| {
             let table = tables.iter().find(|table| table.name == *name).expect("it is one of the model's");
-            let files = (0..).zip(replies.iter().flat_map(|reply| &reply.files[*index]));
+            let files = (0..).zip(files.get(&(name, partition)).into_iter().flatten());
             files.map(|(number, file)| adopter.adopt(table, *partition, SegmentId::Keys(number), file)).collect()
         })?;
         Ok((segments, replies.into_iter().map(|reply| reply.summary).collect()))
@@ -92,12 +106,12 @@ impl Renderer for Dispatcher<'_> {
         (table, scans): (&Table, &[Scan]),
         transaction: &dyn SinkTransaction,
     ) -> Result<Vec<Option<Segment>>> {
-        let (blocks, count) = (self.scan_to_blocks(manifest, table, scans)?, manifest.snapshots.len());
+        let blocks = self.scan_to_blocks(manifest, table, scans)?;
         let is_much = blocks.iter().flatten().map(ShuffleBlock::size).sum::<u64>() > FEW_BYTES;
         let Some(staging) = is_much.then(|| transaction.staging()).transpose()?.flatten() else {
             return write_scanned(manifest, (table, scans), &self.open_blocks(blocks), transaction);
         };
-        let shard_of = |number: usize| Shard(number * count / scans.len());
+        let shard_of = |number| spread(number, scans.len(), manifest);
         let task = |held: &[Shard]| {
             let numbers = (0..scans.len()).filter(|number| held.contains(&shard_of(*number)));
             let segments = numbers.map(|number| (number, scans[number].clone(), blocks[number].clone())).collect();

@@ -56,7 +56,11 @@ pub enum Task {
 
 impl Task {
     pub fn needs_shards(&self) -> bool {
-        !matches!(self, Self::CountLines(_) | Self::Read(_) | Self::Write { .. })
+        match self {
+            Self::Restore | Self::Apply { .. } | Self::Scan { .. } => true,
+            Self::Render { task, .. } => task.reads_shards,
+            Self::CountLines(_) | Self::Read(_) | Self::Write { .. } => false,
+        }
     }
 
     /// What it does, for messages and Spark's page.
@@ -136,8 +140,8 @@ pub struct Changed {
 
 #[derive(Serialize, Deserialize)]
 pub struct RenderedFiles {
-    /// By partition.
-    pub files: Vec<Vec<RenderedFile>>,
+    /// Each partition's, after its table's name.
+    pub files: Vec<(String, Partition, Vec<RenderedFile>)>,
     pub summary: Payload,
 }
 

@@ -41,7 +41,7 @@ impl<'a> Worker<'a> {
 
     /// One for the tasks of a sink's turn, in a folder of its own. It links to the files that the other has.
     pub fn beside(job: &'a Job, store: CheckpointStore, folder: &Path) -> Result<Self> {
-        let budget = Budget { total: job.budget.total / 2 / job.sinks.len(), ..job.budget };
+        let budget = job.budget.of_turn(job.sinks.len());
         Self::open(job, store, (StateDir::new(folder), Some(StateDir::new(&job.state.dir))), budget)
     }
 
@@ -223,7 +223,8 @@ fn render(
     let (segments, summary) = job.operators[task.operator].render(view, task, output, &blocks)?;
     shuffle.send(blocks)?;
     let files = task.partitions.iter().zip(segments).map(|((table, partition), segments)| {
-        segments.into_iter().map(|segment| output.take(table, *partition, segment)).collect()
+        let files = segments.into_iter().map(|segment| output.take(table, *partition, segment));
+        Ok((table.clone(), *partition, files.collect::<Result<_>>()?))
     });
     Ok(RenderedFiles { files: files.collect::<Result<_>>()?, summary })
 }

@@ -60,12 +60,9 @@ pub trait Executor: Renderer {
 
     /// A renderer of the last checkpoint, which it keeps whole whatever is written or committed meanwhile. It works
     /// beside this executor, and beside those of the other sinks. `sink` is an index, and has one at a time.
-    fn pin<'p>(&self, _committed: &Manifest, _sink: usize) -> Result<Box<dyn Renderer + Send + 'p>>
+    fn pin<'p>(&self, committed: &Manifest, sink: usize) -> Result<Box<dyn Renderer + Send + 'p>>
     where
-        Self: 'p,
-    {
-        bail!("this executor cannot pin a checkpoint")
-    }
+        Self: 'p;
 
     /// Whether tasks still run once the process has been told to stop.
     fn works_after_stop(&self) -> bool;

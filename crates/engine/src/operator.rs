@@ -91,6 +91,8 @@ pub struct Render {
     pub partitions: Vec<(String, Partition)>,
     /// Which step of a pass it is, as the operator puts it.
     pub step: serde_json::Value,
+    /// If not, it needs only blocks of earlier steps, and each partition is written whole by one task.
+    pub reads_shards: bool,
 }
 
 /// Tasks that a write calls for, each after its model's name. They go into the same checkpoint.

@@ -31,6 +31,7 @@ use serde::{Deserialize, Serialize};
 use super::days::{Task, invalidate_days, timeline};
 use super::lookups::referred;
 use super::render;
+use super::rollups;
 use super::shuffle::{Step, send};
 use super::view::aggregates;
 use crate::context::Context;
@@ -294,6 +295,11 @@ impl Operator for Cumulative {
             Step::Send(request) => (Vec::new(), Payload::new(send(view, self, request, shuffle)?)),
             Step::FindReferring(shuffled, days) => {
                 (Vec::new(), Payload::new(referred::find(view, self, (&shuffled, &days), shuffle)?))
+            }
+            Step::Merge(groups) => {
+                let (segments, failures) =
+                    rollups::write(view, self, (&task.partitions, groups), (transaction, shuffle))?;
+                (segments, Payload::new(failures))
             }
             Step::Write(shuffled) => {
                 let (segments, totals) = render::render(view, self, task, &shuffled, (transaction, shuffle))?;

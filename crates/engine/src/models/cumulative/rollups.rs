@@ -4,21 +4,25 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, anyhow};
-use dayroll_core::model::cumulative::Cumulative;
+use anyhow::{Context, Result, anyhow, bail};
+use dayroll_connectors::sink::SinkTransaction;
+use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::accumulators::Block;
 use dayroll_core::model::cumulative::rollup::Rollup;
+use dayroll_core::model::cumulative::{Cumulative, TableKind};
 use dayroll_core::period::Period;
 use dayroll_core::setting::Item;
-use dayroll_core::table::Batch;
 use dayroll_core::table::frame::Frame;
+use dayroll_core::table::{Batch, Partition, SegmentId};
 use dayroll_state::checkpoint_store::shuffle::{ShuffleBlock, ShuffleFile};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::select::items;
-use crate::budget::Budget;
+use super::{days::timeline, select::items};
 use crate::models::settings::condition;
+use crate::operator::{Segments, View};
+use crate::{budget::Budget, publish::LazySegment};
 
 const BLOCK_BYTES: usize = 64 << 10;
 /// What a stored byte of a group comes to while it is merged and published.
@@ -68,6 +72,34 @@ pub fn send(
         Ok(Groups { rollup, period, buckets: all[0].0..=all[all.len() - 1].0, bytes, block: to.add(&all)? })
     };
     blocks.into_iter().map(send).collect()
+}
+
+/// Each table and day that has values which are null for having failed, with their number.
+pub type Failures = Vec<(String, Day, u64)>;
+
+/// Writes these partitions of rollups' tables, each as one segment.
+pub fn write(
+    view: View<'_>,
+    model: &Cumulative,
+    (partitions, mut groups): (&[(String, Partition)], Vec<Groups>),
+    (transaction, shuffle): (&dyn SinkTransaction, &ShuffleFile),
+) -> Result<(Segments, Failures)> {
+    groups.sort_by_key(|some| (some.rollup, some.period));
+    let (tables, timeline) = (model.tables(), timeline(view.manifest, model));
+    let write = |(name, partition): &(String, Partition)| {
+        let table = tables.iter().find(|table| table.name == *name).context("the owner has another table")?;
+        let (TableKind::Rollup(rollup), Some(day)) = (model.kind_of(name), partition.day()) else {
+            bail!("{name} is no rollup")
+        };
+        let (file, mut failures) = (LazySegment::new(transaction, table, *partition, SegmentId::Keys(0)), 0);
+        for period in timeline.closed_under(&model.periods, day) {
+            failures += merge(model, of(&groups, rollup, period), (shuffle, view.budget), |batch| file.write(&batch))?;
+        }
+        Ok((Vec::from_iter(file.finish(view.manifest.generation)?), (name.clone(), day, failures)))
+    };
+    let (segments, mut failures): (Segments, Failures) = partitions.par_iter().map(write).collect::<Result<_>>()?;
+    failures.retain(|(_, _, count)| *count > 0);
+    Ok((segments, failures))
 }
 
 /// Hands `take` the rows that all groups of one period and rollup come to. Returns how many values are null for
