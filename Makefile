@@ -14,7 +14,7 @@ help:
 	@echo 'make test        run every test, with Kafka, PostgreSQL, S3, Kubernetes, dbt and Chromium; ARGS=NAME picks some'
 	@echo 'make compat      build the last release, upgrade from it, and check that all it offered remains'
 	@echo 'make samples     have the last release write its stored samples, for make test'
-	@echo 'make chaos       10,000 simulated clusters, then a real one through 200 faults'
+	@echo 'make chaos       10,000 simulated clusters, then a real one through 200 faults, and 50 backfills in stages'
 	@echo 'make fuzz        fuzz each parser and encoder; ARGS="SECONDS TARGET" picks how long and which'
 	@echo 'make lint        check formatting and lints'
 	@echo 'make bench       compare with the peers and the targets; ARGS=--quick for a tenth of the size'
@@ -55,7 +55,8 @@ samples:
 chaos:
 	@scripts/setup build kafka postgres s3 readers
 	SIMULATION_SEEDS=0..10000 scripts/cargo test $(CHECKED) --lib -- --nocapture simulation::the_tables
-	CHAOS_FAULTS=200 scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) --test integration -- --nocapture cluster::chaos
+	CHAOS_FAULTS=200 scripts/postgres with scripts/s3 with scripts/cargo test $(CHECKED) --test integration -- --nocapture \
+		cluster::chaos stages::faults::the_tables
 
 fuzz:
 	@scripts/setup build fuzz

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::cluster::{OF_THE_CHECKPOINT_STORE, OF_THE_SHUFFLE};
+use crate::cluster::{OF_THE_CHECKPOINT_STORE, OF_THE_SHUFFLE, OF_WORKERS};
 use crate::metric_recount::a_few;
 use crate::recount::{Record, Recount};
 use crate::support::activity::{DAILY, FILES, USERS, await_field, from_files, like, likes_on};
@@ -59,6 +59,7 @@ fn every_failpoint_in_the_source_is_listed_here() {
             .chain(&OF_OTHER_COMMANDS)
             .chain(&OF_THE_CHECKPOINT_STORE)
             .chain(&OF_THE_SHUFFLE)
+            .chain(&OF_WORKERS)
             .map(|name| name.to_string())
             .collect()
     );

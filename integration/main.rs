@@ -31,6 +31,7 @@ mod released;
 mod rows;
 mod sinks;
 mod snapshots;
+mod stages;
 mod state;
 mod tools;
 mod topics;

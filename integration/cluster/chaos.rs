@@ -25,6 +25,8 @@ enum Fault {
     RestartBroker,
     RestartStore,
     CutSinks,
+    /// A replica starts again, and hangs in its first task and in its first file for a sink.
+    Stall,
     AddPartition,
     /// From one replica to three, to two, and round again.
     Scale,
@@ -33,8 +35,8 @@ enum Fault {
 use Fault::*;
 
 /// The short version has each once, in this order. The long one goes on to draw from it.
-const FAULTS: [Fault; 12] =
-    [Scale, Kill, Pause, WipeDisk, FillDisk, RestartBroker, AddPartition, RestartStore, CutSinks, Kill, Scale, Kill];
+const FAULTS: [Fault; 13] =
+    [Scale, Kill, Pause, WipeDisk, FillDisk, RestartBroker, AddPartition, RestartStore, CutSinks, Stall, Kill, Scale, Kill];
 
 const RECORDS_PER_FAULT: usize = 300;
 
@@ -99,10 +101,14 @@ struct Chaos {
 
 impl Chaos {
     fn start_pod(&self, disk: usize) -> Pod {
+        self.start_pod_with(disk, "")
+    }
+
+    fn start_pod_with(&self, disk: usize, failpoints: &str) -> Pod {
         // A write beyond the limit of a file's size then fails, as on a full disk, instead of killing.
         let mut command =
             self.scene.pipeline.command_after("trap '' XFSZ", &format!("run --set=state.dir=state-{disk}"));
-        Pod { process: Process::start(&mut command), resumes_at: None, is_full: false }
+        Pod { process: Process::start(command.env("FAILPOINTS", failpoints)), resumes_at: None, is_full: false }
     }
 
     /// Does what Kubernetes would. Nothing but a full disk may end a replica.
@@ -152,6 +158,11 @@ impl Chaos {
                 std::thread::sleep(Duration::from_secs(2));
                 self.sink_relays.iter().for_each(Relay::mend);
             }
+            Stall => {
+                self.pods.remove(disk).process.kill();
+                let sleep = format!("1*sleep({})", PAUSE.as_millis());
+                self.pods.insert(disk, self.start_pod_with(disk, &format!("task.start={sleep};publish.stage={sleep}")));
+            }
             AddPartition => {
                 self.partitions += 1;
                 self.scene.topic.grow_to(self.partitions);
@@ -200,6 +211,7 @@ fn the_tables_equal_a_recount_after_every_kind_of_fault() {
     scene
         .pipeline
         .set("state.checkpoints", checkpoints)
+        .set("cluster.task_timeout", "6s")
         .set("sinks.bucket", bucket.config())
         .set("sinks.database", database.config());
     let mut chaos =

@@ -2,9 +2,11 @@
 
 mod chaos;
 mod checkpoints;
+mod files;
 mod operation;
 mod recovery;
 mod replicas;
+mod tasks;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -19,6 +21,7 @@ use crate::workload::Workload;
 
 pub const OF_THE_CHECKPOINT_STORE: [&str; 5] =
     ["archive.added", "archive.download", "archive.entry", "archive.sweep", "archive.upload"];
+pub const OF_WORKERS: [&str; 2] = ["publish.stage", "task.start"];
 pub const OF_THE_SHUFFLE: [&str; 3] = ["exchange.applied", "exchange.parcel", "exchange.put"];
 
 /// Gives the pipeline checkpoints in a folder, and a cluster of its own. Returns the cluster's name.

@@ -143,7 +143,7 @@ fn a_cluster_that_cannot_work_is_refused_with_the_cause() {
         .into_iter()
         .for_each(|command| drop(pipeline.fails(command, 1, &["has 2 partitions", "6 shards"])));
     pipeline.write("dayroll.toml", scene.workload.config(FILES));
-    pipeline.fails("check", 2, &["source \"events\" is files"]);
+    pipeline.fails("check", 2, &["needs `cluster.brokers`"]);
 }
 
 #[test]

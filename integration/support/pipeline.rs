@@ -19,13 +19,15 @@ pub struct Pipeline {
     settings: BTreeMap<String, String>,
     /// The binary that its commands run: this build, unless a test puts a release there.
     pub program: PathBuf,
+    /// Where `backfill` runs in stages: the tasks of each, and the seed of their faults.
+    stages: Option<[u64; 2]>,
 }
 
 impl Pipeline {
     /// `config` becomes `dayroll.toml`. It runs with two shards, a checkpoint at every chance, and any free port.
     pub fn new(config: &str) -> Self {
         let (folder, program) = (TempDir::with_prefix("dayroll-test.").unwrap(), env!("CARGO_BIN_EXE_dayroll").into());
-        let mut pipeline = Self { folder, settings: BTreeMap::new(), program };
+        let mut pipeline = Self { folder, settings: BTreeMap::new(), program, stages: None };
         pipeline.write("dayroll.toml", config);
         pipeline.set_clock(NOW);
         pipeline.set("state.shards", 2).set("state.checkpoint_every", "0s").set("http.listen", "127.0.0.1:0");
@@ -44,7 +46,7 @@ impl Pipeline {
 
     /// Another pipeline that starts from this one's files, state, sinks and clock.
     pub fn fork(&self) -> Self {
-        let fork = Self { settings: self.settings.clone(), program: self.program.clone(), ..Self::new("") };
+        let fork = Self { settings: self.settings.clone(), program: self.program.clone(), stages: self.stages, ..Self::new("") };
         fork.remove("dayroll.toml");
         for entry in walkdir::WalkDir::new(self.folder.path()).min_depth(1) {
             let entry = entry.unwrap();
@@ -58,6 +60,17 @@ impl Pipeline {
     /// Gives every later command `--set KEY=VALUE`.
     pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
         self.settings.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    /// Has `backfill` run as it does on Spark, by `stages.py`. A `seed` of 0 brings no faults.
+    pub fn in_stages(&mut self, tasks: u64, seed: u64) -> &mut Self {
+        self.stages = Some([tasks, seed]);
+        self.set("state.checkpoints", "archive").set("state.takeover_after", "2s")
+    }
+
+    pub fn in_one_process(&mut self) -> &mut Self {
+        self.stages = None;
         self
     }
 
@@ -104,8 +117,12 @@ impl Pipeline {
     /// The same, started by a shell that first runs `prelude`, such as a `ulimit`.
     pub fn command_after(&self, prelude: &str, arguments: &str) -> Command {
         let mut command = Command::new("sh");
-        command.arg("-c").arg(format!("{prelude}; exec \"$0\" \"$@\"")).arg(&self.program);
-        command.args(arguments.split_whitespace());
+        command.arg("-c").arg(format!("{prelude}; exec \"$0\" \"$@\""));
+        if let Some(numbers) = self.stages.filter(|_| arguments.starts_with("backfill")) {
+            command.arg(super::service("DAYROLL_PYTHON")).arg(super::repository("integration/support/stages.py"));
+            command.args(numbers.map(|number| number.to_string()));
+        }
+        command.arg(&self.program).args(arguments.split_whitespace());
         command.args(self.settings.iter().map(|(key, value)| format!("--set={key}={value}")));
         command.current_dir(self.folder.path()).env("DAYROLL_CLOCK_SHIFT_FILE", self.path(".clock"));
         command.env_remove("RUST_LOG").env_remove("FAILPOINTS");

@@ -23,7 +23,7 @@ use dayroll_engine::command::publishing::publish_all;
 use dayroll_engine::definition;
 use dayroll_engine::ingest::Ingestor;
 use dayroll_engine::models::cumulative::close_through;
-use dayroll_engine::publish::Publisher;
+use dayroll_engine::publish::{Logs, Plan, Publisher, Turn};
 use dayroll_io::flag::Flag;
 use dayroll_io::timer::Timer;
 use dayroll_state::checkpoint_store::lease::{Liveness, Watch};
@@ -99,6 +99,7 @@ impl World {
             close_through(state, users, users.periods.first_from(last))?;
             let published = match self.roll(0..4) {
                 _ if is_calm => publish_all(job, state, &publisher, &(Day::MIN..=Day::MAX)).map(drop),
+                1 => self.publish_beside_reading(&ingestor, state, &publisher)?,
                 0 if let Some(other) = job.publishable(&state.manifest).get(self.roll(1..3)) => {
                     other.publish(state, &publisher, &|_, _| true).map(drop)
                 }
@@ -114,6 +115,26 @@ impl World {
         } else {
             Ok(())
         }
+    }
+
+    /// As `run` does, where the state goes on between a turn's beginning and its tasks. The inner error is the turn's.
+    fn publish_beside_reading(
+        &self,
+        ingestor: &Ingestor<'_>,
+        state: &mut Checkpointer<'_>,
+        publisher: &Publisher<'_>,
+    ) -> Result<Result<()>> {
+        let job = self.job(0);
+        let plan = Plan::new(&job.publishable(&state.manifest), |_, _| true, Logs::All);
+        let (turn, recorder) = Turn::begin(job, state, 0, plan)?;
+        self.trace("a turn begins");
+        for _ in 0..self.roll(1..5) {
+            self.produced.set(self.produced.get() + 1);
+            self.read(ingestor, state)?;
+        }
+        self.change(state)?;
+        let outcome = turn.run(publisher).outcome;
+        recorder.finish(state).map(|()| outcome)
     }
 
     /// A standby must leave an owner alone for as long as it renews its lease.

@@ -23,7 +23,7 @@ use fastrand::Rng;
 use super::Fencing;
 use super::recount::{self, Event};
 use super::store::{FaultyStore, Objects};
-use crate::membership::{Log, Membership, Notice, Slot, WorkerStatus};
+use crate::membership::{Log, MAIN_SLOT, Membership, Notice, Slot, Stage, WorkerStatus};
 use crate::worker::Worker;
 
 const REPLICAS: usize = 3;
@@ -35,13 +35,15 @@ pub const PATIENCE: Duration = Duration::from_secs(2);
 const DEADLINE: Duration = Duration::from_secs(3600);
 
 /// As the trace has them.
-pub const FAULTS: [&str; 13] = [
+pub const FAULTS: [&str; 15] = [
     "a claimant waits for a lease to run out",
     "a notice is lost",
     "a notice is repeated",
     "the shards are shared out anew",
     "a replica is paused",
     "a replica is killed",
+    "a worker is stuck",
+    "a task runs again, late",
     "a disk is wiped",
     "a request is refused",
     "a reply is lost",
@@ -93,6 +95,8 @@ pub struct World {
     repeated: RefCell<Vec<Repeated>>,
     pub objects: RefCell<Objects>,
     in_flight: RefCell<Vec<Notice>>,
+    /// Assignments that a worker with an empty disk is yet to carry out, whatever has become of them.
+    stragglers: RefCell<Vec<String>>,
     membership: RefCell<Membership>,
     replicas: RefCell<[Option<Replica>; REPLICAS]>,
     /// By shard. Each replica learns of it in its own time.
@@ -149,6 +153,7 @@ impl World {
             repeated: RefCell::default(),
             objects: RefCell::default(),
             in_flight: RefCell::default(),
+            stragglers: RefCell::default(),
             membership: Membership::new(0, PATIENCE).into(),
             replicas: RefCell::default(),
             is_calm: Cell::default(),
@@ -222,6 +227,7 @@ impl World {
         assert!(self.now.get() < DEADLINE, "stuck:\n{}", self.trace.borrow().join("\n"));
         self.land_late_writes();
         self.run_due_tasks();
+        self.run_stragglers();
         if self.strikes("the shards are shared out anew", 0.02) {
             self.assignment.set([(); SHARDS].map(|()| self.roll(0..REPLICAS)));
         }
@@ -261,6 +267,24 @@ impl World {
         }
     }
 
+    /// As the tasks of a sink's turn run, and all on Spark.
+    fn on_an_empty_disk(&self, replica: usize, store: &FaultyStore, assignment: &str) -> Result<Stage> {
+        let folder = self.folder.join("empty");
+        disk::remove_folder(&folder)?;
+        Worker::beside(self.job(replica), store.checkpoints(), &folder)?.carry_out(assignment)
+    }
+
+    fn run_stragglers(&self) {
+        for assignment in self.stragglers.take() {
+            if self.is_calm.get() || self.roll(0..3) == 0 {
+                // Nobody hears how it ends.
+                let _ = self.on_an_empty_disk(0, &FaultyStore::of_worker(), &assignment);
+            } else {
+                self.stragglers.borrow_mut().push(assignment);
+            }
+        }
+    }
+
     /// `None` if it has ended.
     fn give_turn(&self, index: usize, mut replica: Replica) -> Option<Replica> {
         if self.strikes("a replica is killed", 0.004) {
@@ -282,8 +306,20 @@ impl World {
         let prepared =
             worker.prepare(&status.beat.shards).map(drop).or_else(|error| error.downcast::<Outage>().map(drop));
         let outcome = prepared.and_then(|()| {
-            let Some(assignment) = status.take_assignment(|_| true) else { return Ok(()) };
-            worker.carry_out(&assignment).map(|stage| status.finish(&assignment, stage))
+            for is_main in [true, false] {
+                let is_chosen = |slot| (slot == MAIN_SLOT) == is_main;
+                let Some(assignment) = status.take_assignment(is_chosen) else { continue };
+                let is_stuck = self.strikes("a worker is stuck", 0.01) && status.give_up(is_chosen, "it is stuck");
+                if is_stuck || self.strikes("a task runs again, late", 0.03) {
+                    self.stragglers.borrow_mut().push(assignment.clone());
+                }
+                match (is_stuck, is_main) {
+                    (true, _) => {}
+                    (_, true) => status.finish(&assignment, worker.carry_out(&assignment)?),
+                    (_, false) => status.finish(&assignment, self.on_an_empty_disk(index, store, &assignment)?),
+                }
+            }
+            Ok(())
         });
         match outcome {
             _ if store.has_crashed() => return None,
