@@ -34,5 +34,6 @@ mod snapshots;
 mod state;
 mod tools;
 mod topics;
+mod turns;
 mod unions;
 mod warehouses;

@@ -88,3 +88,20 @@ fn container_limit() -> Option<usize> {
     });
     limits.min()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn turns_and_what_works_beside_them_take_no_more_than_one_publish_alone() {
+        let whole = Budget { total: 3000 * MIB, workers: 4 };
+        let rendering = |budget: Budget| budget.render() * budget.workers;
+        for (sinks, turns) in (1..8).flat_map(|sinks| (0..=sinks).map(move |turns| (sinks, turns))) {
+            let (each, rest) = (whole.of_turn(sinks), whole.beside_turns(turns, sinks));
+            assert!(turns * rendering(each) + rendering(rest).max(rest.folds()) <= rendering(whole));
+            assert!(turns * each.column_chunks() + rest.column_chunks() <= whole.column_chunks());
+            assert!(rest.folds() >= whole.folds() / 2);
+        }
+    }
+}

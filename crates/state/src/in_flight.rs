@@ -62,3 +62,23 @@ impl InFlight {
         self.0.values_mut().for_each(|turn| turn.has_missed_erasure = true);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_is_spoilt_only_by_what_happens_during_it() {
+        let all = || Partitions::from(["a", "b"].map(|table| (table.to_owned(), [Partition::Whole].into())));
+        let mut turns = InFlight::default();
+        turns.begin("early", all());
+        turns.invalidate("a", |_| true);
+        turns.note_erasure();
+        turns.begin("late", all());
+        let seen = |sink| {
+            let [a, b] = ["a", "b"].map(|table| turns.is_intact(sink, table, Partition::Whole));
+            [a, b, turns.knows_all_erasures(sink)]
+        };
+        assert_eq!(["early", "late", "idle"].map(seen), [[false, true, false], [true; 3], [false; 3]]);
+    }
+}
