@@ -35,5 +35,6 @@ mod stages;
 mod state;
 mod tools;
 mod topics;
+mod turns;
 mod unions;
 mod warehouses;
