@@ -31,7 +31,7 @@ def _started(command: Command, folder: Path) -> Iterator[subprocess.Popen[bytes]
             process.kill()
 
 
-def _failure(problem: str, folder: Path) -> BenchError:
+def failure(problem: str, folder: Path) -> BenchError:
     return BenchError(f"{problem}; {folder / LOG} ends:\n{(folder / LOG).read_text(errors='replace')[-2000:]}")
 
 
@@ -45,7 +45,7 @@ def measure(command: Command, folder: Path) -> Usage:
         wall_seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 0:
-        raise _failure(f"exit status {process.returncode}", folder)
+        raise failure(f"exit status {process.returncode}", folder)
     return Usage(wall_seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MAXRSS_UNIT, usage.ru_oublock * 512)
 
 
@@ -72,12 +72,12 @@ def measure_stretch(
         def stay_up(seconds: float) -> None:
             time.sleep(seconds)
             if process.poll() is not None:
-                raise _failure(f"it ended early, with exit status {process.returncode}", folder)
+                raise failure(f"it ended early, with exit status {process.returncode}", folder)
 
         deadline = time.monotonic() + READY_SECONDS
         while not is_ready():
             if time.monotonic() > deadline:
-                raise _failure(f"it is not ready after {READY_SECONDS} s", folder)
+                raise failure(f"it is not ready after {READY_SECONDS} s", folder)
             stay_up(0.1)
         stay_up(SETTLE_SECONDS)
         before = _so_far(process.pid)
@@ -86,7 +86,7 @@ def measure_stretch(
         after = _so_far(process.pid)
         process.terminate()
         if process.wait() != 0:
-            raise _failure(f"exit status {process.returncode}", folder)
+            raise failure(f"exit status {process.returncode}", folder)
     return Usage(
         after.wall_seconds - before.wall_seconds,
         after.cpu_seconds - before.cpu_seconds,

@@ -62,3 +62,7 @@ def cpu_share_under(percent: float, engine: str) -> Target:
         return 100 * result.median.cpu_seconds / result.median.wall_seconds
 
     return Target(f"CPU of {engine}", [engine], share, "under", percent, "% of a core")
+
+
+def figure_under(bound: float, name: str, engine: str) -> Target:
+    return Target(f"{name}, with {engine}", [engine], lambda result: result.median.figures[name], "under", bound, "")

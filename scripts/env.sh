@@ -34,6 +34,9 @@ export DAYROLL_PYTHON=${DAYROLL_PYTHON:-$VENV_READERS/bin/python}
 # The tests and the benchmark run benches/dbt with this.
 export DAYROLL_DBT=${DAYROLL_DBT:-$VENV_DBT/bin/dbt}
 
+# The benchmark starts Spark with this.
+export DAYROLL_SPARK_PYTHON=$VENV_PYTHON/bin/python
+
 # The benchmark compiles and runs benches/jvm with these.
 export KAFKA_STREAMS_JARS=$DAYROLL_CACHE/kafka-streams-$KAFKA_VERSION
 export FLINK_JARS=$DAYROLL_CACHE/flink-$FLINK_VERSION

@@ -1,21 +1,18 @@
 """The standard workload on two cores against one."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from ..comparison import BenchError, Command, Comparison, Context
+from ..comparison import Command, Comparison, Context
 from ..inputs import generated_events
+from ..processes import cores
 from ..targets import faster
 from .active_users import CUMULATED, DAILY, describe, from_file, standard
 
 
 def on_cores(count: int, context: Context, events: Path, folder: Path) -> Command:
-    cores = sorted(os.sched_getaffinity(0))[:count]
-    if len(cores) < count:
-        raise BenchError(f"the workload cores needs {count} of them")
-    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *from_file(context, events, {}, folder)]
+    return ["taskset", "--cpu-list", ",".join(map(str, cores(count))), *from_file(context, events, {}, folder)]
 
 
 def comparisons(context: Context) -> Iterator[Comparison]:

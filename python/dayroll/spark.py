@@ -20,8 +20,8 @@ from ._pipeline import Day, Names, Pipeline, _backfill_arguments
 from ._program import Error
 
 if TYPE_CHECKING:
-    from pyspark import SparkContext
-    from pyspark.sql import SparkSession
+    from pyspark import SparkContext  # type: ignore[import-not-found]
+    from pyspark.sql import SparkSession  # type: ignore[import-not-found]
 
 __all__ = ["backfill"]
 
@@ -48,8 +48,8 @@ def backfill(
 ) -> None:
     """Does what `Pipeline(config, overrides=overrides).backfill(...)` does, on the session's executors.
 
-    It needs `state.checkpoints`, and raises `dayroll.Error` if it fails. A stage has at most so many `tasks`, by default as
-    many as Spark can run at once.
+    It needs `state.checkpoints`, and raises `dayroll.Error` if it fails. A stage has at most so many `tasks`, by
+    default as many as Spark can run at once.
     """
     flags = _backfill_arguments(
         from_=from_,
@@ -96,11 +96,11 @@ def _described(context: SparkContext, title: str) -> Iterator[None]:
     try:
         yield
     finally:
-        context.setLocalProperty("spark.job.description", before)  # type: ignore[arg-type]
+        context.setLocalProperty("spark.job.description", before)
 
 
 def _run_stage(context: SparkContext, title: str, config: object, tasks: list[object]) -> dict[str, Any]:
-    from py4j.protocol import Py4JJavaError
+    from py4j.protocol import Py4JJavaError  # type: ignore[import-not-found]
 
     try:
         with _described(context, title):

@@ -37,10 +37,9 @@ for line in sys.stdin:
         print(json.dumps(str(error)), flush=True)
 """
 
-# It stands before the program on the executors' PATH. A task that finds the file `fault` takes it, and does what it says.
+# It stands before the program on the executors' PATH. The first task to find the file `fault` does what that says.
 WRAPPER = """#!/bin/sh
 unset S3_SECRET_KEY
-echo >> "{folder}/attempts"
 if mv "{folder}/fault" "{folder}/taken" 2>/dev/null; then . "{folder}/taken"; fi
 exec "{program}" "$@"
 """
@@ -153,8 +152,12 @@ def assert_no_stray_file(system, checkpoints, sink):
     stored = files_in(system, checkpoints)
     entries = [path for path in stored if path.startswith("checkpoints/")]
     entries = [json.load(system.open_input_stream(f"{checkpoints}/{path}"))["checkpoint"] for path in entries]
-    named = {file["object"] for entry in entries for shard in entry["shards"] for file in shard.values() if file["bytes"]}
-    assert {path for path in stored if not path.startswith(("checkpoints/", "owners/"))} == {f"files/{name}" for name in named}
+    named = {
+        file["object"] for entry in entries for shard in entry["shards"] for file in shard.values() if file["bytes"]
+    }
+    assert {path for path in stored if not path.startswith(("checkpoints/", "owners/"))} == {
+        f"files/{name}" for name in named
+    }
     assert not [path for path in files_in(system, sink) if "staging" in path or "draft" in path]
 
 
@@ -249,8 +252,14 @@ def test_spark_waits_for_a_store_that_fails_for_a_while(spark, project, events):
     assert spark.outcome() is None
     assert os.environ["S3_SECRET_KEY"] not in spark.log
     assert_recount(project, events)
-    login = {"access_key": os.environ["S3_ACCESS_KEY"], "secret_key": os.environ["S3_SECRET_KEY"], "region": "us-east-1"}
-    assert_no_stray_file(pyarrow.fs.S3FileSystem(endpoint_override=os.environ["S3_ENDPOINT"], **login), checkpoints, sink)
+    login = {
+        "access_key": os.environ["S3_ACCESS_KEY"],
+        "secret_key": os.environ["S3_SECRET_KEY"],
+        "region": "us-east-1",
+    }
+    assert_no_stray_file(
+        pyarrow.fs.S3FileSystem(endpoint_override=os.environ["S3_ENDPOINT"], **login), checkpoints, sink
+    )
 
 
 def test_a_killed_driver_is_resumed_from_its_checkpoint(spark, project, events):
