@@ -35,8 +35,21 @@ enum Fault {
 use Fault::*;
 
 /// The short version has each once, in this order. The long one goes on to draw from it.
-const FAULTS: [Fault; 13] =
-    [Scale, Kill, Pause, WipeDisk, FillDisk, RestartBroker, AddPartition, RestartStore, CutSinks, Stall, Kill, Scale, Kill];
+const FAULTS: [Fault; 13] = [
+    Scale,
+    Kill,
+    Pause,
+    WipeDisk,
+    FillDisk,
+    RestartBroker,
+    AddPartition,
+    RestartStore,
+    CutSinks,
+    Stall,
+    Kill,
+    Scale,
+    Kill,
+];
 
 const RECORDS_PER_FAULT: usize = 300;
 

@@ -11,7 +11,10 @@ use crate::workload::Workload;
 
 fn as_cluster(pipeline: &mut Pipeline) {
     make_cluster(pipeline);
-    pipeline.set("cluster.brokers", shared_brokers()).set("state.shards", 4).set("models.users.close.quiet_after", "0s");
+    pipeline
+        .set("cluster.brokers", shared_brokers())
+        .set("state.shards", 4)
+        .set("models.users.close.quiet_after", "0s");
     pipeline.set("models.users.late", "{ restate_days = 100, restate_every = '0s' }");
 }
 
@@ -19,7 +22,8 @@ fn as_cluster(pipeline: &mut Pipeline) {
 fn files_that_come_and_grow_are_shared_out_and_survive_the_owner() {
     let mut workload = Workload { users: 200, ..Workload::small(10) };
     workload.model.begin = Some(workload.first_day);
-    let (records, mut pipeline) = (workload.records(&mut fastrand::Rng::with_seed(4), 24_000), workload.pipeline(FILES));
+    let (records, mut pipeline) =
+        (workload.records(&mut fastrand::Rng::with_seed(4), 24_000), workload.pipeline(FILES));
     as_cluster(&mut pipeline);
     pipeline.set_clock("2026-03-11T06:00:00Z");
     workload.write(&pipeline, 1, &records[..100]);
@@ -42,7 +46,10 @@ fn files_that_come_and_grow_are_shared_out_and_survive_the_owner() {
 fn dumps_are_applied_in_order_and_a_folder_that_was_written_again_is_reread() {
     let mut pipeline = Pipeline::new(&activity::config(&format!("{FILES}\non_replaced = 'reread'")));
     as_cluster(&mut pipeline);
-    pipeline.set("sources.plans", "{ type = 'files', path = 'plans', dump = true, columns = { id = 'int64', plan = 'string' } }");
+    pipeline.set(
+        "sources.plans",
+        "{ type = 'files', path = 'plans', dump = true, columns = { id = 'int64', plan = 'string' } }",
+    );
     pipeline.set("models.plans", "{ kind = 'history', source = 'plans', key = 'id', publish_every = '1s' }");
     pipeline.set_clock("2026-03-03T06:00:00Z");
     pipeline.write("in/2026-03-01/a.jsonl", lines(&[like("ann", "03-01"), like("bob", "03-01")]));
@@ -54,9 +61,10 @@ fn dumps_are_applied_in_order_and_a_folder_that_was_written_again_is_reread() {
         plans["read"] == 5 && plans["pending_partitions"] == 0 && users["last_day"] == "2026-03-02"
     };
     pipeline.await_status(&mut replicas[0], is_done);
-    let mut versions = columns(&pipeline.table("plans"), &["id", "plan", "is_current"]).as_array().unwrap().clone();
+    let mut versions = columns(&pipeline.table("plans"), &["id", "plan", "valid_to"]).as_array().unwrap().clone();
     versions.sort_by_key(ToString::to_string);
-    assert_eq!(json!(versions), json!([[1, "free", false], [1, "paid", true], [2, "free", false], [3, "free", true]]));
+    let ended = "2026-03-02T00:00:00Z";
+    assert_eq!(json!(versions), json!([[1, "free", ended], [1, "paid", null], [2, "free", ended], [3, "free", null]]));
 
     pipeline.write("in/2026-03-01/a.jsonl", lines(&[like("cy", "03-01")]));
     eventually(|| {

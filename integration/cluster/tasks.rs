@@ -16,7 +16,7 @@ fn a_task_that_always_fails_is_named_and_ends_no_replica() {
     pipeline.write("in/2.csv", b"PK\x03\x04");
     let mut replicas = [0, 1].map(|disk| replica(&pipeline, disk));
     await_sharing(&mut replicas, 2);
-    let cause = r#"the task \"read\" failed: source events: file in/2.csv: it is a ZIP archive"#;
+    let cause = r#"the task \"read\" failed: source events: file 2.csv: it is a ZIP archive"#;
     pipeline.await_status(&mut replicas[0], |status| status.to_string().contains(cause));
 
     pipeline.remove("in/2.csv");
@@ -34,7 +34,9 @@ fn a_sink_that_hangs_on_a_worker_holds_up_neither_reading_nor_another_sink() {
     replicas[0].await_log("a write to the sink has made no progress for 3s");
     scene.send(1000, 2);
     let expected = scene.workload.model.recount(&scene.records);
-    eventually(|| (other.rows("daily", false).len() == expected.daily.len()).then_some(()).ok_or_else(|| replicas[0].log()));
+    eventually(|| {
+        (other.rows("daily", false).len() == expected.daily.len()).then_some(()).ok_or_else(|| replicas[0].log())
+    });
     assert!(scene.pipeline.partitions(USERS).is_empty(), "{}", replicas[0].log());
     assert_eq!(get(&mut replicas[0], "/healthz").0, 200);
     scene.assert_recount(&mut replicas, "once it has answered");

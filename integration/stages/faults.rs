@@ -41,7 +41,7 @@ fn the_tables_equal_a_recount_and_no_stray_file_stays() {
 fn a_task_that_always_fails_is_named_with_its_cause() {
     let mut pipeline = from_files(&[like("ann", "03-01")]);
     pipeline.in_stages(2, 0).write("in/2.csv", b"PK\x03\x04");
-    pipeline.fails("backfill", 1, &["the task \"read\" failed", "source events: file in/2.csv: it is a ZIP archive"]);
+    pipeline.fails("backfill", 1, &["the task \"read\" failed", "source events: file 2.csv: it is a ZIP archive"]);
     pipeline.remove("in/2.csv");
     for name in OF_WORKERS {
         let mut command = pipeline.command("backfill");

@@ -26,7 +26,12 @@ fn the_examples_give_the_tables_of_one_process() {
         let alone = pipeline.fork();
         alone.ok("backfill");
         let tables = tables_in(&alone);
-        assert_as_in_one_process(pipeline.in_stages(2, 0), &alone, "backfill", &Vec::from_iter(tables.iter().map(String::as_str)));
+        assert_as_in_one_process(
+            pipeline.in_stages(2, 0),
+            &alone,
+            "backfill",
+            &Vec::from_iter(tables.iter().map(String::as_str)),
+        );
     }
 }
 
@@ -34,18 +39,26 @@ fn the_examples_give_the_tables_of_one_process() {
 fn aliases_and_rollups_cross_the_tasks() {
     let mut pipeline = Pipeline::example("product.toml");
     pipeline.set("sinks.warehouse.path", "warehouse").set("state.shards", 3).set("state.checkpoint_every", "1h");
-    pipeline.ok("generate --product --users 200 --days 12 --out product/events/1.jsonl --accounts product/accounts/1.jsonl");
+    pipeline.ok(
+        "generate --product --users 200 --days 12 --out product/events/1.jsonl --accounts product/accounts/1.jsonl",
+    );
     let alone = pipeline.fork();
     alone.ok("backfill");
     let tables = tables_in(&alone);
-    let log = assert_as_in_one_process(pipeline.in_stages(3, 0), &alone, "backfill", &Vec::from_iter(tables.iter().map(String::as_str)));
+    let log = assert_as_in_one_process(
+        pipeline.in_stages(3, 0),
+        &alone,
+        "backfill",
+        &Vec::from_iter(tables.iter().map(String::as_str)),
+    );
     assert!(shared_stages(&log, "shuffle") > 0 && shared_stages(&log, "render") >= 2, "{log}");
 }
 
 #[test]
 fn a_topic_and_a_delta_table_are_read_up_to_their_ends() {
     let topic = Topic::new(3);
-    (0..3).for_each(|partition| topic.send(partition, daily_likes(&format!("u{partition}"), "2026-03-01", "2026-03-09")));
+    (0..3)
+        .for_each(|partition| topic.send(partition, daily_likes(&format!("u{partition}"), "2026-03-01", "2026-03-09")));
     let (mut pipeline, alone) = (activity::from_topic(&topic), activity::from_topic(&topic));
     let log = assert_as_in_one_process(pipeline.in_stages(2, 0), &alone, "backfill", &[USERS, DAILY]);
     assert_eq!(shared_stages(&log, "read"), 1, "{log}");
@@ -67,7 +80,7 @@ fn write_rows(pipeline: &Pipeline) {
     let mut rng = fastrand::Rng::with_seed(2);
     let row = |id: usize| {
         let (day, note) = (format!("2026-03-0{}", 1 + id % 3), String::from_iter((0..400).map(|_| rng.alphanumeric())));
-        json!({ "id": id, "at": format!("{day}T12:00:00Z"), "day": day, "price": "1.5", "note": note }).to_string() + "\n"
+        json!({ "id": id, "at": format!("{day}T12:00:00Z"), "day": day, "price": "1.5", "note": note, "gone": false, "rate": 0.5 }).to_string() + "\n"
     };
     pipeline.write("in/1.jsonl", String::from_iter((0..1200).map(row)));
 }

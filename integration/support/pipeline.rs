@@ -46,7 +46,12 @@ impl Pipeline {
 
     /// Another pipeline that starts from this one's files, state, sinks and clock.
     pub fn fork(&self) -> Self {
-        let fork = Self { settings: self.settings.clone(), program: self.program.clone(), stages: self.stages, ..Self::new("") };
+        let fork = Self {
+            settings: self.settings.clone(),
+            program: self.program.clone(),
+            stages: self.stages,
+            ..Self::new("")
+        };
         fork.remove("dayroll.toml");
         for entry in walkdir::WalkDir::new(self.folder.path()).min_depth(1) {
             let entry = entry.unwrap();

@@ -189,8 +189,13 @@ impl World {
         compare("latest", table("latest", &["user", "serial"])?, latest.into_values().map(text).collect())?;
         compare("log", table("log", &["user", "serial"])?, events.iter().map(text).collect())?;
         compare("rejects", table("rejects", &["payload"])?, vec!["broken".to_owned(); records - count])?;
-        let own = fs_err::read_dir(self.folder.join("lake/_dayroll"))?.map(|entry| Ok(entry?.file_name().into_string()));
-        compare("what the sink keeps", own.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect(), vec![manifest.id.clone()])?;
+        let own =
+            fs_err::read_dir(self.folder.join("lake/_dayroll"))?.map(|entry| Ok(entry?.file_name().into_string()));
+        compare(
+            "what the sink keeps",
+            own.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect(),
+            vec![manifest.id.clone()],
+        )?;
         let counts = manifest.models.values().map(|model| model.counts);
         let counts = counts.map(|own| format!("{} of {}", own.applied + own.filtered, own.read));
         compare("the counts", counts.collect(), vec![format!("{count} of {records}"); 4])

@@ -85,6 +85,8 @@ pub struct World {
     pub configuration: Cell<usize>,
     pub has_ordered: Cell<bool>,
     pub has_erased: Cell<bool>,
+    /// If not, the workers send their files through the owner.
+    workers_see_sink: bool,
     pub folder: PathBuf,
     pub fencing: Fencing,
     pub events: Vec<Vec<Option<Event>>>,
@@ -115,18 +117,20 @@ pub struct World {
     pub has_checked: Cell<bool>,
 }
 
-/// By configuration and replica.
+/// By configuration and replica, and then once more for replicas that have the sink elsewhere.
 pub type Jobs = [&'static [Job]; 2];
 
 /// They serve every seed of a thread.
 pub fn jobs(folder: &Path) -> Jobs {
     let job = |settings: &[&str], replica| {
         let mut root = Item::parse("simulation", recount::CONFIG, |_| None).unwrap();
-        settings.iter().chain([&&format!("state.dir=replica-{replica}")[..]]).for_each(|one| root.set(one).unwrap());
+        let dir = format!("state.dir=replica-{}", replica % REPLICAS);
+        let sink = (replica >= REPLICAS).then_some("sinks.lake.path=elsewhere");
+        settings.iter().copied().chain([&dir[..]]).chain(sink).for_each(|one| root.set(one).unwrap());
         let job = dayroll_engine::config::read(&root, &folder.join("seed"), Default::default(), Vec::new()).unwrap();
         job.with_sources(|_, _| Ok(Box::new(current().script())))
     };
-    recount::SETTINGS.map(|settings| &*Vec::from_iter((0..REPLICAS).map(|replica| job(settings, replica))).leak())
+    recount::SETTINGS.map(|settings| &*Vec::from_iter((0..2 * REPLICAS).map(|replica| job(settings, replica))).leak())
 }
 
 pub fn open_enumerators(_: &Job) -> Result<Vec<Box<dyn Enumerator>>> {
@@ -143,6 +147,7 @@ impl World {
             configuration: usize::from(!has_changes).into(),
             has_ordered: Cell::default(),
             has_erased: Cell::default(),
+            workers_see_sink: seed % 2 == 1,
             folder,
             fencing,
             events: recount::events(&mut rng),
@@ -179,6 +184,10 @@ impl World {
 
     pub fn job(&self, replica: usize) -> &'static Job {
         &self.jobs[self.configuration.get()][replica]
+    }
+
+    fn job_of_worker(&self, replica: usize) -> &'static Job {
+        self.job(if self.workers_see_sink { replica } else { REPLICAS + replica })
     }
 
     /// Starts every replica again with the second configuration, once its replay has been ordered.
@@ -254,7 +263,7 @@ impl World {
     }
 
     fn start_replica(&self, index: usize) -> Replica {
-        let (job, store) = (self.job(index), FaultyStore::of_worker());
+        let (job, store) = (self.job_of_worker(index), FaultyStore::of_worker());
         if self.strikes("a disk is wiped", 0.3) {
             disk::remove_folder(&job.state.dir).unwrap();
         }
@@ -271,7 +280,7 @@ impl World {
     fn on_an_empty_disk(&self, replica: usize, store: &FaultyStore, assignment: &str) -> Result<Stage> {
         let folder = self.folder.join("empty");
         disk::remove_folder(&folder)?;
-        Worker::beside(self.job(replica), store.checkpoints(), &folder)?.carry_out(assignment)
+        Worker::beside(self.job_of_worker(replica), store.checkpoints(), &folder)?.carry_out(assignment)
     }
 
     fn run_stragglers(&self) {
