@@ -101,12 +101,16 @@ def _described(context: SparkContext, title: str) -> Iterator[None]:
 
 def _run_stage(context: SparkContext, title: str, config: object, tasks: list[object]) -> dict[str, Any]:
     from py4j.protocol import Py4JJavaError  # type: ignore[import-not-found]
+    from pyspark.errors import PySparkException  # type: ignore[import-not-found]
 
     try:
         with _described(context, title):
             return {"done": context.parallelize(tasks, len(tasks)).map(functools.partial(_run_task, config)).collect()}
     except Py4JJavaError as error:
         return {"failed": _cause(str(error.java_exception.getMessage()))}
+    # A session turns some of those into its own.
+    except PySparkException as error:
+        return {"failed": _cause(str(error))}
 
 
 def _cause(message: str) -> str:

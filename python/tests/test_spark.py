@@ -169,7 +169,11 @@ def assert_whole(project, events):
 def test_a_backfill_on_spark_is_continued_by_one_process(spark, project, events):
     spark.submit(project)
     assert spark.outcome() is None
-    assert "read: 2 tasks" in spark.log and "read 100%" in spark.log and "done in" in spark.log
+    assert (
+        "read: 2 tasks" in spark.log
+        and "render users, 2024-03-01 to 2024-03-05" in spark.log
+        and "done in" in spark.log
+    )
     assert_whole(project, events)
     project.add(2, "late")
     project.overrides["state.dir"] = "elsewhere"
