@@ -268,7 +268,9 @@ def test_spark_waits_for_a_store_that_fails_for_a_while(spark, project, events):
 
 def test_a_killed_driver_is_resumed_from_its_checkpoint(spark, project, events):
     spark.submit(project)
-    eventually(lambda: spark.log.count("count lines") == 2)
+    eventually(lambda: "update the state" in spark.log)
+    spark.inflict("sleep 100")
+    spark.await_fault()
     spark.kill()
     before = project.pipeline.status()["models"]["users"]["read"]
     assert 0 < before < len(events)
