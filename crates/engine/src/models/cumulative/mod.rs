@@ -181,10 +181,12 @@ impl Model for Cumulative {
 
     fn prepare(&self, state: &mut Checkpointer<'_>, sink: &SinkConfig, wanted: Wanted<'_>) -> Result<()> {
         lookups::referred::check(state, self, |day| wanted(day, Standing::Stale))?;
-        let first = publish::due(&state.manifest, self, (sink, &sink.select(self.tables())), wanted)
-            .next()
-            .map(|(day, ..)| day);
-        first.map_or(Ok(()), |first| days::sum_up_before(state, self, view::first_to_read(self, first)))
+        let (manifest, tables) = (&state.manifest, sink.select(self.tables()));
+        let Some((own, ..)) = publish::due(manifest, self, (sink, &tables), wanted).next() else { return Ok(()) };
+        // The sum waits for the sink that is furthest behind, since moving it back means making it anew.
+        let behind = days_that_are(&[Standing::Missing, Standing::Void], &state.flow.sinks, manifest, self);
+        let first = behind.first().map_or(own, |day| own.min(*day));
+        days::sum_up_before(state, self, view::first_to_read(self, first))
     }
 
     fn rendered_partitions(&self, manifest: &Manifest) -> Partitions {
