@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Pipeline, eventually, tables};
+use crate::support::{Pipeline, Process, eventually, tables};
 
 const BUDGET_MIB: u64 = 48;
 
@@ -20,16 +20,23 @@ models.users = {{ kind = "cumulative", source = "events", key = "key", event_tim
     pipeline
 }
 
-/// The kernel's high-water mark, as last seen before the process ended. The allocator is told to give memory back at
-/// once: by default it waits some seconds, so that the peak would depend on the machine's speed.
+/// The allocator is told to give memory back at once: by default it waits some seconds, so that the peak would depend
+/// on the machine's speed.
+fn start(pipeline: &Pipeline, command: &str) -> Process {
+    Process::start(pipeline.command(command).envs([("RAYON_NUM_THREADS", "2"), ("MIMALLOC_PURGE_DELAY", "0")]))
+}
+
+/// The kernel's high-water mark, while the process lives.
+fn peak_mib(process: &Process) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id().as_raw_nonzero())).ok()?;
+    status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).map(|kib| kib.parse::<u64>().unwrap() >> 10)
+}
+
+/// As last seen before the process ended.
 fn peak_mib_of_backfill(pipeline: &Pipeline) -> u64 {
-    let settings = [("RAYON_NUM_THREADS", "2"), ("MIMALLOC_PURGE_DELAY", "0")];
-    let mut process = crate::support::Process::start(pipeline.command("backfill").envs(settings));
-    let (path, mut peak) = (format!("/proc/{}/status", process.id().as_raw_nonzero()), 0);
+    let (mut process, mut peak) = (start(pipeline, "backfill"), 0);
     eventually(|| {
-        let status = std::fs::read_to_string(&path).unwrap_or_default();
-        let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        peak = kib.map_or(peak, |kib| kib.parse::<u64>().unwrap() >> 10);
+        peak = peak_mib(&process).unwrap_or(peak);
         process.has_ended().then_some(()).ok_or("it is still running".to_owned())
     });
     process.wait().succeeded();
@@ -59,6 +66,23 @@ fn wide_keys_stay_near_the_budget() {
     let row = |key: u64| format!("{},2026-03-01,,{key}", noise(key, 992));
     let rows = rows_within_budget(&["{ name = 'n', agg = 'sum', of = 'n' }".to_owned()], (0..60_000).map(row));
     assert_eq!(tables::column(&rows, "n_7d"), json!(Vec::from_iter(0..60_000)));
+}
+
+#[test]
+fn a_run_that_writes_six_sinks_at_once_stays_near_the_budget() {
+    let peak_with = |keys: u64| {
+        let mut pipeline = pipeline(&[], (0..keys).map(|key| format!("{},2026-03-01,,1", noise(key, 992))));
+        for sink in 1..6 {
+            pipeline.set(&format!("sinks.s{sink}"), format!("{{ type = 'parquet', path = 's{sink}' }}"));
+        }
+        pipeline.set("models.users.close.quiet_after", "0s").set_clock("2026-03-02T12:00:00Z");
+        let mut run = start(&pipeline, "run");
+        pipeline.await_status(&mut run, |status| status["models"]["users"]["last_day"] == "2026-03-01");
+        assert_eq!(tables::read(&pipeline.path("s5/users")).len() as u64, keys);
+        peak_mib(&run).unwrap()
+    };
+    let (idle, peak) = (peak_with(1), peak_with(60_000));
+    assert!(peak <= idle + 2 * BUDGET_MIB, "{peak} MiB, and {idle} MiB for one record");
 }
 
 #[test]
