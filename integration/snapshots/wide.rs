@@ -69,20 +69,21 @@ fn wide_keys_stay_near_the_budget() {
 }
 
 #[test]
-fn a_run_that_writes_six_sinks_at_once_stays_near_the_budget() {
+fn a_run_that_writes_twelve_sinks_at_once_stays_near_the_budget() {
+    const MIB: u64 = 2 * BUDGET_MIB;
     let peak_with = |keys: u64| {
         let mut pipeline = pipeline(&[], (0..keys).map(|key| format!("{},2026-03-01,,1", noise(key, 992))));
-        for sink in 1..6 {
+        for sink in 1..12 {
             pipeline.set(&format!("sinks.s{sink}"), format!("{{ type = 'parquet', path = 's{sink}' }}"));
         }
         pipeline.set("models.users.close.quiet_after", "0s").set_clock("2026-03-02T12:00:00Z");
-        let mut run = start(&pipeline, "run");
+        let mut run = start(pipeline.set("state.memory", format!("{MIB}MiB")), "run");
         pipeline.await_status(&mut run, |status| status["models"]["users"]["last_day"] == "2026-03-01");
         assert_eq!(tables::read(&pipeline.path("s5/users")).len() as u64, keys);
         peak_mib(&run).unwrap()
     };
     let (idle, peak) = (peak_with(1), peak_with(60_000));
-    assert!(peak <= idle + 2 * BUDGET_MIB, "{peak} MiB, and {idle} MiB for one record");
+    assert!(peak <= idle + MIB * 7 / 4, "{peak} MiB, and {idle} MiB for one record");
 }
 
 #[test]
