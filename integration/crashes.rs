@@ -35,8 +35,9 @@ const FAILPOINTS: [&str; 15] = [
 /// Those that a Parquet folder does not have. The sinks' contract fails them.
 const OF_OTHER_SINKS: [&str; 3] = ["publish.commit", "publish.committed", "publish.upload"];
 
-/// Those of `erase`, `import` and changes to the models, whose own tests fail them.
-const OF_OTHER_COMMANDS: [&str; 4] = ["erase.committed", "import.commit", "lane.join", "reshard.copied"];
+/// Those of `run`, `erase`, `import` and changes to the models, whose own tests fail them.
+const OF_OTHER_COMMANDS: [&str; 5] =
+    ["checkpoint.pin", "erase.committed", "import.commit", "lane.join", "reshard.copied"];
 
 const CRASH: &str = "return(crash)";
 const FULL_DISK: &str = "return";
