@@ -10,7 +10,7 @@ use dayroll_connectors::sink::parquet::ParquetFile;
 use dayroll_connectors::sink::{SinkConfig, committed};
 use dayroll_core::calendar::Day;
 use dayroll_core::error::{suggest, usage};
-use dayroll_core::table::{Partition, Table};
+use dayroll_core::table::{Partition, Table, builtin};
 use dayroll_engine::job::Job;
 
 #[derive(clap::Args)]
@@ -56,6 +56,10 @@ pub fn execute(arguments: &Arguments, job: &Job) -> Result<()> {
     ensure!(takes_a_date || arguments.date.is_none(), usage(format!("{name} has no partitions; leave out the date")));
     let sink = choose_sink(job, name, arguments.sink.as_deref())?;
     send(Partition::Whole, &without_rows(table)?)?;
-    committed::read(sink, table, arguments.date.map(Partition::Day), send)
-        .with_context(|| format!("table {name} of sink {}", sink.name))
+    let place = format!("table {name} of sink {}", sink.name);
+    let is_there = committed::read(sink, table, arguments.date.map(Partition::Day), send).context(place.clone())?;
+    // A sink gets these only with their first row, which may never come.
+    let is_a_log = builtin::tables().iter().any(|log| log.name == name);
+    ensure!(is_there || is_a_log, "{place}: it has not been published yet");
+    Ok(())
 }

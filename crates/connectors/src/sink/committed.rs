@@ -12,24 +12,25 @@ use object_store::ObjectStore;
 use super::hive::{self, FORMAT_VERSION, STAMP_FILE, SUCCESS_FILE, Success};
 use super::{Access, SinkConfig};
 
-const NOT_PUBLISHED: &str = "it has not been published yet; run `dayroll backfill`";
-
 /// Whether [`read`] can read this sink.
 pub fn is_readable(sink: &SinkConfig) -> bool {
     matches!(sink.destination.access(), Access::Parquet { .. } | Access::Delta { .. })
 }
 
 /// Gives `take` each Parquet file of the table, or of `only` one partition, in the order of the partitions.
-/// A partition's files are all of one publication.
+/// A partition's files are all of one publication. Returns whether the sink has the table.
 pub fn read(
     sink: &SinkConfig,
     table: &Table,
     only: Option<Partition>,
     mut take: impl FnMut(Partition, &[u8]) -> Result<()>,
-) -> Result<()> {
+) -> Result<bool> {
     match sink.destination.access() {
         Access::Parquet { location, .. } => {
             let root = Root::open(location, sink)?;
+            if root.get(&format!("{}/{STAMP_FILE}", hive::escape(&table.name)))?.is_none() {
+                return Ok(false);
+            }
             for partition in root.partitions(table, only)? {
                 root.files_of(table, partition)?.iter().try_for_each(|file| take(partition, file))?;
             }
@@ -37,7 +38,7 @@ pub fn read(
         #[cfg(feature = "delta")]
         Access::Delta { location, .. } => {
             let root = Root::open(location, sink)?;
-            let mut files = super::delta::live_files(location, &root.store, table)?.context(NOT_PUBLISHED)?;
+            let Some(mut files) = super::delta::live_files(location, &root.store, table)? else { return Ok(false) };
             files.retain(|(partition, _)| only.is_none_or(|only| only == *partition));
             files.sort();
             for (partition, path) in files {
@@ -46,7 +47,7 @@ pub fn read(
         }
         _ => bail!("only a Parquet or Delta sink can be read"),
     }
-    Ok(())
+    Ok(true)
 }
 
 /// A sink's `path`.
@@ -87,12 +88,10 @@ impl<'a> Root<'a> {
 
     /// Those that a Parquet table may have.
     fn partitions(&self, table: &Table, only: Option<Partition>) -> Result<Vec<Partition>> {
-        let folder = hive::escape(&table.name);
-        self.get(&format!("{folder}/{STAMP_FILE}"))?.context(NOT_PUBLISHED)?;
         if let Some(only) = only.or(table.partition_column.is_none().then_some(Partition::Whole)) {
             return Ok(vec![only]);
         }
-        let names = self.names_in(&folder)?;
+        let names = self.names_in(&hive::escape(&table.name))?;
         let mut partitions = Vec::from_iter(names.iter().filter_map(|name| hive::partition_named(table, name)));
         partitions.sort();
         Ok(partitions)
