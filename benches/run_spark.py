@@ -3,6 +3,8 @@
 It prints a line once its executors are warm, starts the job when it reads one, and does the same when that is done.
 """
 
+import importlib
+import itertools
 import os
 import sys
 import time
@@ -13,6 +15,8 @@ from pyspark.sql import SparkSession  # type: ignore[import-not-found]
 import dayroll.spark  # type: ignore[import-not-found]
 
 EXECUTOR_MEBIBYTES = 6144
+WARM_UP_JOBS = 100
+SETTLE_SECONDS = 3
 
 
 def start(executors: int) -> SparkSession:
@@ -22,11 +26,16 @@ def start(executors: int) -> SparkSession:
     spark = builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
 
     def process_id(_: int) -> int:
-        time.sleep(0.2)
+        importlib.import_module("dayroll.spark")
+        time.sleep(0.01)
         return os.getppid()
 
-    while len(set(spark.sparkContext.parallelize(range(4), 4).map(process_id).collect())) < executors:
-        pass
+    # The JVMs compile Spark's own code during their first jobs, which is part of its start.
+    seen: set[int] = set()
+    for jobs in itertools.count():
+        if jobs >= WARM_UP_JOBS and len(seen) >= executors:
+            break
+        seen.update(spark.sparkContext.parallelize(range(2), 2).map(process_id).collect())
     return spark
 
 
@@ -40,6 +49,7 @@ def main() -> None:
     spark = start(int(executors))
     if engine == "sql":
         spark.range(1000).selectExpr("sum(id)").collect()
+    time.sleep(SETTLE_SECONDS)
     await_parent()
     if engine == "sql":
         for statement in Path(path).read_text().split(";\n"):

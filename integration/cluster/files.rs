@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{await_published, await_rejects, await_sharing, make_cluster, replica};
 use crate::support::activity::{self, FILES, USERS, like, likes_on, lines};
-use crate::support::kafka::shared_brokers;
+use crate::support::kafka::{Topic, shared_brokers};
 use crate::support::tables::columns;
 use crate::support::{Pipeline, eventually};
 use crate::workload::Workload;
@@ -70,5 +70,23 @@ fn dumps_are_applied_in_order_and_a_folder_that_was_written_again_is_reread() {
     eventually(|| {
         let found = std::panic::catch_unwind(|| likes_on(&pipeline, "03-02")).ok();
         (found == Some(json!({ "cy": [0, 1] }))).then_some(()).ok_or_else(|| super::logs(&replicas))
+    });
+}
+
+#[test]
+fn a_file_that_must_be_still_is_read_beside_a_topic_that_never_rests() {
+    let (topic, mut pipeline) = (Topic::new(1), Pipeline::new(&activity::config(FILES)));
+    as_cluster(&mut pipeline);
+    pipeline.append("dayroll.toml", format!("[sources.pings]\n{}\ncolumns = {{ n = 'int64' }}", topic.source()));
+    pipeline.set("models.pings", "{ kind = 'incremental', inputs = [{ source = 'pings', strategy = 'append' }] }");
+    // Twice the wait for a file to be still, and its next listing.
+    pipeline.set("state.checkpoint_every", "12s").write("in/0.jsonl", "");
+    let mut run = replica(&pipeline, 0);
+    topic.send(0, ["{\"n\":1}"]);
+    pipeline.await_status(&mut run, |status| status["models"]["pings"]["read"] == 1);
+    pipeline.write("in/1.jsonl.zst", zstd::encode_all(like("ann", "03-01").as_bytes(), 1).unwrap());
+    pipeline.await_status(&mut run, |status| {
+        topic.send(0, ["{\"n\":2}"]);
+        status["models"][USERS]["read"] == 1
     });
 }

@@ -19,7 +19,11 @@ fn a_task_that_always_fails_is_named_and_ends_no_replica() {
     let cause = r#"the task \"read\" failed: source events: file 2.csv: it is a ZIP archive"#;
     pipeline.await_status(&mut replicas[0], |status| status.to_string().contains(cause));
 
-    pipeline.remove("in/2.csv");
+    // The owner cannot tell what this one is, before any task.
+    pipeline.write("in/0.xyz", "text");
+    pipeline.await_status(&mut replicas[0], |status| status.to_string().contains("file 0.xyz: its extension"));
+
+    ["in/0.xyz", "in/2.csv"].into_iter().for_each(|name| pipeline.remove(name));
     pipeline.write("in/2.jsonl", lines(&[like("bob", "03-01")]));
     await_published(&pipeline, &mut replicas, 2, "2026-03-01");
 }

@@ -6,8 +6,8 @@ use super::assert_no_stray_file;
 use crate::cluster::OF_WORKERS;
 use crate::metric_recount::a_few;
 use crate::recount::Recount;
-use crate::support::activity::{FILES, from_files, like};
-use crate::support::{Pipeline, Process};
+use crate::support::activity::{FILES, USERS, from_files, like};
+use crate::support::{Pipeline, Process, assert_mentions, eventually};
 use crate::workload::Workload;
 
 const OF_THE_DRIVER: [&str; 6] =
@@ -43,9 +43,10 @@ fn a_task_that_always_fails_is_named_with_its_cause() {
     pipeline.in_stages(2, 0).write("in/2.csv", b"PK\x03\x04");
     pipeline.fails("backfill", 1, &["the task \"read\" failed", "source events: file 2.csv: it is a ZIP archive"]);
     pipeline.remove("in/2.csv");
-    for name in OF_WORKERS {
-        let mut command = pipeline.command("backfill");
-        let outcome = Process::start(command.env("TASK_FAILPOINTS", format!("{name}=return(crash)"))).wait();
+    for failpoint in
+        OF_WORKERS.map(|name| format!("{name}=return(crash)")).into_iter().chain(["publish.write=return".to_owned()])
+    {
+        let outcome = Process::start(pipeline.command("backfill").env("TASK_FAILPOINTS", failpoint)).wait();
         outcome.exited(1, &["failed as often as Spark tries", "the task \""]);
     }
     pipeline.ok("backfill");
@@ -58,4 +59,30 @@ fn a_task_that_makes_no_progress_ends_itself() {
     pipeline.in_stages(1, 0).set("cluster", "{ name = 'c', brokers = '127.0.0.1:1', task_timeout = '3s' }");
     let outcome = Process::start(pipeline.command("backfill").env("TASK_FAILPOINTS", "task.start=sleep(80000)")).wait();
     outcome.exited(1, &["the task \"read\" failed", "has made no progress for 3s"]);
+}
+
+#[test]
+fn a_replay_whose_driver_loses_spark_in_a_stage_keeps_its_progress() {
+    let (mut pipeline, expected) = scene(0);
+    pipeline.in_one_process().ok("backfill");
+    let mut command = pipeline.in_stages(1, 0).command("backfill --replay");
+    let replay = Process::start(command.env("TASK_FAILPOINTS", "task.start=sleep(300)"));
+    let has_begun_again = |log: String| log.matches("the assignment to read").count() >= 2;
+    eventually(|| has_begun_again(replay.log()).then_some(()).ok_or_else(|| replay.log()));
+    assert_mentions(&replay.kill().stderr, &["stopped by a signal"]);
+    assert_mentions(&pipeline.ok("backfill --replay").stderr, &["resuming"]);
+    expected.assert_published(&pipeline, "after the replay");
+}
+
+#[test]
+fn a_file_that_is_renamed_before_its_task_starts_is_read_under_the_next_backfill() {
+    let mut pipeline = from_files(&[like("ann", "03-01")]);
+    pipeline.in_stages(1, 0).write("in/2.jsonl", like("bob", "03-01"));
+    let mut backfill = Process::start(pipeline.command("backfill").env("TASK_FAILPOINTS", "task.start=sleep(1000)"));
+    backfill.await_log("the assignment to read");
+    std::fs::rename(pipeline.path("in/2.jsonl"), pipeline.path("in/3.jsonl")).unwrap();
+    backfill.wait().exited(0, &["file 2.jsonl has gone", "waiting"]);
+    assert_eq!(pipeline.counts(USERS)[0], 1);
+    pipeline.ok("backfill");
+    assert_eq!(pipeline.counts(USERS)[0], 2);
 }

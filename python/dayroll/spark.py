@@ -107,17 +107,17 @@ def _run_stage(context: SparkContext, title: str, config: object, tasks: list[ob
         with _described(context, title):
             return {"done": context.parallelize(tasks, len(tasks)).map(functools.partial(_run_task, config)).collect()}
     except Py4JJavaError as error:
-        return {"failed": _cause(str(error.java_exception.getMessage()))}
+        return _failure(str(error.java_exception.getMessage()))
     # A session turns some of those into its own.
     except PySparkException as error:
-        return {"failed": _cause(str(error))}
+        return _failure(str(error))
 
 
-def _cause(message: str) -> str:
-    """Without the tracebacks around it."""
+def _failure(message: str) -> dict[str, Any]:
+    """Its cause, without the tracebacks around that."""
     if found := _TASK_ERROR.search(message):
-        return str(json.loads(found[1]))
-    return "\n  ".join([message.partition("\n")[0], *_PYTHON_ERROR.findall(message)[-1:]])
+        return {"failed": json.loads(found[1])}
+    return {"lost": "\n  ".join([message.partition("\n")[0], *_PYTHON_ERROR.findall(message)[-1:]])}
 
 
 def _run_task(config: object, task: object) -> str | None:

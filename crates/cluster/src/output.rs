@@ -6,13 +6,13 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use dayroll_connectors::sink::parquet::ParquetFile;
-use dayroll_connectors::sink::staging::{Stager, Staging, as_outage};
+use dayroll_connectors::sink::staging::{Stager, Staging};
 use dayroll_connectors::sink::{Change, SegmentWriter, SinkConfig, SinkTransaction};
 use dayroll_core::table::{Batch, Partition, Segment, SegmentId, Table};
 use dayroll_io::activity;
 use dayroll_state::checkpoint_store::shuffle::Shuffle;
 
-use crate::task::{FilePlace, RenderedFile};
+use crate::task::{FilePlace, RenderedFile, of_the_task};
 
 type Key = (String, Partition, SegmentId);
 
@@ -34,7 +34,7 @@ impl<'a> Output<'a> {
         let scratch = tempfile::tempdir_in(scratch)?;
         let stager = staging.map(|staging| activity::in_sink(|| Stager::open(sinks, staging, scratch.path())));
         Ok(Self {
-            stager: stager.transpose().map_err(as_outage)?.flatten(),
+            stager: stager.transpose().map_err(of_the_task)?.flatten(),
             shuffle,
             scratch,
             finished: Mutex::default(),
@@ -49,7 +49,7 @@ impl<'a> Output<'a> {
 
     /// A sink's disk that is full or hangs is no fault of this worker.
     fn write<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.stager.is_some() { activity::in_sink(write).map_err(as_outage) } else { write() }
+        if self.stager.is_some() { activity::in_sink(write).map_err(of_the_task) } else { write() }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dayroll_connectors::source::{Message, Source, SourceConfig, Split};
-use dayroll_core::error::{Outage, outage_if};
+use dayroll_core::error::outage_if;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Partition;
 use dayroll_core::table::row::Rows;
@@ -18,7 +18,7 @@ use dayroll_state::Manifest;
 use dayroll_state::checkpoint_store::shuffle::{Shuffle, ShuffleFile};
 use rayon::prelude::*;
 
-use crate::task::{EncodedBuffers, Reading, Share};
+use crate::task::{EncodedBuffers, Reading, Share, of_the_task};
 
 /// Appended rows are stored in blocks of about this size, each fetched by one request.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -26,9 +26,8 @@ const BLOCK_BYTES: usize = 4 << 20;
 /// Connecting takes a while, so a round that has begun goes on for at least this long.
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
 
-/// A source's failure is that of the task, even where a disk is behind it.
 fn of_source(flow: &Dataflow, source: usize, error: anyhow::Error) -> anyhow::Error {
-    outage_if(error.is::<Outage>(), format!("source {}: {error:#}", flow.sources[source].name))
+    of_the_task(error.context(format!("source {}", flow.sources[source].name)))
 }
 
 /// Only the owner may pass over lost records, so it accepts no gap.

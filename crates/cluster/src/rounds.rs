@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use dayroll_connectors::source::{Enumerator, Message, PROBE_EVERY, Unread};
+use dayroll_connectors::source::{Enumerator, Message, PROBE_EVERY, Split, Unread};
 use dayroll_core::calendar::Instant;
-use dayroll_core::error::Outage;
+use dayroll_core::error::Rerun;
 use dayroll_core::position::Ends;
 use dayroll_engine::{executor::Event, job::Job};
 use dayroll_state::Manifest;
+use serde::de::DeserializeOwned;
 
 use crate::dispatch::{Call, Dispatcher};
 use crate::file_plan::{FilePlan, Steps, splits_in};
 use crate::membership::Replica;
-use crate::task::{Reading, Share, Task};
+use crate::task::{Reading, Share, Task, UnlessVanished};
 use crate::workers::Miss;
 
 /// A worker is given so many bytes of files for each second that a round is to last.
@@ -22,6 +23,9 @@ const BYTES_A_SECOND: f64 = (128 << 20) as f64;
 
 /// Workers that fetch their shards for each task read at least so many times the state's size between two.
 const READ_PER_STATE_BYTE: u64 = 16;
+
+/// A log that is rotated may well vanish twice.
+const MOST_VANISHINGS: u32 = 3;
 
 pub type OpenEnumerators = fn(&Job) -> Result<Vec<Box<dyn Enumerator>>>;
 
@@ -36,6 +40,8 @@ pub struct Rounds {
     round_at: Duration,
     /// The sources that have failed, or have been read to the ends of the manifest's plan.
     ended: BTreeSet<usize>,
+    /// How often workers have said of each file that it has gone.
+    vanished: BTreeMap<String, u32>,
     /// One whose readings have not all been delivered.
     open: Option<Round>,
 }
@@ -76,30 +82,56 @@ impl Round {
     }
 }
 
-/// Tells each split that was cut off another which line it starts at. Returns why that could not be done.
-fn number_lines(
+/// Has the workers carry out tasks that read files. A file that is still listed after it has gone is the task's failure.
+fn call<T: DeserializeOwned + Send>(
     dispatcher: &Dispatcher<'_>,
     manifest: &Manifest,
+    calls: &[Call],
+    vanished: &mut BTreeMap<String, u32>,
+) -> Result<Vec<Result<T, Miss>>> {
+    let replies = dispatcher.call::<UnlessVanished<T>>(manifest, calls)?;
+    for why in BTreeSet::from_iter(replies.iter().filter_map(|reply| reply.as_ref().ok()?.as_ref().err())) {
+        *vanished.entry(why.clone()).or_default() += 1;
+    }
+    let miss = |why: String| match vanished[&why] < MOST_VANISHINGS {
+        true => Miss::Outage(why),
+        false => Miss::Failed(format!("{why}, or lies on a disk that not every worker has")),
+    };
+    Ok(replies.into_iter().map(|reply| reply?.map_err(miss)).collect())
+}
+
+/// Tells each split that was cut off another which line it starts at. Returns why that could not be done.
+fn number_lines(
     shares: &mut [(Replica, FileShares)],
+    count: impl FnOnce(&[Call]) -> Result<Vec<Result<Vec<i64>, Miss>>>,
 ) -> Result<Option<Miss>> {
-    let (mut calls, mut cuts) = (Vec::<Call>::new(), Vec::new());
+    fn last_of(share: &mut FileShares, source: usize) -> Option<&mut Split> {
+        splits_in(share.get_mut(&source)?).next_back()
+    }
+    // The workers on both sides of a cut count half of what lies before it. Each half is known by its cut and source.
+    let mut halves = BTreeMap::<Replica, Vec<((usize, usize), Split)>>::new();
     for next in 1..shares.len() {
-        let [(worker, own), (_, after)] = &mut shares[next - 1..=next] else { unreachable!("they are two") };
-        let lasts = own.iter_mut().filter_map(|(source, steps)| Some((*source, splits_in(steps).next_back()?.clone())));
-        let cut = Vec::from_iter(lasts.filter(|(source, split)| split.needs_count() && after.contains_key(source)));
-        if !cut.is_empty() {
-            cuts.push((next, Vec::from_iter(cut.iter().map(|(source, _)| *source))));
-            calls.push((worker.clone(), Vec::new(), Task::CountLines(cut)));
+        let [(worker, own), (neighbour, after)] = &mut shares[next - 1..=next] else { unreachable!("they are two") };
+        for &source in after.keys() {
+            let cut = last_of(own, source).filter(|split| split.needs_count());
+            for (worker, half) in [&*worker, &*neighbour].into_iter().zip(cut.iter().flat_map(|split| split.halves())) {
+                halves.entry(worker.clone()).or_default().push(((next, source), half));
+            }
         }
     }
-    for ((next, sources), counts) in cuts.into_iter().zip(dispatcher.call::<Vec<i64>>(manifest, &calls)?) {
-        let [(_, own), (_, after)] = &mut shares[next - 1..=next] else { unreachable!("they are two") };
+    let task = |own: &[((usize, usize), Split)]| {
+        Task::CountLines(own.iter().map(|((_, at), half)| (*at, half.clone())).collect())
+    };
+    let calls = Vec::from_iter(halves.iter().map(|(worker, own)| (worker.clone(), Vec::new(), task(own))));
+    let mut lines = BTreeMap::<(usize, usize), i64>::new();
+    for (own, counts) in halves.values().zip(count(&calls)?) {
         let Ok(counts) = counts else { return Ok(counts.err()) };
-        for (source, lines) in sources.iter().zip(counts) {
-            let before = own.get_mut(source).and_then(|steps| splits_in(steps).next_back());
-            let split = after.get_mut(source).and_then(|steps| splits_in(steps).next());
-            split.zip(before).into_iter().for_each(|(split, before)| split.number_after(before, lines));
-        }
+        own.iter().zip(counts).for_each(|((cut, _), count)| *lines.entry(*cut).or_default() += count);
+    }
+    for ((next, source), lines) in lines {
+        let [(_, own), (_, after)] = &mut shares[next - 1..=next] else { unreachable!("they are two") };
+        let split = after.get_mut(&source).and_then(|steps| splits_in(steps).next());
+        split.zip(last_of(own, source)).into_iter().for_each(|(split, before)| split.number_after(before, lines));
     }
     Ok(None)
 }
@@ -190,6 +222,11 @@ impl Rounds {
                     round.said.push((at, Message::Waiting(why)));
                     continue;
                 }
+                // The next owner would meet the same.
+                Some(Err(error)) if source.connection.is_files() && until.is_none() && !error.is::<Rerun>() => {
+                    round.said.push((at, Message::Waiting(format!("{error:#}"))));
+                    continue;
+                }
                 Some(Err(error)) if source.connection.is_files() => {
                     round.said.push((at, Message::Ended(Err(error))));
                     round.broken_off.insert(at);
@@ -231,14 +268,12 @@ impl Rounds {
                 Ok(taken) => shares.iter_mut().zip(taken).for_each(|((_, own), steps)| drop(own.insert(at, steps))),
                 Err(error) => {
                     plan.abandon();
-                    round.said.push(match error.is::<Outage>() {
-                        true => (at, Message::Waiting(format!("{error:#}"))),
-                        false => (at, Message::Ended(Err(error))),
-                    });
+                    round.troubles.insert(at, format!("{error:#}"));
+                    round.broken_off.insert(at);
                 }
             }
         }
-        if let Some(miss) = number_lines(dispatcher, manifest, &mut shares)? {
+        if let Some(miss) = number_lines(&mut shares, |calls| call(dispatcher, manifest, calls, &mut self.vanished))? {
             round.undelivered.extend(shares.into_iter().map(|(_, files)| (files, Err(miss.clone()))));
             return Ok(());
         }
@@ -256,7 +291,7 @@ impl Rounds {
                 called.push(files);
             }
         }
-        round.undelivered.extend(called.into_iter().zip(dispatcher.call(manifest, &calls)?));
+        round.undelivered.extend(called.into_iter().zip(call(dispatcher, manifest, &calls, &mut self.vanished)?));
         Ok(())
     }
 
@@ -317,6 +352,7 @@ impl Rounds {
                     } else {
                         // By its turn, more may have come.
                         self.plans[at].abandon();
+                        self.list_at[at] = self.list_at[at].min(self.round_at.max(now));
                     }
                     is_done = false;
                 }
@@ -326,6 +362,8 @@ impl Rounds {
             // Each round ends in a checkpoint, so a trickle is left to gather.
             let intervals = job.models().filter_map(|model| model.publish_every());
             self.round_at = round.started + intervals.fold(job.state.checkpoint_every, Duration::min);
+            self.list_at.iter_mut().for_each(|at| *at = self.round_at.min(*at));
+            self.vanished.clear();
         }
     }
 }

@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use dayroll_connectors::source;
-use dayroll_core::error::{Outage, Stopped, usage};
+use dayroll_core::error::{Outage, Stopped, Superseded, WorkersLost, usage};
 use dayroll_core::model::shard::Shard;
+use dayroll_core::table::Generation;
 use dayroll_engine::command::backfill::{self, Options, Summary};
 use dayroll_engine::{backend::Backend, definition, executor::Executor, feed, job::Job, maintenance};
 use dayroll_io::activity::{self, Stall};
@@ -46,8 +47,10 @@ pub struct Task {
 enum Outcome {
     /// For each task, the outage that it has met, if any.
     Done(Vec<Option<String>>),
-    /// Spark has given up on one.
+    /// Spark has given up on one that has said why it fails.
     Failed(String),
+    /// Or on one that has not, as when executors are lost.
+    Lost(String),
 }
 
 fn version() -> (String, u32) {
@@ -94,7 +97,7 @@ impl Workers for Spark {
         check_wanted()?;
         let (started, count) = (Uptime::now(), calls.len());
         let tasks = calls.iter().map(|(_, name)| Task { version: version(), assignment: name.clone() }).collect();
-        writeln!(std::io::stdout(), "{}", serde_json::json!({ "stage": Stage { title, tasks } }))?;
+        writeln!(std::io::stdout(), "{}", serde_json::json!({ "stage": Stage { title, tasks } })).context(Stopped)?;
         let line = loop {
             match self.outcomes.recv_timeout(MOMENT) {
                 Ok(line) => break line,
@@ -102,6 +105,7 @@ impl Workers for Spark {
                 Err(RecvTimeoutError::Disconnected) => bail!(Stopped),
             }
         };
+        let failure = |why| format!("the task \"{title}\" failed as often as Spark tries: {why}");
         match serde_json::from_str(&line).context("what Spark has answered")? {
             Outcome::Done(outages) => {
                 ensure!(outages.len() == count, "Spark has answered for {} of {count} tasks", outages.len());
@@ -109,10 +113,8 @@ impl Workers for Spark {
                 tracing::info!("{title}: {count} {tasks} in {:.1} s", started.elapsed().as_secs_f64());
                 Ok(outages.into_iter().map(|outage| outage.map_or(Ok(()), |why| Err(Miss::Outage(why)))).collect())
             }
-            Outcome::Failed(why) => {
-                check_wanted()?;
-                bail!("the task \"{title}\" failed as often as Spark tries: {why}")
-            }
+            Outcome::Failed(why) => check_wanted().and(Err(anyhow!(failure(why)))),
+            Outcome::Lost(why) => check_wanted().and(Err(WorkersLost(failure(why)).into())),
         }
     }
 
@@ -141,13 +143,21 @@ impl Backend for Spark {
     fn open<'a>(&'a self, job: &'a Job, lock: &'a Lock, manifest: &Manifest) -> Result<Box<dyn Executor + 'a>> {
         let current = lock.last_stored().1;
         let is_current = current.manifest.lineage == manifest.lineage;
-        let stored =
-            if is_current { Some(current.shards.clone()) } else { lock.stored(Slot::Replay)?.map(|own| own.shards) };
-        let entry = current.with(manifest.clone(), stored.unwrap_or(vec![Files::new(); manifest.snapshots.len()]));
+        let replay = lock.stored(Slot::Replay)?;
+        let shards = match &replay {
+            _ if is_current => current.shards.clone(),
+            _ if manifest.snapshots.iter().all(|one| *one == Generation::NONE) => {
+                vec![Files::new(); manifest.snapshots.len()]
+            }
+            Some(own) if own.manifest.snapshots == manifest.snapshots => own.shards.clone(),
+            // A former driver has just written there.
+            _ => bail!(Superseded),
+        };
+        let entry = current.with(manifest.clone(), shards);
         let enumerate = |job: &Job| feed::open_each(job, &job.accepted_gaps, source::enumerate);
         let coordinator = Coordinator::new(job, lock, self, entry, enumerate);
         // A state that a replay replaces need not fit the configuration, and may be damaged.
-        if is_current && lock.stored(Slot::Replay)?.is_none() && definition::check(job, manifest).is_ok() {
+        if is_current && replay.is_none() && definition::check(job, manifest).is_ok() {
             coordinator.check_shards(manifest)?;
         }
         Ok(Box::new(coordinator))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use dayroll_connectors::sink::staging::{StagedFile, Staging};
 use dayroll_connectors::source::Split;
+use dayroll_core::error::{Outage, Vanished, outage_if};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::position::{Ends, Position};
 use dayroll_core::table::Partition;
@@ -32,6 +33,18 @@ pub struct Assignment {
     pub task: Task,
 }
 
+/// A source's or a sink's failure is that of the task and not of the worker, even where a disk is behind it.
+pub fn of_the_task(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Vanished>() { error } else { outage_if(error.is::<Outage>(), format!("{error:#}")) }
+}
+
+/// The reply of a task that reads files, or which of them has gone.
+pub type UnlessVanished<T> = Result<T, String>;
+
+pub fn unless_vanished<T>(outcome: anyhow::Result<T>) -> anyhow::Result<UnlessVanished<T>> {
+    outcome.map(Ok).or_else(|error| if error.is::<Vanished>() { Ok(Err(format!("{error:#}"))) } else { Err(error) })
+}
+
 pub fn reply_name(assignment: &str) -> String {
     format!("{assignment}.reply")
 }
@@ -40,9 +53,9 @@ pub fn reply_name(assignment: &str) -> String {
 pub enum Task {
     /// Restore the shards, and do no more. The reply is empty.
     Restore,
-    /// The reply has the number of lines in each split, which comes after its source's index.
+    /// The reply has the number of lines in each split, which comes after its source's index, [`UnlessVanished`].
     CountLines(Vec<(usize, Split)>),
-    /// The reply is a [`Reading`].
+    /// The reply is a [`Reading`], likewise.
     Read(Share),
     /// Do the writes, then fold each shard's buffers in order. The reply is a [`Changed`].
     Apply { writes: Vec<DeferredWrite>, buffers: BTreeMap<Shard, Vec<ShuffleBlock>> },

@@ -20,7 +20,9 @@ use dayroll_state::{ShardCache, Shards, StateDir, damage};
 use rayon::prelude::*;
 
 use crate::membership::{MAIN_SLOT, Stage};
-use crate::task::{Assignment, Block, Changed, DeferredWrite, EncodedBuffers, RenderedFiles, Task, reply_name};
+use crate::task::{
+    Assignment, Block, Changed, DeferredWrite, EncodedBuffers, RenderedFiles, Task, reply_name, unless_vanished,
+};
 use crate::{output::Output, reading};
 
 pub struct Worker<'a> {
@@ -113,8 +115,10 @@ impl<'a> Worker<'a> {
         failpoint("task.start")?;
         match task {
             Task::Restore => shuffle.put(reply, &()),
-            Task::CountLines(splits) => shuffle.put(reply, &reading::count_lines(job, &splits)?),
-            Task::Read(share) => shuffle.put(reply, &reading::read(job, manifest, (share, sources), shuffle, scratch)?),
+            Task::CountLines(splits) => shuffle.put(reply, &unless_vanished(reading::count_lines(job, &splits))?),
+            Task::Read(share) => {
+                shuffle.put(reply, &unless_vanished(reading::read(job, manifest, (share, sources), shuffle, scratch))?)
+            }
             Task::Apply { writes, buffers } => {
                 let (written, shards) = cache.change(store, &base, &shards, |shards| {
                     let view = job.view(manifest, shards);

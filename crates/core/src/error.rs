@@ -27,6 +27,16 @@ pub struct Superseded;
 #[error("stopped by a signal; the next start goes on from here")]
 pub struct Stopped;
 
+/// Spark has given up on a task, for no fault that the task has found.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub struct WorkersLost(pub String);
+
+/// A file is not where a listing had it.
+#[derive(Debug, Error)]
+#[error("file {0} has gone since it was listed")]
+pub struct Vanished(pub String);
+
 /// A stretch of records looks wrong as a whole, and must not be committed.
 #[derive(Debug, Error)]
 #[error("{0}")]

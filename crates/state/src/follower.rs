@@ -41,7 +41,7 @@ impl Checkpoint {
         let dir = StateDir::new(downloads.path());
         let mut shards = dir.snapshots(&manifest);
         shards.fetch = Some(Box::new(move |shard| {
-            store.restore_shard(&entry, &dir, None, shard)?;
+            store.restore_shard(&entry, &dir, super::checkpoint_store::Purpose::Cache(None), shard)?;
             let wanted = dir.snapshot_path(&entry.manifest, shard);
             remove_all_but(&dir.snapshots_of_shard(&entry.manifest, shard)?, &[wanted])
         }));

@@ -5,7 +5,7 @@ use anyhow::Result;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
 
-use super::checkpoint_store::{CheckpointStore, Entry, Files, in_parallel};
+use super::checkpoint_store::{CheckpointStore, Entry, Files, Purpose, in_parallel};
 use super::shards::remove_all_but;
 use super::{Shards, StateDir};
 
@@ -85,7 +85,9 @@ impl ShardCache {
             open.shards.reset(*shard, base.manifest.snapshots[*shard])?;
         }
         let downloaded: u64 =
-            in_parallel(&stale, |shard| store.restore_shard(base, &dir, nearby.as_ref(), *shard))?.iter().sum();
+            in_parallel(&stale, |shard| store.restore_shard(base, &dir, Purpose::Cache(nearby.as_ref()), *shard))?
+                .iter()
+                .sum();
         if stale.iter().any(|shard| !base.shards[*shard].is_empty()) && (nearby.is_none() || downloaded > 0) {
             tracing::info!("restored shards {stale:?} from {}, downloading {downloaded} bytes", store.name);
         }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use dayroll_core::error::outage_if;
 use dayroll_core::table::{Epoch, Partition, Table};
 use dayroll_io::store::{self, Deadline, Remote, request};
 use dayroll_io::{disk, failpoint::failpoint, location::Location};
@@ -166,11 +165,6 @@ pub struct Stager<'a> {
     folder: String,
     /// Where files are written: that folder, or for a bucket a local one.
     spool: PathBuf,
-}
-
-/// Whatever is wrong with a sink is no fault of the process that writes to it.
-pub fn as_outage(error: anyhow::Error) -> anyhow::Error {
-    outage_if(true, format!("{error:#}"))
 }
 
 impl<'a> Stager<'a> {

@@ -139,7 +139,7 @@ pub trait Source: Send {
     /// Sends everything after `from`, up to `until` or for ever.
     fn read(&mut self, from: Position, until: Option<Ends>, outbox: &Outbox) -> Result<()>;
 
-    /// Sends the records of splits that an [`Enumerator`] has found. Fails where a file has gone since.
+    /// Sends the records of splits that an [`Enumerator`] has found. Fails with `Vanished` where a file has gone since.
     fn read_splits(&mut self, _splits: Vec<Split>, _outbox: &Outbox) -> Result<()> {
         bail!("only files have splits")
     }
@@ -156,7 +156,8 @@ pub trait Enumerator {
     /// new partitions, and fails where reading could not go on.
     fn survey(&mut self, position: &mut Position, until: Option<&Ends>) -> Result<Result<Unread, String>>;
 
-    /// Ends the split after about so many bytes, and returns the rest. `None` if it can only be read whole.
+    /// Ends the split after about so many bytes, and returns the rest. `None` if it can only be read whole. It fails only
+    /// in an outage.
     fn cut(&self, _split: &mut Split, _bytes: u64) -> Result<Option<Split>> {
         Ok(None)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use dayroll_connectors::source::{Message, SourceConfig};
-use dayroll_core::error::BadInput;
+use dayroll_core::error::{BadInput, Stopped, Superseded, WorkersLost};
 use dayroll_io::clock::Uptime;
 use dayroll_state::{Manifest, Slot};
 use indicatif::ProgressBar;
@@ -70,7 +70,11 @@ pub fn read_until(
     let mut progress = Progress { bars: job.sources.iter().map(new_bar).collect(), ..Progress::default() };
     let count = job.sources.iter().filter(|source| state.manifest.sources.contains_key(&source.name)).count();
     while progress.ended_sources < count {
-        progress.take_round(state, ingestor).inspect_err(|_| abandon_plan(state))?;
+        let is_passing =
+            |error: &anyhow::Error| error.is::<Stopped>() || error.is::<Superseded>() || error.is::<WorkersLost>();
+        progress
+            .take_round(state, ingestor)
+            .inspect_err(|error| _ = (!is_passing(error)).then(|| abandon_plan(state)))?;
         if (job.stop.is_set() && state.open_dumps.is_empty()) || state.checkpoint_is_due() {
             progress.checkpoint_unless_in_doubt(state, ingestor)?;
         }

@@ -4,7 +4,7 @@
 //! stands. One that no longer fits the configuration stands still, and the new one catches up afterwards.
 
 use anyhow::{Result, bail, ensure};
-use dayroll_core::error::{Outage, Rerun, Stopped, Superseded, usage};
+use dayroll_core::error::{Outage, Rerun, Stopped, Superseded, WorkersLost, usage};
 use dayroll_core::model::definition::{Cost, Definition};
 use dayroll_core::model::erased::Erased;
 use dayroll_io::clock::Uptime;
@@ -170,7 +170,11 @@ fn advance(job: &Job, state: &mut Checkpointer<'_>, order: &ReplayOrder, until: 
 
 /// Whether the same work may well succeed later.
 fn is_passing(error: &anyhow::Error) -> bool {
-    error.is::<Stopped>() || error.is::<Outage>() || error.is::<Superseded>() || error.is::<Rerun>()
+    error.is::<WorkersLost>()
+        || error.is::<Stopped>()
+        || error.is::<Outage>()
+        || error.is::<Superseded>()
+        || error.is::<Rerun>()
 }
 
 /// Goes on with the order, if one is due. Where that fails and the state is whole, it is given up, and this says why.

@@ -82,10 +82,20 @@ pub(crate) fn store(blobs: &dyn BlobStore, epoch: Epoch, snapshot: &Path, earlie
 }
 
 /// Makes `snapshot` hold exactly these files, taking what it can from the folders `nearby`. Returns the bytes downloaded.
-pub(crate) fn restore(blobs: &dyn BlobStore, files: &Files, snapshot: &Path, nearby: &[PathBuf]) -> Result<u64> {
+pub(crate) fn restore(
+    blobs: &dyn BlobStore,
+    files: &Files,
+    snapshot: &Path,
+    nearby: &[PathBuf],
+    is_durable: bool,
+) -> Result<u64> {
     let (partial, mut downloaded) = (snapshot.with_extension("restoring"), 0);
     disk::remove_folder(&partial)?;
-    disk::create_folder(&partial)?;
+    if is_durable {
+        disk::create_folder(&partial)?
+    } else {
+        fs_err::create_dir_all(&partial)?
+    }
     for (name, file) in files {
         ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{name:?} is no name for a file of a checkpoint");
         let is_it = |path: &PathBuf| {
@@ -103,10 +113,10 @@ pub(crate) fn restore(blobs: &dyn BlobStore, files: &Files, snapshot: &Path, nea
             blobs.download(&object, &mut target)?;
         }
         ensure!(is_it(&path), Damaged(file.object.clone()));
-        target.sync_all()?;
+        is_durable.then(|| target.sync_all()).transpose()?;
         downloaded += file.bytes;
     }
-    disk::sync(&partial)?;
+    is_durable.then(|| disk::sync(&partial)).transpose()?;
     disk::swap_folder(&partial, snapshot)?;
     disk::remove_folder(&partial)?;
     Ok(downloaded)

@@ -48,6 +48,14 @@ fn leading_number(name: &str) -> Option<u64> {
     name.split(['-', '.']).next()?.parse().ok()
 }
 
+/// What a shard is restored for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    State,
+    /// It is checked whenever it is loaded, so it is not synced. That other folder may have some of its files.
+    Cache(Option<&'a StateDir>),
+}
+
 /// A handle on `state.checkpoints`. It needs no ownership to read.
 #[derive(Clone)]
 pub struct CheckpointStore {
@@ -116,12 +124,12 @@ impl CheckpointStore {
         entry.map_or_else(|| self.blobs.remove(REPLAY), |entry| self.blobs.write(REPLAY, &stored::write(entry)?))
     }
 
-    /// Links to what `dir` or `other` has already. Returns the bytes downloaded.
+    /// Links to what is there already. Returns the bytes downloaded.
     pub(crate) fn restore_shard(
         &self,
         entry: &Entry,
         dir: &StateDir,
-        other: Option<&StateDir>,
+        purpose: Purpose<'_>,
         shard: Shard,
     ) -> Result<u64> {
         if entry.manifest.snapshots[shard] == Generation::NONE {
@@ -129,8 +137,10 @@ impl CheckpointStore {
         }
         let snapshot = dir.snapshot_path(&entry.manifest, shard);
         let mut nearby = dir.snapshots_of_shard(&entry.manifest, shard)?;
-        nearby.extend(other.into_iter().flat_map(|other| other.snapshots_of_shard(&entry.manifest, shard)).flatten());
-        files::restore(&*self.blobs, &entry.shards[shard], &snapshot, &nearby)
+        if let Purpose::Cache(Some(other)) = purpose {
+            nearby.extend(other.snapshots_of_shard(&entry.manifest, shard).unwrap_or_default());
+        }
+        files::restore(&*self.blobs, &entry.shards[shard], &snapshot, &nearby, matches!(purpose, Purpose::State))
             .or_else(|error| Err(self.explain(&error.downcast::<Damaged>()?)?))
     }
 
@@ -161,7 +171,7 @@ impl CheckpointStore {
             })
         };
         let shards: Vec<Shard> = Shard::all(entry.shards.len()).filter(|shard| !is_there(shard)).collect();
-        let downloaded = in_parallel(&shards, |shard| self.restore_shard(entry, dir, None, *shard))?;
+        let downloaded = in_parallel(&shards, |shard| self.restore_shard(entry, dir, Purpose::State, *shard))?;
         dir.install(&entry.manifest).map(|()| downloaded.iter().sum())
     }
 

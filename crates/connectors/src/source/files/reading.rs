@@ -32,8 +32,16 @@ const BUCKET_FOLDER_STILL_AFTER: Duration = Duration::from_secs(30);
 pub struct Memory {
     /// The files and dumps that may not be whole yet: a fingerprint of each, and since when it has had that.
     unfinished: HashMap<String, (u64, Uptime)>,
+    /// The same of those that are whole, and were left to other processes, which may not have read them yet.
+    enumerated: HashMap<String, (u64, Uptime)>,
     has_told_of_undated: bool,
     warnings: BTreeSet<String>,
+}
+
+impl Memory {
+    fn take_waits(&mut self) -> HashMap<String, (u64, Uptime)> {
+        self.unfinished.drain().chain(self.enumerated.drain()).collect()
+    }
 }
 
 /// How far a source has been sent, and what it waits for.
@@ -112,7 +120,7 @@ impl<'a> Reading<'a> {
             (end > self.read.done_of(name)).then_some((name, file, end))
         }));
         self.set_behind(unread.iter().map(|(name, _, end)| end - self.read.done_of(name)).sum())?;
-        let (mut waits, mut all_found) = (std::mem::take(&mut self.memory.unfinished), true);
+        let (mut waits, mut all_found) = (self.memory.take_waits(), true);
         for (name, file, end) in unread {
             let wait = since(waits.remove(name), dumps::fingerprint([(name, file)]));
             // An object appears whole.
@@ -123,6 +131,8 @@ impl<'a> Reading<'a> {
                 self.file(files, name, file, (end, if is_final { Sequel::End } else { Sequel::More }), mark)?;
             if !is_final && (self.only_enumerates || self.read.done_of(name) != end) {
                 self.memory.unfinished.insert(name.clone(), wait);
+            } else if self.only_enumerates {
+                self.memory.enumerated.insert(name.clone(), wait);
             }
         }
         Ok(all_found)
@@ -186,7 +196,7 @@ impl<'a> Reading<'a> {
         }
         self.set_behind(unread.iter().flat_map(|(_, dump, _)| &dump.parts).map(|(_, file)| file.stamp.size).sum())?;
 
-        let (mut waits, mut all_found) = (std::mem::take(&mut self.memory.unfinished), true);
+        let (mut waits, mut all_found) = (self.memory.take_waits(), true);
         for (name, dump, is_finished) in unread {
             let wait = since(waits.remove(&name), dump.fingerprint(&found.markers));
             let still_after = match (&files.bucket, dump.folder) {
@@ -198,6 +208,7 @@ impl<'a> Reading<'a> {
             // Later dumps wait too, or they would leave an earlier one beyond the horizon.
             if self.memory.unfinished.is_empty() && wait.1.elapsed() >= still_after {
                 all_found &= self.dump(files, &name, &dump, parts)?;
+                self.memory.enumerated.extend(self.only_enumerates.then_some((name, wait)));
             } else {
                 self.memory.unfinished.insert(name, wait);
             }

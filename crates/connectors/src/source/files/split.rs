@@ -7,8 +7,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use dayroll_core::calendar::Instant;
+use dayroll_core::error::{Outage, Vanished};
 use dayroll_core::position::{Advance, Mark, Stamp};
 use dayroll_core::record::position::{Origin, RecordPosition};
 use dayroll_io::activity;
@@ -90,6 +91,13 @@ impl Split {
         self.line_end.is_some()
     }
 
+    /// They serve only to count its lines.
+    pub fn halves(&self) -> [Self; 2] {
+        let (middle, [mut first, mut second]) = (self.mark.stored + self.bytes() / 2, [self.clone(), self.clone()]);
+        (first.extent.0, second.mark.stored) = (middle, middle);
+        [first, second]
+    }
+
     /// Has its lines follow those of the split that it was cut off, which has so many.
     pub fn number_after(&mut self, before: &Self, lines: i64) {
         self.mark.lines = before.mark.lines + lines;
@@ -137,12 +145,10 @@ impl Split {
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        let name = &self.name;
-        match is_gone(&error) {
-            true => {
-                anyhow!("file {name} has gone since it was listed, or lies on a disk that this worker does not have")
-            }
-            false => with_outage(error).context(format!("file {name}")),
+        if is_gone(&error) {
+            Vanished(self.name.clone()).into()
+        } else {
+            with_outage(error).context(format!("file {}", self.name))
         }
     }
 
@@ -161,9 +167,11 @@ impl Split {
             Format::Avro => Ok(None),
             _ => self.record_end_near(files, &file, near),
         };
-        let Some(mark) = cut.or_else(|error| if is_gone(&error) { Ok(None) } else { Err(self.explain(error)) })? else {
-            return Ok(None);
-        };
+        // What is wrong with a file is for its reader to say.
+        let cut = cut
+            .map_err(|error| self.explain(error))
+            .or_else(|error| if error.is::<Outage>() { Err(error) } else { Ok(None) });
+        let Some(mark) = cut? else { return Ok(None) };
         (self.extent, self.end_row) = ((mark.stored, Sequel::More), mark.is_indexed.then_some(mark.lines));
         rest.mark = mark;
         Ok(Some(rest))
