@@ -8,7 +8,8 @@ SET parquet.block.size = 16777216;
 -- With a writer open for each day, the rows need no sorting.
 SET spark.sql.maxConcurrentOutputFileWriters = {{ days | length + 1 }};
 SET spark.sql.objectHashAggregate.sortBased.fallbackThreshold = 10000000;
-SET spark.sql.codegen.maxFields = 1000;
+-- The JVM compiles no method that is longer.
+SET spark.sql.codegen.hugeMethodLimit = 8000;
 
 CREATE TEMPORARY VIEW events (user_id BIGINT, event_type STRING, event_time STRING)
 USING json OPTIONS (path {{ input | literal }});
