@@ -62,7 +62,7 @@ impl World {
             }
         }
         self.depth.set(depth);
-        self.check_whole_days().unwrap_or_else(|error| self.violate(error));
+        self.check_generations().and_then(|()| self.check_whole_days()).unwrap_or_else(|error| self.violate(error));
     }
 
     fn lead(&self, store: &FaultyStore, depth: usize, steps: usize, epoch: &std::cell::Cell<Epoch>) -> Result<()> {
@@ -234,7 +234,7 @@ fn the_tables_equal_a_recount_whatever_fails() {
 fn without_fencing_a_seed_fails_and_its_replay_fails_alike() {
     let (mut traces, failure) = simulate((0..400).step_by(2), Fencing::Off);
     let (seed, failure) = (2 * (traces.len() as u64 - 1), failure.expect("the planted bug is found"));
-    assert!(failure.contains("differs from the recount"), "{failure}");
+    assert!(failure.contains("differs from the recount") || failure.contains("has gone back"), "{failure}");
     let (mut replayed, again) = simulate(seed..seed + 1, Fencing::Off);
     assert_eq!((replayed.pop(), again), (traces.pop(), Some(failure)));
     assert_eq!(simulate(seed..seed + 1, Fencing::On).1, None);

@@ -165,6 +165,20 @@ impl World {
         Ok(())
     }
 
+    /// No partition is replaced by that of an earlier checkpoint, even if a later publish would hide that.
+    pub fn check_generations(&self) -> Result<()> {
+        let entries = walkdir::WalkDir::new(self.folder.join("lake")).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(|entry| entry.file_name() != "_dayroll").flatten() {
+            if entry.file_name() == "_SUCCESS" {
+                let success: serde_json::Value = serde_json::from_slice(&fs_err::read(entry.path())?)?;
+                let (path, now) = (entry.path().strip_prefix(&self.folder)?, success["generation"].as_u64().unwrap());
+                let before = self.generations.borrow_mut().insert(path.to_owned(), now).unwrap_or(0);
+                ensure!(before <= now, "{} has gone back from generation {before} to {now}", path.display());
+            }
+        }
+        Ok(())
+    }
+
     pub fn check_tables(&self, manifest: &Manifest) -> Result<()> {
         self.has_checked.set(true);
         let offsets = Vec::from_iter(self.events.iter().map(Vec::len));

@@ -127,7 +127,7 @@ impl BlobStore for FaultyStore {
 
     fn read_range(&self, path: &str, bytes: Range<u64>) -> Result<Option<Vec<u8>>> {
         // The owner does this, and downloads, between a checkpoint and a sink's commit. A pause does most harm there.
-        self.look(0.02, |objects| Some(objects.get(path)?[bytes.start as usize..bytes.end as usize].to_vec()))
+        self.look(0.05, |objects| Some(objects.get(path)?[bytes.start as usize..bytes.end as usize].to_vec()))
     }
 
     fn write(&self, path: &str, content: &[u8]) -> Result<()> {
@@ -147,7 +147,7 @@ impl BlobStore for FaultyStore {
     }
 
     fn download(&self, path: &str, to: &mut dyn Write) -> Result<()> {
-        Ok(to.write_all(&self.look(0.02, |objects| objects.get(path))?.unwrap_or_default())?)
+        Ok(to.write_all(&self.look(0.05, |objects| objects.get(path))?.unwrap_or_default())?)
     }
 
     fn back_off(&self, _: &Flag) -> Result<()> {

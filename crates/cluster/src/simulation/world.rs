@@ -1,7 +1,7 @@
 //! The replicas, the log between them and the clock, all moved on by the owner's waiting.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -112,6 +112,8 @@ pub struct World {
     pub produced: Cell<usize>,
     /// The offsets of every checkpoint.
     pub checkpoints: RefCell<BTreeSet<Vec<usize>>>,
+    /// Of each `_SUCCESS` in the sink, when an owner last ended.
+    pub generations: RefCell<BTreeMap<PathBuf, u64>>,
     pub trace: RefCell<Vec<String>>,
     pub violation: RefCell<Option<anyhow::Error>>,
     pub has_checked: Cell<bool>,
@@ -167,6 +169,7 @@ impl World {
             steps: Cell::default(),
             produced: Cell::default(),
             checkpoints: RefCell::default(),
+            generations: RefCell::default(),
             trace: RefCell::default(),
             violation: RefCell::default(),
             has_checked: Cell::default(),
