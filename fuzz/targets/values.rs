@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             assert_eq!(row::value(&row::encode(std::slice::from_ref(&value))), value);
         }
     }
-    if let Some(time) = iso.usual_instant(text.as_bytes(), &calendar) {
+    if let Some(time) = iso.usual_instant(text.as_bytes(), &calendar, &mut Default::default()) {
         assert_eq!(iso.instant(text, &calendar), Ok(time));
     }
     drop((decimal.parse_list(text, &calendar), time_in_path(text, &calendar), ungroup(text, '.'), ungroup(text, ',')));

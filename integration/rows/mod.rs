@@ -6,6 +6,7 @@ mod history;
 mod hot_keys;
 mod incremental;
 pub mod properties;
+mod spill;
 
 use serde_json::Value;
 

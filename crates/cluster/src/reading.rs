@@ -93,7 +93,7 @@ impl Packer<'_> {
         {
             flow.stop.interrupt()?;
             let round = feed.next_round(Duration::from_millis(250));
-            let mut batches = route_round(flow, base, &round, Vec::new());
+            let mut batches = route_round(flow, base, &round, Vec::new(), &|| feed.make_room());
             self.buffers.add(&mut batches);
             let mut batches = batches.into_iter();
             for (source, message) in round {

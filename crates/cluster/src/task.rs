@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::membership::Slot;
 
 /// Goes up with any change to notices, assignments or replies. None of them is stored for long.
-pub const PROTOCOL_VERSION: u32 = 8;
+pub const PROTOCOL_VERSION: u32 = 9;
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {

@@ -212,7 +212,7 @@ fn fold(
             encoded.into_iter().flatten().try_for_each(|(operator, bytes)| buffers[operator].add_encoded(&bytes))
         })?;
         if buffers.memory() > view.budget.folds() / 2 {
-            written.extend(buffers.write(view, 0)?);
+            written.extend(buffers.write(view, view.budget.folds() / 8)?);
         }
     }
     written.extend(buffers.write(view, 0)?);

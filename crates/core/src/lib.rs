@@ -2,7 +2,7 @@
 //! file, network, environment, clock or thread is used here, so its tests need no service.
 
 pub mod aggregate;
-mod cache;
+pub mod cache;
 pub mod calendar;
 pub mod codec;
 pub mod error;

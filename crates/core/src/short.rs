@@ -30,6 +30,12 @@ pub fn to_word(bytes: &[u8]) -> u64 {
     }
 }
 
+/// Its first 8 bytes and its length. Two texts, of which one has no more than those, are the same if their tags are.
+#[inline(always)]
+pub fn to_tag(bytes: &[u8]) -> u128 {
+    (bytes.len() as u128) << 64 | u128::from(to_word(&bytes[..bytes.len().min(8)]))
+}
+
 /// `bytes.extend_from_slice(more)`, with no call for up to 16 bytes.
 #[inline(always)]
 pub fn append(bytes: &mut Vec<u8>, more: &[u8]) {
@@ -74,9 +80,60 @@ pub fn has_nul(text: &str) -> bool {
     word.wrapping_sub(EACH) & !word & EACH << 7 != 0
 }
 
+/// A bit for each byte that [`find_special`] looks for.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn special_bits(bytes: [u8; 16]) -> u32 {
+    use std::arch::x86_64::{
+        _mm_cmpeq_epi8, _mm_cmplt_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8,
+    };
+    // SAFETY: every x86-64 processor has SSE2, and the load needs no alignment.
+    unsafe {
+        let bytes = _mm_loadu_si128(bytes.as_ptr().cast());
+        let equal = |byte: u8| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8));
+        // The comparison is signed, so the bytes beyond ASCII are below a space too.
+        let outside = _mm_cmplt_epi8(bytes, _mm_set1_epi8(b' ' as i8));
+        _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(equal(b'"'), equal(b'\\')), outside)) as u32
+    }
+}
+
+/// The number that the digits from `at` on spell, which wraps beyond 18 of them, and where they end.
+#[inline(always)]
+pub fn take_digits(bytes: &[u8], mut at: usize) -> (i64, usize) {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    // Up to 7 need no branch, which their varying count would mispredict.
+    if let Some(next) = bytes.get(at..at + 8) {
+        let digits = u64::from_le_bytes(word(next, 0)) ^ (EACH * u64::from(b'0'));
+        let others = (digits.wrapping_add(EACH * 0x76) | digits) & (EACH << 7);
+        if let count @ 1..8 = others.trailing_zeros() / 8 {
+            let digits = digits << (64 - 8 * count);
+            let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+            let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+            return (((fours & 0xFFFF) * 10_000 + (fours >> 32)) as i64, at + count as usize);
+        }
+    }
+    let mut number = 0_i64;
+    while let Some(digit @ b'0'..=b'9') = bytes.get(at) {
+        (number, at) = (number.wrapping_mul(10).wrapping_add(i64::from(digit - b'0')), at + 1);
+    }
+    (number, at)
+}
+
 /// Where the first quote, backslash, control character or byte beyond ASCII is, from `at` on.
 #[inline(always)]
 pub fn find_special(bytes: &[u8], mut at: usize) -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(last) = bytes.len().checked_sub(16) {
+        // The last 16 bytes overlap those before them, which leaves no rest to go through one by one.
+        while at < bytes.len() {
+            let start = at.min(last);
+            match special_bits(word(bytes, start)) >> (at - start) {
+                0 => at = start + 16,
+                found => return Some(at + found.trailing_zeros() as usize),
+            }
+        }
+        return None;
+    }
     const EACH: u64 = 0x0101_0101_0101_0101;
     while let Some(next) = bytes.get(at..at + 8) {
         let word = u64::from_le_bytes(word(next, 0));
@@ -97,6 +154,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn digits_end_at_any_other_byte() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (count, next) in (0..19).flat_map(|count| (0..=u8::MAX).map(move |next| (count, next))) {
+            let digits = String::from_iter((0..count).map(|_| rng.digit(10)));
+            let rest = Vec::from_iter((0..rng.usize(..9)).map(|_| rng.u8(..)));
+            let bytes = [b"x", digits.as_bytes(), &[if next.is_ascii_digit() { b',' } else { next }], &rest].concat();
+            assert_eq!(take_digits(&bytes, 1), (digits.parse().unwrap_or(0), 1 + count));
+        }
+    }
+
+    #[test]
     fn one_byte_is_noticed_wherever_it_lies() {
         for length in 0..40 {
             let plain = vec![b'a'; length];
@@ -105,6 +173,8 @@ mod tests {
                 let mut other = plain.clone();
                 other[at] = byte;
                 assert_eq!(are_same(&plain, &other), byte == b'a');
+                assert!(length > 8 || (to_tag(&other) == to_tag(&plain)) == (byte == b'a'));
+                assert!(at > 8 || to_tag(&other) != to_tag(&other[..at]));
                 let (start, bytes) = (&plain[..at], to_word(&other[..length.min(8)]).to_le_bytes());
                 assert_eq!(
                     [compare(&other, &plain), compare(&other, start)],
@@ -117,6 +187,7 @@ mod tests {
                 assert_eq!(both[1..], other);
                 let is_special = !(b' '..0x80).contains(&byte) || b"\"\\".contains(&byte);
                 assert_eq!(find_special(&other, 0), is_special.then_some(at));
+                assert_eq!([at, at + 1].map(|from| find_special(&other, from)), [is_special.then_some(at), None]);
             }
         }
     }

@@ -46,9 +46,9 @@ impl Budget {
         self.total / 8
     }
 
-    /// Chunks decoded in one round. As many may wait in the queue.
+    /// Chunks decoded in one round. Half as many again may wait for the next.
     pub fn round_chunks(self) -> usize {
-        4 * self.workers
+        8 * self.workers
     }
 
     /// Of a source whose models make `routed_bytes` of each record, which with many metrics is far more than its text.

@@ -1,6 +1,7 @@
 //! Runs each source on a thread, behind one bounded queue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -93,6 +94,8 @@ pub fn read_whole(
 /// The sources at work. They stop when it is dropped.
 pub struct Feed {
     queue: Receiver<(usize, Message)>,
+    /// Taken off the queue, and first in the next round.
+    ahead: Mutex<VecDeque<(usize, Message)>>,
     outboxes: Vec<Outbox>,
     threads: Vec<std::thread::JoinHandle<Box<dyn Source>>>,
     round_chunks: usize,
@@ -111,8 +114,9 @@ impl Feed {
     /// Each source comes after its index.
     pub fn start(budget: Budget, spans: impl IntoIterator<Item = (usize, Box<dyn Source>, Span)>) -> Result<Self> {
         // A chunk travels with a note of the lag.
-        let (sender, queue) = crossbeam_channel::bounded(2 * budget.round_chunks());
-        let mut feed = Self { queue, outboxes: Vec::new(), threads: Vec::new(), round_chunks: budget.round_chunks() };
+        let (sender, queue) = crossbeam_channel::bounded(budget.round_chunks());
+        let (ahead, outboxes, threads) = Default::default();
+        let mut feed = Self { queue, ahead, outboxes, threads, round_chunks: budget.round_chunks() };
         for (index, mut source, span) in spans {
             let outbox = Outbox::new(index, sender.clone());
             feed.outboxes.push(outbox.clone());
@@ -132,15 +136,26 @@ impl Feed {
     /// The messages that are ready, with their sources, after waiting up to `patience` for the first.
     pub fn next_round(&self, patience: Duration) -> Vec<(usize, Message)> {
         let (mut round, mut chunks) = (Vec::new(), 0);
-        let mut next = self.queue.recv_timeout(patience).ok();
+        let mut ahead = self.ahead.lock().expect("no holder panics");
+        let mut next = ahead.pop_front().or_else(|| self.queue.recv_timeout(patience).ok());
         while let Some(message) = next {
             chunks += usize::from(matches!(message.1, Message::Read(..)));
             // Checkpoints fall between rounds, and never inside a dump.
             let has_room = chunks < self.round_chunks && !matches!(message.1, Message::DumpEnded(..));
             round.push(message);
-            next = has_room.then(|| self.queue.try_recv().ok()).flatten();
+            next = has_room.then(|| ahead.pop_front().or_else(|| self.queue.try_recv().ok())).flatten();
         }
         round
+    }
+
+    /// Lets the sources read one more chunk. If they did that only as a round starts, they would have nothing to do at
+    /// its end, when a core waits for the last chunk.
+    pub fn make_room(&self) {
+        let mut ahead = self.ahead.lock().expect("no holder panics");
+        while ahead.len() < 2 * self.round_chunks
+            && let Ok(message) = self.queue.try_recv()
+            && !matches!(ahead.push_back_mut(message).1, Message::Read(..))
+        {}
     }
 
     pub(crate) fn acknowledge(&self, flow: &Dataflow, checkpoint: &Manifest) {

@@ -16,7 +16,7 @@ use dayroll_core::record::Record;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{Partition, Segment, Table, builtin};
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
-use dayroll_state::{Manifest, Shards};
+use dayroll_state::{Manifest, Shards, spill::SpillFiles};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
@@ -145,6 +145,11 @@ pub trait Buffer: Send {
 
     /// Like `add`.
     fn add_encoded(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Moves its content to a file in place of a `write`, if fewer and larger writes cost less. Returns whether it did.
+    fn spill(&mut self, _: Budget, _: &SpillFiles) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Empties it into the shard. It may keep up to `room` bytes of what later records are likely to repeat.
     fn write(&mut self, view: View<'_>, shard: Shard, room: usize) -> Result<Written>;

@@ -62,8 +62,9 @@ impl Executor for Threads<'_> {
     }
 
     fn read(&mut self, manifest: &mut Manifest, patience: Duration) -> Result<Vec<(usize, Event)>> {
-        let (flow, round) = (self.flow, self.feed.as_ref().expect("reading has started").next_round(patience));
-        let batches = route_round(flow, manifest, &round, self.buffers.tasks_to_add(&mut self.unbuffered));
+        let (flow, feed) = (self.flow, self.feed.as_ref().expect("reading has started"));
+        let (round, tasks) = (feed.next_round(patience), self.buffers.tasks_to_add(&mut self.unbuffered));
+        let batches = route_round(flow, manifest, &round, tasks, &|| feed.make_room());
         let (mut summaries, mut events) = (self.accept(manifest, batches)?.into_iter(), Vec::new());
         for (source, message) in round {
             let Message::Read(chunk, advance) = message else {

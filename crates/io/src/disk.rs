@@ -26,10 +26,9 @@ pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     crate::activity::note();
     #[cfg(target_os = "linux")]
-    if let length @ 65_536.. = bytes.len() as u64 {
-        let start = io::Seek::stream_position(&mut file)? - length;
-        // It is only advice, and pages that are not on the disk yet stay in the cache.
-        let _ = rustix::fs::fadvise(&file, start, length.try_into().ok(), rustix::fs::Advice::DontNeed);
+    if bytes.len() >= 65_536 {
+        // It is only advice. Pages that are on the disk already are freed for the next write, and the others stay.
+        let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
     }
     Ok(())
 }

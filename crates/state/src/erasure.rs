@@ -193,7 +193,7 @@ impl Keyed<'_> {
             })?;
         }
         tainted.iter_mut().try_for_each(|(key, (state, rows))| model.restore(key, state, rows, &mut changes))?;
-        let restored = self.apply(shard, &[changes])?;
+        let restored = self.apply(shard, &changes)?;
         shards.purge(shard).map(|()| (found, vec![outcome, restored]))
     }
 }

@@ -12,6 +12,7 @@ use dayroll_core::model::keyed::pages::Store;
 use dayroll_core::model::rows::RowModel;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
+use dayroll_core::short::are_same;
 use dayroll_core::table::{Partition, row};
 use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
@@ -21,8 +22,10 @@ use super::shards::{Shards, Space, advance_to};
 use super::sorted_write::SortedWrite;
 use super::tables::{Edited, StoredPartition, StoredTable};
 
-/// Changes lie all over memory. Fetching this many together lets their cache misses overlap.
-const GATHERED: usize = 256;
+/// In the order of their keys the changes lie all over memory, so each is fetched this many before its turn.
+const AHEAD: usize = 16;
+/// A key may always take this many changes as one batch.
+const FEW_CHANGES: usize = 256;
 /// For the touched keys of one write to all shards, which is about 100,000 of them.
 const TOUCHED_KEY_BYTES: usize = 5 << 20;
 
@@ -69,8 +72,18 @@ struct Pass<'k> {
     write: SortedWrite,
     row_key: Vec<u8>,
     outcome: Outcome,
+    /// By table's index and partition. They go into the outcome at the end.
+    edits: foldhash::HashMap<(usize, Partition), Edits>,
     /// The bytes that its `touched_keys` may still take.
     room: usize,
+}
+
+struct Edits {
+    edited: Edited,
+    /// How many the partition has.
+    segments: usize,
+    /// Keys come in the order of their segments, so most edits are to this one.
+    last_segment: Option<usize>,
 }
 
 /// One key in a pass. Its pages are stored under its own key and their numbers.
@@ -85,21 +98,18 @@ impl Keyed<'_> {
     fn pass(&self, shard: Shard) -> Pass<'_> {
         let outcome = Outcome { edited: self.tables.iter().map(|_| BTreeMap::new()).collect(), ..Outcome::default() };
         let room = TOUCHED_KEY_BYTES / self.shards.count();
-        Pass { keyed: self, shard, write: SortedWrite::default(), row_key: Vec::new(), outcome, room }
+        let (write, row_key, edits) = Default::default();
+        Pass { keyed: self, shard, write, row_key, outcome, edits, room }
     }
 
-    /// `batches` are in the order read.
-    pub fn apply(&self, shard: Shard, batches: &[Changes]) -> Result<Outcome> {
-        let all = (0..)
-            .zip(batches)
-            .flat_map(|(number, batch)| (0..batch.len()).map(move |at| (batch.hash(at), number, at as u32)));
-        let mut order: Vec<(u64, u32, u32)> = Vec::with_capacity(batches.iter().map(Changes::len).sum());
-        order.extend(all);
-        order.sort_unstable();
+    /// Merges them with the stored keys, in the order of their hashes.
+    pub fn apply(&self, shard: Shard, all: &Changes) -> Result<Outcome> {
+        let mut order = Vec::from_iter(all.places());
+        order.sort_unstable_by_key(|(hash, start)| u128::from(*hash) << 64 | *start as u128);
         // A key with more changes than this takes them as several batches.
-        let most = (self.write_bytes / WORKING_BYTES).max(GATHERED);
+        let most = (self.write_bytes / WORKING_BYTES).max(FEW_CHANGES);
         for run in order.chunk_by_mut(|a, b| a.0 == b.0).filter(|run| run.len() > most) {
-            self.sort_by_time(shard, batches, run)?;
+            self.sort_by_time(shard, all, run)?;
         }
         let Some(&(first, ..)) = order.first() else { return Ok(Outcome::default()) };
         let cursor_at = |hash: u64| {
@@ -110,25 +120,24 @@ impl Keyed<'_> {
             cursor.iter().try_for_each(DBRawIterator::status).context("cannot read the state")
         };
         let (mut pass, mut cursor, mut effects) = (self.pass(shard), cursor_at(first)?, Effects::default());
+        pass.write = SortedWrite::with_capacity(self.write_bytes.min(4 * all.0.len()));
         let (mut changes, mut state_key) = (Vec::new(), Vec::new());
-        let (mut ahead, mut gathered, mut used) = (order.chunks(GATHERED), Vec::new(), 0);
+        let (mut ahead, mut same_hash) = (order.iter().skip(AHEAD), Vec::new());
         for (part, run) in order.chunk_by(|a, b| a.0 == b.0).flat_map(|run| run.chunks(most).enumerate()) {
             if part > 0 {
                 check(&cursor)?;
                 self.shards.write_sorted(shard, &mut pass.write)?;
                 cursor = cursor_at(run[0].0)?;
             }
-            while gathered.len() < used + run.len() {
-                gathered.drain(..std::mem::take(&mut used));
-                let places = ahead.next().expect("the run is part of the order").iter();
-                let places = places.map(|(_, number, at)| (&batches[*number as usize], *at as usize));
-                places.clone().for_each(|(batch, at)| batch.touch(at));
-                gathered.extend(places.map(|(batch, at)| batch.get(at)));
+            same_hash.clear();
+            for (_, start) in run {
+                ahead.next().inspect(|(_, later)| all.prefetch(*later));
+                same_hash.push(all.get(*start));
             }
-            let same_hash = &mut gathered[used..used + run.len()];
-            used += run.len();
-            same_hash.sort_by_key(|(key, _)| *key);
-            for same_key in same_hash.chunk_by(|a, b| a.0 == b.0) {
+            if !same_hash.iter().all(|(key, _)| are_same(key, same_hash[0].0)) {
+                same_hash.sort_by_key(|(key, _)| *key);
+            }
+            for same_key in same_hash.chunk_by(|a, b| are_same(a.0, b.0)) {
                 state_key.clear();
                 Space::State.put_key(&mut state_key, self.id, &[&run[0].0.to_be_bytes(), same_key[0].0]);
                 let stored = cursor.as_mut().and_then(|cursor| advance_to(cursor, &state_key));
@@ -143,9 +152,9 @@ impl Keyed<'_> {
 
     /// Puts one key's changes to a history in time order, where that changes no result. Each part of them then touches
     /// a few of the key's pages, and not all.
-    fn sort_by_time(&self, shard: Shard, batches: &[Changes], run: &mut [(u64, u32, u32)]) -> Result<()> {
+    fn sort_by_time(&self, shard: Shard, all: &Changes, run: &mut [(u64, usize)]) -> Result<()> {
         let Some(history) = self.model.history() else { return Ok(()) };
-        let get = |&(_, number, at): &(u64, u32, u32)| batches[number as usize].get(at as usize);
+        let get = |&(_, start): &(u64, usize)| all.get(start);
         let (hash, key, time) = (run[0].0, get(&run[0]).0, |place: &_| history.time_of(&get(place).1));
         let start = time(&run[0]);
         let (first, last) = run.iter().map(time).fold((start, start), |(min, max), at| (at.min(min), at.max(max)));
@@ -223,6 +232,9 @@ impl Pass<'_> {
 
     fn finish(mut self) -> Result<Outcome> {
         self.keyed.shards.write_sorted(self.shard, &mut self.write)?;
+        for ((table, partition), Edits { edited, .. }) in self.edits {
+            self.outcome.edited[table].insert(partition, edited);
+        }
         Ok(self.outcome)
     }
 }
@@ -250,16 +262,22 @@ impl Store for Visit<'_, '_> {
     }
 
     fn put_rows(&mut self, effects: &mut Effects) -> Result<()> {
-        let Pass { keyed, outcome, write, row_key, .. } = &mut *self.pass;
+        let Pass { keyed, edits, write, row_key, .. } = &mut *self.pass;
         for edit in effects.edits.drain(..) {
             let table = keyed.tables[edit.table];
             row_key.clear();
             table.put_row_prefix(row_key, edit.partition, self.hash, self.key);
             row_key.extend_from_slice(&effects.bytes[edit.id]);
-            let edited = outcome.edited[edit.table].entry(edit.partition).or_default();
+            let Edits { edited, segments, last_segment } =
+                edits.entry((edit.table, edit.partition)).or_insert_with(|| {
+                    let segments = table.partitions.get(&edit.partition).map_or(0, |stored| stored.changed.len());
+                    Edits { edited: Edited::default(), segments, last_segment: None }
+                });
             edited.growth += i64::from(edit.row.is_some()) - i64::from(edit.replaces);
-            let segments = table.partitions.get(&edit.partition).map_or(0, |stored| stored.changed.len());
-            edited.segments.insert(StoredPartition::segment_of(segments, self.hash));
+            let segment = StoredPartition::segment_of(*segments, self.hash);
+            if last_segment.replace(segment) != Some(segment) {
+                edited.segments.insert(segment);
+            }
             write.add(row_key, edit.row.map(|row| &effects.bytes[row]));
         }
         effects.bytes.clear();

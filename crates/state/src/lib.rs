@@ -12,6 +12,7 @@
 pub mod checkpoint_store;
 pub mod config;
 pub mod damage;
+mod disk_threads;
 pub mod erasure;
 pub mod follower;
 pub mod in_flight;
@@ -28,6 +29,7 @@ mod reshard;
 mod shard_cache;
 mod shards;
 mod sorted_write;
+pub mod spill;
 mod stored;
 pub mod tables;
 

@@ -50,8 +50,11 @@ fn copy(from: &Shards, to: &Shards, memory: usize) -> Result<()> {
         let Some(mut cursor) = from.cursor(shard, &[space as u8], vec![space as u8 + 1])? else { continue };
         let mut add = |shard: Shard, key: &[u8], value: &[u8], merges: bool| {
             let write = &mut writes[shard];
-            write.merges = merges;
-            write.add(key, Some(value));
+            if merges {
+                write.merge(key, value)
+            } else {
+                write.add(key, Some(value))
+            }
             if write.memory() > memory / to.count() { to.write_sorted(shard, write) } else { Ok(()) }
         };
         while let Some((key, value)) = cursor.item() {

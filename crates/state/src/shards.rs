@@ -1,5 +1,6 @@
 //! One RocksDB per shard, opened when first needed.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -12,12 +13,13 @@ use dayroll_io::{activity, disk, failpoint::failpoint};
 use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, DBRawIterator,
+    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, DBRawIterator, Env,
     IngestExternalFileOptions, MergeOperands, Options, ReadOptions, SstFileWriter, WriteBatch, WriteBufferManager,
     WriteOptions,
 };
 
-use super::sorted_write::SortedWrite;
+use super::disk_threads;
+use super::sorted_write::{Action, SortedWrite};
 
 /// Pinned, so that a newer RocksDB does not change what is stored.
 const TABLE_FORMAT_VERSION: i32 = 6;
@@ -63,13 +65,6 @@ impl Space {
 
     pub const PREFIX_BYTES: usize = 3;
 }
-
-/// From this size on, a write goes straight into a table file, past the memtable.
-const INGEST_BYTES: usize = 256 << 10;
-
-/// The same for blocks, which are large, and so cost the memtable little. A file of whole periods overlaps no other, so it
-/// is never compacted.
-const INGEST_MERGE_BYTES: usize = 1 << 20;
 
 /// How much of a rewrite may wait to be written.
 const REWRITE_BYTES: usize = 8 << 20;
@@ -118,7 +113,8 @@ pub(super) fn name_starts_with(path: &Path, prefix: &str) -> bool {
 }
 
 pub(super) fn remove_all_but(folders: &[PathBuf], kept: &[PathBuf]) -> Result<()> {
-    Ok(folders.iter().filter(|folder| !kept.contains(folder)).try_for_each(|folder| disk::remove_folder(folder))?)
+    let others = folders.iter().filter(|folder| !kept.contains(folder));
+    disk_threads::for_each(others, |folder| Ok(disk::remove_folder(folder)?))
 }
 
 fn merge(_: &[u8], stored: Option<&[u8]>, more: &MergeOperands) -> Option<Vec<u8>> {
@@ -148,9 +144,13 @@ fn options(memory: usize, shards: usize) -> Options {
     options.set_level_zero_file_num_compaction_trigger(12);
     options.set_level_zero_slowdown_writes_trigger(30);
     options.set_level_zero_stop_writes_trigger(50);
-    // The simulation, which has one thread, must make the same files each time.
-    options.set_disable_auto_compactions(cfg!(feature = "test-hooks") && rayon::current_num_threads() == 1);
+    options.set_disable_auto_compactions(disk_threads::is_simulated());
+    // All databases share these threads, and a flush mostly waits for the disk.
+    let mut threads = Env::new().expect("RocksDB has a default");
+    threads.set_high_priority_background_threads(disk_threads::MOST as i32 / 2);
     options.create_if_missing(true);
+    // Most reads are scans, and RocksDB takes a file that was written whole out of the page cache.
+    options.set_advise_random_on_open(false);
     options.set_max_file_opening_threads(1);
     options.set_log_level(rocksdb::LogLevel::Warn);
     options.set_keep_log_file_num(1);
@@ -178,7 +178,9 @@ impl Shards {
     }
 
     pub(super) fn writable(folder: PathBuf, snapshots: &[Generation], memory: usize) -> Result<Self> {
-        disk::remove_folder(&folder.join("live"))?;
+        let live = folder.join("live");
+        remove_all_but(&Vec::from_iter(paths_in(&live)?.into_iter().filter(|path| path.is_dir())), &[])?;
+        disk::remove_folder(&live)?;
         Ok(Self::new(folder, snapshots, memory, true))
     }
 
@@ -235,14 +237,21 @@ impl Shards {
             let live = self.live_path(index);
             disk::remove_folder(&live)?;
             fs_err::create_dir_all(&live)?;
-            let mut options = self.options.clone();
-            if *snapshot != Generation::NONE {
-                options.create_if_missing(false);
-                restore(&stored, &live)?;
-                // Once it is writable, RocksDB removes the files that it does not know, and compacts the others.
-                open_whole(&options, &live)?;
+            if *snapshot == Generation::NONE {
+                return Ok(DB::open(&self.options, &live)?);
             }
-            Ok(DB::open(&options, &live)?)
+            let mut options = self.options.clone();
+            options.create_if_missing(false);
+            restore(&stored, &live)?;
+            let (paths, db) = (paths_in(&live)?, DB::open(&options, &live)?);
+            // RocksDB has removed the files that it does not know, and may have compacted others already.
+            let known = BTreeSet::from_iter(db.live_files()?.into_iter().map(|file| file.name));
+            let is_known =
+                |path: &PathBuf| path.file_name().is_some_and(|name| known.contains(&format!("/{}", name.display())));
+            if !paths.iter().filter(|path| is_table_file(path)).all(is_known) {
+                open_whole(&options, &stored)?;
+            }
+            Ok(db)
         };
         let db =
             open().with_context(|| format!("cannot open shard {index} of the state in {}", self.folder.display()))?;
@@ -252,6 +261,12 @@ impl Shards {
     /// Opens a shard now, and not at its first use.
     pub fn open(&self, shard: Shard) -> Result<()> {
         self.db(shard, false).map(drop)
+    }
+
+    /// Opens or creates these shards, sooner than their first writes would one after another.
+    pub fn open_for_writing(&self, shards: impl Iterator<Item = Shard>) -> Result<()> {
+        let closed = shards.filter(|shard| self.shards[*shard].db.get().is_none());
+        disk_threads::for_each(closed, |shard| self.db(shard, true).map(drop))
     }
 
     fn change(&self, shard: Shard, write: impl FnOnce(&DB) -> Result<(), rocksdb::Error>) -> Result<()> {
@@ -275,13 +290,12 @@ impl Shards {
 
     /// Writes and empties `write`.
     pub(crate) fn write_sorted(&self, shard: Shard, write: &mut SortedWrite) -> Result<()> {
-        let merges = write.merges;
-        if write.memory() < if merges { INGEST_MERGE_BYTES } else { INGEST_BYTES } {
+        if !write.is_worth_a_file() {
             let mut batch = WriteBatch::default();
-            write.sorted().for_each(|(key, value)| match value {
-                Some(value) if merges => batch.merge(key, value),
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
+            write.sorted().for_each(|(key, value, action)| match action {
+                Action::Put => batch.put(key, value),
+                Action::Merge => batch.merge(key, value),
+                Action::Delete => batch.delete(key),
             });
             self.write(shard, batch)?;
         } else {
@@ -289,10 +303,10 @@ impl Shards {
                 let path = self.folder.join(format!("live/shard-{shard}.sst"));
                 let mut file = SstFileWriter::create(&self.options);
                 file.open(&path)?;
-                write.sorted().try_for_each(|(key, value)| match value {
-                    Some(value) if merges => file.merge(key, value),
-                    Some(value) => file.put(key, value),
-                    None => file.delete(key),
+                write.sorted().try_for_each(|(key, value, action)| match action {
+                    Action::Put => file.put(key, value),
+                    Action::Merge => file.merge(key, value),
+                    Action::Delete => file.delete(key),
                 })?;
                 file.finish()?;
                 let mut options = IngestExternalFileOptions::default();
@@ -415,29 +429,29 @@ impl Shards {
 
     /// Snapshots the shards that changed. Returns every shard's newest snapshot.
     pub(super) fn snapshot(&self, generation: Generation) -> Result<Vec<Generation>> {
-        let snapshot = |(index, shard): (usize, &Database)| {
+        let snapshot = |index: Shard| {
+            let shard = &self.shards[index];
             let mut newest = shard.snapshot.lock().expect("no holder panics");
             if let Some(db) = shard.db.get().filter(|_| shard.changed.swap(false, Ordering::Relaxed)) {
                 failpoint("checkpoint.flush")?;
                 db.flush()?;
                 failpoint("checkpoint.snapshot")?;
                 // A replica may have one from an attempt that was given up.
-                disk::remove_folder(&self.snapshot_path(Shard(index), generation))?;
-                Checkpoint::new(db)?.create_checkpoint(self.snapshot_path(Shard(index), generation))?;
+                disk::remove_folder(&self.snapshot_path(index, generation))?;
+                Checkpoint::new(db)?.create_checkpoint(self.snapshot_path(index, generation))?;
                 *newest = generation;
             }
-            Ok(*newest)
+            Ok(())
         };
-        let has_changes = self.shards.iter().any(|shard| shard.changed.load(Ordering::Relaxed));
-        let folder = self.folder.join("snapshots");
-        if has_changes {
+        let has_changed = |shard: &Shard| self.shards[*shard].changed.load(Ordering::Relaxed);
+        let changed = Vec::from_iter(Shard::all(self.count()).filter(has_changed));
+        if !changed.is_empty() {
+            let folder = self.folder.join("snapshots");
             fs_err::create_dir_all(&folder)?;
-        }
-        let snapshots = self.shards.par_iter().enumerate().map(snapshot).collect::<Result<_>>()?;
-        if has_changes {
+            disk_threads::for_each(changed, snapshot)?;
             folder.ancestors().take(3).try_for_each(disk::sync)?;
         }
-        Ok(snapshots)
+        Ok(self.shards.iter().map(|shard| *shard.snapshot.lock().expect("no holder panics")).collect())
     }
 
     /// Removes all snapshots but the newest, which must be committed.
@@ -445,6 +459,17 @@ impl Shards {
         let newest = |shard| self.snapshot_path(shard, *self.shards[shard].snapshot.lock().expect("no holder panics"));
         let kept: Vec<PathBuf> = Shard::all(self.count()).map(newest).collect();
         remove_all_but(&paths_in(&self.folder.join("snapshots"))?, &kept)
+    }
+}
+
+impl Drop for Shards {
+    fn drop(&mut self) {
+        let written = self.shards.iter_mut().filter(|_| self.is_writable).filter_map(|shard| shard.db.take());
+        let close = |db: DB| {
+            drop(db);
+            Ok(())
+        };
+        disk_threads::for_each(written, close).expect("closing cannot fail");
     }
 }
 

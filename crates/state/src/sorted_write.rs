@@ -1,31 +1,79 @@
 //! A buffer that turns scattered writes into one write in key order.
 
-/// Puts and deletes of distinct keys, in any order.
+use dayroll_core::cache::prefetch_start;
+
+/// From this size on, a write goes straight into a table file, past the memtable.
+const FILE_BYTES: usize = 256 << 10;
+
+/// The same for blocks, which are large, and so cost the memtable little. A file of whole periods overlaps no other, so it
+/// is never compacted.
+const FILE_BYTES_OF_BLOCKS: usize = 1 << 20;
+
+/// In key order the entries lie all over the bytes, so each is fetched this many before its turn.
+const AHEAD: usize = 8;
+
+/// What is done with a key.
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    Put,
+    Merge,
+    Delete,
+}
+
+struct Entry {
+    /// The key's first 16 bytes, which mostly settle the order.
+    head: u128,
+    key: u32,
+    value: u32,
+    end: u32,
+    action: Action,
+}
+
+/// Writes to distinct keys, in any order.
 #[derive(Default)]
 pub(crate) struct SortedWrite {
-    /// Each value is merged into the stored one, and does not replace it.
-    pub merges: bool,
+    has_blocks: bool,
     bytes: Vec<u8>,
-    /// The key's first 16 bytes, which mostly settle the order; where key and value start; where the value ends.
-    entries: Vec<(u128, u32, u32, Option<u32>)>,
+    entries: Vec<Entry>,
 }
 
 impl SortedWrite {
-    pub fn of_merges() -> Self {
-        Self { merges: true, ..Self::default() }
+    pub fn of_blocks() -> Self {
+        Self { has_blocks: true, ..Self::default() }
     }
 
+    /// With room for about so much `memory`. Growing would copy it, and leave the allocator with each outgrown buffer.
+    pub fn with_capacity(memory: usize) -> Self {
+        let entries = Vec::with_capacity(memory / 2 / size_of::<Entry>());
+        Self { has_blocks: false, bytes: Vec::with_capacity(memory), entries }
+    }
+
+    /// `None` deletes the key.
+    #[inline]
     pub fn add(&mut self, key: &[u8], value: Option<&[u8]>) {
-        let (mut head, start) = ([0; 16], self.bytes.len() as u32);
-        head[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
+        self.push(key, value.unwrap_or_default(), if value.is_some() { Action::Put } else { Action::Delete });
+    }
+
+    /// The value is merged into the stored one, and does not replace it.
+    pub fn merge(&mut self, key: &[u8], value: &[u8]) {
+        self.push(key, value, Action::Merge);
+    }
+
+    fn push(&mut self, key: &[u8], value: &[u8], action: Action) {
+        let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
+        let (head, start) = (u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded)), self.bytes.len());
         self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(value.unwrap_or_default());
+        self.bytes.extend_from_slice(value);
         let end = self.bytes.len().try_into().expect("writes are kept far below 4 GiB");
-        self.entries.push((u128::from_be_bytes(head), start, start + key.len() as u32, value.map(|_| end)));
+        self.entries.push(Entry { head, key: start as u32, value: (start + key.len()) as u32, end, action });
     }
 
     pub fn memory(&self) -> usize {
         self.bytes.len() + size_of_val(&self.entries[..])
+    }
+
+    pub fn is_worth_a_file(&self) -> bool {
+        self.memory() >= if self.has_blocks { FILE_BYTES_OF_BLOCKS } else { FILE_BYTES }
     }
 
     pub fn clear(&mut self) {
@@ -33,9 +81,19 @@ impl SortedWrite {
         self.entries.clear();
     }
 
-    pub fn sorted(&mut self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let slice = |start: u32, end: u32| &self.bytes[start as usize..end as usize];
-        self.entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| slice(a.1, a.2).cmp(slice(b.1, b.2))));
-        self.entries.iter().map(move |&(_, key, value, end)| (slice(key, value), end.map(|end| slice(value, end))))
+    pub fn sorted(&mut self) -> impl Iterator<Item = (&[u8], &[u8], Action)> {
+        let Self { bytes, entries, .. } = self;
+        let slice = |start: u32, end: u32| &bytes[start as usize..end as usize];
+        entries.sort_unstable_by_key(|entry| entry.head);
+        for same in entries.chunk_by_mut(|a, b| a.head == b.head).filter(|same| same.len() > 1) {
+            same.sort_unstable_by_key(|entry| slice(entry.key, entry.value));
+        }
+        let (entries, bytes) = (&*entries, &*bytes);
+        entries.iter().enumerate().map(move |(at, entry)| {
+            entries.get(at + AHEAD).inspect(|later| prefetch_start(&bytes[later.key as usize..], 3));
+            let (key, value) =
+                bytes[entry.key as usize..entry.end as usize].split_at((entry.value - entry.key) as usize);
+            (key, value, entry.action)
+        })
     }
 }

@@ -134,18 +134,18 @@ impl<'a> Decoder<'a> {
 
     /// Fills `record` with the first record of a line or message as far as it can, or says why that is a reject. Its
     /// last value, `_time`, stays as it was given unless the record has a time of its own. `None` if there is no record.
-    #[inline(always)]
     pub fn decode(&mut self, parts: Parts<'a>, record: &mut [Value<'a>]) -> Option<Outcome> {
+        if self.decode_usual(parts.value, record) { Some(Ok(Meaning::Row)) } else { self.decode_any(parts, record) }
+    }
+
+    /// The quick half of `decode`. Returns whether the line or message was one row, laid out like earlier ones.
+    #[inline(always)]
+    pub fn decode_usual(&mut self, bytes: &'a [u8], record: &mut [Value<'a>]) -> bool {
         self.unavailable.clear();
         self.words.clear();
         self.object = None;
         let context = (self.columns, &self.calendar);
-        if parts.value.len() <= MAX_RECORD_BYTES
-            && self.template.read(parts.value, context, record, &mut self.presence).is_some()
-        {
-            return Some(Ok(Meaning::Row));
-        }
-        self.decode_any(parts, record)
+        bytes.len() <= MAX_RECORD_BYTES && self.template.read(bytes, context, record, &mut self.presence).is_some()
     }
 
     /// The next record of the same line or message: another object, or another element under `unnest`.
@@ -154,7 +154,8 @@ impl<'a> Decoder<'a> {
         if self.rest.is_some() { self.decode_rest(record) } else { None }
     }
 
-    fn decode_any(&mut self, parts: Parts<'a>, record: &mut [Value<'a>]) -> Option<Outcome> {
+    /// The other half, for what `decode_usual` has turned down.
+    pub fn decode_any(&mut self, parts: Parts<'a>, record: &mut [Value<'a>]) -> Option<Outcome> {
         self.rest = None;
         let found = self.find(parts, &mut record[self.columns.len()..]);
         if found.is_err()

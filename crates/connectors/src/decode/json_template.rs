@@ -4,12 +4,13 @@
 //! reader has accepted, and then only compared. Whatever does not fit, or is wrong, is left to the general reader.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::ops::Range;
 
 use dayroll_core::calendar::Calendar;
-use dayroll_core::short::{are_same, find_special};
+use dayroll_core::short::{are_same, find_special, take_digits};
 use dayroll_core::value::floats::may_have_lost_digits;
-use dayroll_core::value::{TimeFormat, Type, Value};
+use dayroll_core::value::{LastMinute, Type, Value, usual_decimal};
 use jiter::{Jiter, Peek};
 
 use super::column::Reading;
@@ -28,21 +29,58 @@ const MOST_BRACKETS: usize = super::MAX_DEPTH / 2;
 struct Step<'a> {
     /// What comes before a value, or after the last.
     between: &'a [u8],
-    column: Option<usize>,
-    /// `None` at the record's end.
-    next: Option<usize>,
+    then: Then,
+    length: Cell<UsualLength>,
     /// What to try if this one does not fit.
     other: Option<usize>,
 }
 
-#[derive(Clone, Copy, Default)]
+/// Ids and times mostly have one length. Going by that, the processor starts on the next field while it still checks this
+/// one, where it would otherwise wait for each field's end in turn.
+#[derive(Clone, Copy)]
+struct UsualLength {
+    bytes: u32,
+    /// The same with both quotes. Kept apart, or the compiler would use the length that was found in its place.
+    quoted_bytes: u32,
+    changes: u32,
+}
+
+impl UsualLength {
+    const FIRST: Self = Self { bytes: 0, quoted_bytes: 2, changes: 0 };
+
+    /// With more in a chunk, the wrong guesses would cost more than the right ones save.
+    const MOST_CHANGES: u32 = 32;
+
+    /// The quoted length of a text of so many bytes.
+    #[inline(always)]
+    fn quoted(own: &Cell<Self>, bytes: usize) -> usize {
+        let usual = own.get();
+        if usual.changes < Self::MOST_CHANGES {
+            if bytes == usual.bytes as usize {
+                return usual.quoted_bytes as usize;
+            }
+            own.set(Self { bytes: bytes as u32, quoted_bytes: bytes as u32 + 2, changes: usual.changes + 1 });
+        }
+        bytes + 2
+    }
+}
+
+enum Then {
+    /// With the step that follows it, and the column that wants it.
+    Value(usize, Option<usize>),
+    /// With the columns whose fields such a record lacks.
+    End(Vec<usize>),
+}
+
+#[derive(Clone, Copy)]
 enum Seen<'a> {
-    #[default]
     Absent,
     Null,
     /// A string without its quotes, all ASCII and with no escape.
     Plain(&'a [u8]),
     Integer(i64, &'a [u8]),
+    /// Digits around a point.
+    Fraction(&'a [u8]),
     Other(&'a [u8]),
 }
 
@@ -52,7 +90,9 @@ enum Shortcut {
     Text,
     TextId,
     Int,
-    Timestamp,
+    Decimal(u8, u8),
+    Date,
+    Timestamp(LastMinute),
     None,
 }
 
@@ -64,7 +104,9 @@ impl Shortcut {
             Type::Text if column.is_id => Self::TextId,
             Type::Text => Self::Text,
             Type::Int => Self::Int,
-            Type::Timestamp => Self::Timestamp,
+            Type::Decimal { precision, scale } if !column.is_id => Self::Decimal(precision, scale),
+            Type::Date => Self::Date,
+            Type::Timestamp => Self::Timestamp(LastMinute::default()),
             _ => Self::None,
         }
     }
@@ -72,8 +114,6 @@ impl Shortcut {
 
 pub struct JsonTemplate<'a> {
     steps: Vec<Step<'a>>,
-    /// By column.
-    seen: Vec<Seen<'a>>,
     /// What a column has where the record lacks its field.
     unseen: Vec<Seen<'a>>,
     shortcuts: Vec<Shortcut>,
@@ -83,23 +123,31 @@ pub struct JsonTemplate<'a> {
 
 /// The value that starts at `at`, and where it ends.
 #[inline(always)]
-fn scan(bytes: &[u8], at: usize, is_wanted: bool) -> Option<(Seen<'_>, usize)> {
+fn scan<'a>(bytes: &'a [u8], at: usize, is_wanted: bool, length: &Cell<UsualLength>) -> Option<(Seen<'a>, usize)> {
     let first = *bytes.get(at)?;
     if first == b'"' {
         let end = find_special(bytes, at + 1)?;
         if bytes[end] == b'"' {
-            return Some((Seen::Plain(&bytes[at + 1..end]), end + 1));
+            let after = at + UsualLength::quoted(length, end - at - 1);
+            return Some((Seen::Plain(&bytes[at + 1..after - 1]), after));
         }
     } else if first.is_ascii_digit() {
-        let (mut number, mut end) = (0_i64, at);
-        while let Some(digit @ b'0'..=b'9') = bytes.get(end) {
-            (number, end) = (number.wrapping_mul(10).wrapping_add(i64::from(digit - b'0')), end + 1);
-        }
-        if end - at <= 18 && (first != b'0' || end - at == 1) && !matches!(bytes.get(end), Some(b'.' | b'e' | b'E')) {
-            return Some((Seen::Integer(number, &bytes[at..end]), end));
+        let (number, end) = take_digits(bytes, at);
+        match bytes.get(end) {
+            _ if end - at > 18 || (first == b'0' && end - at > 1) => {}
+            Some(b'e' | b'E') => {}
+            Some(b'.') => {
+                let (_, last) = take_digits(bytes, end + 1);
+                if last > end + 1 && !matches!(bytes.get(last), Some(b'e' | b'E')) {
+                    return Some((Seen::Fraction(&bytes[at..last]), last));
+                }
+            }
+            _ => return Some((Seen::Integer(number, &bytes[at..end]), end)),
         }
     } else if bytes[at..].starts_with(b"null") {
         return Some((Seen::Null, at + 4));
+    } else if let Some(word) = [&b"true"[..], b"false"].into_iter().find(|word| bytes[at..].starts_with(word)) {
+        return Some((Seen::Other(word), at + word.len()));
     }
     scan_other(&bytes[at..], is_wanted).map(|value| (Seen::Other(value), at + value.len()))
 }
@@ -153,7 +201,7 @@ impl<'a> JsonTemplate<'a> {
             }
         }
         let shortcuts = columns.iter().map(Shortcut::of).collect();
-        Self { steps: Vec::new(), seen: unseen.clone(), unseen, shortcuts, hits: 0, misses }
+        Self { steps: Vec::new(), unseen, shortcuts, hits: 0, misses }
     }
 
     /// Whether `learn` has any effect.
@@ -183,38 +231,18 @@ impl<'a> JsonTemplate<'a> {
             done = value.map_or(done, |(span, _)| span.end);
             let tried: Vec<usize> = std::iter::successors(first, |at| self.steps[*at].other).collect();
             if let Some(known) = tried.iter().find(|at| self.steps[**at].between == between) {
-                first = self.steps[*known].next;
+                first = if let Then::Value(next, _) = self.steps[*known].then { Some(next) } else { None };
                 continue;
             }
             // From here on the record is unlike all before it, so its steps follow each other.
             let own = self.steps.len();
             tried.last().into_iter().for_each(|last| self.steps[*last].other = Some(own));
-            let column = value.and_then(|(_, columns)| columns.first().copied());
-            self.steps.push(Step { between, column, next: value.map(|_| own + 1), other: None });
+            let then = match value {
+                Some((_, wanted)) => Then::Value(own + 1, wanted.first().copied()),
+                None => Then::End((0..self.unseen.len()).filter(|at| columns.binary_search(at).is_err()).collect()),
+            };
+            self.steps.push(Step { between, then, length: UsualLength::FIRST.into(), other: None });
             first = None;
-        }
-    }
-
-    #[inline(always)]
-    fn fit(&mut self, bytes: &'a [u8]) -> Option<()> {
-        let (mut step, mut at) = (self.steps.first()?, 0);
-        self.seen.iter_mut().zip(&self.unseen).for_each(|(seen, unseen)| *seen = *unseen);
-        loop {
-            let start = at + step.between.len();
-            if bytes.get(at..start).is_some_and(|found| are_same(found, step.between)) {
-                match step.next {
-                    None if start == bytes.len() => return Some(()),
-                    Some(next) if let Some((seen, end)) = scan(bytes, start, step.column.is_some()) => {
-                        if let Some(column) = step.column {
-                            self.seen[column] = seen;
-                        }
-                        (step, at) = (&self.steps[next], end);
-                        continue;
-                    }
-                    _ => {}
-                }
-            }
-            step = &self.steps[step.other?];
         }
     }
 
@@ -227,36 +255,77 @@ impl<'a> JsonTemplate<'a> {
         record: &mut [Value<'a>],
         presence: &mut [u64],
     ) -> Option<()> {
-        self.fit(bytes)?;
-        for (((column, seen), shortcut), value) in columns.iter().zip(&self.seen).zip(&self.shortcuts).zip(record) {
-            // SAFETY: all bytes of a `Plain` have been found to be ASCII.
-            let plain = |text| Value::Text(unsafe { str::from_utf8_unchecked(text) }.into());
-            *value = match (*seen, shortcut) {
-                (Seen::Absent | Seen::Null, _) => Value::Null,
-                (Seen::Plain(text), Shortcut::Text) => plain(text),
-                (Seen::Plain(text), Shortcut::TextId) if !may_have_lost_digits(text) => plain(text),
-                (Seen::Integer(number, _), Shortcut::Int) => Value::Int(number),
-                (Seen::Plain(text), Shortcut::Timestamp)
-                    if let Some(time) = TimeFormat::usual_instant(&column.format, text, calendar) =>
-                {
-                    Value::Time(time)
+        let (mut step, mut at) = (self.steps.first()?, 0);
+        let lacking = loop {
+            let start = at + step.between.len();
+            if bytes.get(at..start).is_some_and(|found| are_same(found, step.between)) {
+                match &step.then {
+                    Then::End(lacking) if start == bytes.len() => break lacking,
+                    Then::Value(next, wanted)
+                        if let Some((seen, end)) = scan(bytes, start, wanted.is_some(), &step.length) =>
+                    {
+                        if let Some(at) = *wanted {
+                            put(&mut record[at], seen, &mut self.shortcuts[at], &columns[at], calendar)?;
+                        }
+                        (step, at) = (&self.steps[*next], end);
+                        continue;
+                    }
+                    _ => {}
                 }
-                (seen, _) => convert(seen, column, calendar)?,
-            };
+            }
+            step = &self.steps[step.other?];
+        };
+        for at in lacking.iter().copied() {
+            put(&mut record[at], self.unseen[at], &mut self.shortcuts[at], &columns[at], calendar)?;
         }
-        for (count, seen) in presence.iter_mut().zip(&self.seen) {
-            *count += u64::from(!matches!(seen, Seen::Absent));
-        }
+        presence[..columns.len()].iter_mut().for_each(|count| *count += 1);
+        lacking.iter().for_each(|at| presence[*at] -= u64::from(matches!(self.unseen[*at], Seen::Absent)));
         self.hits += 1;
         Some(())
     }
+}
+
+/// Each arm writes to `into` itself, since a value that is moved soon after it was made stalls the processor.
+#[inline(always)]
+fn put<'a>(
+    into: &mut Value<'a>,
+    seen: Seen<'a>,
+    shortcut: &mut Shortcut,
+    column: &Column,
+    calendar: &Calendar,
+) -> Option<()> {
+    // SAFETY: all bytes of a `Plain` have been found to be ASCII.
+    let plain = |text| Value::Text(unsafe { str::from_utf8_unchecked(text) }.into());
+    if !matches!(into, Value::Text(Cow::Borrowed(_)) | Value::Int(_) | Value::Time(_)) {
+        *into = Value::Null;
+    }
+    // What it has now owns nothing, so no call need come between making the new value and writing it.
+    let mut set = |value| std::mem::forget(std::mem::replace(into, value));
+    match (seen, shortcut) {
+        (Seen::Absent | Seen::Null, _) => set(Value::Null),
+        (Seen::Plain(text), Shortcut::Text) => set(plain(text)),
+        (Seen::Plain(text), Shortcut::TextId) if !may_have_lost_digits(text) => set(plain(text)),
+        (Seen::Integer(number, _), Shortcut::Int) => set(Value::Int(number)),
+        (Seen::Plain(text), Shortcut::Timestamp(last)) => match column.format.usual_instant(text, calendar, last) {
+            Some(time) => set(Value::Time(time)),
+            None => set(convert(seen, column, calendar)?),
+        },
+        (Seen::Plain(text), Shortcut::Date) if let Some(day) = column.format.usual_day(text) => set(Value::Date(day)),
+        (Seen::Integer(_, text) | Seen::Fraction(text), Shortcut::Decimal(precision, scale))
+            if let Some(number) = usual_decimal(text, *precision, *scale) =>
+        {
+            set(Value::Decimal(number))
+        }
+        _ => set(convert(seen, column, calendar)?),
+    }
+    Some(())
 }
 
 /// As the general reader does it.
 fn convert<'a>(seen: Seen<'a>, column: &Column, calendar: &Calendar) -> Option<Value<'a>> {
     let text = match seen {
         Seen::Absent | Seen::Null => None,
-        Seen::Plain(text) | Seen::Integer(_, text) => Some(str::from_utf8(text).ok()?.into()),
+        Seen::Plain(text) | Seen::Integer(_, text) | Seen::Fraction(text) => Some(str::from_utf8(text).ok()?.into()),
         Seen::Other(text) => {
             let mut json = Jiter::new(text);
             json.peek().and_then(|kind| read_text(&mut json, kind)).ok()?.ok()?
@@ -278,12 +347,20 @@ mod tests {
 
     const VALUES: &str = r#"0|7|42|-3|007|1.50|1e2|1.|123456789012345678|9223372036854775808|null|true|nul|""|"a"|"7"|"é"|"a\"b"
         |"\ud800"|"undefined"|"2026-03-01T10:00:00.5Z"|"2026-02-30T10:00:00Z"|"2026-03-01 10:00:00"|[]|[1,{"n":2}]|{}|{"n":1}| 5
-        |NaN|"NA"|4.52E+16|"{\"n\":3}"|"{"|[{"n":4}]"#;
+        |NaN|"NA"|4.52E+16|"{\"n\":3}"|"{"|[{"n":4}]|false|tru|0.5|00.5|999.99|1000.5|1.505|1.5e1|1.5.
+        |"2026-03-01"|"2026-02-29"|"0000-01-01"|"2026-03-01T10:00:60Z"|"2026-03-01T10:00:59.123Z"|"2026-03-01T10:00:00.12xZ""#;
 
     fn record(rng: &mut Rng, layout: u64) -> Vec<u8> {
-        let (mut fixed, values) = (Rng::with_seed(layout), Vec::from_iter(VALUES.split('|')));
-        let usual =
-            [("n", "7"), ("t", "\"a\""), ("at", "\"2026-03-01T10:00:00Z\""), ("p", "1.5"), ("x", "null"), ("w", "2")];
+        let (mut fixed, values) = (Rng::with_seed(layout), Vec::from_iter(VALUES.split('|').map(str::trim_end)));
+        let usual = [
+            ("n", "7"),
+            ("t", "\"a\""),
+            ("at", "\"2026-03-01T10:00:00Z\""),
+            ("p", "1.5"),
+            ("x", "null"),
+            ("w", "2"),
+            ("on", "\"2024-02-29\""),
+        ];
         let mut fields = |rng: &mut Rng, count| {
             let field = |_| {
                 let (name, value) = usual[fixed.usize(..usual.len())];
@@ -323,6 +400,7 @@ mod tests {
             Column { is_id: true, ..column("t", "string") },
             Column { paths: vec!["in.x.n".into(), "in.x[0].n".into()], ..column("deep", "int64") },
             column("at", "timestamp"),
+            column("on", "date"),
             column("in.p", "decimal(5,2)"),
         ];
         let (calendar, mut hits) = (Calendar::new(chrono_tz::Asia::Tokyo), 0);

@@ -2,7 +2,7 @@
 
 pub mod config;
 mod msk;
-pub(crate) mod native;
+pub mod native;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};

@@ -221,6 +221,17 @@ impl Shape {
         Some(AccumulatorRow::new(words, whole))
     }
 
+    /// Merges a stored row into the words of another. The shape has no variable state.
+    #[inline(always)]
+    pub(crate) fn add_stored(&self, into: &mut [u64], mut stored: &[u8]) {
+        if self.is_all_counts {
+            return into.iter_mut().for_each(|sum| *sum = sum.wrapping_add(take_word(&mut stored).unwrap_or(0)));
+        }
+        for (at, accumulator) in &self.parts {
+            accumulator.combine(&mut into[*at..], &take_words(&mut stored, accumulator.width()));
+        }
+    }
+
     /// Appends the stored row that some stored rows come to. It uses them up.
     pub(crate) fn merge_stored<'a>(&self, rows: &mut [&'a [u8]], states: &mut Vec<State<'a>>, bytes: &mut Vec<u8>) {
         for (_, accumulator) in &self.parts {
@@ -237,11 +248,6 @@ impl Shape {
             );
             bytes.variable(|bytes| aggregate.merge_settled(states, bytes));
         }
-    }
-
-    /// Whether it has a state that is more than a few numbers or one value.
-    pub fn has_large_states(&self) -> bool {
-        self.parts.iter().any(|(_, accumulator)| accumulator.is_large())
     }
 
     /// Writes a row of the shape `old` in this one. `origins` has the index there of each accumulator that it has.

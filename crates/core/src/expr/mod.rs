@@ -22,7 +22,10 @@ pub(crate) use self::select::Aggregated;
 pub use self::select::Selected;
 pub use self::vector::Vector;
 use crate::value::{Type, Value};
-use crate::{calendar::Calendar, short::are_same};
+use crate::{
+    calendar::Calendar,
+    short::{are_same, to_tag},
+};
 
 /// The column that a source adds to those declared, with the time of the record itself.
 pub const RECORD_TIME: &str = "_time";
@@ -144,6 +147,12 @@ impl Expr {
             return Ok(matches!(&record[*column], Value::Text(text) if are_same(text.as_bytes(), wanted.as_bytes())));
         }
         Ok(matches!(self.eval(record)?, Value::Bool(true)))
+    }
+
+    /// The column and the [tag](to_tag) of the text, if it is `column = 'text'` with up to 8 bytes.
+    pub(crate) fn as_short_text_test(&self) -> Option<(usize, u128)> {
+        let Node::TextIs(column, wanted) = &self.node else { return None };
+        (wanted.len() <= 8).then(|| (*column, to_tag(wanted.as_bytes())))
     }
 
     /// The column, if the expression is nothing more.

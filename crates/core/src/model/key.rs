@@ -21,6 +21,14 @@ pub fn shard_of(hash: u64, shards: usize) -> Shard {
     Shard(((u64::from(hash as u32) * shards as u64) >> 32) as usize)
 }
 
+/// SplitMix64's finaliser.
+#[inline]
+pub(super) fn mix(tag: u64) -> u64 {
+    let hash = (tag ^ tag >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let hash = (hash ^ hash >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+    hash ^ hash >> 31
+}
+
 /// The hash of a key that is held as a row's cells.
 #[inline]
 pub fn hash_of_cells(key: &[u8]) -> u64 {
@@ -178,12 +186,10 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// SplitMix64's finaliser.
+    /// What its shard and bucket go by.
     #[inline]
     pub fn stable_hash(self) -> u64 {
-        let hash = (self.tag ^ self.tag >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let hash = (hash ^ hash >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-        hash ^ hash >> 31
+        mix(self.tag)
     }
 
     /// The top byte of its hash, whatever the number of shards.

@@ -7,6 +7,7 @@ pub mod guard;
 pub mod history;
 pub mod incremental;
 pub mod key;
+pub mod key_slots;
 pub mod keyed;
 pub mod non_keys;
 pub mod rows;

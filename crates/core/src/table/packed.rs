@@ -116,6 +116,32 @@ fn read_bits(bytes: &[u8], at: usize, count: usize) -> u64 {
     (word >> (at % 8)) & ((1 << count) - 1)
 }
 
+/// Appends up to 120 bits from each of the `starts` to the `written` ones, and returns how many there are then.
+#[inline]
+fn copy_double_words(
+    bits: &mut [u8],
+    mut written: usize,
+    source: &[u8],
+    starts: impl Iterator<Item = usize>,
+    count: usize,
+) -> usize {
+    let (mut carry, mask) = (u64::from(bits[written / 8]), (1_u64 << (count - STEP_BITS - 1) << 1).wrapping_sub(1));
+    for start in starts {
+        let from: &[u8; 16] = source[start / 8..].first_chunk().expect("it has bytes to spare");
+        let word = |at: usize| u64::from_le_bytes(*from[at..].first_chunk().expect("it is in range"));
+        let (skipped, used) = (start % 8, written % 8);
+        let low = word(0) >> skipped & ((1 << STEP_BITS) - 1);
+        let high = (word(7) >> skipped | (word(8) >> 56) << 1 << (63 - skipped)) & mask;
+        let into: &mut [u8; 16] = bits[written / 8..].first_chunk_mut().expect("it has bytes to spare");
+        let (first, rest) = (carry | low << used, u128::from(high) << used | u128::from(low >> (STEP_BITS - used)));
+        into[..8].copy_from_slice(&first.to_le_bytes());
+        into[7..15].copy_from_slice(&(rest as u64).to_le_bytes());
+        into[15] = (rest >> 64) as u8;
+        (carry, written) = ((rest >> ((used + count - STEP_BITS) & !7)) as u64, written + count);
+    }
+    written
+}
+
 /// Sets the code with that index in zeroed `bytes`.
 #[inline(always)]
 pub(crate) fn set_code(bytes: &mut [u8], index: usize, width: usize, code: u64) {
@@ -154,6 +180,8 @@ impl PageWriter {
                 bits[written / 8..][..count / 8].copy_from_slice(&source[start / 8..][..count / 8]);
                 written += count;
             }
+        } else if count > STEP_BITS && count <= 2 * STEP_BITS + 8 {
+            written = copy_double_words(bits, written, source, starts, count);
         } else {
             // The bits of the last, unfinished byte.
             let mut carry = u64::from(bits[written / 8]);
@@ -214,4 +242,28 @@ pub fn pack<T: Copy>(values: &[T], width: usize, code: impl Fn(T) -> u64) -> Pac
     };
     bits.resize(values.len().div_ceil(8) * width, 0);
     PackedPage { rows: values.len(), values: values.len(), width, bits }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slices_of_any_length_and_alignment_are_joined_bit_for_bit() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let source = Vec::from_iter((0..1024 + SPARE_BYTES).map(|_| rng.u8(..)));
+        let bit = |bytes: &[u8], at: usize| bytes[at / 8] >> (at % 8) & 1;
+        for (width, length) in itertools::iproduct!([1, 2, 4, 8, 16], 1..140) {
+            // The second run starts wherever the first has ended.
+            let runs = [length, rng.usize(1..140)].map(|length| (length, [(); 9].map(|()| rng.usize(..300) * width)));
+            let (mut page, mut expected) = (PageWriter::new(18, 9 * (runs[0].0 + runs[1].0), width), Vec::new());
+            for (length, starts) in runs {
+                page.copy(&source, starts.into_iter(), length * width);
+                expected
+                    .extend(starts.iter().flat_map(|start| *start..start + length * width).map(|at| bit(&source, at)));
+            }
+            let bits = page.finish().bits;
+            assert!((0..expected.len()).map(|at| bit(&bits, at)).eq(expected), "{length} codes of {width} bits");
+        }
+    }
 }

@@ -33,8 +33,28 @@ pub(crate) fn is_untracked(cell: &[u8]) -> bool {
     cell.first().is_some_and(|header| header & 15 == UNTRACKED)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
+    let (tag, number) = match value {
+        Value::Int(number) => (2, *number),
+        Value::Decimal(number) if let Ok(number) = i64::try_from(*number) => (4, number),
+        Value::Text(text) => return put_cell(row, 5, text.as_bytes()),
+        Value::Date(day) => (6, day.0.into()),
+        Value::Time(time) => (7, time.0),
+        _ => return put_any(row, value),
+    };
+    let zigzag = (number << 1 ^ number >> 63) as u64;
+    if zigzag >> 56 != 0 {
+        return put_any(row, value);
+    }
+    // Its header and payload are one word.
+    let length = 8 - zigzag.leading_zeros() as usize / 8;
+    let end = row.len() + 1 + length;
+    row.extend_from_slice(&(zigzag << 8 | (length as u64) << 4 | tag).to_le_bytes());
+    row.truncate(end);
+}
+
+fn put_any(row: &mut Vec<u8>, value: &Value<'_>) {
     let (tag, number) = match value {
         Value::Null => (0, 0),
         Value::Bool(value) => (1, i128::from(*value)),
@@ -49,12 +69,6 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
         Value::Map(entries) => return put_map(row, entries),
     };
     let zigzag = (number << 1 ^ number >> 127) as u128;
-    if zigzag >> 56 == 0 {
-        // Its header and payload are one word.
-        let length = 8 - (zigzag as u64).leading_zeros() as usize / 8;
-        row.extend_from_slice(&((zigzag as u64) << 8 | (length as u64) << 4 | tag).to_le_bytes());
-        return row.truncate(row.len() - (7 - length));
-    }
     let length = 16 - zigzag.leading_zeros() as usize / 8;
     put_number(row, (length as u64) << 4 | tag);
     // A fixed-size copy and a cut cost less than a copy of varying size.
@@ -121,8 +135,26 @@ pub fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 }
 
 /// The value of the first cell.
-#[inline]
-pub fn value(mut cell: &[u8]) -> Value<'_> {
+#[inline(always)]
+pub fn value(cell: &[u8]) -> Value<'_> {
+    match small_number(cell) {
+        Some((2, number)) => Value::Int(number),
+        Some((4, number)) => Value::Decimal(number.into()),
+        Some((6, number)) => Value::Date(Day(number as i32)),
+        Some((7, number)) => Value::Time(Instant(number)),
+        _ => any_value(cell),
+    }
+}
+
+/// The tag of the first cell and its payload as an integer, if that has up to 7 bytes.
+#[inline(always)]
+fn small_number(cell: &[u8]) -> Option<(u8, i64)> {
+    let (header, rest) = cell.split_first().filter(|(header, _)| **header < 0x80)?;
+    let zigzag = to_word(rest.get(..usize::from(header >> 4))?);
+    Some((header & 15, (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)))
+}
+
+fn any_value(mut cell: &[u8]) -> Value<'_> {
     let header = take_number(&mut cell).unwrap_or(0);
     let payload = cell.get(..(header >> 4) as usize).unwrap_or_default();
     let (low, high) = payload.split_at(payload.len().min(8));
@@ -159,7 +191,10 @@ fn untracked_value(cell: &[u8]) -> Value<'_> {
 /// Orders two cells of one type. A null, such as the version of a delete from Kafka or Debezium, ties with everything.
 #[inline]
 pub(crate) fn compare(a: &[u8], b: &[u8]) -> Ordering {
-    value(a).compare(&value(b)).unwrap_or(Ordering::Equal)
+    match (small_number(a), small_number(b)) {
+        (Some((tag @ (2 | 4 | 6 | 7), a)), Some((other, b))) if tag == other => a.cmp(&b),
+        _ => value(a).compare(&value(b)).unwrap_or(Ordering::Equal),
+    }
 }
 
 /// A cell of `row` for each of `origins`, or null.
@@ -180,7 +215,7 @@ pub(crate) fn patch(row: &[u8], other: &[u8], take_other: impl Fn(usize, &[u8]) 
 
 /// `row`, with what it lacks taken from the row before it.
 pub(crate) fn fill_unavailable<'a>(row: &'a [u8], earlier: &[u8]) -> std::borrow::Cow<'a, [u8]> {
-    if row.contains(&UNAVAILABLE[0]) && cells(row).any(|cell| cell == UNAVAILABLE) {
+    if cells(row).any(|cell| matches!(cell, UNAVAILABLE)) {
         return patch(row, earlier, |_, cell| cell == UNAVAILABLE).into();
     }
     row.into()

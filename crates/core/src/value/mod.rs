@@ -14,9 +14,9 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use self::number::{MAX_PRECISION, fits_precision, parse_scaled};
-pub use self::number::{format_decimal, ungroup};
+pub use self::number::{format_decimal, ungroup, usual_decimal};
 pub use self::path_time::{dashed_time_in_path, time_in_path};
-pub use self::time::{TimeFormat, nearest_storable};
+pub use self::time::{LastMinute, TimeFormat, nearest_storable};
 use crate::calendar::{Calendar, Day, Instant};
 use crate::error::{quoted, suggest};
 

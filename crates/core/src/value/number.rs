@@ -4,7 +4,15 @@ pub(crate) const MAX_PRECISION: u8 = 38;
 
 #[inline]
 pub(crate) fn fits_precision(unscaled: i128, precision: u8) -> bool {
-    unscaled.unsigned_abs() < 10_u128.pow(precision.into())
+    const LIMITS: [u128; MAX_PRECISION as usize + 1] = {
+        let (mut limits, mut at) = ([1; MAX_PRECISION as usize + 1], 1);
+        while at < limits.len() {
+            limits[at] = 10 * limits[at - 1];
+            at += 1;
+        }
+        limits
+    };
+    unscaled.unsigned_abs() < LIMITS[usize::from(precision)]
 }
 
 /// Digits with at most one point and no exponent, which is nearly every number, while they fit 64 bits.
@@ -23,6 +31,12 @@ fn parse_short(text: &[u8], scale: u8) -> Option<i128> {
     }
     let scaled = i128::from(number) * i128::from(10_i64.checked_pow(scale.checked_sub(places.unwrap_or(0))?.into())?);
     Some(if digits.len() < text.len() { -scaled } else { scaled })
+}
+
+/// A shortcut for a decimal's unscaled value, where it is written plainly and fits.
+#[inline]
+pub fn usual_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
+    parse_short(text, scale).filter(|number| fits_precision(*number, precision))
 }
 
 /// The number in `text` times ten to the `scale`, if that is whole. Unlike a float parser, it never rounds.

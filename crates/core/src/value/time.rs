@@ -26,6 +26,23 @@ pub enum TimeFormat {
     },
 }
 
+/// The date, hour and minute of a column's last time, which the next mostly shares.
+#[derive(Clone, Copy, Default)]
+pub struct LastMinute(Option<([u8; 16], i64)>);
+
+impl LastMinute {
+    /// As [`read_usual`].
+    #[inline(always)]
+    fn read(&mut self, text: &[u8; 19]) -> Option<i64> {
+        let (minute, [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9']) = text.split_first_chunk()? else { return None };
+        let second = i64::from((tens - b'0') * 10 + (ones - b'0')) * 1_000_000;
+        match &self.0 {
+            Some((known, start)) if known == minute => Some(start + second),
+            _ => read_usual(text).inspect(|micros| self.0 = Some((*minute, micros - second))),
+        }
+    }
+}
+
 /// What the text said, in microseconds since 1970.
 enum Reading {
     Absolute(i64),
@@ -89,16 +106,32 @@ impl TimeFormat {
 
     /// A shortcut for `instant`, where the text is like `2026-03-01T10:00:00`, with any fraction and zone.
     #[inline(always)]
-    pub fn usual_instant(&self, text: &[u8], calendar: &Calendar) -> Option<Instant> {
+    pub fn usual_instant(&self, text: &[u8], calendar: &Calendar, last: &mut LastMinute) -> Option<Instant> {
         let (head, rest) = text.split_first_chunk().filter(|_| matches!(self, Self::Iso))?;
+        let second = last.read(head)?;
+        // Milliseconds in UTC, as JavaScript writes them.
+        if let [b'.', a, b, c, b'Z'] = *rest
+            && let [a @ ..10, b @ ..10, c @ ..10] = [a.wrapping_sub(b'0'), b.wrapping_sub(b'0'), c.wrapping_sub(b'0')]
+        {
+            let millis = i64::from(a) * 100 + i64::from(b) * 10 + i64::from(c);
+            return Some(Instant(second + millis * 1000)).filter(|time| Instant::STORABLE.contains(time));
+        }
         let mut rest = Scanner(rest);
-        let local = read_usual(head)? + i64::from(rest.fraction()?);
+        let local = second + i64::from(rest.fraction()?);
         let instant = match rest.zoned(local)? {
             Reading::Absolute(micros) => Instant(micros),
             Reading::WallClock(micros) => calendar.instant_of_local(micros),
             Reading::Infinite(end) => end,
         };
         Instant::STORABLE.contains(&instant).then_some(instant)
+    }
+
+    /// A shortcut for `day`, where the text is like `2026-03-01`.
+    #[inline]
+    pub fn usual_day(&self, text: &[u8]) -> Option<Day> {
+        let (Self::Iso, [_, _, _, _, b'-', _, _, b'-', _, _]) = (self, text) else { return None };
+        let year = Scanner(text).digits::<4>().filter(|year| *year > 0)?;
+        day_from(year, Scanner(&text[5..]).digits::<2>()?, Scanner(&text[8..]).digits::<2>()?)
     }
 
     /// A time with an offset falls on the calendar's day; any other keeps its date.
@@ -269,30 +302,37 @@ impl Scanner<'_> {
 }
 
 /// Microseconds since 1970. It leaves out leap seconds and 24:00.
-#[inline(always)]
+#[inline]
 fn read_usual(text: &[u8; 19]) -> Option<i64> {
     const LOWEST: &[u8; 19] = b"0000-00-00T00:00:00";
     const SPREAD: [u8; 19] = [9, 9, 9, 9, 0, 1, 9, 0, 3, 9, 255, 2, 9, 0, 5, 9, 0, 5, 9];
+    let mut digits = *text;
+    digits.iter_mut().zip(LOWEST).for_each(|(digit, lowest)| *digit = digit.wrapping_sub(*lowest));
+    let fits = digits.iter().zip(SPREAD).fold(true, |fits, (digit, most)| fits & (*digit <= most));
+    let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
+    if !fits || !matches!(text[10], b'T' | b' ') || pair(11) > 23 {
+        return None;
+    }
+    let days = i64::from(day_from(pair(0) * 100 + pair(2), pair(5), pair(8))?.0);
+    Some((days * 86_400 + i64::from(pair(11) * 3600 + pair(14) * 60 + pair(17))) * 1_000_000)
+}
+
+/// `None` unless it is a date from March of the year 0 on.
+#[inline(always)]
+fn day_from(year: u32, month: u32, day: u32) -> Option<Day> {
     /// By month: its days, and the days from the first of March to its first.
     const LAST_DAY: [u32; 12] = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
     const SINCE_MARCH: [u32; 12] = [306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275];
-    let digits: [u8; 19] = std::array::from_fn(|at| text[at].wrapping_sub(LOWEST[at]));
-    let fits = digits.iter().zip(SPREAD).fold(true, |fits, (digit, most)| fits & (*digit <= most));
-    let pair = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
-    let (month, day, hour) = (pair(5), pair(8), pair(11));
     let index = (month as usize).wrapping_sub(1);
     let (last_day, since_march) = (*LAST_DAY.get(index)?, SINCE_MARCH[index]);
-    if !fits || !matches!(text[10], b'T' | b' ') || !(1..=last_day).contains(&day) || hour > 23 {
-        return None;
-    }
-    let year = pair(0) * 100 + pair(2);
-    if (month, day) == (2, 29) && NaiveDate::from_ymd_opt(year as i32, month, day).is_none() {
+    if !(1..=last_day).contains(&day)
+        || ((month, day) == (2, 29) && NaiveDate::from_ymd_opt(year as i32, 2, 29).is_none())
+    {
         return None;
     }
     // Years that start in March have their leap day last.
     let years = year.checked_sub(u32::from(month < 3))?;
-    let days = i64::from(years * 365 + years / 4 - years / 100 + years / 400 + since_march + day) - 719_469;
-    Some((days * 86_400 + i64::from(hour * 3600 + pair(14) * 60 + pair(17))) * 1_000_000)
+    Some(Day((years * 365 + years / 4 - years / 100 + years / 400 + since_march + day) as i32 - 719_469))
 }
 
 /// Written out because it runs once per event, and trying chrono's patterns in turn costs more than the rest of decoding.
@@ -362,7 +402,8 @@ mod tests {
             let zone = chrono::FixedOffset::east_opt(random.i32(-800..800) * 60).unwrap();
             let text = chrono::DateTime::from_timestamp_micros(micros).unwrap().with_timezone(&zone).to_rfc3339();
             assert_eq!(TimeFormat::Iso.instant(&text, &tokyo()), Ok(Instant(micros)), "{text}");
-            let usual = |text: &str| TimeFormat::Iso.usual_instant(text.as_bytes(), &tokyo());
+            let usual =
+                |text: &str| TimeFormat::Iso.usual_instant(text.as_bytes(), &tokyo(), &mut LastMinute::default());
             assert_eq!(usual(&text), Some(Instant(micros)), "{text}");
             let mut damaged = text.into_bytes();
             let at = random.usize(..damaged.len());

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
+use dayroll_core::aggregate::shape::Shape;
 use dayroll_core::model::cumulative::accumulators::Block;
 use dayroll_core::period::Period;
 use rocksdb::DBRawIterator;
@@ -14,6 +15,8 @@ pub(super) struct PeriodCursor<'a> {
     aggregates: PeriodAggregates<'a>,
     buckets: RangeInclusive<u8>,
     cursor: Option<DBRawIterator<'a>>,
+    /// That of the last block.
+    shape: Option<Shape>,
 }
 
 impl<'a> PeriodCursor<'a> {
@@ -25,12 +28,12 @@ impl<'a> PeriodCursor<'a> {
         let (first, after) =
             (aggregates.block_key(*periods.start(), *buckets.start()), aggregates.block_key(*periods.end() + 1, 0));
         let cursor = if periods.is_empty() { None } else { aggregates.shards.cursor(shard, &first, after)? };
-        Ok(Self { aggregates, buckets, cursor })
+        Ok(Self { aggregates, buckets, cursor, shape: None })
     }
 
     /// That of the next block.
     pub fn period(&mut self) -> Result<Option<Period>> {
-        let Self { aggregates, buckets, cursor: Some(cursor) } = self else { return Ok(None) };
+        let Self { aggregates, buckets, cursor: Some(cursor), .. } = self else { return Ok(None) };
         while let Some(key) = cursor.key() {
             let (period, bucket) =
                 key[Space::PREFIX_BYTES..].split_first_chunk().context("a key of the state is damaged")?;
@@ -44,10 +47,12 @@ impl<'a> PeriodCursor<'a> {
     }
 
     /// Hands `take` each block up to those of `last`, after its period.
-    pub fn take_through(&mut self, last: Period, mut take: impl FnMut(Period, Block<'_>) -> Result<()>) -> Result<()> {
+    pub fn take_through(&mut self, last: Period, mut take: impl FnMut(Period, &Block<'_>) -> Result<()>) -> Result<()> {
         while let Some(period) = self.period()?.filter(|period| *period <= last) {
             let cursor = self.cursor.as_mut().expect("it has a block");
-            take(period, Block::open(cursor.value().unwrap_or_default())?)?;
+            let block = Block::open_after(cursor.value().unwrap_or_default(), self.shape.take())?;
+            take(period, &block)?;
+            self.shape = Some(block.shape);
             dayroll_io::activity::note();
             cursor.next();
         }

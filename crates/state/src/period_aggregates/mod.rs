@@ -112,7 +112,7 @@ impl PeriodAggregates<'_> {
         shard: Shard,
         periods: RangeInclusive<Period>,
         buckets: RangeInclusive<u8>,
-        take: impl FnMut(Period, Block<'_>) -> Result<()>,
+        take: impl FnMut(Period, &Block<'_>) -> Result<()>,
     ) -> Result<()> {
         PeriodCursor::new(*self, (shard, buckets), &periods)?.take_through(Period::MAX, take)
     }

@@ -95,7 +95,7 @@ impl PeriodAggregates<'_> {
         for (Place { shard, bucket }, keys) in sample {
             all_keys += keys;
             let (mut rows, mut bytes) = (0, vec![0; variable.len()]);
-            let mut measure = |block: Block<'_>, leading: usize| {
+            let mut measure = |block: &Block<'_>, leading: usize| {
                 ensure!(block.shape.width >= leading + self.model.shape.width, DAMAGED);
                 rows += block.rows;
                 block.for_each(|_, row| {
@@ -104,7 +104,7 @@ impl PeriodAggregates<'_> {
             };
             self.scan_periods(shard, periods.clone(), bucket..=bucket, |_, block| measure(block, 0))?;
             for sum in [Sum::CompactedBase, Sum::Running] {
-                self.scan_buckets(sum.space(), shard, bucket..=bucket, |_, block| measure(block, LEADING))?;
+                self.scan_buckets(sum.space(), shard, bucket..=bucket, |_, block| measure(&block, LEADING))?;
             }
             sizes.push((rows, bytes));
         }
@@ -130,11 +130,12 @@ impl PeriodAggregates<'_> {
         Reading { sums: sums.into_iter().flatten().collect(), periods: first..=*periods.end() }
     }
 
-    /// The `wanted` keys of some places, over some periods. With `alias`, it needs what was sent for those or more.
+    /// The `wanted` keys of some places, which are about so many, over some periods. With `alias`, it needs what was sent
+    /// for those or more.
     pub fn key_series(
         &self,
         timeline: &Timeline,
-        (places, wanted): (&RangeInclusive<Place>, impl Fn(Key<'_>) -> bool),
+        (places, keys, wanted): (&RangeInclusive<Place>, usize, impl Fn(Key<'_>) -> bool),
         periods: RangeInclusive<Period>,
         received: Option<&Received>,
     ) -> Result<KeySeries> {
@@ -146,7 +147,7 @@ impl PeriodAggregates<'_> {
         }));
         let (start, end) =
             ((*periods.start()).max(self.model.periods.first_from(timeline.counts_from())), *periods.end());
-        let first_seen = self.first_seen(&spans, &wanted, received)?;
+        let first_seen = self.first_seen((&spans, keys), &wanted, received)?;
         let mut key_series = KeySeriesBuilder::new(self.model, &timeline.coverage, &first_seen, start..=end);
         drop(first_seen);
         let reading = received.map_or_else(|| self.reading(timeline, &periods), |received| received.reading.clone());
@@ -171,7 +172,7 @@ impl PeriodAggregates<'_> {
             let next = stored.into_iter().chain([received.and_then(|sent| sent.next_period(from))]).flatten().min();
             let Some(period) = next.filter(|next| *next <= end) else { return Ok(key_series.finish()) };
             for cursor in &mut cursors {
-                cursor.take_through(period, |_, block| key_series.add(period, &block, &wanted))?;
+                cursor.take_through(period, |_, block| key_series.add(period, block, &wanted))?;
             }
             for block in received.iter().flat_map(|sent| sent.blocks(Section::Period(period))) {
                 key_series.add(period, &block?, |key| is_in(&spans, key, self.shards.count()) && wanted(key))?;
@@ -182,12 +183,12 @@ impl PeriodAggregates<'_> {
 
     fn first_seen(
         &self,
-        spans: &[Span],
+        (spans, keys): (&[Span], usize),
         wanted: &impl Fn(Key<'_>) -> bool,
         received: Option<&Received>,
     ) -> Result<AccumulatorTable> {
         let mut first_seen =
-            received.map_or_else(|| new_first_seen_index(0), |_| AccumulatorTable::new(&first_seen_shape(), 0));
+            received.map_or_else(|| new_first_seen_index(keys), |_| AccumulatorTable::new(&first_seen_shape(), keys));
         for (shard, buckets) in spans {
             self.scan_buckets(Space::FirstSeen, *shard, buckets.clone(), |_, block| {
                 block.for_each(|key, row| {

@@ -6,18 +6,18 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use dayroll_core::aggregate::shape::AccumulatorRow;
 use dayroll_core::model::cumulative::accumulators::{AccumulatorTable, Block};
-use dayroll_core::model::cumulative::active_keys::ActiveKeys;
 use dayroll_core::model::cumulative::alias::{LinkCounts, active_in};
-use dayroll_core::model::cumulative::fold::{Folded, PeriodFold};
+use dayroll_core::model::cumulative::buckets::{Buckets, Merger};
 use dayroll_core::model::cumulative::lifetime::Lifetimes;
 use dayroll_core::model::cumulative::timeline::{Timeline, Touched};
+use dayroll_core::model::cumulative::{fold::Folded, row_log::RowLog};
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rayon::prelude::*;
 use rocksdb::WriteBatch;
 
 use super::event_ids::Sifted;
-use super::{ALL_BUCKETS, BlockWriter, PeriodAggregates};
+use super::{ALL_BUCKETS, PeriodAggregates, PeriodCursor};
 use crate::shards::Space;
 use crate::sorted_write::SortedWrite;
 
@@ -37,12 +37,12 @@ pub(super) fn first_of(row: AccumulatorRow<'_>) -> Period {
 }
 
 impl PeriodAggregates<'_> {
-    /// Writes one shard's fold, less the events that `dedupe` has counted before.
-    pub fn add(&self, shard: Shard, mut folded: Folded, timeline: &Timeline) -> Result<Added> {
+    /// Writes one shard's fold, less the events that `dedupe` has counted before. It merges about `memory` bytes at a time.
+    pub fn add(&self, shard: Shard, mut folded: Folded, timeline: &Timeline, memory: usize) -> Result<Added> {
         let aliased = folded.aliased.take();
-        let mut added = self.add_own(shard, folded, timeline)?;
+        let mut added = self.add_own(shard, folded, timeline, memory)?;
         if let Some((anonymous, links)) = aliased.map(|both| *both) {
-            let more = self.anonymous().add_own(shard, anonymous, timeline)?;
+            let more = self.anonymous().add_own(shard, anonymous, timeline, memory)?;
             let (counts, moved) = self.link(shard, &links, timeline)?;
             added.late.extend(more.late.into_iter().chain(moved));
             more.duplicates
@@ -53,15 +53,19 @@ impl PeriodAggregates<'_> {
         Ok(added)
     }
 
-    fn add_own(&self, shard: Shard, folded: Folded, timeline: &Timeline) -> Result<Added> {
+    fn add_own(&self, shard: Shard, folded: Folded, timeline: &Timeline, memory: usize) -> Result<Added> {
         let Sifted { rows: sifted, corrected, duplicates } = self.sift(shard, &folded.records)?;
         let mut rows = folded.periods;
-        rows.extend(sifted.into_iter().map(|(period, table)| (period, PeriodFold::Merged(table.into()))));
+        rows.extend(sifted.into_iter().map(|(period, table)| (period, RowLog::of(&self.model.shape, &table))));
         let is_summed = |first: Option<&Period>| first.is_some_and(|first| Some(*first) < timeline.summed_until);
         let spoils_sum = is_summed(corrected.keys().next())
             || (is_summed(rows.keys().next())
                 && Lifetimes::for_running_sum(self.model, &timeline.coverage).needs_order());
-        let late = self.add_rows(shard, rows, timeline)?;
+        let mut late = BTreeMap::new();
+        while let Some(buckets) = Buckets::take(&mut rows, memory) {
+            self.add_rows(shard, buckets, (timeline, memory), &mut late)?;
+        }
+        let late = late.into_iter().map(|(period, is_a_first)| Touched { period, is_a_first }).collect();
         corrected.iter().try_for_each(|(period, rows)| self.replace_rows(shard, *period, rows))?;
         Ok(Added { late, duplicates, spoils_sum, links: LinkCounts::default() })
     }
@@ -80,53 +84,53 @@ impl PeriodAggregates<'_> {
         self.shards.write(shard, batch)
     }
 
-    /// Returns the closed periods among them, ascending.
-    fn add_rows(&self, shard: Shard, all: BTreeMap<Period, PeriodFold>, timeline: &Timeline) -> Result<Vec<Touched>> {
-        let mut active = ActiveKeys::default();
-        let (mut late, mut writer, mut blocks) = (BTreeMap::new(), self.writer(shard), SortedWrite::of_merges());
+    /// Puts the closed periods among them in `late`, each with whether it is now some key's first.
+    fn add_rows(
+        &self,
+        shard: Shard,
+        buckets: Buckets,
+        (timeline, memory): (&Timeline, usize),
+        late: &mut BTreeMap<Period, bool>,
+    ) -> Result<()> {
         let counts_from = self.model.periods.first_from(timeline.counts_from());
-        for (period, rows) in all {
-            let counts = period >= counts_from;
-            let is_summed = counts && Some(period) < timeline.summed_until;
-            let mut lifetimes = is_summed.then(|| Lifetimes::for_running_sum(self.model, &timeline.coverage));
-            let mut add = |bucket, block: &[u8]| {
-                if let Some(lifetimes) = &mut lifetimes {
-                    Block::open(block)?.for_each(|key, row| lifetimes.add_period(key, period, row))?;
-                }
-                blocks.add(&self.block_key(period, bucket), Some(block));
-                if blocks.memory() > BlockWriter::BATCH_BYTES {
-                    self.shards.write_sorted(shard, &mut blocks)
-                } else {
-                    Ok(())
-                }
-            };
-            let mut written = Ok(());
-            rows.blocks(
-                &self.model.shape,
-                |bucket, key| {
-                    if counts {
-                        active.add(bucket, key, period)
-                    }
-                },
-                |bucket, block| {
-                    if written.is_ok() {
-                        written = add(bucket, block)
-                    }
-                },
-            );
-            written?;
-            late.extend(Some((period, false)).filter(|_| counts && Some(period) <= timeline.closed_period));
-            lifetimes.iter().try_for_each(|all| self.merge_buckets(&mut writer, Space::Summed, &all.table))?;
+        let closed = buckets.periods.iter().filter(|period| **period >= counts_from);
+        late.extend(closed.filter(|period| Some(**period) <= timeline.closed_period).map(|period| (*period, false)));
+        // A merge is dearer to read than a put, even with nothing to merge with.
+        let mut stored = BTreeSet::new();
+        for period in buckets.periods.iter().copied() {
+            stored.extend(PeriodCursor::new(*self, (shard, ALL_BUCKETS), &(period..=period))?.period()?);
         }
-        self.shards.write_sorted(shard, &mut blocks)?;
-        for (bucket, first_seen) in active.indexes(|keys| self.first_seen_index(keys)) {
+        let (mut merger, mut writer) = (Merger::new(&self.model.shape), self.writer(shard));
+        let mut blocks = SortedWrite::of_blocks();
+        for (bucket, rows) in buckets.into_filled() {
+            let mut summed = None;
+            let index = (counts_from, |keys| self.first_seen_index(keys));
+            let first_seen = merger.blocks(&rows, index, |period, block| {
+                if period >= counts_from && Some(period) < timeline.summed_until {
+                    let all = summed.get_or_insert_with(|| Lifetimes::for_running_sum(self.model, &timeline.coverage));
+                    Block::open(block)?.for_each(|key, row| all.add_period(key, period, row))?;
+                }
+                match stored.contains(&period) {
+                    true => blocks.merge(&self.block_key(period, bucket), block),
+                    false => blocks.add(&self.block_key(period, bucket), Some(block)),
+                }
+                anyhow::Ok(())
+            })?;
+            if blocks.memory() > 2 * memory {
+                self.shards.write_sorted(shard, &mut blocks)?;
+            }
+            if let Some(all) = summed {
+                writer.merge_block(&Space::Summed.key(self.id, &[&[bucket]]), &all.table.to_block())?;
+            }
             if !late.is_empty() {
                 late.extend(self.new_firsts((shard, bucket), &first_seen, timeline)?.map(|period| (period, true)));
             }
-            writer.merge_block(&Space::FirstSeen.key(self.id, &[&[bucket]]), &first_seen.to_block())?;
+            if !first_seen.is_empty() {
+                writer.merge_block(&Space::FirstSeen.key(self.id, &[&[bucket]]), &first_seen.to_block())?;
+            }
         }
-        writer.finish()?;
-        Ok(late.into_iter().map(|(period, is_a_first)| Touched { period, is_a_first }).collect())
+        self.shards.write_sorted(shard, &mut blocks)?;
+        writer.finish()
     }
 
     /// The closed periods in one bucket's `arrivals` that come before their key's stored first one.
@@ -165,7 +169,7 @@ impl PeriodAggregates<'_> {
                 self.note_first_seen(shard, &block, None)
             })?;
             self.scan_periods(shard, begin..=Period::MAX, ALL_BUCKETS, |period, block| {
-                self.note_first_seen(shard, &block, Some(period))
+                self.note_first_seen(shard, block, Some(period))
             })
         })
     }
@@ -182,7 +186,7 @@ impl PeriodAggregates<'_> {
         self.copy_ids(from, &periods)?;
         from.shards.held().into_iter().try_for_each(|shard| {
             from.scan_periods(shard, periods.clone(), ALL_BUCKETS, |period, block| {
-                self.merge_foreign(&block, |bucket| self.block_key(period, bucket))
+                self.merge_foreign(block, |bucket| self.block_key(period, bucket))
             })
         })
     }

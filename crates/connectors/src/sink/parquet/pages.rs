@@ -1,6 +1,7 @@
 //! Writes the commonest columns as ready-made pages: keys, lists of counts, numbers, flags and dates without nulls.
 //! The general writer handles each value several times over, which would take most of a backfill's time.
 
+mod distinct;
 mod nullable;
 
 use std::cell::RefCell;
@@ -35,9 +36,12 @@ use super::{ZSTD_LEVEL, compression};
 
 const SCALAR_PAGE_ROWS: usize = 4 * PAGE_ROWS;
 
+/// With its levels, such a page is about one of zstd's blocks.
+const JOINED_BYTES: usize = 64 << 10;
+
 /// How many bytes zstd passes over between looks for a match. Codes and measures have few long matches, and Huffman
-/// coding alone makes them as small in half the time. Keys and a dictionary's values are much like their neighbours, so
-/// there it looks everywhere.
+/// coding alone makes them as small in half the time. Shared keys and a dictionary's values are much like their
+/// neighbours, so there it looks everywhere.
 const MATCH_STEP: u32 = 256;
 
 thread_local! {
@@ -70,6 +74,7 @@ pub fn encode(column: &Column, descriptor: impl Fn(usize) -> ColumnDescPtr) -> R
         Column::Array(array) => match array.data_type() {
             DataType::Float64 => Some(nullable::floats(array.as_primitive(), chunk)?),
             _ if array.null_count() > 0 => None,
+            _ if distinct::suits(array, &chunk.descriptor) => Some(distinct::encode(array, chunk)?),
             DataType::Date32 => chunk.dates(array.as_primitive::<Date32Type>().values())?,
             DataType::Decimal128(..) => chunk.wide_decimals(array.as_primitive::<Decimal128Type>().values())?,
             DataType::Int64 => Some(chunk.integers(array.as_primitive::<Int64Type>().values())?),
@@ -108,6 +113,18 @@ fn put_packed(bytes: &mut Vec<u8>, codes: &PackedPage) {
     }
 }
 
+/// Those that can be one page, since zstd makes its tables anew for each. Only the last may end in padding.
+fn joined(mut pages: &[PackedPage]) -> impl Iterator<Item = &[PackedPage]> {
+    std::iter::from_fn(move || {
+        let mut bytes = pages.first()?.bits.len();
+        let fits = |pair: &&[PackedPage]| {
+            bytes += pair[1].bits.len();
+            pair[0].width == pair[1].width && pair[0].values.is_multiple_of(8) && bytes <= JOINED_BYTES
+        };
+        pages.split_off(..1 + pages.windows(2).take_while(fits).count())
+    })
+}
+
 struct ChunkBuilder {
     descriptor: ColumnDescPtr,
     written: TrackedWrite<Vec<u8>>,
@@ -127,9 +144,10 @@ impl ChunkBuilder {
     fn count_lists(mut self, lists: &PackedCounts) -> Result<ColumnChunk> {
         self.dictionary(&lists.dictionary, lists.of)?;
         let mut lengths = &lists.lengths[..];
-        for page in &lists.pages {
-            self.repetition_levels(lengths.split_off(..page.rows).expect("each row has a length"));
-            self.coded_page(page)?;
+        for pages in joined(&lists.pages) {
+            let rows = pages.iter().map(|page| page.rows).sum();
+            self.repetition_levels(lengths.split_off(..rows).expect("each row has a length"));
+            self.coded_page(pages)?;
         }
         let statistics = match lists.of {
             Type::Int => Statistics::int64(None, None, None, Some(0), false),
@@ -164,12 +182,13 @@ impl ChunkBuilder {
 
     fn integers(mut self, numbers: &[i64]) -> Result<ColumnChunk> {
         // Most pages hold only bytes, on which the rest of the work is quick.
+        type Numbers<'n> = (&'n [i64], Option<Vec<u8>>);
         let as_bytes = |page: &[i64]| {
             let are_small = page.iter().fold(0, |bits, number| bits | number) >> 8 == 0;
             are_small.then(|| Vec::from_iter(page.iter().map(|number| *number as u8)))
         };
         let pages: Vec<_> = numbers.chunks(SCALAR_PAGE_ROWS).map(|page| (page, as_bytes(page))).collect();
-        let bounds_of = |(page, bytes): &(&[i64], Option<Vec<u8>>)| match bytes {
+        let bounds_of = |(page, bytes): &Numbers| match bytes {
             Some(bytes) => bounds(bytes).map(i64::from),
             None => bounds(page),
         };
@@ -180,19 +199,16 @@ impl ChunkBuilder {
         if least >= 0 && large().nth(numbers.len() / 8).is_none() {
             let dictionary = Dictionary::new(large().chain([most as u64]));
             self.dictionary(&dictionary, Type::Int)?;
-            for ((page, bytes), [_, most]) in pages.iter().zip(ranges) {
+            let code = |((page, bytes), [_, most]): (&Numbers, [i64; 2])| {
                 let width = width_for(dictionary.code(most as u64));
-                self.coded_page(&match bytes {
+                match bytes {
                     Some(bytes) => pack_bytes(bytes, width),
                     None => pack(page, width, |number| dictionary.code(number as u64)),
-                })?;
-            }
+                }
+            };
+            joined(&Vec::from_iter(pages.iter().zip(ranges).map(code))).try_for_each(|pages| self.coded_page(pages))?;
         } else {
-            for (page, _) in pages {
-                self.definition_levels(page.len());
-                self.plain_integers(page);
-                self.data_page(page.len(), Encoding::PLAIN)?;
-            }
+            self.plain_integer_pages(numbers)?;
         }
         self.finish(numbers.len(), Statistics::int64(Some(least), Some(most), None, Some(0), false))
     }
@@ -209,6 +225,14 @@ impl ChunkBuilder {
         }
         let [least, most] = bounds(numbers).map(|bound| Some(bound.to_be_bytes().to_vec().into()));
         self.finish(numbers.len(), Statistics::fixed_len_byte_array(least, most, None, Some(0), false)).map(Some)
+    }
+
+    fn plain_integer_pages(&mut self, numbers: &[i64]) -> Result<()> {
+        numbers.chunks(SCALAR_PAGE_ROWS).try_for_each(|page| {
+            self.definition_levels(page.len());
+            self.plain_integers(page);
+            self.data_page(page.len(), Encoding::PLAIN)
+        })
     }
 
     fn plain_integers(&mut self, numbers: &[i64]) {
@@ -233,7 +257,7 @@ impl ChunkBuilder {
         self.page.extend((first..=last).flat_map(i32::to_le_bytes));
         self.dictionary_page(span as usize + 1)?;
         for page in days.chunks(SCALAR_PAGE_ROWS) {
-            self.coded_page(&pack(page, width_for(span as u64), |day| (day - first) as u64))?;
+            self.coded_page(&[pack(page, width_for(span as u64), |day| (day - first) as u64)])?;
         }
         self.finish(days.len(), Statistics::int32(Some(first), Some(last), None, Some(0), false)).map(Some)
     }
@@ -278,12 +302,14 @@ impl ChunkBuilder {
         });
     }
 
-    fn coded_page(&mut self, codes: &PackedPage) -> Result<()> {
-        self.page.reserve(codes.bits.len() + 32);
-        self.definition_levels(codes.values);
-        self.page.push(codes.width as u8);
-        put_packed(&mut self.page, codes);
-        self.data_page(codes.values, Encoding::RLE_DICTIONARY)
+    /// One of those that are [`joined`].
+    fn coded_page(&mut self, parts: &[PackedPage]) -> Result<()> {
+        let values = parts.iter().map(|codes| codes.values).sum();
+        self.page.reserve(parts.iter().map(|codes| codes.bits.len() + 32).sum());
+        self.definition_levels(values);
+        self.page.push(parts[0].width as u8);
+        parts.iter().for_each(|codes| put_packed(&mut self.page, codes));
+        self.data_page(values, Encoding::RLE_DICTIONARY)
     }
 
     fn dictionary(&mut self, Dictionary { counts, pages }: &Dictionary, of: Type) -> Result<()> {
@@ -324,7 +350,9 @@ impl ChunkBuilder {
             return Ok(page.clone());
         }
         fill(self);
-        let (page, size) = self.compress(true)?;
+        // Where numbers are compressed anew for each file, a search costs more than the few bytes that it saves.
+        let is_worth_a_search = shared.is_some() || self.descriptor.physical_type() != parquet::basic::Type::INT64;
+        let (page, size) = self.compress(is_worth_a_search)?;
         // A copy, which leaves behind the room that compression might have needed.
         shared.iter_mut().for_each(|pages| pages.push((Bytes::copy_from_slice(&page), size)));
         Ok((page, size))

@@ -160,3 +160,41 @@ fn maps_and_floats_with_nulls_read_back() {
         assert_eq!(found, json(&batch), "{rows} rows");
     }
 }
+
+#[test]
+fn values_that_seldom_repeat_have_no_dictionary_and_keep_their_bounds() {
+    use dayroll_core::calendar::Instant;
+
+    let (folder, rows) = (tempfile::tempdir().unwrap(), 9 * PAGE_ROWS + 1);
+    let types = [Type::Timestamp, Type::Decimal { precision: 18, scale: 2 }, Type::Text];
+    let fields = types.iter().map(|of| Field::scalar(of.to_string(), *of)).collect();
+    let identity = dayroll_core::table::Identity::Leading(0);
+    let table = Table { name: "t".into(), fields, partition_column: None, identity };
+    for (most, has_dictionary) in [(50, true), (1 << 40, false)] {
+        let mut random = fastrand::Rng::with_seed(1);
+        let numbers = Vec::from_iter((0..rows).map(|_| random.i64(-most..most)));
+        let value = |of, number: i64| match of {
+            Type::Timestamp => Value::Time(Instant(number)),
+            Type::Text => Value::text(format!("{}{number}", ["é", "z", ""][number.rem_euclid(3) as usize])),
+            _ => Value::Decimal(number.into()),
+        };
+        let arrays = types.map(|of| arrow::array(of, numbers.iter().map(|number| value(of, *number))));
+        let path = folder.path().join(most.to_string());
+        let file = ParquetFile::create(path.clone(), &table, None).unwrap();
+        file.write(&Batch::new(rows, arrays.iter().cloned().map(Column::Array).collect())).unwrap();
+        let footer = file.close().unwrap();
+
+        let schema = schema_of(&table.fields);
+        let mut general = parquet::arrow::ArrowWriter::try_new(io::sink(), schema.clone(), None).unwrap();
+        general.write(&arrow_array::RecordBatch::try_new(schema, arrays.to_vec()).unwrap()).unwrap();
+        let general = general.close().unwrap();
+        for (own, expected) in footer.row_group(0).columns().iter().zip(general.row_group(0).columns()) {
+            let bounds = [own, expected].map(|column| column.statistics().unwrap());
+            let bounds =
+                bounds.map(|of| (of.min_bytes_opt().unwrap(), of.max_bytes_opt().unwrap(), of.null_count_opt()));
+            assert_eq!((bounds[0], own.dictionary_page_offset().is_some()), (bounds[1], has_dictionary));
+        }
+        let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(path).unwrap()).unwrap();
+        assert_eq!(reader.with_batch_size(rows).build().unwrap().next().unwrap().unwrap().columns(), arrays);
+    }
+}

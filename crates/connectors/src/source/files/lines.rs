@@ -38,6 +38,17 @@ impl<'a> Splitter<'a> {
         record.split(|byte| *byte == dialect.separator).all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
     }
 
+    /// Hands `take` what `next` would give, for as long as the lines are plain JSON objects.
+    #[inline]
+    pub fn take_objects(&mut self, mut take: impl FnMut(Range<usize>, i64)) {
+        let from = self.consumed;
+        for end in memchr::memchr_iter(b'\n', &self.bytes[from..]).map(|end| from + end) {
+            let [b'{', .., b'}'] = self.bytes[self.consumed..end] else { return };
+            take(self.consumed..end, self.lines);
+            (self.consumed, self.lines) = (end + 1, self.lines + 1);
+        }
+    }
+
     /// The length of the next record, and how many line ends it spans.
     #[inline]
     fn measure(&self, rest: &[u8]) -> Option<(usize, i64)> {
@@ -102,6 +113,19 @@ mod tests {
         let text = "\u{feff}a\r\n\n \r\nb";
         assert_eq!(split(text, None, Sequel::More), [("a", 0)]);
         assert_eq!(split(text, None, Sequel::End), [("a", 0), ("b", 3)]);
+    }
+
+    #[test]
+    fn plain_objects_are_split_as_any_other_lines_are() {
+        let (lines, mut rng) =
+            (["{}", "{a}", "{a}", "{a}", "{", "", " {}", "{}\r", "\u{feff}{}"], fastrand::Rng::with_seed(1));
+        for _ in 0..500 {
+            let text = Vec::from_iter((0..rng.usize(..6)).map(|_| lines[rng.usize(..lines.len())])).join("\n");
+            let [mut quick, general] = [(); 2].map(|()| Splitter::new(text.as_bytes(), None, Sequel::End));
+            let mut records = Vec::new();
+            quick.take_objects(|span, line| records.push((span, line)));
+            assert!(records.into_iter().chain(quick).eq(general), "{text:?}");
+        }
     }
 
     #[test]

@@ -115,6 +115,9 @@ impl<'a> TextFile<'a> {
         }
         let header = if let Layout::Csv(header) = &self.layout { Some(header) } else { None };
         let mut splitter = Splitter::new(&self.pending, self.dialect(), sequel);
+        if header.is_none() {
+            splitter.take_objects(|span, line| records.push((span, mark.lines + 1 + line)));
+        }
         for (span, line) in splitter.by_ref() {
             if let Some(header) = header {
                 let row = &self.pending[span.clone()];

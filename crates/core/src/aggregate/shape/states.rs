@@ -55,11 +55,6 @@ impl States {
         Self { shape: shape.clone(), words, held: Held::default(), scratch: Vec::new() }
     }
 
-    /// Makes room for a little more than the small states of `other`.
-    pub(crate) fn expect_as_much_as(&mut self, other: &Self) {
-        self.held.small.reserve_exact(other.held.small.len() / 8 * 9);
-    }
-
     /// The row with that index.
     #[inline]
     pub fn row(&self, index: usize) -> AccumulatorRow<'_> {

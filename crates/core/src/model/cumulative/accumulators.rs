@@ -3,71 +3,41 @@
 //! A block is: a version byte; the number of accumulators and a code for each; the number of rows; then per
 //! row the key's length, the key, and the row. Numbers are LEB128. No key occurs twice.
 
-use std::hash::BuildHasher;
-
 use anyhow::{Context, Result, bail};
-use hashbrown::HashTable;
 
 use crate::aggregate::Accumulator;
 use crate::aggregate::shape::{AccumulatorRow, Shape, States};
 use crate::leb128::{put_number, take_bytes, take_number};
-use crate::model::key::{BUCKETS, Key, KeyList};
+use crate::model::key::{BUCKETS, Key};
+use crate::model::key_slots::KeySlots;
 
 const BLOCK_VERSION: u8 = 1;
 
 /// A hash table of one row for each key, in the order of insertion.
 pub struct AccumulatorTable {
-    /// Seeded at random, so that chosen keys cannot make the table slow.
-    hasher: foldhash::fast::RandomState,
-    /// Each key's tag and slot.
-    index: HashTable<(u64, u32)>,
-    pub keys: KeyList,
+    pub keys: KeySlots,
     states: States,
 }
 
 impl AccumulatorTable {
     /// An empty table with room for so many keys.
     pub fn new(shape: &Shape, capacity: usize) -> Self {
-        Self {
-            hasher: Default::default(),
-            index: HashTable::with_capacity(capacity),
-            keys: KeyList::with_capacity(capacity),
-            states: States::new(shape, 0, capacity),
-        }
-    }
-
-    /// An empty one with room for a little more than this one has.
-    pub fn successor(&self) -> Self {
-        let mut table = Self::new(&self.states.shape, self.len() + self.len() / 16);
-        table.states.expect_as_much_as(&self.states);
-        table
-    }
-
-    #[inline(always)]
-    fn is_at(keys: &KeyList, key: Key<'_>, &(tag, slot): &(u64, u32)) -> bool {
-        tag == key.tag && (Key::is_short(tag) || keys.get(slot as usize) == key)
+        Self { keys: KeySlots::new(capacity), states: States::new(shape, 0, capacity) }
     }
 
     /// Merges a row into its key's.
     #[inline(always)]
     pub fn add(&mut self, key: Key<'_>, row: AccumulatorRow<'_>) {
-        let Self { hasher, keys, states, .. } = self;
-        let hash = hasher.hash_one(key.tag);
-        match self.index.find(hash, |entry| Self::is_at(keys, key, entry)) {
-            None => {
-                self.index.insert_unique(hash, (key.tag, keys.len() as u32), |(tag, _)| hasher.hash_one(*tag));
-                keys.push(key);
-                states.push(row);
-            }
-            Some((_, slot)) => states.merge(*slot as usize, row),
+        match self.keys.add(key) {
+            (_, true) => self.states.push(row),
+            (slot, false) => self.states.merge(slot, row),
         }
     }
 
     /// A key's place in the order of insertion.
     #[inline(always)]
     pub fn slot_of(&self, key: Key<'_>) -> Option<usize> {
-        let found = self.index.find(self.hasher.hash_one(key.tag), |entry| Self::is_at(&self.keys, key, entry));
-        found.map(|(_, slot)| *slot as usize)
+        self.keys.slot_of(key)
     }
 
     /// The row in a slot.
@@ -78,12 +48,12 @@ impl AccumulatorTable {
 
     /// Each key and its row, by slot.
     pub fn iter(&self) -> impl Iterator<Item = (Key<'_>, AccumulatorRow<'_>)> {
-        (0..self.len()).map(|slot| (self.keys.get(slot), self.row(slot)))
+        (0..self.len()).map(|slot| (self.keys.key(slot), self.row(slot)))
     }
 
     /// The number of keys.
     pub fn len(&self) -> usize {
-        self.keys.len()
+        self.keys.count()
     }
 
     /// Whether no key was added.
@@ -93,7 +63,7 @@ impl AccumulatorTable {
 
     /// The bytes that it has allocated.
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.index.allocation_size() + self.keys.memory() + self.states.memory()
+        size_of::<Self>() + self.keys.memory() + self.states.memory()
     }
 
     /// Hands `take` a block for each bucket that has rows.
@@ -150,11 +120,19 @@ pub const DAMAGED: &str = "a block of the state is damaged; rebuild it with `day
 
 impl<'a> Block<'a> {
     /// Reads the header.
-    pub fn open(mut bytes: &'a [u8]) -> Result<Self> {
-        let mut open = || {
+    pub fn open(bytes: &'a [u8]) -> Result<Self> {
+        Self::open_after(bytes, None)
+    }
+
+    /// The same with the shape of an earlier block, which saves making it again.
+    #[inline]
+    pub fn open_after(mut bytes: &'a [u8], earlier: Option<Shape>) -> Result<Self> {
+        let open = || {
             bytes.split_off_first().filter(|version| **version == BLOCK_VERSION)?;
             let codes = take_bytes(&mut bytes)?;
-            let shape = Shape::new(codes.iter().map_while(|code| Accumulator::from_code(*code)));
+            let fits = |shape: &Shape| shape.parts.iter().map(|(_, part)| part.code()).eq(codes.iter().copied());
+            let new = || Shape::new(codes.iter().map_while(|code| Accumulator::from_code(*code)));
+            let shape = earlier.filter(fits).unwrap_or_else(new);
             let rows = take_number(&mut bytes).filter(|rows| *rows <= bytes.len() as u64)? as usize;
             (shape.parts.len() == codes.len()).then_some(Self { shape, rows, body: bytes })
         };
@@ -182,13 +160,12 @@ impl<'a> Block<'a> {
 /// Combines blocks into one; `None` if one is damaged. RocksDB calls this, so it must not panic.
 pub fn merge_blocks<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
     let stored = Vec::from_iter(blocks);
-    let blocks: Vec<Block<'_>> = stored.iter().map(|bytes| Block::open(bytes).ok()).collect::<Option<_>>()?;
-    // Most days are written once.
     if let [only] = stored[..] {
         return Some(only.to_vec());
     }
+    let blocks: Vec<Block<'_>> = stored.iter().map(|bytes| Block::open(bytes).ok()).collect::<Option<_>>()?;
     let shape = &blocks.first()?.shape;
-    let mut table = AccumulatorTable::new(shape, blocks.iter().map(|block| block.rows).max()?);
+    let mut table = AccumulatorTable::new(shape, blocks.iter().map(|block| block.rows).max()? * 5 / 4);
     for block in &blocks {
         (block.shape == *shape).then(|| block.for_each(|key, row| table.add(key, row)).ok())??;
     }

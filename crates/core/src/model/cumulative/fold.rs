@@ -1,18 +1,22 @@
-//! One shard's aggregates in memory, so that RocksDB sees a block of accumulator rows and never an event.
+//! One shard's rows in memory, so that RocksDB sees a block of accumulator rows and never an event.
 
 use std::collections::BTreeMap;
 
 use super::alias::{Aliased, LinkBuffer, LinkTable};
-use super::row_log::{RowLog, take_row};
+use super::buckets::{Buckets, Merger};
+use super::row_log::RowLog;
 use super::{accumulators::AccumulatorTable, route::RoutedRows};
-use crate::{aggregate::Accumulator, aggregate::shape::Shape, model::key::Key, period::Period};
+use crate::{aggregate::Accumulator, aggregate::shape::Shape, period::Period};
+
+/// So many bytes of logs are merged at once on their way to another process.
+const SENT_AT_ONCE: usize = 4 << 20;
 
 /// What one shard has taken in for one model since it was last written.
 pub struct Fold {
     shape: Shape,
     folded: Folded,
     memory: usize,
-    /// What the largest log needs for merging. They are merged one at a time.
+    /// The size of the largest log, which is copied when it is merged.
     to_merge: usize,
     /// That of the last record.
     latest: Period,
@@ -23,40 +27,10 @@ pub struct Fold {
 /// The content of a fold.
 #[derive(Default)]
 pub struct Folded {
-    pub periods: BTreeMap<Period, PeriodFold>,
+    pub periods: BTreeMap<Period, RowLog>,
     /// With `dedupe`, records stay apart until they have been compared with those counted before.
     pub records: RoutedRows,
     pub aliased: Option<Box<(Folded, LinkTable)>>,
-}
-
-/// One period's rows.
-pub enum PeriodFold {
-    Merged(Box<AccumulatorTable>),
-    Logged(RowLog),
-}
-
-impl PeriodFold {
-    fn memory(&self) -> usize {
-        match self {
-            Self::Merged(table) => table.memory(),
-            Self::Logged(log) => log.memory(),
-        }
-    }
-
-    fn memory_to_merge(&self) -> usize {
-        if let Self::Logged(log) = self { log.memory_to_merge() } else { 0 }
-    }
-
-    /// Hands `take` a block for each bucket that has rows, and `note` each key after its bucket.
-    pub fn blocks(&self, shape: &Shape, mut note: impl FnMut(u8, Key<'_>), take: impl FnMut(u8, &[u8])) {
-        match self {
-            Self::Merged(table) => {
-                table.blocks(take);
-                table.iter().for_each(|(key, _)| note(key.bucket(), key));
-            }
-            Self::Logged(log) => log.blocks(shape, note, take),
-        }
-    }
 }
 
 impl Fold {
@@ -72,7 +46,7 @@ impl Fold {
         }
     }
 
-    /// Merges routed records in.
+    /// Takes routed records in.
     pub fn add(&mut self, rows: &RoutedRows) {
         if let Some(Aliased { anonymous, links }) = rows.aliased.as_deref() {
             let own = self.aliased.get_or_insert_with(|| Box::new((Self::new(&self.shape), LinkBuffer::default())));
@@ -82,31 +56,12 @@ impl Fold {
         if !rows.ids.is_empty() {
             return self.hold(rows);
         }
-        let (mut at, mut stored) = (0, &rows.stored.0[..]);
-        for same in rows.periods.chunk_by(|a, b| a == b) {
-            let periods = &mut self.folded.periods;
-            self.memory -= periods.get(&same[0]).map_or(0, PeriodFold::memory);
-            // In a backfill each period is about as large as the one that has just been read.
-            let successor = match periods.last_key_value() {
-                Some((newest, PeriodFold::Merged(table))) if *newest + 1 == same[0] => Some(table.successor()),
-                _ => None,
-            };
-            let own = periods.entry(same[0]).or_insert_with(|| match stored {
-                [] => PeriodFold::Merged(successor.unwrap_or_else(|| AccumulatorTable::new(&self.shape, 0)).into()),
-                _ => PeriodFold::Logged(RowLog::default()),
-            });
-            match own {
-                PeriodFold::Merged(table) => (at..at + same.len())
-                    .for_each(|index| table.add(rows.keys.get(index), rows.row(&self.shape, index))),
-                PeriodFold::Logged(log) if at + same.len() == rows.periods.len() => log.add(stored, same.len()),
-                PeriodFold::Logged(log) => {
-                    let all = stored;
-                    same.iter().for_each(|_| _ = take_row(&mut stored));
-                    log.add(&all[..all.len() - stored.len()], same.len());
-                }
-            }
-            (self.memory, self.to_merge) = (self.memory + own.memory(), self.to_merge.max(own.memory_to_merge()));
-            (at, self.latest) = (at + same.len(), same[0]);
+        for (period, bytes) in rows.stored.runs() {
+            let log = self.folded.periods.entry(period).or_default();
+            self.memory -= log.memory();
+            log.add(bytes);
+            self.memory += log.memory();
+            (self.to_merge, self.latest) = (self.to_merge.max(log.allocated), period);
         }
     }
 
@@ -131,17 +86,10 @@ impl Fold {
             .aliased
             .take()
             .map(|mut own| Aliased { anonymous: own.0.take_rows(), links: std::mem::take(&mut own.1.table().rows) });
-        let Folded { periods, records: mut rows, .. } = self.take(0);
-        for (period, own) in periods {
-            match own {
-                PeriodFold::Merged(table) => {
-                    table.iter().for_each(|(key, row)| rows.push(&self.shape, key, period, row))
-                }
-                PeriodFold::Logged(log) => log.for_each_merged(&self.shape, |key, row| {
-                    rows.stored.push_stored(key, row);
-                    rows.periods.push(period);
-                }),
-            }
+        let Folded { mut periods, records: mut rows, .. } = self.take(0);
+        let mut merger = Merger::new(&self.shape);
+        while let Some(buckets) = Buckets::take(&mut periods, SENT_AT_ONCE) {
+            buckets.into_filled().for_each(|(_, bucket)| merger.append_merged(&bucket, &mut rows.stored));
         }
         RoutedRows { aliased: aliased.map(Box::new), ..rows }
     }
@@ -158,10 +106,10 @@ impl Fold {
             Box::new((folded, taken))
         });
         let mut folded = Folded { aliased, ..std::mem::take(&mut self.folded) };
-        let fits = |own: &PeriodFold| own.memory() + own.memory_to_merge() <= room;
-        self.folded.periods.extend(folded.periods.extract_if(self.latest..=self.latest, |_, own| fits(own)));
-        self.to_merge = self.folded.periods.values().map(PeriodFold::memory_to_merge).sum();
-        self.memory = self.folded.periods.values().map(PeriodFold::memory).sum();
+        let fits = |log: &RowLog| log.memory() + log.allocated <= room;
+        self.folded.periods.extend(folded.periods.extract_if(self.latest..=self.latest, |_, log| fits(log)));
+        self.memory = self.folded.periods.values().map(RowLog::memory).sum();
+        self.to_merge = self.folded.periods.values().map(|log| log.allocated).sum();
         folded
     }
 }

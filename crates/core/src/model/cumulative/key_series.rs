@@ -14,9 +14,10 @@ use super::accumulators::{AccumulatorTable, Block};
 use super::derived::{Tester, Tracker};
 use super::period_rows::{PeriodReader, PeriodRows};
 use super::{Cumulative, Extra, Metric};
-use super::{coverage::Coverage, fold::new_first_seen_index, lifetime::Lifetime};
+use super::{coverage::Coverage, lifetime::Lifetime};
 use crate::aggregate::occurrences::{Occurrences, Occurring};
 use crate::aggregate::shape::{AccumulatorRow, Part, States};
+use crate::model::key_slots::{KeySlots, PREFETCHED_KEYS};
 use crate::short::append;
 use crate::table::packed::SharedPages;
 use crate::table::{Column, arrow};
@@ -126,7 +127,8 @@ pub(crate) fn are_leading(rows: &[u32]) -> bool {
 pub struct KeySeriesBuilder<'a> {
     model: &'a Cumulative,
     tester: Tester<'a>,
-    first_seen: AccumulatorTable,
+    /// Their slots are their rows.
+    keys: KeySlots,
     reader: PeriodReader<'a>,
     /// The period that the reader has blocks of.
     reading: Option<Period>,
@@ -147,16 +149,26 @@ impl<'a> KeySeriesBuilder<'a> {
         let (start, end) = periods.into_inner();
         let first = |slot: &usize| Period::from_word(first_seen.row(*slot).words[0]);
         let mut slots: Vec<usize> = (0..first_seen.len()).filter(|slot| first(slot) <= end).collect();
-        let key = |slot: &usize| first_seen.keys.get(*slot);
+        let key = |slot: &usize| first_seen.keys.key(*slot);
         let identified = |slot: &usize| Period::from_word(first_seen.row(*slot).words[1]);
         let sure = |first: Period| if Some(first) == coverage.unsure_first { Period::MIN } else { first };
         if model.key.is_one_number() {
-            slots.sort_by_cached_key(|slot| (sure(first(slot)), key(slot).to_int()));
+            // As one number, which is compared with no branch.
+            let rank = |slot: &usize| {
+                let (period, number) = (sure(first(slot)).0.abs_diff(i32::MIN), key(slot).to_int().abs_diff(i64::MIN));
+                u128::from(period) << 96 | u128::from(number) << 32 | *slot as u128
+            };
+            let mut ranks = Vec::from_iter(slots.iter().map(rank));
+            ranks.sort_unstable();
+            slots.iter_mut().zip(ranks).for_each(|(slot, rank)| *slot = rank as u32 as usize);
         } else {
             slots.sort_by_cached_key(|slot| (sure(first(slot)), key(slot)));
         }
-        let mut sorted = new_first_seen_index(slots.len());
-        slots.iter().for_each(|slot| sorted.add(key(slot), first_seen.row(*slot)));
+        let mut keys = KeySlots::new(slots.len());
+        for some in slots.chunks(PREFETCHED_KEYS) {
+            some.iter().for_each(|slot| keys.prefetch(key(slot)));
+            some.iter().for_each(|slot| _ = keys.add(key(slot)));
+        }
         let totals = model.stored().filter(|metric| model.shows_total(metric));
         let parts = Vec::from_iter(totals.map(Metric::part));
         let states = States::new(&model.shape, if parts.is_empty() { 0 } else { slots.len() }, 0);
@@ -175,7 +187,7 @@ impl<'a> KeySeriesBuilder<'a> {
             keys: Vec::new(),
         };
         let reader = PeriodReader::new(&model.shape, slots.len());
-        Self { model, tester, first_seen: sorted, reader, reading: None, unjoined: Vec::new(), key_series }
+        Self { model, tester, keys, reader, reading: None, unjoined: Vec::new(), key_series }
     }
 
     /// Adds the block's accumulator rows for which `wanted` holds. The first-seen index must have all of those within the
@@ -186,11 +198,7 @@ impl<'a> KeySeriesBuilder<'a> {
             self.reading = Some(period);
         }
         let (mut unknown, is_within) = (false, period >= self.key_series.start);
-        self.reader.add(block, |key| {
-            let row = self.first_seen.slot_of(key);
-            unknown |= row.is_none() && is_within && wanted(key);
-            row
-        })?;
+        self.reader.add(block, &self.keys, |key| unknown |= is_within && wanted(key))?;
         ensure!(
             !unknown,
             "the state has a key on {} that its first-seen index lacks; rebuild it with `dayroll backfill --replay`",
@@ -227,16 +235,11 @@ impl<'a> KeySeriesBuilder<'a> {
 
     /// Adds a block of lifetime aggregates, before any period. It passes over keys that the first-seen index lacks.
     pub fn add_lifetimes(&mut self, block: &Block<'_>) -> Result<()> {
-        let Self {
-            model,
-            first_seen,
-            unjoined,
-            key_series: KeySeries { before, occurrences_before, coverage, .. },
-            ..
-        } = self;
+        let Self { model, keys, unjoined, key_series: KeySeries { before, occurrences_before, coverage, .. }, .. } =
+            self;
         let mut tracked = Self::tracked(model, coverage, occurrences_before);
         block.for_each(|key, stored| {
-            let (Some(row), lifetime) = (first_seen.slot_of(key), Lifetime::stored_as(stored)) else { return };
+            let (Some(row), lifetime) = (keys.slot_of(key), Lifetime::stored_as(stored)) else { return };
             before.add(row, lifetime.last, lifetime.metrics);
             for (at, (tracker, by_row)) in tracked.iter_mut().enumerate() {
                 let unknown = Occurrences::unknown_before(coverage.activity_from());
@@ -264,9 +267,10 @@ impl<'a> KeySeriesBuilder<'a> {
     /// Makes the key's columns.
     pub fn finish(mut self) -> KeySeries {
         self.end_period();
-        let Self { model, first_seen, key_series, .. } = self;
+        let Self { model, keys, key_series, .. } = self;
         let part = |(part, field): (usize, crate::table::Field)| {
-            (arrow::array(field.of, first_seen.iter().map(|(key, _)| model.key.value_of(key, part))), Arc::default())
+            let values = (0..keys.count()).map(|row| model.key.value_of(keys.key(row), part));
+            (arrow::array(field.of, values), Arc::default())
         };
         KeySeries { keys: model.key.fields().enumerate().map(part).collect(), ..key_series }
     }

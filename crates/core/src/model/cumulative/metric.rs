@@ -167,6 +167,7 @@ impl Metric {
     }
 
     /// Whether the state has it.
+    #[inline]
     pub fn is_stored(&self) -> bool {
         self.when.is_none()
     }
@@ -273,6 +274,12 @@ impl Metric {
     #[inline(always)]
     pub(super) fn counts(&self, row: AccumulatorRow<'_>) -> bool {
         self.is_sum() || self.call.accumulator.has_seen_any(row)
+    }
+
+    /// Where it counts the records that have a short text in a column: that column, and the text's tag.
+    pub(super) fn as_count_of_text(&self) -> Option<(usize, u128)> {
+        let is_plain_count = self.call.accumulator == Accumulator::Count && self.value.is_none() && self.is_stored();
+        self.filter.as_ref().filter(|_| is_plain_count)?.as_short_text_test()
     }
 
     /// Appends what one record adds. `computed` has the SQL and value of its last expression, which the next often shares.

@@ -4,8 +4,8 @@
 //! Those rows combine in any order and grouping. A snapshot is always rendered from them, never from the one before it.
 
 pub mod accumulators;
-pub mod active_keys;
 pub mod alias;
+pub mod buckets;
 pub mod close;
 pub mod coverage;
 pub mod dedupe;
@@ -25,7 +25,7 @@ mod results;
 mod roll;
 pub mod rollup;
 pub mod route;
-mod row_log;
+pub mod row_log;
 pub mod seed;
 mod select;
 mod series;
@@ -123,12 +123,6 @@ impl Cumulative {
     /// The metrics in the state, in the order of its accumulator rows.
     pub fn stored(&self) -> impl Iterator<Item = &Metric> {
         self.metrics.iter().filter(|metric| metric.is_stored())
-    }
-
-    /// Whether its records wait in their stored form, to be merged when they are written. That pays where
-    /// hash tables would not stay in the processor's cache: with large states, or beside links and aliases' own rows.
-    pub(super) fn logs_rows(&self) -> bool {
-        self.dedupe.is_none() && (self.shape.has_large_states() || self.alias.is_some())
     }
 
     /// The metrics in the configuration.

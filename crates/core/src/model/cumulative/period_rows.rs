@@ -1,11 +1,14 @@
 //! One period's accumulator rows of some keys, with each accumulator's states side by side. A pass over one metric then
 //! reads only that one's.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, ensure};
 
 use super::accumulators::{Block, DAMAGED};
 use crate::aggregate::shape::{AccumulatorRow, Part, RowWriter, Shape, push_words, span};
 use crate::model::key::Key;
+use crate::model::key_slots::{KeySlots, PREFETCHED_KEYS};
 use crate::short::append;
 
 /// See the module.
@@ -40,6 +43,15 @@ impl PeriodRows {
     #[inline]
     pub fn states(&self, part: Part) -> impl Iterator<Item = (usize, AccumulatorRow<'_>)> {
         self.states_from(part, 0)
+    }
+
+    /// The first word of each of them.
+    #[inline]
+    pub fn first_words(&self, part @ (at, accumulator): Part) -> Cow<'_, [u64]> {
+        match accumulator.width() {
+            1 => self.words[at * self.rows.len()..][..self.rows.len()].into(),
+            _ => self.states(part).map(|(_, state)| state.words[0]).collect(),
+        }
     }
 
     /// The one with that index.
@@ -80,9 +92,9 @@ impl<'a> PeriodReader<'a> {
         Self { shape, words: Vec::new(), carried: Vec::new(), present, starts, repeats: Vec::new() }
     }
 
-    /// Takes those of a block's keys that have a row in the series.
+    /// Takes the rows of a block's keys, which have their row of the series in `slots`. `pass_over` gets the others.
     #[inline]
-    pub fn add(&mut self, block: &Block<'_>, mut row_of: impl FnMut(Key<'_>) -> Option<usize>) -> Result<()> {
+    pub fn add(&mut self, block: &Block<'_>, slots: &KeySlots, mut pass_over: impl FnMut(Key<'_>)) -> Result<()> {
         let Self { shape, words, carried, present, starts, repeats } = self;
         ensure!(block.shape.width == shape.width, DAMAGED);
         let (mut end, before) = (words.len(), carried.len());
@@ -93,23 +105,35 @@ impl<'a> PeriodReader<'a> {
             (&carried[..], &carried[before..])
         };
         words.resize(end + block.rows * shape.width, 0);
-        let first = end;
-        for _ in 0..block.rows {
-            let key = Key::take_with_length(&mut rest).context(DAMAGED)?;
-            let (earlier, own) = words.split_at_mut(end);
-            shape.take(whole, &mut rest, &mut own[..shape.width]).context(DAMAGED)?;
-            let Some(row) = row_of(key) else { continue };
-            if present[row / 64] >> (row % 64) & 1 == 0 {
-                present[row / 64] |= 1 << (row % 64);
-                (starts[row], end) = (end as u32, end + shape.width);
-                continue;
+        let (first, width, mut keys) = (end, shape.width, [Key::from_bytes(&[]); PREFETCHED_KEYS]);
+        for done in (0..block.rows).step_by(PREFETCHED_KEYS) {
+            let (keys, from) = (&mut keys[..PREFETCHED_KEYS.min(block.rows - done)], end);
+            for (at, key) in keys.iter_mut().enumerate() {
+                *key = Key::take_with_length(&mut rest).context(DAMAGED)?;
+                slots.prefetch(*key);
+                shape.take(whole, &mut rest, &mut words[from + at * width..][..width]).context(DAMAGED)?;
             }
-            for (at, packed) in shape.parts.iter().filter(|(_, accumulator)| accumulator.variable().is_none()) {
-                packed.combine(&mut earlier[starts[row] as usize + at..], &own[*at..]);
-            }
-            if !shape.variable.is_empty() {
-                repeats.push((starts[row], end as u32));
-                end += shape.width;
+            for (own, key) in keys.iter().enumerate().map(|(at, key)| (from + at * width, *key)) {
+                let Some(row) = slots.slot_of(key) else {
+                    pass_over(key);
+                    continue;
+                };
+                if own != end {
+                    words.copy_within(own..own + width, end);
+                }
+                if present[row / 64] >> (row % 64) & 1 == 0 {
+                    present[row / 64] |= 1 << (row % 64);
+                    (starts[row], end) = (end as u32, end + width);
+                    continue;
+                }
+                let (earlier, own) = words.split_at_mut(end);
+                for (at, packed) in shape.parts.iter().filter(|(_, accumulator)| accumulator.variable().is_none()) {
+                    packed.combine(&mut earlier[starts[row] as usize + at..], &own[*at..]);
+                }
+                if !shape.variable.is_empty() {
+                    repeats.push((starts[row], end as u32));
+                    end += width;
+                }
             }
         }
         words.truncate(end);

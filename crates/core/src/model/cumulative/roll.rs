@@ -30,7 +30,7 @@ pub struct Roll<'a> {
     /// The last period rolled in.
     pub now: Period,
     pub lifetimes: RowLifetimes,
-    /// Per row, its last active period but one.
+    /// Per row that is active now, its active period before that.
     active_before: Vec<Period>,
     /// Per row, its `datelist_int` as of its last active period. Empty unless that is shown.
     datelists: Vec<u64>,
@@ -89,11 +89,14 @@ impl<'a> Roll<'a> {
         let Self { model, key_series, .. } = *self;
         assert!(self.now <= target && target <= key_series.end);
         for period in (self.now + 1).through(target) {
-            for row in key_series.rows_in(period).iter().map(|row| *row as usize) {
-                self.active_before[row] = self.lifetimes.last[row];
-                if let Some(datelist) = self.datelists.get_mut(row) {
-                    *datelist = aged(*datelist, period - self.lifetimes.last[row]) | 1;
-                }
+            let (before, last) = (&mut self.active_before[..], &self.lifetimes.last[..]);
+            let rows = key_series.rows_in(period).iter().map(|row| *row as usize);
+            // Only a key that is active in the target is asked when it was before.
+            if period == target {
+                rows.clone().for_each(|row| before[row] = last[row]);
+            }
+            if !self.datelists.is_empty() {
+                rows.for_each(|row| self.datelists[row] = aged(self.datelists[row], period - last[row]) | 1);
             }
             self.lifetimes.add_period(period, key_series.of_period(period));
         }

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::alias::{Aliased, Link, LinkRows, erased_alias};
 use super::row_log::KeyedRows;
-use super::{Cumulative, close::Evidence, keys::KeyScratch, timeline::Timeline};
+use super::{Cumulative, Metric, close::Evidence, keys::KeyScratch, timeline::Timeline};
 use crate::aggregate::shape::{AccumulatorRow, RowWriter, Shape};
 use crate::cache::vec_with_capacity;
 use crate::calendar::{Day, Instant};
 use crate::model::erased::{ColumnFilter, ErasureFilter};
 use crate::model::key::{Key, KeyList};
 use crate::{expr::passes, model::Counts};
-use crate::{period::Period, record::NEEDS_UNAVAILABLE, value::Value};
+use crate::{period::Period, record::NEEDS_UNAVAILABLE, short::to_tag, value::Value};
 
 /// 1990-01-01. Earlier times are nearly always a zero or a wrong unit.
 const EARLIEST_PLAUSIBLE: Day = Day(7305);
@@ -40,8 +40,7 @@ impl EventId {
     }
 }
 
-/// One accumulator row per record, for one shard. Where a model [logs its rows](Cumulative::logs_rows), `stored` takes the
-/// place of `keys`, `words` and `carried`.
+/// One accumulator row per record, for one shard. They are `stored`, but with `dedupe` in the fields before that.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RoutedRows {
     pub keys: KeyList,
@@ -92,15 +91,17 @@ impl Routed {
         let share = records / shards * 9 / 8;
         let Shape { width, variable, .. } = &model.shape;
         let plain = |share: usize| {
-            let (stored, apart) = if model.logs_rows() { (share, 0) } else { (0, share) };
+            if model.dedupe.is_none() {
+                let stored = KeyedRows::with_capacity(share * (6 + width + 12 * variable.len()));
+                return RoutedRows { stored, ..RoutedRows::default() };
+            }
             RoutedRows {
-                keys: KeyList::with_capacity(apart),
+                keys: KeyList::with_capacity(share),
                 periods: vec_with_capacity(share),
-                words: vec_with_capacity(apart * width),
-                carried: vec_with_capacity(apart * 12 * variable.len()),
-                stored: KeyedRows(vec_with_capacity(stored * (8 + width + 12 * variable.len()))),
-                ids: Vec::with_capacity(model.dedupe.map_or(0, |_| share)),
-                aliased: None,
+                words: vec_with_capacity(share * width),
+                carried: vec_with_capacity(share * 12 * variable.len()),
+                ids: Vec::with_capacity(share),
+                ..RoutedRows::default()
             }
         };
         let aliased = |_| Box::new(Aliased { anonymous: plain(share / 2), links: LinkRows::with_capacity(share) });
@@ -134,7 +135,8 @@ struct Events<'a> {
     model: &'a Cumulative,
     timeline: &'a Timeline,
     routed: Routed,
-    logs_rows: bool,
+    /// By metric, see [`Metric::as_count_of_text`]. Those are the commonest, and take no branch that depends on the text.
+    counted_texts: Vec<Option<(usize, u128)>>,
     /// The period of the latest records, and how many in a row had it.
     streak: (Period, u64),
 }
@@ -148,7 +150,8 @@ impl<'a> Router<'a> {
         routed: Routed,
         now: Instant,
     ) -> Self {
-        let events = Events { model, timeline, routed, logs_rows: model.logs_rows(), streak: (Period::MIN, 0) };
+        let counted_texts = model.metrics.iter().map(Metric::as_count_of_text).collect();
+        let events = Events { model, timeline, routed, counted_texts, streak: (Period::MIN, 0) };
         let (erased_values, scratch) = Default::default();
         Self { model, erased, erased_values, is_erased: false, now, scratch, events }
     }
@@ -185,7 +188,12 @@ impl<'a> Router<'a> {
             return Err(NEEDS_UNAVAILABLE.to_owned());
         }
         self.events.routed.counts.read += 1;
-        self.place(record, wanted).inspect_err(|_| self.events.routed.counts.rejected += 1)
+        // Passing the result on as it is would copy it just after it was written, which stalls the processor.
+        if let Err(why) = self.place(record, wanted) {
+            self.events.routed.counts.rejected += 1;
+            return Err(why);
+        }
+        Ok(())
     }
 
     /// Takes an event's time as evidence for closing, and gives it with its day.
@@ -277,7 +285,7 @@ impl Events<'_> {
         when: Option<(Instant, Day)>,
         wanted: &RangeInclusive<Period>,
     ) -> Result<(), String> {
-        let Self { model, timeline, routed, logs_rows, .. } = self;
+        let Self { model, timeline, routed, counted_texts, .. } = self;
         let Some((key, is_alias)) = id else {
             routed.counts.filtered += 1;
             return Ok(());
@@ -309,16 +317,15 @@ impl Events<'_> {
         let rows = &mut routed.shards[shard];
         let RoutedRows { keys, periods, words, carried, stored, ids, .. } =
             if is_alias { &mut rows.aliased.get_or_insert_default().anonymous } else { rows };
-        if *logs_rows {
-            stored.push(key, |row| measure_stored(model, (record, time), row))?;
-        } else {
-            let before = words.len();
-            measure(model, (record, time), &mut (&mut *words, carried)).inspect_err(|_| words.truncate(before))?;
-            keys.push(key);
-        }
-        periods.push(period);
         if let Some(id) = model.dedupe {
+            let before = words.len();
+            measure_any(&model.metrics, counted_texts, (record, time), &mut (&mut *words, carried))
+                .inspect_err(|_| words.truncate(before))?;
+            keys.push(key);
+            periods.push(period);
             ids.push((EventId::of(&record[id]), time));
+        } else {
+            stored.push(key, period, |row| measure((model, counted_texts), (record, time), row))?;
         }
         if self.streak.0 != period {
             self.end_streak(period);
@@ -334,18 +341,47 @@ impl Events<'_> {
     }
 }
 
+/// A model, and its `counted_texts`.
+type Metrics<'a> = (&'a Cumulative, &'a [Option<(usize, u128)>]);
+
 /// Writes the row of one record.
 #[inline(always)]
-fn measure(model: &Cumulative, event: (&[Value<'_>], Instant), row: &mut impl RowWriter) -> Result<(), String> {
-    let mut computed = None;
-    for metric in &model.metrics {
-        metric.measure(event, &mut computed, row)?;
+fn measure(
+    (model, counted_texts): Metrics<'_>,
+    event: (&[Value<'_>], Instant),
+    row: &mut impl RowWriter,
+) -> Result<(), String> {
+    let mut done = 0;
+    while let Some(Some(text)) = counted_texts.get(done) {
+        count_text(text, event.0, row);
+        done += 1;
+    }
+    if done < counted_texts.len() {
+        measure_any(&model.metrics[done..], &counted_texts[done..], event, row)?;
     }
     Ok(())
 }
 
+#[inline(always)]
+fn count_text((column, wanted): &(usize, u128), record: &[Value<'_>], row: &mut impl RowWriter) {
+    let tag = if let Value::Text(text) = &record[*column] { to_tag(text.as_bytes()) } else { u128::MAX };
+    row.packed(&[u64::from(tag == *wanted)]);
+}
+
 /// Apart, so that the code for a few counts stays small.
 #[inline(never)]
-fn measure_stored(model: &Cumulative, event: (&[Value<'_>], Instant), row: &mut Vec<u8>) -> Result<(), String> {
-    measure(model, event, row)
+fn measure_any(
+    metrics: &[Metric],
+    counted_texts: &[Option<(usize, u128)>],
+    event: (&[Value<'_>], Instant),
+    row: &mut impl RowWriter,
+) -> Result<(), String> {
+    let mut computed = None;
+    for (metric, text) in metrics.iter().zip(counted_texts) {
+        match text {
+            Some(text) => count_text(text, event.0, row),
+            None => metric.measure(event, &mut computed, row)?,
+        }
+    }
+    Ok(())
 }

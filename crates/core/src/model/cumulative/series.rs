@@ -1,5 +1,6 @@
 //! One count or sum per key and period, packed newest first, so that any period's array is a slice of bits.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::KeySeries;
@@ -32,32 +33,33 @@ fn pages_of(mut rows: &[u32]) -> impl Iterator<Item = &[u32]> {
 
 impl CountSeries {
     /// The periods from `start` on. `counts_in` gives that of each active row. `None` if too few of them are alike.
-    pub fn new<Counts: Iterator<Item = u64>>(
+    pub fn new<'c>(
         key_series: &KeySeries,
         start: Period,
         of: Type,
-        counts_in: impl Fn(Period) -> Counts,
+        counts_in: impl Fn(Period) -> Cow<'c, [u64]>,
     ) -> Option<Self> {
         let periods = start.through(key_series.end);
         let (span, rows) = (periods.clone().count(), key_series.firsts.len());
-        let mut counts = Vec::with_capacity(periods.clone().map(|period| key_series.rows_in(period).len()).sum());
-        periods.clone().for_each(|period| counts.extend(counts_in(period)));
+        let counts = Vec::from_iter(periods.clone().map(counts_in));
         // Each period's rows and their counts, for each page that has some.
         let by_page = || {
-            let mut counts = &counts[..];
-            let pages =
-                periods.clone().flat_map(|period| pages_of(key_series.rows_in(period)).map(move |rows| (period, rows)));
-            pages.map(move |(period, rows)| {
-                (period, rows, counts.split_off(..rows.len()).expect("each row has a count"))
+            periods.clone().zip(&counts).flat_map(|(period, counts)| {
+                let mut counts = &counts[..];
+                pages_of(key_series.rows_in(period))
+                    .map(move |rows| (period, rows, counts.split_off(..rows.len()).expect("each row has a count")))
             })
         };
         let (mut largest, mut large) = (vec![0; rows.div_ceil(PAGE_ROWS)], Vec::new());
         for (_, rows, counts) in by_page() {
-            let (most, page) = (counts.iter().copied().fold(0, u64::max), &mut largest[rows[0] as usize / PAGE_ROWS]);
-            *page = most.max(*page);
+            // All of their bits together are quicker to find than the largest, and need as wide a code.
+            let mut most = counts.iter().fold(0, |bits, count| bits | count);
             if most >= OWN_CODES {
                 large.extend(counts.iter().filter(|count| **count >= OWN_CODES));
+                most = counts.iter().copied().fold(0, u64::max);
             }
+            let page = &mut largest[rows[0] as usize / PAGE_ROWS];
+            *page = most.max(*page);
         }
         let dictionary = Dictionary::new(large.into_iter().chain(largest.iter().copied()));
         if dictionary.counts.len() > MOST_CODES_PER_ROW * rows.max(PAGE_ROWS) {
@@ -69,10 +71,14 @@ impl CountSeries {
         };
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
         for (period, rows, counts) in by_page() {
-            let (age, (width, bits)) = ((key_series.end - period) as usize, &mut pages[rows[0] as usize / PAGE_ROWS]);
-            let (width, bits) = (*width, &mut bits[..]);
-            for (row, count) in rows.iter().zip(counts) {
-                set_code(bits, *row as usize % PAGE_ROWS * span + age, width, dictionary.code(*count));
+            let (age, page) = ((key_series.end - period) as usize, rows[0] as usize / PAGE_ROWS);
+            let (width, bits) = (pages[page].0, &mut pages[page].1[..]);
+            let cells = rows.iter().map(|row| *row as usize % PAGE_ROWS * span + age).zip(counts);
+            match width {
+                1 => cells.for_each(|(at, count)| set_code(bits, at, 1, *count)),
+                2 => cells.for_each(|(at, count)| set_code(bits, at, 2, *count)),
+                4 => cells.for_each(|(at, count)| set_code(bits, at, 4, *count)),
+                _ => cells.for_each(|(at, count)| set_code(bits, at, width, dictionary.code(*count))),
             }
         }
         Some(Self { of, dictionary: Arc::new(dictionary), pages, span, end: key_series.end })

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::accumulators::{AccumulatorTable, Block, merge_blocks};
+use super::buckets::{Buckets, Merger};
 use super::dedupe::{Event, for_each_event};
 use super::fold::{Fold, new_first_seen_index};
 use super::keys::{KeyColumns, KeyPart};
@@ -100,12 +101,13 @@ fn a_set_goes_through_folds_blocks_windows_lifetimes_and_summaries() {
     for batch in visits.chunks(16_000) {
         let mut fold = fold(&model, batch);
         assert!(fold.memory() > batch.len() * 8);
-        for (period, rows) in fold.take(0).periods {
-            rows.blocks(
-                &model.shape,
-                |_, key| first_seen.add(key, AccumulatorRow::plain(&[period.to_word()])),
-                |bucket, block| stored.entry((period, bucket)).or_default().push(block.to_vec()),
-            );
+        let (mut logs, mut merger) = (fold.take(0).periods, Merger::new(&model.shape));
+        for (bucket, rows) in Buckets::take(&mut logs, usize::MAX).unwrap().into_filled() {
+            let index = merger.blocks(&rows, (Period::MIN, new_first_seen_index), |period, block| {
+                stored.entry((period, bucket)).or_default().push(block.to_vec());
+                anyhow::Ok(())
+            });
+            index.unwrap().iter().for_each(|(key, row)| first_seen.add(key, row));
         }
     }
     let last = FIRST + 3;
@@ -174,11 +176,14 @@ fn a_key_with_more_rows_than_are_merged_at_once_has_them_all() {
     let model = model(None);
     let visits = Vec::from_iter((0..40_000).map(|at| (i64::MAX - i64::from(at == 7), 0, (at % 25_000).to_string(), 0)));
     let mut results = Vec::new();
-    let note = |_, block: &[u8]| {
+    let mut note = |_, block: &[u8]| {
         let counts = |row: AccumulatorRow<'_>| [0, 1].map(|at| model.metrics[at].result(row).unwrap().to_static());
-        Block::open(block).unwrap().for_each(|key, row| results.push((key.to_int(), counts(row)))).unwrap();
+        Block::open(block).unwrap().for_each(|key, row| results.push((key.to_int(), counts(row))))
     };
-    fold(&model, &visits).take(0).periods[&FIRST].blocks(&model.shape, |_, _| (), note);
+    let mut logs = fold(&model, &visits).take(0).periods;
+    for (_, rows) in Buckets::take(&mut logs, 0).unwrap().into_filled() {
+        Merger::new(&model.shape).blocks(&rows, (FIRST, new_first_seen_index), &mut note).unwrap();
+    }
     results.sort_by_key(|(key, _)| *key);
     assert_eq!(results, [(i64::MAX - 1, [1, 1].map(Value::Int)), (i64::MAX, [39_999, 25_000].map(Value::Int))]);
 }

@@ -4,11 +4,14 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
+use crate::cache::prefetch_start;
+use crate::calendar::Instant;
+use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
 use crate::model::history::dependent::Watched;
+use crate::model::key::hash_of_cells;
 use crate::period::Period;
-use crate::record::position::{Dump, Order, RecordPosition};
+use crate::record::position::{Dump, Order, Origin, RecordPosition};
 use crate::table::{Partition, Partitioner, row};
-use crate::{calendar::Instant, record::Record};
 
 /// Stored: add variants at the end only.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,87 +29,81 @@ pub enum Kind {
 pub struct Change<'a> {
     pub kind: Kind,
     pub position: RecordPosition,
+    /// Only a history is given it.
     pub time: Instant,
     /// One cell.
     pub version: &'a [u8],
     pub row: &'a [u8],
 }
 
-/// One chunk's changes for one shard.
+/// Changes for one shard, in the order read. Those of two such can be joined as bytes.
+///
+/// Each is its length, and then its key after that one's length, its kind, origin, index and time, and the cells of its
+/// version and row. Numbers are LEB128.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Changes {
-    headers: Vec<Header>,
-    /// Per change: its key, version and row.
-    #[serde(with = "serde_bytes")]
-    bytes: Vec<u8>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Header {
-    hash: u64,
-    position: RecordPosition,
-    time: Instant,
-    end: u32,
-    key_bytes: u16,
-    kind: Kind,
-}
+pub struct Changes(#[serde(with = "serde_bytes")] pub Vec<u8>);
 
 impl Changes {
-    /// `version_and_row` is the version's cell, then the row's.
-    pub(crate) fn push(&mut self, hash: u64, key: &[u8], kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
-        let Record { position, time, .. } = record;
-        self.add(hash, key, Change { kind, position, time, version: version_and_row, row: &[] });
+    /// The `row` may start with the version.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, key: &[u8], Change { kind, position, time, version, row }: Change<'_>) {
+        let (before, bytes) = (self.0.len(), &mut self.0);
+        bytes.push(0);
+        put_bytes(bytes, key);
+        bytes.push(kind as u8);
+        put_number(bytes, position.origin.number().into());
+        put_number(bytes, position.index as u64);
+        put_number(bytes, time.0 as u64);
+        // Before the cells are there, which a longer length would have to move.
+        match bytes.len() - before - 1 + version.len() + row.len() {
+            length @ ..0x80 => bytes[before] = length as u8,
+            length => {
+                let header = bytes.len() - before - 1;
+                bytes.remove(before);
+                put_number(bytes, length as u64);
+                bytes[before..].rotate_left(header);
+            }
+        }
+        bytes.extend_from_slice(version);
+        bytes.extend_from_slice(row);
     }
 
-    #[inline]
-    pub(crate) fn add(&mut self, hash: u64, key: &[u8], Change { kind, position, time, version, row }: Change<'_>) {
-        [key, version, row].into_iter().for_each(|bytes| self.bytes.extend_from_slice(bytes));
-        let (end, key_bytes) = (self.bytes.len().try_into().expect("a chunk is small"), key.len() as u16);
-        self.headers.push(Header { hash, position, time, end, key_bytes, kind });
-    }
-
-    /// The number of changes, whether or not their keys repeat.
-    pub fn len(&self) -> usize {
-        self.headers.len()
-    }
-
-    /// Whether the chunk had nothing for the shard.
+    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.headers.is_empty()
+        self.0.is_empty()
     }
 
-    pub(crate) fn shrink(&mut self) {
-        self.headers.shrink_to_fit();
-        self.bytes.shrink_to_fit();
+    /// The hash of each change's key, and where the change starts.
+    pub fn places(&self) -> impl Iterator<Item = (u64, usize)> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let start = self.0.len() - rest.len();
+            Some((hash_of_cells(take_bytes(&mut take_bytes(&mut rest)?)?), start))
+        })
     }
 
-    /// The bytes that it has allocated.
-    pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.headers.capacity() * size_of::<Header>() + self.bytes.capacity()
-    }
-
-    /// That of a change's key.
+    /// Says that the change which starts there will soon be needed.
     #[inline]
-    pub fn hash(&self, index: usize) -> u64 {
-        self.headers[index].hash
+    pub fn prefetch(&self, start: usize) {
+        prefetch_start(&self.0[start..], 2);
     }
 
-    /// Brings a change into the cache.
-    #[inline]
-    pub fn touch(&self, index: usize) {
-        let start = index.checked_sub(1).map_or(0, |before| self.headers[before].end);
-        std::hint::black_box(self.bytes[start as usize] ^ self.bytes[self.headers[index].end as usize - 1]);
+    /// The change that starts there, after its key.
+    #[inline(always)]
+    pub fn get(&self, start: usize) -> (&[u8], Change<'_>) {
+        open(&self.0[start..]).expect("`add` has written it")
     }
+}
 
-    /// A change and its key.
-    #[inline]
-    pub fn get(&self, index: usize) -> (&[u8], Change<'_>) {
-        let Header { position, time, end, key_bytes, kind, .. } = self.headers[index];
-        let start = index.checked_sub(1).map_or(0, |before| self.headers[before].end);
-        let (key, rest) = self.bytes[start as usize..end as usize].split_at(key_bytes.into());
-        let (version, row) = rest.split_at(row::cells(rest).next().map_or(0, <[u8]>::len));
-        (key, Change { kind, position, time, version, row })
-    }
+#[inline(always)]
+fn open(mut bytes: &[u8]) -> Option<(&[u8], Change<'_>)> {
+    let rest = &mut take_bytes(&mut bytes)?;
+    let key = take_bytes(rest)?;
+    let kind = *[Kind::Upsert, Kind::Insert, Kind::Delete, Kind::Present].get(usize::from(*rest.split_off_first()?))?;
+    let (origin, index) = (Origin::from_number(take_number(rest)? as u32), take_number(rest)? as i64);
+    let time = Instant(take_number(rest)? as i64);
+    let (version, row) = rest.split_at(row::cells(rest).next().map_or(0, <[u8]>::len));
+    Some((key, Change { kind, position: RecordPosition { origin, index }, time, version, row }))
 }
 
 /// What a strategy must know of its source.
@@ -191,5 +188,29 @@ impl Effects {
         if let Some((partition, row)) = new {
             self.edit(table, partition, id, Some(row), stays);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_of_any_length_come_back_in_order() {
+        let (mut rng, mut all, mut expected) = (fastrand::Rng::with_seed(1), Changes::default(), Vec::new());
+        let fields = |key: &[u8], Change { kind, position, time, version, row }: Change<'_>| {
+            ((kind, position, time), [key, version, row].map(<[u8]>::to_vec))
+        };
+        for length in (0..300).chain([20_000]) {
+            let [key, row] = [rng.usize(1..200), length].map(|length| Vec::from_iter((0..length).map(|_| rng.u8(..))));
+            let kind = [Kind::Upsert, Kind::Insert, Kind::Delete, Kind::Present][length % 4];
+            let position =
+                RecordPosition { origin: Origin::from_number(rng.u32(..)), index: rng.i64(0..) >> (length % 64) };
+            let change =
+                Change { kind, position, time: Instant(rng.i64(..) >> (length % 64)), version: &[18, 2], row: &row };
+            all.add(&key, change);
+            expected.push((hash_of_cells(&key), fields(&key, change)));
+        }
+        assert!(all.places().map(|(hash, start)| (hash, fields(all.get(start).0, all.get(start).1))).eq(expected));
     }
 }

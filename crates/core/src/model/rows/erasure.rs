@@ -5,7 +5,6 @@ use anyhow::Result;
 use super::{Input, RowModel, Strategy};
 use crate::model::erased::{ColumnFilter, Erased, ErasedValues, ErasureFilter, KeyDigest};
 use crate::model::incremental::delete_insert;
-use crate::model::key::hash_of_cells;
 use crate::model::keyed::change::{Change, Changes, Kind};
 use crate::{table::row, value::Value};
 
@@ -45,7 +44,7 @@ impl<'a> RowFilter<'a> {
         let Strategy::Aggregate(_) = self.model.input_of(key).strategy else { return false };
         let columns = Vec::from_iter(self.cells.places_in(cells).into_iter().map(|at| Value::Int(at as i64)));
         let (position, time, row) = (Default::default(), Default::default(), &row::encode(&columns));
-        changes.add(hash_of_cells(key), key, Change { kind: Kind::Delete, position, time, version: row::NULL, row });
+        changes.add(key, Change { kind: Kind::Delete, position, time, version: row::NULL, row });
         true
     }
 
@@ -78,7 +77,7 @@ impl RowModel {
     /// Adds the changes that give a key which has no state any more those of its former rows that were not erased.
     pub fn restore(&self, key: &[u8], state: &[u8], rows: &mut [KeyedRow], changes: &mut Changes) -> Result<()> {
         rows.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        let mut add = |change: Change<'_>| changes.add(hash_of_cells(key), key, change);
+        let mut add = |change: Change<'_>| changes.add(key, change);
         match &self.input_of(key).strategy {
             _ if rows.iter().all(|row| row.is_erased) => {}
             Strategy::History(history) => history.restore(rows, &mut add),

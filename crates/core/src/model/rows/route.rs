@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use super::erasure::RowFilter;
 use super::{Input, RowModel, Strategy};
+use crate::cache::vec_with_capacity;
+use crate::calendar::Instant;
 use crate::expr::{Expr, passes};
 use crate::model::Counts;
 use crate::model::key::{check_length, hash_of_cells, shard_of};
-use crate::model::keyed::change::{Changes, Kind};
+use crate::model::keyed::change::{Change, Changes, Kind};
 use crate::record::{Meaning, NEEDS_UNAVAILABLE, Record, is_blank};
+use crate::short::has_nul;
 use crate::table::Partition;
 use crate::table::row::{self, Rows};
 use crate::value::Value;
@@ -45,10 +48,11 @@ pub struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    /// For a chunk of the source with that index.
-    pub fn new(model: &'a RowModel, source: usize, erased: RowFilter<'a>, shards: usize) -> Self {
+    /// For a chunk of so many bytes, from the source with that index.
+    pub fn new(model: &'a RowModel, (source, bytes): (usize, usize), erased: RowFilter<'a>, shards: usize) -> Self {
         let inputs = (0..).zip(&model.inputs).filter(|(_, input)| input.source == source);
-        let shards = std::iter::repeat_with(Changes::default).take(shards).collect();
+        let share = if model.inputs.iter().any(Input::has_key) { bytes / shards * 2 / 3 } else { 0 };
+        let shards = (0..shards).map(|_| Changes(vec_with_capacity(share))).collect();
         let routed = Routed { shards, appended: BTreeMap::new(), counts: Counts::default(), has_unknown_keys: false };
         let inputs = inputs.map(|(index, input)| (index, input, StagedChange::default())).collect();
         Self { model, inputs, erased, routed }
@@ -74,15 +78,20 @@ impl<'a> Router<'a> {
         if write_key(*index, input, record, &mut staged.key) != Ok(0) {
             self.routed.has_unknown_keys = true;
         } else if self.erased.find_key(&staged.key).is_none() {
-            push(&mut self.routed.shards, &staged.key, Kind::Present, record, row::NULL);
+            push(&mut self.routed.shards, (input, &staged.key), Kind::Present, record, row::NULL);
         }
     }
 
     /// An error is the reason why the record is a reject; then no input has it.
     pub fn route(&mut self, record: Record<'_>) -> Result<(), String> {
-        let outcome =
-            self.inputs.iter_mut().try_for_each(|(index, input, staged)| stage(*index, input, record, staged));
-        outcome.inspect_err(|_| self.reject(record)).map(|()| self.push_staged(record))
+        for (index, input, staged) in &mut self.inputs {
+            if let Err(why) = stage(*index, input, record, staged) {
+                self.reject(record);
+                return Err(why);
+            }
+        }
+        self.push_staged(record);
+        Ok(())
     }
 
     #[inline]
@@ -94,7 +103,7 @@ impl<'a> Router<'a> {
                 (Some(_), Strategy::Append) => {
                     self.routed.appended.entry(self.model.partitioner.of(row)).or_default().push(row)
                 }
-                (Some(kind), _) => push(&mut self.routed.shards, key, *kind, record, row),
+                (Some(kind), _) => push(&mut self.routed.shards, (input, key), *kind, record, row),
             }
         }
         let counts = &mut self.routed.counts;
@@ -108,16 +117,18 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// All that was routed, with no spare capacity.
-    pub fn finish(mut self) -> Routed {
-        self.routed.shards.iter_mut().for_each(Changes::shrink);
+    /// All that was routed.
+    pub fn finish(self) -> Routed {
         self.routed
     }
 }
 
-fn push(shards: &mut [Changes], key: &[u8], kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
-    let hash = hash_of_cells(key);
-    shards[shard_of(hash, shards.len()).0].push(hash, key, kind, record, version_and_row);
+#[inline(always)]
+fn push(shards: &mut [Changes], (input, key): (&Input, &[u8]), kind: Kind, record: Record<'_>, version_and_row: &[u8]) {
+    // The other strategies have it as their version if they need it, and a zero takes less room.
+    let time = if matches!(input.strategy, Strategy::History(_)) { record.time } else { Instant(0) };
+    let change = Change { kind, position: record.position, time, version: &[], row: version_and_row };
+    shards[shard_of(hash_of_cells(key), shards.len()).0].add(key, change);
 }
 
 /// Whether the record carried none of the columns that `expr` reads. Some but not all is an error: no earlier result fits.
@@ -150,24 +161,34 @@ fn lacking_part<'a>(input: &'a Input, record: Record<'_>) -> Option<&'a str> {
 }
 
 /// Returns whether the value is null.
-#[inline]
+#[inline(always)]
 fn write_cell(expr: &Expr, record: Record<'_>, cells: &mut Vec<u8>) -> Result<bool, String> {
-    let computed;
-    let value = match expr.as_column() {
-        Some(column) => &record.values[column],
-        None => {
-            computed = expr.eval(record.values)?;
-            &computed
+    match expr.as_column().map(|column| &record.values[column]) {
+        Some(value) if !holds_nul(value) => {
+            row::put(cells, value);
+            Ok(value.is_null())
         }
-    };
-    if matches!(value, Value::Text(text) if text.contains('\0')) {
+        _ => write_computed(expr, record.values, cells),
+    }
+}
+
+#[inline(always)]
+fn holds_nul(value: &Value<'_>) -> bool {
+    matches!(value, Value::Text(text) if has_nul(text))
+}
+
+#[inline(never)]
+fn write_computed(expr: &Expr, values: &[Value<'_>], cells: &mut Vec<u8>) -> Result<bool, String> {
+    let value = expr.eval(values)?;
+    if holds_nul(&value) {
         return Err(format!("{}: the text holds a NUL character, which warehouses cannot store", expr.sql));
     }
-    row::put(cells, value);
+    row::put(cells, &value);
     Ok(value.is_null())
 }
 
 /// Returns how many of the key's parts are null.
+#[inline(always)]
 fn write_key(index: u8, input: &Input, record: Record<'_>, key: &mut Vec<u8>) -> Result<usize, String> {
     key.clear();
     key.push(index);
@@ -231,7 +252,9 @@ fn stage(index: u8, input: &Input, record: Record<'_>, staged: &mut StagedChange
     }
     for cell in input.cells.iter().filter(|_| kind != Kind::Delete) {
         match cell {
-            Some(expr) if !is_unavailable(expr, record)? => drop(write_cell(expr, record, &mut staged.row)?),
+            Some(expr) if record.unavailable.is_empty() || !is_unavailable(expr, record)? => {
+                _ = write_cell(expr, record, &mut staged.row)?
+            }
             Some(_) if input.knows_last_row() => staged.row.extend_from_slice(row::UNAVAILABLE),
             Some(expr) if !matches!(input.strategy, Strategy::Append) => return Err(needs_unavailable(expr)),
             _ => staged.row.extend_from_slice(row::NULL),

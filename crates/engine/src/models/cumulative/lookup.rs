@@ -63,7 +63,7 @@ pub fn snapshot_row(view: View<'_>, model: &Cumulative, key: &[String], as_of: A
         let received = model.alias.map(|_| stored.receive_for(key, stored.reading(timeline, &periods))).transpose()?;
         stored.key_series(
             timeline,
-            (&(place..=place), |other: Key<'_>| other == key),
+            (&(place..=place), 1, |other: Key<'_>| other == key),
             periods.clone(),
             received.as_ref(),
         )

@@ -130,7 +130,8 @@ impl Buffer for (&Cumulative, Fold) {
 
     fn write(&mut self, view: View<'_>, shard: Shard, room: usize) -> Result<Written> {
         let (model, fold) = self;
-        let added = aggregates(view, model).add(shard, fold.take(room), timeline(view.manifest, model))?;
+        let (timeline, memory) = (timeline(view.manifest, model), view.budget.render() / 8);
+        let added = aggregates(view, model).add(shard, fold.take(room), timeline, memory)?;
         Ok(Written::of(Outcome::Added(added)))
     }
 }

@@ -1,6 +1,6 @@
 //! Renders a cumulative model's days, many per read of its aggregates.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use dayroll_connectors::sink::SinkTransaction;
@@ -8,7 +8,7 @@ use dayroll_core::calendar::Day;
 use dayroll_core::model::cumulative::tally::{Counting, Tallies};
 use dayroll_core::model::cumulative::{Cumulative, TableKind};
 use dayroll_core::period::Period;
-use dayroll_core::table::{Partition, SegmentId, Table};
+use dayroll_core::table::{Batch, Partition, SegmentId, Table};
 use dayroll_state::checkpoint_store::shuffle::ShuffleFile;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
@@ -110,7 +110,8 @@ pub fn render(
         let by_day: Vec<DayFiles<'_, '_>> = files.chunk_by(|(a, _), (b, _)| a.day == b.day).collect();
         let tasks: Vec<_> =
             shares.iter().flat_map(|share| by_day.chunks(stretch).map(move |days| (share, days))).collect();
-        let render = |(share, days)| pass.render_share(share, days, bar);
+        let waiting = &AtomicUsize::new(tasks.len());
+        let render = |(share, days)| pass.render_share(share, days, waiting, bar);
         let counted: Vec<Totals> = tasks.into_par_iter().with_max_len(1).map(render).collect::<Result<_>>()?;
         counted.into_iter().for_each(|more| totals.add(model, more));
         let finished = files.into_par_iter().map(|(_, file)| file.finish(view.manifest.generation));
@@ -121,33 +122,55 @@ pub fn render(
 }
 
 impl Pass<'_> {
-    fn render_share(&self, share: &Share, days: &[DayFiles<'_, '_>], bar: &ProgressBar) -> Result<Totals> {
+    /// So many tasks are `waiting` to start, this one included.
+    fn render_share(
+        &self,
+        share: &Share,
+        days: &[DayFiles<'_, '_>],
+        waiting: &AtomicUsize,
+        bar: &ProgressBar,
+    ) -> Result<Totals> {
+        waiting.fetch_sub(1, Ordering::Relaxed);
         let (stored @ ModelView { model, .. }, first, last) =
             (self.stored, days[0][0].0.day, days[days.len() - 1][0].0.day);
         let (key_series, mut totals) =
             (stored.key_series(share, stored.periods_to_read(first, last), &self.plan)?, Totals::default());
         let mut snapshots = Snapshots::new(model, &self.plan, share, &key_series)?;
+        let mut unwritten = Vec::new();
         for files in days {
             for period in stored.timeline.closed_under(&model.periods, files[0].0.day) {
                 stored.view.context.stop.interrupt()?;
-                self.render_period(&mut snapshots, files, period, &mut totals)?;
+                let mut render = || self.render_period(&mut snapshots, files, period, &mut totals);
+                // Once a worker may be idle, it writes one period while the next is rendered. Any sooner, one that waits
+                // for that could take on a second share.
+                unwritten = if waiting.load(Ordering::Relaxed) > 0 {
+                    write(unwritten).and_then(|()| render())?
+                } else {
+                    let mut written = Ok(());
+                    let rendered = rayon::in_place_scope(|scope| {
+                        scope.spawn(|_| written = write(unwritten));
+                        render()
+                    });
+                    written.and(rendered)?
+                };
             }
             bar.inc(share.keys as u64);
         }
-        Ok(totals)
+        write(unwritten).map(|()| totals)
     }
 
-    fn render_period(
+    fn render_period<'a, 'f>(
         &self,
         snapshots: &mut Snapshots<'_>,
-        files: DayFiles<'_, '_>,
+        files: DayFiles<'a, 'f>,
         period: Period,
         totals: &mut Totals,
-    ) -> Result<()> {
+    ) -> Result<Unwritten<'a, 'f>> {
+        let mut batches = Vec::new();
         let (model, of_kind) = (self.stored.model, |kind| files.iter().find(|(due, _)| due.kind == kind));
         let count = |due: &Due<'_>, overflows| due.overflows.fetch_add(overflows, Ordering::Relaxed);
         if let Some((due, file)) = of_kind(TableKind::Daily) {
-            file.write(&snapshots.renderer.daily(period))?;
+            batches.push((file, snapshots.renderer.daily(period)));
             count(due, snapshots.renderer.take_overflows());
         }
         if let Some((first, _)) = files.iter().find(|(due, _)| due.kind.needs_snapshot()) {
@@ -158,9 +181,7 @@ impl Pass<'_> {
                 totals.groups.extend(rollups::send(model, rollup, period, &frame, self.shuffle)?);
                 count(due, select::count_failures(model, &frame, due.day));
             }
-            of_kind(TableKind::Snapshot)
-                .map(|(_, file)| file.write(&model.select().publish_from(frame)))
-                .transpose()?;
+            batches.extend(of_kind(TableKind::Snapshot).map(|(_, file)| (file, model.select().publish_from(frame))));
         }
         let cohorts_from = of_kind(TableKind::Retention).map(|_| Period::MIN);
         if let Some(cohorts_from) = cohorts_from.or(of_kind(TableKind::Summary).map(|_| Period::MAX)) {
@@ -170,6 +191,12 @@ impl Pass<'_> {
                 snapshots.renderer.tally(period, Counting { cohorts_from, metric: None }),
             );
         }
-        Ok(())
+        Ok(batches)
     }
+}
+
+type Unwritten<'a, 'f> = Vec<(&'a LazySegment<'f>, Batch)>;
+
+fn write(batches: Unwritten<'_, '_>) -> Result<()> {
+    batches.into_iter().try_for_each(|(file, batch)| file.write(&batch))
 }

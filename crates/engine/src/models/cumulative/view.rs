@@ -21,6 +21,10 @@ use crate::operator::View;
 /// The most periods that are rendered from one read of the aggregates, and committed together.
 pub const PASS_PERIODS: i32 = 64;
 const ROW_GROUP_ROWS: usize = 128 << 10;
+/// A pass of up to so many periods spends its time on reading those before them. That is twice as quick while a share's
+/// keys stay in the processor's cache.
+const FEW_PERIODS: i32 = 4;
+const CACHED_KEYS: usize = 32 << 10;
 const SAMPLED_BUCKETS: usize = 16;
 
 pub fn aggregates<'a>(view: View<'a>, model: &'a Cumulative) -> PeriodAggregates<'a> {
@@ -147,13 +151,15 @@ impl<'a> ModelView<'a> {
         let sampled = sampled.filter(|_| plan.aliases.is_none()).map(|rows_per_key| rows_per_key * keys as f64 * 1.1);
         let cells = self.most_rows(periods, keys).min(sampled.map_or(usize::MAX, |rows| rows as usize));
         let each = self.bytes_per_key(periods, (keys, bytes), (cells, &carried.unwrap_or_default())) + after;
-        Ok(shares::divide(&buckets, (budget.render() / each).clamp(1, ROW_GROUP_ROWS), budget.workers))
+        let is_short = *periods.end() - *periods.start() < self.model.reach() + FEW_PERIODS;
+        let most_keys = (budget.render() / each).clamp(1, if is_short { CACHED_KEYS } else { ROW_GROUP_ROWS });
+        Ok(shares::divide(&buckets, most_keys, budget.workers))
     }
 
     /// Reads one share's periods into memory.
     pub fn key_series(self, share: &Share, periods: RangeInclusive<Period>, plan: &Plan<'_>) -> Result<KeySeries> {
         let received = plan.aliases.map(|(sent, file)| sent.receive(&share.places, file)).transpose()?;
-        let keys = (&share.places, |key: Key<'_>| share.has(key));
+        let keys = (&share.places, share.keys, |key: Key<'_>| share.has(key));
         aggregates(self.view, self.model).key_series(self.timeline, keys, periods, received.as_ref())
     }
 }

@@ -1,5 +1,6 @@
 //! `kind = "history"` and `kind = "incremental"`, whose rows are stored as they are published.
 
+mod buffer;
 mod dependents;
 pub(super) mod history;
 pub(super) mod incremental;

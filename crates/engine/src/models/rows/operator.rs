@@ -3,12 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use dayroll_connectors::source::Chunk;
 use dayroll_core::calendar::Instant;
-use dayroll_core::codec;
 use dayroll_core::model::definition::Definition;
 use dayroll_core::model::guard::SMALLEST_SAMPLE;
-use dayroll_core::model::keyed::change::{self, Changes};
+use dayroll_core::model::keyed::change;
 use dayroll_core::model::rows::{RowModel, erasure::RowFilter, route};
-use dayroll_core::model::shard::Shard;
 use dayroll_core::position::Position;
 use dayroll_core::record::Record;
 use dayroll_core::record::position::{Dump, Order};
@@ -21,7 +19,7 @@ use dayroll_state::keyed::{Keyed, Outcome};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::dependents;
+use super::{buffer::ChangeBuffer, dependents};
 use crate::context::Context;
 use crate::operator::{Buffer, FollowUps, Noted, Operator, Part, Payload, Reject, Routed, Router, View, Written};
 
@@ -40,10 +38,15 @@ pub enum Task {
 }
 
 /// With the name of a dump that is to be judged.
-type Applied = (Outcome, Option<String>);
+pub(super) type Applied = (Outcome, Option<String>);
 
 /// Runs `work` on the model's part of the shards.
-fn with_keyed<T>(view: View<'_>, model: &RowModel, newest_dump: Option<Dump>, work: impl FnOnce(&Keyed<'_>) -> T) -> T {
+pub(super) fn with_keyed<T>(
+    view: View<'_>,
+    model: &RowModel,
+    newest_dump: Option<Dump>,
+    work: impl FnOnce(&Keyed<'_>) -> T,
+) -> T {
     let (manifest, state) = (view.manifest, &view.manifest.models[&model.name]);
     // A lane lacks a source of which the others have read nothing.
     let read = |source: usize| manifest.sources.get(&view.context.sources[source].name).map(|own| &own.position);
@@ -58,7 +61,7 @@ fn with_keyed<T>(view: View<'_>, model: &RowModel, newest_dump: Option<Dump>, wo
         id: state.id,
         tables: model.tables.iter().map(|table| &manifest.tables[&table.name]).collect(),
         contexts: orders.iter().map(|order| change::Context { order, dumps: &dumps, newest_dump, watched }).collect(),
-        write_bytes: view.budget.render() / 3,
+        write_bytes: view.budget.render() / 4,
     })
 }
 
@@ -86,50 +89,6 @@ impl Router for route::Router<'_> {
     }
 }
 
-struct ChangeBuffer<'a> {
-    model: &'a RowModel,
-    /// In the order read.
-    changes: Vec<Changes>,
-    memory: usize,
-}
-
-impl ChangeBuffer<'_> {
-    fn hold(&mut self, changes: Changes) {
-        if !changes.is_empty() {
-            self.memory += changes.memory();
-            self.changes.push(changes);
-        }
-    }
-
-    fn take(&mut self) -> Vec<Changes> {
-        self.memory = 0;
-        std::mem::take(&mut self.changes)
-    }
-}
-
-impl Buffer for ChangeBuffer<'_> {
-    fn add(&mut self, part: Part) {
-        self.hold(*part.downcast().expect("its router made it"));
-    }
-
-    fn memory(&self) -> usize {
-        self.memory
-    }
-
-    fn take_encoded(&mut self) -> Vec<u8> {
-        codec::encode(&self.take())
-    }
-
-    fn add_encoded(&mut self, bytes: &[u8]) -> Result<()> {
-        codec::decode::<Vec<Changes>>(bytes).map(|all| all.into_iter().for_each(|changes| self.hold(changes)))
-    }
-
-    fn write(&mut self, view: View<'_>, shard: Shard, _: usize) -> Result<Written> {
-        let outcome = with_keyed(view, self.model, None, |keyed| keyed.apply(shard, &self.take()))?;
-        Ok(Written::of::<Applied>((outcome, None)))
-    }
-}
-
 impl Operator for RowModel {
     fn name(&self) -> &str {
         &self.name
@@ -143,8 +102,9 @@ impl Operator for RowModel {
         self.tables.clone()
     }
 
-    fn router<'a>(&'a self, manifest: &'a Manifest, source: usize, _: &Chunk, _: Instant) -> Box<dyn Router + 'a> {
-        Box::new(route::Router::new(self, source, erased_from(self, manifest), manifest.snapshots.len()))
+    fn router<'a>(&'a self, manifest: &'a Manifest, source: usize, chunk: &Chunk, _: Instant) -> Box<dyn Router + 'a> {
+        let (erased, shards) = (erased_from(self, manifest), manifest.snapshots.len());
+        Box::new(route::Router::new(self, (source, chunk.bytes.len()), erased, shards))
     }
 
     fn note_routed(&self, manifest: &mut Manifest, summary: Payload, _: Instant) -> Result<Noted> {
@@ -154,7 +114,7 @@ impl Operator for RowModel {
     }
 
     fn buffer(&self) -> Box<dyn Buffer + '_> {
-        Box::new(ChangeBuffer { model: self, changes: Vec::new(), memory: 0 })
+        Box::new(ChangeBuffer::new(self))
     }
 
     fn maintain(&self, view: View<'_>, task: serde_json::Value, _: &ShuffleFile) -> Result<Vec<Written>> {

@@ -42,7 +42,7 @@ fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Pe
     let states = |period| key_series.states_in(period, metric).map(|(_, state)| state);
     if is_narrow {
         return CountSeries::new(key_series, start, metric.call.of, |period| {
-            states(period).map(|state| state.words[0])
+            key_series.of_period(period).first_words(metric.part())
         });
     }
     let has_failed = std::cell::Cell::new(false);
@@ -50,7 +50,7 @@ fn series_of(metric: &Metric, is_narrow: bool, key_series: &KeySeries, start: Pe
         Some(Value::Int(count)) => count as u64,
         _ => has_failed.replace(true).into(),
     };
-    let series = || CountSeries::new(key_series, start, Type::Int, |period| states(period).map(count));
+    let series = || CountSeries::new(key_series, start, Type::Int, |period| states(period).map(count).collect());
     metric.call.is_large_count().then(series)?.filter(|_| !has_failed.get())
 }
 
@@ -82,7 +82,8 @@ impl Outputs {
             }
         };
         let metrics = model.metrics.iter().enumerate().map(of_metric).collect();
-        let ones = |period| std::iter::repeat_n(1, key_series.rows_in(period).len());
+        let ones = vec![1; key_series.firsts.len()];
+        let ones = |period| ones[..key_series.rows_in(period).len()].into();
         let activity = if skips_activity { None } else { CountSeries::new(key_series, oldest, Type::Int, ones) };
         Self { activity, metrics, now: None }
     }

@@ -1,0 +1,52 @@
+//! Changes that do not fit in memory, and wait in a temporary file.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::json_lines;
+use super::properties::{MODELS, assert_tables};
+use crate::cluster::make_cluster;
+use crate::support::kafka::Topic;
+use crate::support::{Pipeline, instant};
+
+/// Each key's changes lie all over them, and not in the order of their times.
+fn records() -> Vec<Value> {
+    let mut rng = Rng::with_seed(1);
+    let record = |at: i64| {
+        let time = instant("2026-03-01T00:00:00Z") + chrono::Duration::seconds(rng.i64(0..86_400));
+        let (time, day) = (time.format("%FT%TZ").to_string(), format!("2026-02-0{}", 1 + at % 2));
+        json!({ "id": rng.u32(..2000), "at": time, "day": day, "n": rng.u8(..4), "gone": rng.u8(..20) == 0 })
+    };
+    (0..12_000).map(record).collect()
+}
+
+fn with_little_memory(source: &str) -> Pipeline {
+    let mut pipeline = Pipeline::new(&format!("[sources.s]\n{source}{MODELS}"));
+    pipeline.set("state.memory", "2MiB").set("state.shards", 16).set("state.checkpoint_every", "10m");
+    pipeline
+}
+
+#[test]
+fn a_kill_or_a_full_disk_at_the_file_loses_nothing() {
+    let (all, pipeline) = (records(), with_little_memory("type = 'files'\npath = 'in'"));
+    pipeline.write("in/1.jsonl", json_lines(&all));
+    assert!(pipeline.start_with_failpoints("backfill", "state.spill=100*off->return(crash)").wait().was_killed());
+    let full = pipeline.start_with_failpoints("backfill", "state.spill=100*off->return").wait();
+    full.exited(1, &["cannot write to", "No space left"]);
+    pipeline.ok("backfill");
+    assert_tables(&pipeline, &all, "spilled");
+}
+
+#[test]
+fn a_replica_uses_the_file_too() {
+    let (topic, all) = (Topic::new(1), records());
+    let mut pipeline = with_little_memory(&topic.source());
+    make_cluster(&mut pipeline);
+    pipeline.set("state.memory", "2MiB").set("state.shards", 16).set("state.takeover_after", "30s");
+    topic.send(0, all.iter().map(Value::to_string));
+    let mut run = pipeline.start("run");
+    pipeline.await_status(&mut run, |status| status["models"]["history"]["read"] == all.len());
+    run.stop();
+    pipeline.unset("cluster.name").ok("backfill");
+    assert_tables(&pipeline, &all, "cluster");
+}
