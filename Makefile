@@ -76,6 +76,7 @@ lint:
 	@scripts/setup build lint
 	scripts/lint
 
-bench: build
-	@scripts/setup kafka postgres s3 bench
+bench:
+	@scripts/setup build kafka postgres s3 bench
+	scripts/cargo build --release --locked --bin dayroll --example bare
 	scripts/kafka with scripts/postgres with scripts/s3 with scripts/bench $(ARGS)

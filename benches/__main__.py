@@ -70,7 +70,8 @@ class Findings:
 
 def run_workload(name: str, options: argparse.Namespace, findings: Findings) -> None:
     work = Path(os.environ["DAYROLL_CACHE"]).resolve() / "bench"
-    for comparison in WORKLOADS[name](Context(options.dayroll.resolve(), work / "inputs", options.scale)):
+    bare = BENCHES.parent / "target/release/examples/bare"
+    for comparison in WORKLOADS[name](Context(options.dayroll.resolve(), bare, work / "inputs", options.scale)):
         if not (engines := chosen_engines(comparison, options.only, options.quick)):
             continue
         results, findings.has_run = compare(comparison, engines, options.runs, work / name), True

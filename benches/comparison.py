@@ -20,8 +20,19 @@ class BenchError(Exception):
 
 
 @dataclass(frozen=True)
+class Limit:
+    """What the program of bare.rs needs to do the least of a job."""
+
+    program: Path
+    field: str
+    """What comes before the key in each record."""
+    source: Command
+
+
+@dataclass(frozen=True)
 class Context:
     dayroll: Path
+    bare: Path
     inputs: Path
     """Where generated inputs are kept between runs."""
     scale: float
@@ -29,6 +40,9 @@ class Context:
 
     def scaled(self, full_size: int, least: int = 1) -> int:
         return max(round(full_size * self.scale), least)
+
+    def limit(self, *source: str | Path, field: str = '"user_id":') -> Limit:
+        return Limit(self.bare, field, source)
 
 
 @dataclass(frozen=True)
@@ -83,3 +97,5 @@ class Comparison:
     """Whether --chart draws it."""
     measure: Callable[[Command, Path], Usage] | None = None
     """Takes the place of timing the whole process."""
+    limit: Limit | None = None
+    """To be set beside the engine `dayroll`."""

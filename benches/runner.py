@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from . import report
+from . import limit, report
 from .agreement import verify
 from .comparison import Comparison
 from .inputs import warm
@@ -44,4 +44,6 @@ def compare(comparison: Comparison, engines: Sequence[str], runs: int, work: Pat
         print(comparison.check(folders), flush=True)
     else:
         print(report.verdict(verify(comparison.tables, folders), len(folders)), flush=True)
+    if comparison.limit and "dayroll" in results:
+        print(limit.describe(comparison, comparison.limit, results["dayroll"], folders["dayroll"]), flush=True)
     return results

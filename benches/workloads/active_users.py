@@ -17,6 +17,9 @@ DAYS = 60
 FIRST_DAY = date(2024, 1, 1)
 LAST_DAY = FIRST_DAY + timedelta(DAYS - 1)
 
+# The default `state.memory` on two cores.
+BUDGET_MIB = 384
+
 CONFIG = "config/active_users.toml"
 MODEL = read_model(CONFIG)
 DAILY, CUMULATED = MODEL.daily, MODEL.cumulated
@@ -54,12 +57,13 @@ def comparisons(context: Context) -> Iterator[Comparison]:
         },
         inputs=[events],
         targets=[
-            faster(5, "ClickHouse"),
+            faster(8, "ClickHouse"),
             faster(10, "DuckDB"),
             faster(20, "dbt"),
-            memory_within(512),
-            files_within(1.1, *SQL_PEERS),
+            memory_within(BUDGET_MIB),
+            files_within(1, *SQL_PEERS),
         ],
         slow=["dbt"],
         is_headline=True,
+        limit=context.limit(events),
     )

@@ -7,6 +7,8 @@ from pathlib import Path
 from ..comparison import WAREHOUSE, Command, Comparison, Context, Table
 from ..engines import backfill, peer, sql
 from ..inputs import generated_rows
+from ..targets import faster, memory_within
+from .active_users import BUDGET_MIB
 
 COLUMNS = {
     "id": "BIGINT",
@@ -34,4 +36,5 @@ def comparisons(context: Context) -> Iterator[Comparison]:
         ours = partial(backfill, context, f"benches/pipelines/{model}.toml", {"sources.orders.path": changes})
         title = f"`{model}`: {count:,} changes to {count // 5:,} keys"
         engines = {"dayroll": ours, "DuckDB": partial(in_duckdb, model, changes)}
-        yield Comparison(title, [table], engines, inputs=[changes])
+        targets, limit = [faster(1, "DuckDB"), memory_within(BUDGET_MIB)], context.limit(changes, field='"id":')
+        yield Comparison(title, [table], engines, inputs=[changes], targets=targets, limit=limit)

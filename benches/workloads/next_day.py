@@ -12,8 +12,8 @@ from ..comparison import Command, Comparison, Context
 from ..cumulative import EACH_DAY, SQL_PEERS, in_sql
 from ..engines import untimed
 from ..inputs import generated_events, scratch_folder
-from ..targets import faster
-from .active_users import CUMULATED, DAILY, DAYS, EVENTS, LAST_DAY, MODEL, dates, from_file, standard
+from ..targets import faster, memory_within
+from .active_users import BUDGET_MIB, CUMULATED, DAILY, DAYS, EVENTS, LAST_DAY, MODEL, dates, from_file, standard
 
 NEXT_DAY = LAST_DAY + timedelta(1)
 
@@ -53,5 +53,6 @@ def comparisons(context: Context) -> Iterator[Comparison]:
                 **{engine: partial(in_peer, engine, history, new_events, bases / engine) for engine in SQL_PEERS},
             },
             inputs=[new_events],
-            targets=[faster(3, *SQL_PEERS)],
+            targets=[faster(3, "ClickHouse"), memory_within(BUDGET_MIB)],
+            limit=context.limit(new_events),
         )

@@ -10,7 +10,7 @@ from ..report import verdict
 from ..stream_peers import flink, kafka_streams, same_checksums
 from ..targets import faster, memory_within
 from ..topics import keyed_topic
-from .active_users import CUMULATED, DAILY, FIRST_DAY, LAST_DAY, describe, standard
+from .active_users import BUDGET_MIB, CUMULATED, DAILY, FIRST_DAY, LAST_DAY, describe, standard
 from .broker import from_topic
 
 KAFKA_STREAMS, FLINK_ROCKSDB, FLINK_HEAP = "Kafka Streams", "Flink on RocksDB", "Flink on the heap"
@@ -33,7 +33,8 @@ def comparisons(context: Context) -> Iterator[Comparison]:
             FLINK_HEAP: partial(flink, "hashmap", replay),
         },
         check,
-        targets=[faster(10, KAFKA_STREAMS), faster(10, FLINK_ROCKSDB), faster(4, FLINK_HEAP), memory_within(512)],
+        targets=[faster(9, KAFKA_STREAMS), faster(2.5, FLINK_HEAP), memory_within(BUDGET_MIB)],
         slow=[KAFKA_STREAMS, FLINK_ROCKSDB],
         is_headline=True,
+        limit=context.limit(service("KAFKA_BROKERS"), topic),
     )

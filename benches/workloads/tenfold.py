@@ -64,5 +64,5 @@ def comparisons(context: Context) -> Iterator[Comparison]:
             partial(check_sample, {"standard": small, "tenfold": large}),
             # The large file may not fit the page cache, and then pays for the disk too.
             inputs=[small],
-            targets=[time_within(12, "standard", "tenfold"), memory_within(1.25 * BUDGET_MIB, "tenfold")],
+            targets=[time_within(11.5, "standard", "tenfold"), memory_within(BUDGET_MIB, "tenfold")],
         )

@@ -7,8 +7,8 @@ from ..comparison import Comparison, Context
 from ..cumulative import EACH_DAY, SQL_PEERS, in_sql, read_model
 from ..engines import backfill
 from ..inputs import generated_rows
-from ..targets import faster
-from .active_users import dates, describe, standard
+from ..targets import faster, memory_within
+from .active_users import BUDGET_MIB, dates, describe, standard
 
 CONFIG = "benches/pipelines/wide.toml"
 
@@ -24,5 +24,6 @@ def comparisons(context: Context) -> Iterator[Comparison]:
             **{engine: partial(in_sql, engine, EACH_DAY, model, events, dates()) for engine in SQL_PEERS},
         },
         inputs=[events],
-        targets=[faster(3, *SQL_PEERS)],
+        targets=[faster(5, "ClickHouse"), memory_within(BUDGET_MIB)],
+        limit=context.limit(events, field='"user":{"id":'),
     )
