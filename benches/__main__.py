@@ -19,6 +19,7 @@ from .workloads import WORKLOADS
 
 QUICK_SCALE = 0.1
 RUNS = 3
+BARE = BENCHES.parent / "target/release/examples/bare"
 
 
 def arguments() -> argparse.Namespace:
@@ -70,8 +71,7 @@ class Findings:
 
 def run_workload(name: str, options: argparse.Namespace, findings: Findings) -> None:
     work = Path(os.environ["DAYROLL_CACHE"]).resolve() / "bench"
-    bare = BENCHES.parent / "target/release/examples/bare"
-    for comparison in WORKLOADS[name](Context(options.dayroll.resolve(), bare, work / "inputs", options.scale)):
+    for comparison in WORKLOADS[name](Context(options.dayroll.resolve(), BARE, work / "inputs", options.scale)):
         if not (engines := chosen_engines(comparison, options.only, options.quick)):
             continue
         results, findings.has_run = compare(comparison, engines, options.runs, work / name), True
@@ -87,6 +87,8 @@ def run_workload(name: str, options: argparse.Namespace, findings: Findings) -> 
 
 
 def run_workloads(options: argparse.Namespace) -> None:
+    if not BARE.exists():
+        raise BenchError(f"there is no {BARE}; `make bench` builds it")
     print(f"Median of {options.runs}. {report.environment()}")
     if options.scale != 1 or options.runs < RUNS:
         print(f"The targets are set for the full size and {RUNS} runs or more, so this run does not settle them.")

@@ -35,9 +35,9 @@ const FAILPOINTS: [&str; 15] = [
 /// Those that a Parquet folder does not have. The sinks' contract fails them.
 const OF_OTHER_SINKS: [&str; 3] = ["publish.commit", "publish.committed", "publish.upload"];
 
-/// Those of `run`, `erase`, `import`, changes to the models and backfills in stages, whose own tests fail them.
-const OF_OTHER_COMMANDS: [&str; 6] =
-    ["checkpoint.pin", "erase.committed", "import.commit", "lane.join", "reshard.copied", "store.draft"];
+/// Those of `run`, `erase`, `import`, changes to the models, large loads and backfills in stages, whose own tests fail them.
+const OF_OTHER_COMMANDS: [&str; 7] =
+    ["checkpoint.pin", "erase.committed", "import.commit", "lane.join", "reshard.copied", "state.spill", "store.draft"];
 
 const CRASH: &str = "return(crash)";
 const FULL_DISK: &str = "return";

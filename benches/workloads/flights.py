@@ -14,6 +14,8 @@ from ..comparison import Command, Comparison, Context
 from ..cumulative import ALL_DAYS, EACH_DAY, SQL_PEERS, in_sql, read_model
 from ..engines import backfill, peer, sql
 from ..inputs import kept
+from ..targets import faster, memory_within
+from .active_users import BUDGET_MIB
 
 CONFIG = "benches/pipelines/flights.toml"
 DAYS = [date(2013, 1, 1) + timedelta(day) for day in range(365)]
@@ -40,5 +42,6 @@ def comparisons(context: Context) -> Iterator[Comparison]:
         [model.daily, model.cumulated],
         {"dayroll": partial(backfill, context, CONFIG, {"sources.events.path": events}), **peers},
         inputs=[events],
+        targets=[faster(1, *peers), memory_within(BUDGET_MIB)],
         limit=context.limit(events),
     )

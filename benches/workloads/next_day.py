@@ -53,6 +53,6 @@ def comparisons(context: Context) -> Iterator[Comparison]:
                 **{engine: partial(in_peer, engine, history, new_events, bases / engine) for engine in SQL_PEERS},
             },
             inputs=[new_events],
-            targets=[faster(3, "ClickHouse"), memory_within(BUDGET_MIB)],
+            targets=[faster(3, *SQL_PEERS), memory_within(BUDGET_MIB)],
             limit=context.limit(new_events),
         )

@@ -33,7 +33,7 @@ def comparisons(context: Context) -> Iterator[Comparison]:
             FLINK_HEAP: partial(flink, "hashmap", replay),
         },
         check,
-        targets=[faster(9, KAFKA_STREAMS), faster(2.5, FLINK_HEAP), memory_within(BUDGET_MIB)],
+        targets=[faster(9, KAFKA_STREAMS), faster(2.5, FLINK_HEAP, FLINK_ROCKSDB), memory_within(BUDGET_MIB)],
         slow=[KAFKA_STREAMS, FLINK_ROCKSDB],
         is_headline=True,
         limit=context.limit(service("KAFKA_BROKERS"), topic),

@@ -24,6 +24,6 @@ def comparisons(context: Context) -> Iterator[Comparison]:
             **{engine: partial(in_sql, engine, EACH_DAY, model, events, dates()) for engine in SQL_PEERS},
         },
         inputs=[events],
-        targets=[faster(5, "ClickHouse"), memory_within(BUDGET_MIB)],
+        targets=[faster(5, *SQL_PEERS), memory_within(BUDGET_MIB)],
         limit=context.limit(events, field='"user":{"id":'),
     )

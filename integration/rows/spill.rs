@@ -42,8 +42,9 @@ fn a_replica_uses_the_file_too() {
     let (topic, all) = (Topic::new(1), records());
     let mut pipeline = with_little_memory(&topic.source());
     make_cluster(&mut pipeline);
-    pipeline.set("state.memory", "2MiB").set("state.shards", 16).set("state.takeover_after", "30s");
+    pipeline.set("state.memory", "2MiB").set("state.shards", 16);
     topic.send(0, all.iter().map(Value::to_string));
+    assert!(pipeline.start_with_failpoints("run", "state.spill=return(crash)").wait().was_killed());
     let mut run = pipeline.start("run");
     pipeline.await_status(&mut run, |status| status["models"]["history"]["read"] == all.len());
     run.stop();

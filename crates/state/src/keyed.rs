@@ -34,6 +34,9 @@ const WORKING_BYTES: usize = 256;
 
 const PAGE_BYTES: usize = 16 << 10;
 
+/// The hash of a change's key, and where it starts. `apply` holds one for each.
+pub type Place = (u64, usize);
+
 /// A history or incremental model's keys and stored tables, in all shards.
 pub struct Keyed<'a> {
     pub shards: &'a Shards,
@@ -104,7 +107,8 @@ impl Keyed<'_> {
 
     /// Merges them with the stored keys, in the order of their hashes.
     pub fn apply(&self, shard: Shard, all: &Changes) -> Result<Outcome> {
-        let mut order = Vec::from_iter(all.places());
+        let mut order: Vec<Place> = Vec::with_capacity(all.count);
+        order.extend(all.places());
         order.sort_unstable_by_key(|(hash, start)| u128::from(*hash) << 64 | *start as u128);
         // A key with more changes than this takes them as several batches.
         let most = (self.write_bytes / WORKING_BYTES).max(FEW_CHANGES);
@@ -120,7 +124,7 @@ impl Keyed<'_> {
             cursor.iter().try_for_each(DBRawIterator::status).context("cannot read the state")
         };
         let (mut pass, mut cursor, mut effects) = (self.pass(shard), cursor_at(first)?, Effects::default());
-        pass.write = SortedWrite::with_capacity(self.write_bytes.min(4 * all.0.len()));
+        pass.write = SortedWrite::with_capacity(self.write_bytes.min(4 * all.bytes.len()));
         let (mut changes, mut state_key) = (Vec::new(), Vec::new());
         let (mut ahead, mut same_hash) = (order.iter().skip(AHEAD), Vec::new());
         for (part, run) in order.chunk_by(|a, b| a.0 == b.0).flat_map(|run| run.chunks(most).enumerate()) {
@@ -152,9 +156,9 @@ impl Keyed<'_> {
 
     /// Puts one key's changes to a history in time order, where that changes no result. Each part of them then touches
     /// a few of the key's pages, and not all.
-    fn sort_by_time(&self, shard: Shard, all: &Changes, run: &mut [(u64, usize)]) -> Result<()> {
+    fn sort_by_time(&self, shard: Shard, all: &Changes, run: &mut [Place]) -> Result<()> {
         let Some(history) = self.model.history() else { return Ok(()) };
-        let get = |&(_, start): &(u64, usize)| all.get(start);
+        let get = |&(_, start): &Place| all.get(start);
         let (hash, key, time) = (run[0].0, get(&run[0]).0, |place: &_| history.time_of(&get(place).1));
         let start = time(&run[0]);
         let (first, last) = run.iter().map(time).fold((start, start), |(min, max), at| (at.min(min), at.max(max)));

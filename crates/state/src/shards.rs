@@ -290,9 +290,10 @@ impl Shards {
 
     /// Writes and empties `write`.
     pub(crate) fn write_sorted(&self, shard: Shard, write: &mut SortedWrite) -> Result<()> {
+        write.sort();
         if !write.is_worth_a_file() {
             let mut batch = WriteBatch::default();
-            write.sorted().for_each(|(key, value, action)| match action {
+            write.iter().for_each(|(key, value, action)| match action {
                 Action::Put => batch.put(key, value),
                 Action::Merge => batch.merge(key, value),
                 Action::Delete => batch.delete(key),
@@ -301,9 +302,13 @@ impl Shards {
         } else {
             self.change(shard, |db| {
                 let path = self.folder.join(format!("live/shard-{shard}.sst"));
-                let mut file = SstFileWriter::create(&self.options);
+                let mut options = self.options.clone();
+                if !write.is_worth_compressing() {
+                    options.set_compression_type(DBCompressionType::None);
+                }
+                let mut file = SstFileWriter::create(&options);
                 file.open(&path)?;
-                write.sorted().try_for_each(|(key, value, action)| match action {
+                write.iter().try_for_each(|(key, value, action)| match action {
                     Action::Put => file.put(key, value),
                     Action::Merge => file.merge(key, value),
                     Action::Delete => file.delete(key),

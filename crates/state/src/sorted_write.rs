@@ -12,6 +12,11 @@ const FILE_BYTES_OF_BLOCKS: usize = 1 << 20;
 /// In key order the entries lie all over the bytes, so each is fetched this many before its turn.
 const AHEAD: usize = 8;
 
+const SAMPLES: usize = 8;
+const SAMPLE_BYTES: usize = 8 << 10;
+/// A level at which zstd, like LZ4, only looks for repeats.
+const LIKE_LZ4: i32 = -4;
+
 /// What is done with a key.
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
@@ -81,19 +86,56 @@ impl SortedWrite {
         self.entries.clear();
     }
 
-    pub fn sorted(&mut self) -> impl Iterator<Item = (&[u8], &[u8], Action)> {
+    /// Whether compression would save a third of a sample of its values. Ids, hashes and times seldom shrink so much, and
+    /// trying costs more than writing and reading them as they are. It must be sorted.
+    pub fn is_worth_compressing(&self) -> bool {
+        let (mut plain, mut compressed) = (0, 0);
+        for stretch in self.entries.chunks(self.entries.len().div_ceil(SAMPLES).max(1)) {
+            let values = stretch.iter().flat_map(|entry| &self.bytes[entry.value as usize..entry.end as usize]);
+            let sample = Vec::from_iter(values.copied().take(SAMPLE_BYTES));
+            plain += sample.len();
+            compressed += zstd::bulk::compress(&sample, LIKE_LZ4).map_or(0, |bytes| bytes.len());
+        }
+        3 * compressed <= 2 * plain
+    }
+
+    /// Puts the entries in key order.
+    pub fn sort(&mut self) {
         let Self { bytes, entries, .. } = self;
         let slice = |start: u32, end: u32| &bytes[start as usize..end as usize];
         entries.sort_unstable_by_key(|entry| entry.head);
         for same in entries.chunk_by_mut(|a, b| a.head == b.head).filter(|same| same.len() > 1) {
             same.sort_unstable_by_key(|entry| slice(entry.key, entry.value));
         }
-        let (entries, bytes) = (&*entries, &*bytes);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8], Action)> {
+        let Self { bytes, entries, .. } = self;
         entries.iter().enumerate().map(move |(at, entry)| {
             entries.get(at + AHEAD).inspect(|later| prefetch_start(&bytes[later.key as usize..], 3));
             let (key, value) =
                 bytes[entry.key as usize..entry.end as usize].split_at((entry.value - entry.key) as usize);
             (key, value, entry.action)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn texts_are_worth_compressing_and_hashes_are_not() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for is_text in [true, false] {
+            let mut write = SortedWrite::default();
+            for key in (0..5000_u32).rev() {
+                let text = format!("order {} was shipped to its customer", rng.u16(..)).into_bytes();
+                write.add(&key.to_be_bytes(), Some(&if is_text { text } else { rng.u128(..).to_le_bytes().into() }));
+            }
+            write.sort();
+            assert!(write.iter().map(|(key, ..)| key).is_sorted());
+            assert_eq!(write.is_worth_compressing(), is_text);
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! Steps through the blocks of some buckets, period by period.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use dayroll_core::aggregate::shape::Shape;
 use dayroll_core::model::cumulative::accumulators::Block;
+use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 use rocksdb::DBRawIterator;
 
-use super::{PeriodAggregates, Span};
+use super::{ALL_BUCKETS, PeriodAggregates, Span};
 use crate::shards::Space;
 
 pub(super) struct PeriodCursor<'a> {
@@ -29,6 +31,23 @@ impl<'a> PeriodCursor<'a> {
             (aggregates.block_key(*periods.start(), *buckets.start()), aggregates.block_key(*periods.end() + 1, 0));
         let cursor = if periods.is_empty() { None } else { aggregates.shards.cursor(shard, &first, after)? };
         Ok(Self { aggregates, buckets, cursor, shape: None })
+    }
+
+    /// Those of the ascending periods that the shard has a block of.
+    pub fn stored_among(
+        aggregates: PeriodAggregates<'a>,
+        shard: Shard,
+        periods: &[Period],
+    ) -> Result<BTreeSet<Period>> {
+        let (mut own, mut stored) =
+            (Self::new(aggregates, (shard, ALL_BUCKETS), &(periods[0]..=periods[periods.len() - 1]))?, BTreeSet::new());
+        for period in periods.iter().copied() {
+            if own.period()?.is_some_and(|next| next < period) {
+                own.cursor.as_mut().expect("it has a block").seek(aggregates.block_key(period, 0));
+            }
+            stored.extend(own.period()?.filter(|next| *next == period));
+        }
+        Ok(stored)
     }
 
     /// That of the next block.

@@ -1,5 +1,5 @@
 //! A cumulative model's blocks in RocksDB: its aggregates by (period, bucket), and its first-seen index by bucket.
-//! Writing is a merge, so new rows never have to read the old ones.
+//! A write to a period that is stored is a merge, so new rows never have to be combined with the old ones first.
 
 mod anonymous;
 mod cursor;

@@ -96,10 +96,7 @@ impl PeriodAggregates<'_> {
         let closed = buckets.periods.iter().filter(|period| **period >= counts_from);
         late.extend(closed.filter(|period| Some(**period) <= timeline.closed_period).map(|period| (*period, false)));
         // A merge is dearer to read than a put, even with nothing to merge with.
-        let mut stored = BTreeSet::new();
-        for period in buckets.periods.iter().copied() {
-            stored.extend(PeriodCursor::new(*self, (shard, ALL_BUCKETS), &(period..=period))?.period()?);
-        }
+        let stored = PeriodCursor::stored_among(*self, shard, &buckets.periods)?;
         let (mut merger, mut writer) = (Merger::new(&self.model.shape), self.writer(shard));
         let mut blocks = SortedWrite::of_blocks();
         for (bucket, rows) in buckets.into_filled() {
@@ -116,6 +113,7 @@ impl PeriodAggregates<'_> {
                 }
                 anyhow::Ok(())
             })?;
+            // Only a period that is too large by itself, or a great many tiny blocks, fill more than one file.
             if blocks.memory() > 2 * memory {
                 self.shards.write_sorted(shard, &mut blocks)?;
             }

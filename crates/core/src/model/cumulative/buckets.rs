@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::accumulators::{AccumulatorTable, put_header};
 use super::alias::active_in;
-use super::row_log::{KeyedRows, RowLog, take_row};
+use super::row_log::{KeyedRows, RowLog, count_rows, take_row};
 use crate::aggregate::State;
 use crate::aggregate::shape::{AccumulatorRow, RowWriter, Shape, States};
 use crate::leb128::put_with;
@@ -18,6 +18,9 @@ use crate::short::append;
 
 /// So many of a key's rows are merged at once, which bounds the memory for it.
 const ROWS_AT_ONCE: usize = 16 << 10;
+
+/// Of a row with a variable state: its key's slot, and its length and address.
+pub(super) type SortedRow = (u32, u32, usize);
 
 /// The rows of some periods, by bucket. The periods ascend in each.
 pub struct Buckets {
@@ -149,11 +152,10 @@ impl<'s> Merger<'s> {
             self.words = words;
             return count;
         }
-        let (mut all, mut scratch) = (Vec::new(), Scratch::default());
+        let (mut all, mut scratch) = (Vec::<SortedRow>::with_capacity(count_rows(rows)), Scratch::default());
         let count = self.note_each(rows, |slot, row| all.push((slot as u32, row.len() as u32, row.as_ptr().addr())));
         all.sort_unstable_by_key(|(slot, _, address)| (*slot, *address));
-        let row_at =
-            |&(_, length, address): &(u32, u32, usize)| &rows[address - rows.as_ptr().addr()..][..length as usize];
+        let row_at = |&(_, length, address): &SortedRow| &rows[address - rows.as_ptr().addr()..][..length as usize];
         for own in all.chunk_by(|a, b| a.0 == b.0) {
             self.keys.key(own[0].0 as usize).put_with_length(merged);
             put_row(WITH_LENGTHS, merged, |bytes| match own {

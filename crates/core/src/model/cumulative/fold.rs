@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::alias::{Aliased, LinkBuffer, LinkTable};
-use super::buckets::{Buckets, Merger};
-use super::row_log::RowLog;
+use super::buckets::{Buckets, Merger, SortedRow};
+use super::row_log::{RowLog, count_rows};
 use super::{accumulators::AccumulatorTable, route::RoutedRows};
 use crate::{aggregate::Accumulator, aggregate::shape::Shape, period::Period};
 
@@ -16,7 +16,7 @@ pub struct Fold {
     shape: Shape,
     folded: Folded,
     memory: usize,
-    /// The size of the largest log, which is copied when it is merged.
+    /// What the largest log needs for merging.
     to_merge: usize,
     /// That of the last record.
     latest: Period,
@@ -60,8 +60,11 @@ impl Fold {
             let log = self.folded.periods.entry(period).or_default();
             self.memory -= log.memory();
             log.add(bytes);
+            if !self.shape.variable.is_empty() {
+                log.to_sort += count_rows(bytes) * size_of::<SortedRow>();
+            }
             self.memory += log.memory();
-            (self.to_merge, self.latest) = (self.to_merge.max(log.allocated), period);
+            (self.to_merge, self.latest) = (self.to_merge.max(log.memory_to_merge()), period);
         }
     }
 
@@ -106,10 +109,10 @@ impl Fold {
             Box::new((folded, taken))
         });
         let mut folded = Folded { aliased, ..std::mem::take(&mut self.folded) };
-        let fits = |log: &RowLog| log.memory() + log.allocated <= room;
+        let fits = |log: &RowLog| log.memory() + log.memory_to_merge() <= room;
         self.folded.periods.extend(folded.periods.extract_if(self.latest..=self.latest, |_, log| fits(log)));
         self.memory = self.folded.periods.values().map(RowLog::memory).sum();
-        self.to_merge = self.folded.periods.values().map(|log| log.allocated).sum();
+        self.to_merge = self.folded.periods.values().map(RowLog::memory_to_merge).sum();
         folded
     }
 }

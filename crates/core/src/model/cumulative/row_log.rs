@@ -64,12 +64,19 @@ pub(super) fn take_row<'a>(bytes: &mut &'a [u8]) -> Option<(Key<'a>, &'a [u8])> 
     Some((Key::take_with_length(bytes)?, take_bytes(bytes)?))
 }
 
+/// Of the bytes of a [`KeyedRows`].
+pub(super) fn count_rows(mut bytes: &[u8]) -> usize {
+    std::iter::from_fn(|| take_row(&mut bytes)).count()
+}
+
 /// The rows of one period. A key may have any number.
 #[derive(Default)]
 pub struct RowLog {
     /// Each has the bytes of a [`KeyedRows`].
     pub(super) chunks: Vec<Vec<u8>>,
     pub(super) allocated: usize,
+    /// The memory for putting its rows in order, which only those with a variable state need.
+    pub(super) to_sort: usize,
 }
 
 impl RowLog {
@@ -80,7 +87,7 @@ impl RowLog {
             key.put_with_length(&mut bytes);
             put_with(&mut bytes, |bytes| shape.put(bytes, row));
         }
-        Self { allocated: bytes.capacity(), chunks: vec![bytes] }
+        Self { allocated: bytes.capacity(), to_sort: 0, chunks: vec![bytes] }
     }
 
     /// Appends the bytes of some rows.
@@ -100,5 +107,10 @@ impl RowLog {
     /// blocks are made of them.
     pub(super) fn memory(&self) -> usize {
         self.allocated / 2 * 3
+    }
+
+    /// What it needs beside those while it is merged: a copy, and the order.
+    pub(super) fn memory_to_merge(&self) -> usize {
+        self.allocated + self.to_sort
     }
 }

@@ -36,18 +36,23 @@ pub struct Change<'a> {
     pub row: &'a [u8],
 }
 
-/// Changes for one shard, in the order read. Those of two such can be joined as bytes.
+/// Changes for one shard, in the order read.
 ///
 /// Each is its length, and then its key after that one's length, its kind, origin, index and time, and the cells of its
 /// version and row. Numbers are LEB128.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Changes(#[serde(with = "serde_bytes")] pub Vec<u8>);
+pub struct Changes {
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+    pub count: usize,
+}
 
 impl Changes {
     /// The `row` may start with the version.
     #[inline(always)]
     pub(crate) fn add(&mut self, key: &[u8], Change { kind, position, time, version, row }: Change<'_>) {
-        let (before, bytes) = (self.0.len(), &mut self.0);
+        let (before, bytes) = (self.bytes.len(), &mut self.bytes);
+        self.count += 1;
         bytes.push(0);
         put_bytes(bytes, key);
         bytes.push(kind as u8);
@@ -68,16 +73,17 @@ impl Changes {
         bytes.extend_from_slice(row);
     }
 
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Adds those that were read after its own.
+    pub fn extend(&mut self, more: &Self) {
+        self.bytes.extend_from_slice(&more.bytes);
+        self.count += more.count;
     }
 
     /// The hash of each change's key, and where the change starts.
     pub fn places(&self) -> impl Iterator<Item = (u64, usize)> {
-        let mut rest = &self.0[..];
+        let mut rest = &self.bytes[..];
         std::iter::from_fn(move || {
-            let start = self.0.len() - rest.len();
+            let start = self.bytes.len() - rest.len();
             Some((hash_of_cells(take_bytes(&mut take_bytes(&mut rest)?)?), start))
         })
     }
@@ -85,13 +91,13 @@ impl Changes {
     /// Says that the change which starts there will soon be needed.
     #[inline]
     pub fn prefetch(&self, start: usize) {
-        prefetch_start(&self.0[start..], 2);
+        prefetch_start(&self.bytes[start..], 2);
     }
 
     /// The change that starts there, after its key.
     #[inline(always)]
     pub fn get(&self, start: usize) -> (&[u8], Change<'_>) {
-        open(&self.0[start..]).expect("`add` has written it")
+        open(&self.bytes[start..]).expect("`add` has written it")
     }
 }
 

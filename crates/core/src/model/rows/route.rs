@@ -52,7 +52,7 @@ impl<'a> Router<'a> {
     pub fn new(model: &'a RowModel, (source, bytes): (usize, usize), erased: RowFilter<'a>, shards: usize) -> Self {
         let inputs = (0..).zip(&model.inputs).filter(|(_, input)| input.source == source);
         let share = if model.inputs.iter().any(Input::has_key) { bytes / shards * 2 / 3 } else { 0 };
-        let shards = (0..shards).map(|_| Changes(vec_with_capacity(share))).collect();
+        let shards = (0..shards).map(|_| Changes { bytes: vec_with_capacity(share), count: 0 }).collect();
         let routed = Routed { shards, appended: BTreeMap::new(), counts: Counts::default(), has_unknown_keys: false };
         let inputs = inputs.map(|(index, input)| (index, input, StagedChange::default())).collect();
         Self { model, inputs, erased, routed }
@@ -117,8 +117,10 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// All that was routed.
-    pub fn finish(self) -> Routed {
+    /// All that was routed. A model that takes little of the chunk gives its room back.
+    pub fn finish(mut self) -> Routed {
+        let parts = self.routed.shards.iter_mut().map(|changes| &mut changes.bytes);
+        parts.filter(|bytes| bytes.len() < bytes.capacity() / 3).for_each(Vec::shrink_to_fit);
         self.routed
     }
 }
