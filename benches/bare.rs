@@ -105,7 +105,8 @@ fn fold(field: &str, source: &[&str]) -> Result<usize> {
     Ok(slots.count())
 }
 
-/// With Huffman coding and hardly any search for matches. A page that has come before, as keys do each day, is only written.
+/// With Huffman coding and hardly any search for matches. A page that has come before, as keys do each day, is only
+/// written.
 fn write(out: &str, paths: &[&str]) -> Result<Duration> {
     let (mut out, mut compressor) = (fs_err::File::create(out)?, zstd::bulk::Compressor::new(1)?);
     compressor.set_parameter(CParameter::TargetLength(256))?;

@@ -35,7 +35,8 @@ const FAILPOINTS: [&str; 15] = [
 /// Those that a Parquet folder does not have. The sinks' contract fails them.
 const OF_OTHER_SINKS: [&str; 3] = ["publish.commit", "publish.committed", "publish.upload"];
 
-/// Those of `run`, `erase`, `import`, changes to the models, large loads and backfills in stages, whose own tests fail them.
+/// Those of `run`, `erase`, `import`, changes to the models, large loads and backfills in stages, whose own tests fail
+/// them.
 const OF_OTHER_COMMANDS: [&str; 7] =
     ["checkpoint.pin", "erase.committed", "import.commit", "lane.join", "reshard.copied", "state.spill", "store.draft"];
 

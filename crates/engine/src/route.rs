@@ -246,8 +246,8 @@ impl<'a> Buffers<'a> {
         tasks
     }
 
-    /// With no `room`, moves all to the shards. With some, it only frees memory: a buffer may spill, and the others keep
-    /// up to so many bytes. Each result comes with its operator's index.
+    /// With no `room`, moves all to the shards. With some, it only frees memory: a buffer may spill, and the others
+    /// keep up to so many bytes. Each result comes with its operator's index.
     pub fn write(&mut self, view: View<'_>, mut room: usize) -> Result<Vec<(usize, Written)>> {
         let is_filled = |shard: &Shard| self.0[shard.0].iter().any(|buffer| buffer.memory() > 0);
         view.shards.open_for_writing(Shard::all(self.0.len()).filter(is_filled))?;

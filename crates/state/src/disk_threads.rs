@@ -1,5 +1,5 @@
-//! Threads for work on many shards that mostly waits for the disk. Opening one, or making or removing its snapshot, is a
-//! dozen small syncs, so far more can go on at once than there are cores.
+//! Threads for work on many shards that mostly waits for the disk. Opening one, or making or removing its snapshot, is
+//! a dozen small syncs, so far more can go on at once than there are cores.
 
 use std::sync::Mutex;
 

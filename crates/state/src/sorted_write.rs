@@ -5,8 +5,8 @@ use dayroll_core::cache::prefetch_start;
 /// From this size on, a write goes straight into a table file, past the memtable.
 const FILE_BYTES: usize = 256 << 10;
 
-/// The same for blocks, which are large, and so cost the memtable little. A file of whole periods overlaps no other, so it
-/// is never compacted.
+/// The same for blocks, which are large, and so cost the memtable little. A file of whole periods overlaps no other, so
+/// it is never compacted.
 const FILE_BYTES_OF_BLOCKS: usize = 1 << 20;
 
 /// In key order the entries lie all over the bytes, so each is fetched this many before its turn.
@@ -86,8 +86,8 @@ impl SortedWrite {
         self.entries.clear();
     }
 
-    /// Whether compression would save a third of a sample of its values. Ids, hashes and times seldom shrink so much, and
-    /// trying costs more than writing and reading them as they are. It must be sorted.
+    /// Whether compression would save a third of a sample of its values. Ids, hashes and times seldom shrink so much,
+    /// and trying costs more than writing and reading them as they are. It must be sorted.
     pub fn is_worth_compressing(&self) -> bool {
         let (mut plain, mut compressed) = (0, 0);
         for stretch in self.entries.chunks(self.entries.len().div_ceil(SAMPLES).max(1)) {

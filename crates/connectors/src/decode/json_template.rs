@@ -35,8 +35,8 @@ struct Step<'a> {
     other: Option<usize>,
 }
 
-/// Ids and times mostly have one length. Going by that, the processor starts on the next field while it still checks this
-/// one, where it would otherwise wait for each field's end in turn.
+/// Ids and times mostly have one length. Going by that, the processor starts on the next field while it still checks
+/// this one, where it would otherwise wait for each field's end in turn.
 #[derive(Clone, Copy)]
 struct UsualLength {
     bytes: u32,

@@ -130,8 +130,8 @@ impl PeriodAggregates<'_> {
         Reading { sums: sums.into_iter().flatten().collect(), periods: first..=*periods.end() }
     }
 
-    /// The `wanted` keys of some places, which are about so many, over some periods. With `alias`, it needs what was sent
-    /// for those or more.
+    /// The `wanted` keys of some places, which are about so many, over some periods. With `alias`, it needs what was
+    /// sent for those or more.
     pub fn key_series(
         &self,
         timeline: &Timeline,

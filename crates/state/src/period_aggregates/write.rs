@@ -37,7 +37,8 @@ pub(super) fn first_of(row: AccumulatorRow<'_>) -> Period {
 }
 
 impl PeriodAggregates<'_> {
-    /// Writes one shard's fold, less the events that `dedupe` has counted before. It merges about `memory` bytes at a time.
+    /// Writes one shard's fold, less the events that `dedupe` has counted before. It merges about `memory` bytes at a
+    /// time.
     pub fn add(&self, shard: Shard, mut folded: Folded, timeline: &Timeline, memory: usize) -> Result<Added> {
         let aliased = folded.aliased.take();
         let mut added = self.add_own(shard, folded, timeline, memory)?;

@@ -1,7 +1,7 @@
 //! Merges logged rows into one for each key and period.
 //!
-//! They are first dealt out by bucket. A bucket's keys then stay in the processor's cache, however many there are in all,
-//! and one search for each row serves both the merging and the first-seen index.
+//! They are first dealt out by bucket. A bucket's keys then stay in the processor's cache, however many there are in
+//! all, and one search for each row serves both the merging and the first-seen index.
 
 use std::collections::BTreeMap;
 
@@ -86,8 +86,8 @@ impl<'s> Merger<'s> {
         self.active = vec![0];
     }
 
-    /// Hands `take` the block of each of one bucket's periods. Returns the first-seen index of those from `counts_from` on,
-    /// for which `new_index` makes an empty one with room for so many keys.
+    /// Hands `take` the block of each of one bucket's periods. Returns the first-seen index of those from `counts_from`
+    /// on, for which `new_index` makes an empty one with room for so many keys.
     pub fn blocks<E>(
         &mut self,
         bucket: &KeyedRows,

@@ -135,7 +135,8 @@ struct Events<'a> {
     model: &'a Cumulative,
     timeline: &'a Timeline,
     routed: Routed,
-    /// By metric, see [`Metric::as_count_of_text`]. Those are the commonest, and take no branch that depends on the text.
+    /// By metric, see [`Metric::as_count_of_text`]. Those are the commonest, and take no branch that depends on the
+    /// text.
     counted_texts: Vec<Option<(usize, u128)>>,
     /// The period of the latest records, and how many in a row had it.
     streak: (Period, u64),

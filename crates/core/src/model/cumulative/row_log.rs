@@ -103,8 +103,8 @@ impl RowLog {
         }
     }
 
-    /// The bytes that it has allocated, and half as many again: the allocator holds on to its chunks for a while, as the
-    /// blocks are made of them.
+    /// The bytes that it has allocated, and half as many again: the allocator holds on to its chunks for a while, as
+    /// the blocks are made of them.
     pub(super) fn memory(&self) -> usize {
         self.allocated / 2 * 3
     }

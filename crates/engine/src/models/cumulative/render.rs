@@ -141,8 +141,8 @@ impl Pass<'_> {
             for period in stored.timeline.closed_under(&model.periods, files[0].0.day) {
                 stored.view.context.stop.interrupt()?;
                 let mut render = || self.render_period(&mut snapshots, files, period, &mut totals);
-                // Once a worker may be idle, it writes one period while the next is rendered. Any sooner, one that waits
-                // for that could take on a second share.
+                // Once a worker may be idle, it writes one period while the next is rendered. Any sooner, one that
+                // waits for that could take on a second share.
                 unwritten = if waiting.load(Ordering::Relaxed) > 0 {
                     write(unwritten).and_then(|()| render())?
                 } else {

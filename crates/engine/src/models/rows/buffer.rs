@@ -1,5 +1,5 @@
-//! One shard's changes while they wait. Each write reads and rewrites every key that it touches, so those that do not fit
-//! in memory wait in a file, until the shard has as many as one worker can apply.
+//! One shard's changes while they wait. Each write reads and rewrites every key that it touches, so those that do not
+//! fit in memory wait in a file, until the shard has as many as one worker can apply.
 
 use anyhow::Result;
 use dayroll_core::codec;
