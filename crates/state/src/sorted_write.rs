@@ -126,12 +126,12 @@ mod tests {
 
     #[test]
     fn texts_are_worth_compressing_and_hashes_are_not() {
-        let mut rng = fastrand::Rng::with_seed(1);
         for is_text in [true, false] {
             let mut write = SortedWrite::default();
             for key in (0..5000_u32).rev() {
-                let text = format!("order {} was shipped to its customer", rng.u16(..)).into_bytes();
-                write.add(&key.to_be_bytes(), Some(&if is_text { text } else { rng.u128(..).to_le_bytes().into() }));
+                let hash = xxhash_rust::xxh3::xxh3_128(&key.to_be_bytes());
+                let text = format!("order {} was shipped to its customer", hash as u16).into_bytes();
+                write.add(&key.to_be_bytes(), Some(&if is_text { text } else { hash.to_le_bytes().into() }));
             }
             write.sort();
             assert!(write.iter().map(|(key, ..)| key).is_sorted());
