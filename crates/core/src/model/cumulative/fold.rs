@@ -53,6 +53,7 @@ impl Fold {
             own.0.add(anonymous);
             own.1.add(links);
         }
+        assert_eq!(rows.periods.len(), rows.ids.len(), "only the rows of `dedupe` come apart from the stored ones");
         if !rows.ids.is_empty() {
             return self.hold(rows);
         }

@@ -212,8 +212,15 @@ impl<'a> Seeder<'a> {
                 push_result(metric, &values[age], Instant::default(), &mut words, &mut carried)?;
             }
             let (rows, period) = (&mut routed.shards[shard], now - age as i32);
-            rows.push(&model.shape, key, period, AccumulatorRow::plain(&words));
-            rows.ids.extend(model.dedupe.map(|_| (EventId::NONE, Instant::default())));
+            if model.dedupe.is_some() {
+                rows.push(&model.shape, key, period, AccumulatorRow::plain(&words));
+                rows.ids.push((EventId::NONE, Instant::default()));
+            } else {
+                rows.stored.push(key, period, |bytes| {
+                    model.shape.put(bytes, AccumulatorRow::plain(&words));
+                    Ok::<_, String>(())
+                })?;
+            }
             *routed.records_by_period.entry(period).or_default() += 1;
             routed.counts.read += 1;
             self.tester.append(&mut words, 0, &[]);
