@@ -37,8 +37,16 @@ const OF_OTHER_SINKS: [&str; 3] = ["publish.commit", "publish.committed", "publi
 
 /// Those of `run`, `erase`, `import`, changes to the models, large loads and backfills in stages, whose own tests fail
 /// them.
-const OF_OTHER_COMMANDS: [&str; 7] =
-    ["checkpoint.pin", "erase.committed", "import.commit", "lane.join", "reshard.copied", "state.spill", "store.draft"];
+const OF_OTHER_COMMANDS: [&str; 8] = [
+    "checkpoint.pin",
+    "erase.committed",
+    "import.commit",
+    "lane.join",
+    "reshard.copied",
+    "state.ingest",
+    "state.spill",
+    "store.draft",
+];
 
 const CRASH: &str = "return(crash)";
 const FULL_DISK: &str = "return";

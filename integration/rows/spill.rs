@@ -1,4 +1,4 @@
-//! Changes that do not fit in memory, and wait in a temporary file.
+//! Large loads: changes that wait in a temporary file, and writes that go straight into a table file.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -35,6 +35,19 @@ fn a_kill_or_a_full_disk_at_the_file_loses_nothing() {
     full.exited(1, &["cannot write to", "No space left"]);
     pipeline.ok("backfill");
     assert_tables(&pipeline, &all, "spilled");
+}
+
+#[test]
+fn a_table_file_that_fails_after_its_writer_has_gone_on_is_never_checkpointed() {
+    let (all, mut pipeline) = (records(), with_little_memory("type = 'files'\npath = 'in'"));
+    pipeline.set("state.memory", "384MiB").set("state.shards", 1).write("in/1.jsonl", json_lines(&all));
+    assert!(pipeline.start_with_failpoints("backfill", "state.ingest=return(crash)").wait().was_killed());
+    for earlier in 0..2 {
+        let full = pipeline.start_with_failpoints("backfill", &format!("state.ingest={earlier}*off->1*return")).wait();
+        full.exited(1, &["cannot write to the state", "No space left"]);
+    }
+    pipeline.ok("backfill");
+    assert_tables(&pipeline, &all, "ingested");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use dayroll_core::model::shard::Shard;
 use regex_lite::Regex;
 
-use super::shards::CutShort;
+use super::snapshot_files::CutShort;
 use super::{Slot, StateDir};
 use crate::config::StateConfig;
 

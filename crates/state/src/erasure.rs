@@ -18,7 +18,8 @@ use dayroll_core::table::row::{Rows, rows_in};
 use serde::{Deserialize, Serialize};
 
 use super::keyed::{Keyed, Outcome};
-use super::shards::{Rewritten, Space};
+use super::shards::Rewritten;
+use super::space::Space;
 use super::tables::{StoredPartition, StoredTable};
 use super::{Manifest, Shards};
 use super::{period_aggregates::PeriodAggregates, period_aggregates::event_ids::owner_of_event};

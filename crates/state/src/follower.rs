@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::checkpoint_store::{CheckpointStore, Entry};
 use super::reader::{NO_STATE, Reader};
-use super::shards::remove_all_but;
+use super::snapshot_files::remove_all_but;
 use super::{Manifest, Shards, Slot, StateDir};
 use crate::config::StateConfig;
 

@@ -5,6 +5,7 @@ pub mod refusals;
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
+use dayroll_core::cache::batch_ahead;
 use dayroll_core::calendar::Instant;
 use dayroll_core::model::history::dependent::TouchedKey;
 use dayroll_core::model::keyed::change::{Change, Changes, Context, Effects};
@@ -18,12 +19,11 @@ use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
 
 use self::refusals::{Refusal, Refusals};
-use super::shards::{Shards, Space, advance_to};
+use super::shards::{Shards, advance_to};
 use super::sorted_write::SortedWrite;
+use super::space::Space;
 use super::tables::{Edited, StoredPartition, StoredTable};
 
-/// In the order of their keys the changes lie all over memory, so each is fetched this many before its turn.
-const AHEAD: usize = 16;
 /// A key may always take this many changes as one batch.
 const FEW_CHANGES: usize = 256;
 /// For the touched keys of one write to all shards, which is about 100,000 of them.
@@ -126,7 +126,7 @@ impl Keyed<'_> {
         let (mut pass, mut cursor, mut effects) = (self.pass(shard), cursor_at(first)?, Effects::default());
         pass.write = SortedWrite::with_capacity(self.write_bytes.min(4 * all.bytes.len()));
         let (mut changes, mut state_key) = (Vec::new(), Vec::new());
-        let (mut ahead, mut same_hash) = (order.iter().skip(AHEAD), Vec::new());
+        let (mut done, mut same_hash) = (0, Vec::new());
         for (part, run) in order.chunk_by(|a, b| a.0 == b.0).flat_map(|run| run.chunks(most).enumerate()) {
             if part > 0 {
                 check(&cursor)?;
@@ -135,7 +135,8 @@ impl Keyed<'_> {
             }
             same_hash.clear();
             for (_, start) in run {
-                ahead.next().inspect(|(_, later)| all.prefetch(*later));
+                batch_ahead(&order, done).for_each(|(_, later)| all.prefetch(*later));
+                done += 1;
                 same_hash.push(all.get(*start));
             }
             if !same_hash.iter().all(|(key, _)| are_same(key, same_hash[0].0)) {

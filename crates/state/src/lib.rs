@@ -16,6 +16,7 @@ mod disk_threads;
 pub mod erasure;
 pub mod follower;
 pub mod in_flight;
+mod ingestion;
 pub mod keyed;
 pub mod manifest;
 mod ownership;
@@ -28,7 +29,9 @@ mod reshape;
 mod reshard;
 mod shard_cache;
 mod shards;
+mod snapshot_files;
 mod sorted_write;
+mod space;
 pub mod spill;
 mod stored;
 pub mod tables;
@@ -47,7 +50,7 @@ pub use self::manifest::Manifest;
 pub use self::pinned::PinnedShards;
 pub use self::shard_cache::ShardCache;
 pub use self::shards::Shards;
-use self::shards::{name_starts_with, paths_in};
+use self::snapshot_files::{name_starts_with, paths_in};
 
 /// Which of the folder's two states is meant.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +119,7 @@ impl StateDir {
     }
 
     fn snapshot_path(&self, manifest: &Manifest, shard: Shard) -> PathBuf {
-        shards::snapshot_path(&self.lineage_path(manifest.lineage), shard, manifest.snapshots[shard])
+        snapshot_files::snapshot_path(&self.lineage_path(manifest.lineage), shard, manifest.snapshots[shard])
     }
 
     /// Of any generation in the manifest's lineage.

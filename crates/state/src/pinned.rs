@@ -8,7 +8,8 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
 use dayroll_io::{disk, failpoint::failpoint};
 
-use super::shards::{self, Shards, name_starts_with, paths_in};
+use super::shards::Shards;
+use super::snapshot_files::{self, name_starts_with, paths_in};
 use super::{Lock, Manifest, StateDir};
 
 const PREFIX: &str = "pinned-";
@@ -45,9 +46,9 @@ impl Lock {
         disk::remove_folder(&folder.0)?;
         let link = |shard: Shard| {
             failpoint("checkpoint.pin")?;
-            let copy = shards::snapshot_path(&folder.0, shard, committed.snapshots[shard]);
+            let copy = snapshot_files::snapshot_path(&folder.0, shard, committed.snapshots[shard]);
             fs_err::create_dir_all(&copy)?;
-            shards::restore(&self.dir.snapshot_path(committed, shard), &copy)
+            snapshot_files::restore(&self.dir.snapshot_path(committed, shard), &copy)
         };
         let all = Shard::all(committed.snapshots.len());
         let mut written = all.filter(|shard| committed.snapshots[*shard] != Generation::NONE);

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use dayroll_io::disk;
 use serde::Serialize;
 
-use super::shards::paths_in;
+use super::snapshot_files::paths_in;
 pub use super::stored::v1::running::Request;
 use super::stored::v1::running::{Answer, Versioned};
 use super::{Lock, StateDir};

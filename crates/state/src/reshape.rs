@@ -12,7 +12,8 @@ use dayroll_core::table::{Table, row};
 use rayon::prelude::*;
 
 use super::period_aggregates::PeriodAggregates;
-use super::shards::{Rewritten, Shards, Space};
+use super::shards::{Rewritten, Shards};
+use super::space::Space;
 use super::tables::StoredTable;
 
 fn reshape_block(block: &Block<'_>, shape: &Shape, origins: &[Option<usize>]) -> Result<Rewritten> {

@@ -8,8 +8,9 @@ use dayroll_core::table::{Generation, Partition, row};
 use dayroll_io::{disk, failpoint::failpoint};
 
 use super::period_aggregates::event_ids::owner_of_event;
-use super::shards::{Shards, Space};
+use super::shards::Shards;
 use super::sorted_write::SortedWrite;
+use super::space::Space;
 use super::tables::StoredTable;
 use super::{Lock, Manifest, Slot, StateDir};
 

@@ -6,7 +6,7 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
 
 use super::checkpoint_store::{CheckpointStore, Entry, Files, Purpose, in_parallel};
-use super::shards::remove_all_but;
+use super::snapshot_files::remove_all_but;
 use super::{Shards, StateDir};
 
 /// A replica's copies of shards, kept from one task to the next.

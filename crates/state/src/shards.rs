@@ -1,9 +1,8 @@
 //! One RocksDB per shard, opened when first needed.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 use dayroll_core::model::cumulative::accumulators::merge_blocks;
@@ -14,57 +13,20 @@ use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, DBRawIterator, Env,
-    IngestExternalFileOptions, MergeOperands, Options, ReadOptions, SstFileWriter, WriteBatch, WriteBufferManager,
-    WriteOptions,
+    MergeOperands, Options, ReadOptions, WriteBatch, WriteBufferManager, WriteOptions,
 };
 
 use super::disk_threads;
+use super::ingestion::Ingestion;
+use super::snapshot_files::{open_copy, open_whole, paths_in, remove_all_but, snapshot_path};
 use super::sorted_write::{Action, SortedWrite};
+use super::space::Space;
 
 /// Pinned, so that a newer RocksDB does not change what is stored.
 const TABLE_FORMAT_VERSION: i32 = 6;
 
 /// Packed blocks have few repeats, so a quicker search for them loses little.
 const LZ4_ACCELERATION: i32 = 4;
-
-/// The first byte of every key. The owner's id follows it.
-#[derive(Clone, Copy)]
-#[repr(u8)]
-pub(crate) enum Space {
-    Appended = b'a',
-    CompactedBase = b'f',
-    Ids = b'i',
-    Keyed = b'k',
-    Periods = b'l',
-    Links = b'n',
-    AliasesByKey = b'o',
-    FirstSeen = b'r',
-    State = b's',
-    Summed = b't',
-}
-
-impl Space {
-    pub const OF_MODELS: [Self; 8] = {
-        use Space::*;
-        [CompactedBase, Ids, Periods, Links, AliasesByKey, FirstSeen, State, Summed]
-    };
-    pub const OF_TABLES: [Self; 2] = [Self::Appended, Self::Keyed];
-
-    pub fn key(self, owner: u16, rest: &[&[u8]]) -> Vec<u8> {
-        let mut key = Vec::with_capacity(16);
-        self.put_key(&mut key, owner, rest);
-        key
-    }
-
-    #[inline]
-    pub fn put_key(self, key: &mut Vec<u8>, owner: u16, rest: &[&[u8]]) {
-        key.push(self as u8);
-        key.extend_from_slice(&owner.to_be_bytes());
-        rest.iter().for_each(|part| key.extend_from_slice(part));
-    }
-
-    pub const PREFIX_BYTES: usize = 3;
-}
 
 /// How much of a rewrite may wait to be written.
 const REWRITE_BYTES: usize = 8 << 20;
@@ -92,29 +54,13 @@ type Fetch = Box<dyn Fn(Shard) -> Result<()> + Send + Sync>;
 
 #[derive(Default)]
 struct Database {
-    db: OnceLock<DB>,
+    db: OnceLock<Arc<DB>>,
+    /// Every use of `db` waits for it first.
+    ingestion: Ingestion,
     /// The newest snapshot. Also held while the database is opened.
     snapshot: Mutex<Generation>,
     changed: AtomicBool,
     is_purged: AtomicBool,
-}
-
-pub(super) fn snapshot_path(lineage: &Path, shard: Shard, generation: Generation) -> PathBuf {
-    lineage.join(format!("snapshots/shard-{shard}-g{}", generation.0))
-}
-
-/// None where the folder is missing.
-pub(super) fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    disk::missing_is_fine(fs_err::read_dir(folder))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
-}
-
-pub(super) fn name_starts_with(path: &Path, prefix: &str) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
-}
-
-pub(super) fn remove_all_but(folders: &[PathBuf], kept: &[PathBuf]) -> Result<()> {
-    let others = folders.iter().filter(|folder| !kept.contains(folder));
-    disk_threads::for_each(others, |folder| Ok(disk::remove_folder(folder)?))
 }
 
 fn merge(_: &[u8], stored: Option<&[u8]>, more: &MergeOperands) -> Option<Vec<u8>> {
@@ -202,6 +148,7 @@ impl Shards {
     /// Closes a shard and drops its live database. It opens again from this snapshot.
     pub(super) fn reset(&mut self, index: Shard, snapshot: Generation) -> Result<()> {
         let shard = &mut self.shards[index];
+        shard.ingestion = Ingestion::default();
         (shard.db, shard.snapshot, shard.changed) = (OnceLock::new(), snapshot.into(), false.into());
         Ok(disk::remove_folder(&self.live_path(index))?)
     }
@@ -220,10 +167,11 @@ impl Shards {
     }
 
     /// `None` for a shard that has never been written, unless `create`.
-    fn db(&self, index: Shard, create: bool) -> Result<Option<&DB>> {
+    fn db(&self, index: Shard, create: bool) -> Result<Option<&Arc<DB>>> {
         activity::note();
         let shard = &self.shards[index];
         anyhow::ensure!(self.holds(index), "shard {index} is with another replica");
+        shard.ingestion.wait()?;
         let snapshot = shard.snapshot.lock().expect("no holder panics");
         if shard.db.get().is_some() || (*snapshot == Generation::NONE && !create) {
             return Ok(shard.db.get());
@@ -240,22 +188,11 @@ impl Shards {
             if *snapshot == Generation::NONE {
                 return Ok(DB::open(&self.options, &live)?);
             }
-            let mut options = self.options.clone();
-            options.create_if_missing(false);
-            restore(&stored, &live)?;
-            let (paths, db) = (paths_in(&live)?, DB::open(&options, &live)?);
-            // RocksDB has removed the files that it does not know, and may have compacted others already.
-            let known = BTreeSet::from_iter(db.live_files()?.into_iter().map(|file| file.name));
-            let is_known =
-                |path: &PathBuf| path.file_name().is_some_and(|name| known.contains(&format!("/{}", name.display())));
-            if !paths.iter().filter(|path| is_table_file(path)).all(is_known) {
-                open_whole(&options, &stored)?;
-            }
-            Ok(db)
+            open_copy(&self.options, &stored, &live)
         };
         let db =
             open().with_context(|| format!("cannot open shard {index} of the state in {}", self.folder.display()))?;
-        Ok(Some(shard.db.get_or_init(|| db)))
+        Ok(Some(shard.db.get_or_init(|| db.into())))
     }
 
     /// Opens a shard now, and not at its first use.
@@ -269,7 +206,7 @@ impl Shards {
         disk_threads::for_each(closed, |shard| self.db(shard, true).map(drop))
     }
 
-    fn change(&self, shard: Shard, write: impl FnOnce(&DB) -> Result<(), rocksdb::Error>) -> Result<()> {
+    fn change(&self, shard: Shard, write: impl FnOnce(&Arc<DB>) -> Result<()>) -> Result<()> {
         failpoint("state.write")?;
         write(self.db(shard, true)?.expect("it was created")).context("cannot write to the state")?;
         self.shards[shard].changed.store(true, Ordering::Relaxed);
@@ -285,7 +222,10 @@ impl Shards {
         options.disable_wal(true);
         // RocksDB notices a full memtable only at the next write, so every shard would keep a large batch until then.
         let is_large = batch.size_in_bytes() > self.memtable_bytes;
-        self.change(shard, |db| db.write_opt(batch, &options).and_then(|()| if is_large { db.flush() } else { Ok(()) }))
+        self.change(shard, |db| {
+            db.write_opt(batch, &options)?;
+            Ok(if is_large { db.flush() } else { Ok(()) }?)
+        })
     }
 
     /// Writes and empties `write`.
@@ -300,24 +240,8 @@ impl Shards {
             });
             self.write(shard, batch)?;
         } else {
-            self.change(shard, |db| {
-                let path = self.folder.join(format!("live/shard-{shard}.sst"));
-                let mut options = self.options.clone();
-                if !write.is_worth_compressing() {
-                    options.set_compression_type(DBCompressionType::None);
-                }
-                let mut file = SstFileWriter::create(&options);
-                file.open(&path)?;
-                write.iter().try_for_each(|(key, value, action)| match action {
-                    Action::Put => file.put(key, value),
-                    Action::Merge => file.merge(key, value),
-                    Action::Delete => file.delete(key),
-                })?;
-                file.finish()?;
-                let mut options = IngestExternalFileOptions::default();
-                options.set_move_files(true);
-                db.ingest_external_file_opts(&options, vec![&path])
-            })?;
+            let path = self.folder.join(format!("live/shard-{shard}.sst"));
+            self.change(shard, |db| self.shards[shard].ingestion.start(db.clone(), self.options.clone(), path, write))?;
         }
         write.clear();
         Ok(())
@@ -425,8 +349,9 @@ impl Shards {
     pub fn reopen_purged(&mut self) -> Result<()> {
         for index in Shard::all(self.count()) {
             if std::mem::take(self.shards[index].is_purged.get_mut()) {
+                self.shards[index].ingestion.wait()?;
                 self.shards[index].db.take().map(|db| db.flush()).transpose()?;
-                self.shards[index].db = DB::open(&self.options, self.live_path(index))?.into();
+                self.shards[index].db = Arc::new(DB::open(&self.options, self.live_path(index))?).into();
             }
         }
         Ok(())
@@ -436,6 +361,7 @@ impl Shards {
     pub(super) fn snapshot(&self, generation: Generation) -> Result<Vec<Generation>> {
         let snapshot = |index: Shard| {
             let shard = &self.shards[index];
+            shard.ingestion.wait()?;
             let mut newest = shard.snapshot.lock().expect("no holder panics");
             if let Some(db) = shard.db.get().filter(|_| shard.changed.swap(false, Ordering::Relaxed)) {
                 failpoint("checkpoint.flush")?;
@@ -469,9 +395,9 @@ impl Shards {
 
 impl Drop for Shards {
     fn drop(&mut self) {
-        let written = self.shards.iter_mut().filter(|_| self.is_writable).filter_map(|shard| shard.db.take());
-        let close = |db: DB| {
-            drop(db);
+        let written = self.shards.drain(..).filter(|shard| self.is_writable && shard.db.get().is_some());
+        let close = |shard: Database| {
+            drop(shard);
             Ok(())
         };
         disk_threads::for_each(written, close).expect("closing cannot fail");
@@ -491,36 +417,4 @@ pub(super) fn advance_to<'c>(cursor: &'c mut DBRawIterator<'_>, key: &[u8]) -> O
         }
     }
     None
-}
-
-/// A snapshot has table files that this file of RocksDB's should list, and does not.
-#[derive(Debug, thiserror::Error)]
-#[error("{} is cut short", .0.display())]
-pub(super) struct CutShort(PathBuf);
-
-/// Opens a snapshot for reading. RocksDB takes a MANIFEST that is cut short for the trace of a crash, and opens the
-/// older state that it then describes. A snapshot has only the table files of its own state, so those give it away.
-fn open_whole(options: &Options, folder: &Path) -> Result<DB> {
-    let (paths, db) = (paths_in(folder)?, DB::open_for_read_only(options, folder, false)?);
-    if db.live_files()?.len() < paths.iter().filter(|path| is_table_file(path)).count() {
-        let manifest = paths.into_iter().find(|path| name_starts_with(path, "MANIFEST-"));
-        anyhow::bail!(CutShort(manifest.unwrap_or_default()));
-    }
-    Ok(db)
-}
-
-fn is_table_file(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "sst")
-}
-
-/// Table files never change, so they are shared. The small files that RocksDB appends to are copied.
-pub(super) fn restore(snapshot: &Path, live: &Path) -> Result<()> {
-    for entry in fs_err::read_dir(snapshot)? {
-        let entry = entry?;
-        let (from, to) = (entry.path(), live.join(entry.file_name()));
-        if !is_table_file(&from) || fs_err::hard_link(&from, &to).is_err() {
-            fs_err::copy(from, to)?;
-        }
-    }
-    Ok(())
 }

@@ -13,7 +13,8 @@ use dayroll_core::table::{APPENDED_SEGMENT_ROWS, Generation, Partition};
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
-use super::shards::{Shards, Space};
+use super::shards::Shards;
+use super::space::Space;
 
 /// A partition's keyed segments double in number when they average more than this.
 const KEYED_SEGMENT_ROWS: u64 = 128 << 10;

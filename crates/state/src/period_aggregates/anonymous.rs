@@ -15,7 +15,7 @@ use dayroll_core::period::Period;
 
 use super::read::Reading;
 use super::{PeriodAggregates, Span};
-use crate::shards::Space;
+use crate::space::Space;
 
 /// Set in the id under which a model has its aliases' aggregates. No model's own id is that high.
 pub(crate) const ANONYMOUS: u16 = 1 << 14;

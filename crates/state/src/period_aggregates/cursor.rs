@@ -11,7 +11,7 @@ use dayroll_core::period::Period;
 use rocksdb::DBRawIterator;
 
 use super::{ALL_BUCKETS, PeriodAggregates, Span};
-use crate::shards::Space;
+use crate::space::Space;
 
 pub(super) struct PeriodCursor<'a> {
     aggregates: PeriodAggregates<'a>,

@@ -16,8 +16,9 @@ use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
 
 use super::{PeriodAggregates, RowsByPeriod};
-use crate::shards::{Space, advance_to};
+use crate::shards::advance_to;
 use crate::sorted_write::SortedWrite;
+use crate::space::Space;
 
 /// How much may wait to be written.
 const WRITE_BYTES: usize = 16 << 20;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ALL_BUCKETS, PeriodAggregates};
 use super::{Received, Span};
-use crate::shards::Space;
+use crate::space::Space;
 
 /// Summed at once, which bounds the memory for it.
 const BUCKETS_AT_ONCE: u8 = 16;

@@ -16,8 +16,9 @@ use dayroll_core::model::shard::Shard;
 
 use super::PeriodAggregates;
 use crate::erasure::KeyFilter;
-use crate::shards::{Rewritten, Space, advance_to};
+use crate::shards::{Rewritten, advance_to};
 use crate::sorted_write::SortedWrite;
+use crate::space::Space;
 
 /// What one shard's links had of the erased keys.
 #[derive(Default)]

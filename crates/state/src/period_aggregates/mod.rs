@@ -26,7 +26,8 @@ use self::cursor::PeriodCursor;
 pub use self::lifetimes::Sum;
 pub use self::read::Reading;
 pub use self::write::Added;
-use crate::shards::{Shards, Space};
+use crate::shards::Shards;
+use crate::space::Space;
 
 const ALL_BUCKETS: RangeInclusive<u8> = 0..=u8::MAX;
 

@@ -23,7 +23,7 @@ use super::cursor::PeriodCursor;
 use super::lifetimes::Sum;
 use super::write::first_of;
 use super::{ALL_BUCKETS, PeriodAggregates};
-use crate::shards::Space;
+use crate::space::Space;
 
 /// The sums, and then the periods, that some snapshots are made of.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]

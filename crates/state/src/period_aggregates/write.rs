@@ -18,8 +18,8 @@ use rocksdb::WriteBatch;
 
 use super::event_ids::Sifted;
 use super::{ALL_BUCKETS, PeriodAggregates, PeriodCursor};
-use crate::shards::Space;
 use crate::sorted_write::SortedWrite;
+use crate::space::Space;
 
 /// What came of writing one shard's fold.
 #[derive(serde::Serialize, serde::Deserialize)]

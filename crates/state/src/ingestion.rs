@@ -1,0 +1,95 @@
+//! A large write goes straight into a table file. Syncing that and handing it to RocksDB is mostly waiting for the disk,
+//! so a thread sees to those while the writer goes on.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow};
+use dayroll_io::failpoint::failpoint;
+use rocksdb::{DB, DBCompressionType, IngestExternalFileOptions, Options, SstFileWriter};
+
+use super::disk_threads;
+use super::sorted_write::{Action, SortedWrite};
+
+/// A database's last such write.
+#[derive(Default)]
+pub(super) struct Ingestion(Mutex<Progress>);
+
+#[derive(Default)]
+enum Progress {
+    #[default]
+    Done,
+    Running(Receiver<Result<()>>),
+    /// It stays so, since the database lacks a write that its caller took for made.
+    Failed(String),
+}
+
+impl Ingestion {
+    /// Returns once the sorted `write` is in a file at `path`. The last one must have been waited for.
+    pub fn start(&self, db: Arc<DB>, options: Options, path: PathBuf, write: &mut SortedWrite) -> Result<()> {
+        let ((give_back, given_back), (report, outcome)) = (channel(), channel());
+        let lent = std::mem::take(write);
+        let work = move || {
+            let ingested = ingest(&db, options, &path, lent, |lent| _ = give_back.send(lent));
+            // Whoever waits may be about to close it.
+            drop(db);
+            _ = report.send(ingested);
+        };
+        let mut progress = self.0.lock().expect("no holder panics");
+        if disk_threads::is_simulated() {
+            work();
+        } else {
+            std::thread::Builder::new().name("ingestion".to_owned()).spawn(work)?;
+        }
+        *progress = Progress::Running(outcome);
+        // Where it does not come back the work has failed, as the next wait says.
+        *write = given_back.recv().unwrap_or_default();
+        Ok(())
+    }
+
+    /// Until the database has the write.
+    pub fn wait(&self) -> Result<()> {
+        let mut progress = self.0.lock().expect("no holder panics");
+        if let Progress::Running(outcome) = &*progress {
+            *progress = match outcome.recv().map_err(Into::into).flatten() {
+                Ok(()) => Progress::Done,
+                Err(error) => Progress::Failed(format!("{error:#}")),
+            };
+        }
+        let Progress::Failed(why) = &*progress else { return Ok(()) };
+        Err(anyhow!("{why}")).context("cannot write to the state")
+    }
+}
+
+impl Drop for Ingestion {
+    /// The database is being closed, and what was not snapshotted is lost either way.
+    fn drop(&mut self) {
+        _ = self.wait();
+    }
+}
+
+fn ingest(
+    db: &DB,
+    mut options: Options,
+    path: &Path,
+    write: SortedWrite,
+    give_back: impl FnOnce(SortedWrite),
+) -> Result<()> {
+    if !write.is_worth_compressing() {
+        options.set_compression_type(DBCompressionType::None);
+    }
+    let mut table = SstFileWriter::create(&options);
+    table.open(path)?;
+    write.iter().try_for_each(|(key, value, action)| match action {
+        Action::Put => table.put(key, value),
+        Action::Merge => table.merge(key, value),
+        Action::Delete => table.delete(key),
+    })?;
+    give_back(write);
+    failpoint("state.ingest")?;
+    table.finish()?;
+    let mut options = IngestExternalFileOptions::default();
+    options.set_move_files(true);
+    Ok(db.ingest_external_file_opts(&options, vec![path])?)
+}
