@@ -8,5 +8,6 @@ pub mod draft;
 pub mod failpoint;
 pub mod flag;
 pub mod location;
+pub mod sequential;
 pub mod store;
 pub mod timer;

@@ -1,6 +1,6 @@
 //! A file's bytes, from the disk or an object store, and its content once unpacked and turned into UTF-8.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use anyhow::Result;
 use bytes::{Buf, Bytes};
 use dayroll_core::error::{Outage, outage_if};
 use dayroll_core::position::Stamp;
-use dayroll_io::{disk::missing_is_fine, store::request};
+use dayroll_io::{disk::missing_is_fine, sequential, store::request};
 use encoding_rs::Encoding;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 
@@ -141,11 +141,7 @@ impl Listed {
     /// The stored bytes from `start` on. Fails with `NotFound` if this is no longer the file that was listed.
     pub fn stored(&self, start: u64) -> io::Result<Box<dyn Read>> {
         Ok(match &self.place {
-            Place::Local(path) => {
-                let mut file = self.open_local(path)?;
-                file.seek(SeekFrom::Start(start))?;
-                Box::new(file.take(self.stamp.size.saturating_sub(start)))
-            }
+            Place::Local(path) => sequential::read(self.open_local(path)?.into(), start, self.stamp.size)?,
             Place::Remote(bucket, object) => {
                 let (bucket, object, piece_bytes) = (bucket.clone(), object.clone(), *PIECE_BYTES.start());
                 Box::new(Download { bucket, object, next: start, piece_bytes, piece: Bytes::new() })
@@ -157,13 +153,18 @@ impl Listed {
     pub fn content(&self, start: u64) -> io::Result<Content> {
         let (mut stored, mut magic, taken) = (self.stored(0)?, Vec::new(), Arc::<AtomicU64>::default());
         stored.by_ref().take(4).read_to_end(&mut magic)?;
-        let stored = Counted(Read::chain(io::Cursor::new(magic.clone()), stored), taken.clone());
+        let stored = Read::chain(io::Cursor::new(magic.clone()), stored);
+        let counted = |stored| Counted(stored, taken.clone());
         let is_binary = matches!(&magic[..], b"PAR1" | b"Obj\x01");
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8 && !is_binary);
         let unpacked: Box<dyn Read> = match magic[..] {
-            [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(stored)),
-            [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => Box::new(zstd::Decoder::new(stored)?),
-            _ if encoding.is_some() || matches!(magic[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => Box::new(stored),
+            [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(counted(stored))),
+            [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => {
+                Box::new(zstd::Decoder::new(counted(stored))?)
+            }
+            _ if encoding.is_some() || matches!(magic[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => {
+                Box::new(counted(stored))
+            }
             _ if start == 0 => return Ok(Content { reader: Box::new(stored), packed: None }),
             _ => return Ok(Content { reader: self.stored(start)?, packed: None }),
         };

@@ -137,8 +137,11 @@ impl<'a> TextFile<'a> {
 
     /// Returns whether that was the last of the file.
     fn fill(&mut self, bytes: usize) -> Result<bool> {
-        self.pending.reserve_exact(bytes.min(self.file.limit().try_into().unwrap_or(bytes)));
-        let read = self.file.by_ref().take(bytes as u64).read_to_end(&mut self.pending)?;
+        let wanted = self.file.limit().min(bytes as u64);
+        self.pending.reserve_exact(wanted as usize);
+        // Through `Content`, the room would be cleared first.
+        let read = self.file.get_mut().reader.by_ref().take(wanted).read_to_end(&mut self.pending)?;
+        self.file.set_limit(self.file.limit() - read as u64);
         let is_packed = self.file.get_ref().packed.is_some();
         ensure!(read == bytes || self.file.limit() == 0 || is_packed, "it became shorter while it was read");
         Ok(self.file.limit() == 0 || read < bytes)
