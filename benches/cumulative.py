@@ -14,6 +14,8 @@ SQL_PEERS = ("DuckDB", "ClickHouse")
 # The steps of a backfill. With many users, both peers are faster in a statement a day than in one partitioned write.
 EACH_DAY = ("daily", "history", "each_day")
 ALL_DAYS = ("daily", "history", "all_days")
+# For a small job, where either may be the faster.
+FORMULATIONS = {"day by day": EACH_DAY, "in one write": ALL_DAYS}
 
 
 @dataclass(frozen=True)

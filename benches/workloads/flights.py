@@ -11,7 +11,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from ..comparison import Command, Comparison, Context
-from ..cumulative import ALL_DAYS, EACH_DAY, SQL_PEERS, in_sql, read_model
+from ..cumulative import FORMULATIONS, SQL_PEERS, in_sql, read_model
 from ..engines import backfill, peer, sql
 from ..inputs import kept
 from ..targets import faster, memory_within
@@ -19,9 +19,6 @@ from .active_users import BUDGET_MIB
 
 CONFIG = "benches/pipelines/flights.toml"
 DAYS = [date(2013, 1, 1) + timedelta(day) for day in range(365)]
-
-# At this size either may be the faster.
-FORMULATIONS = {"day by day": EACH_DAY, "in one write": ALL_DAYS}
 
 
 def as_events(path: Path) -> Command:

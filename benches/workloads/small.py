@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ..comparison import Command, Comparison, Context
-from ..cumulative import ALL_DAYS, EACH_DAY, SQL_PEERS, in_sql
+from ..cumulative import FORMULATIONS, SQL_PEERS, in_sql
 from ..inputs import generated_events
 from ..targets import faster
 from .active_users import CUMULATED, DAILY, MODEL, dates, describe, from_file, standard
@@ -13,9 +13,6 @@ from .active_users import CUMULATED, DAILY, MODEL, dates, describe, from_file, s
 EVENTS = 24_000
 USERS = 2_400
 DAYS = 546
-
-# At this size either may be the faster.
-FORMULATIONS = {"day by day": EACH_DAY, "in one write": ALL_DAYS}
 
 
 def synced(engine: str, steps: Sequence[str], events: Path, folder: Path) -> Command:
