@@ -234,7 +234,17 @@ impl Scan {
         let flush = |rows: &mut Rows, ids: &mut Rows| {
             if rows.count == 0 { Ok(()) } else { write([ids, rows].map(std::mem::take)) }
         };
+        let expected_rows = match &content {
+            Content::Keyed(_) => {
+                stored.partitions[&partition].keyed as usize / stored.partitions[&partition].changed.len()
+            }
+            Content::Appended(range) => (range.end - range.start) as usize,
+        };
         let mut take = |id: [&[u8]; 2], row: &[u8]| {
+            if rows.count == 0 {
+                // Growing would copy them.
+                rows.bytes.reserve((expected_rows * row.len() / 8 * 9).min(most_bytes / 2));
+            }
             row_id.clear();
             id.iter().for_each(|part| row_id.extend_from_slice(part));
             rows.push(row);

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use dayroll_connectors::decode::{Decoder, Origin, TRUNCATE};
 use dayroll_connectors::source::{self, Chunk, Message, SourceConfig};
+use dayroll_core::cache::prefetch_start;
 use dayroll_core::calendar::Instant;
 use dayroll_core::model::erased::ColumnFilter;
 use dayroll_core::model::guard::{Sample, list_name};
@@ -20,6 +21,9 @@ use crate::operator::{Buffer, Dataflow, Operator, Part, Payload, Routed, Router,
 
 /// So many rejected elements of one line or message each keep its bytes. More could square its size.
 const WHOLE_COPIES: usize = 16;
+
+/// A chunk has left the processor's cache by its turn, and the processor fetches ahead only within a page.
+const AHEAD_BYTES: usize = 2048;
 
 /// What the manifest must learn of one chunk.
 #[derive(Default, Serialize, Deserialize)]
@@ -171,6 +175,7 @@ pub(crate) fn route<'a>(
     let (rejects, sample, reasons) = Default::default();
     let mut routing = Routing { source, manifest, chunk, routers, erased, rejects, sample, reasons };
     for raw in &chunk.records {
+        prefetch_start(chunk.bytes.get(raw.span.end as usize + AHEAD_BYTES..).unwrap_or_default(), 2);
         let (parts, mut part, earlier_rejects) = (chunk.parts_of(raw), 0, routing.rejects.count);
         // In place, since a whole value that is moved just after it was made stalls the processor.
         match &mut values[time_at] {

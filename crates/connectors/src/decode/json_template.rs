@@ -351,7 +351,8 @@ mod tests {
         |"2026-03-01"|"2026-02-29"|"0000-01-01"|"2026-03-01T10:00:60Z"|"2026-03-01T10:00:59.123Z"|"2026-03-01T10:00:00.12xZ""#;
 
     fn record(rng: &mut Rng, layout: u64) -> Vec<u8> {
-        let (mut fixed, values) = (Rng::with_seed(layout), Vec::from_iter(VALUES.split('|').map(str::trim_end)));
+        let (mut fixed, values) =
+            (Rng::with_seed(layout), Vec::from_iter(VALUES.split('|').map(str::trim_end).chain(["5 ", "\"a\"\n"])));
         let usual = [
             ("n", "7"),
             ("t", "\"a\""),

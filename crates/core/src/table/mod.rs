@@ -243,7 +243,10 @@ impl Batch {
         // Each column takes the next cell off every row.
         let mut rests: Vec<_> = rows.iter().map(row::cells).collect();
         let column = |field: &Field| {
-            let values = rests.iter_mut().map(|rest| rest.next().map_or(Value::Null, row::value));
+            let values = rests.iter_mut().map(
+                #[inline(always)]
+                |rest| row::value(rest.next().unwrap_or(row::NULL)),
+            );
             if !field.of.is_nested() {
                 return Column::Array(arrow::array(field.of, values));
             }

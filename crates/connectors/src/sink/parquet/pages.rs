@@ -2,9 +2,8 @@
 //! The general writer handles each value several times over, which would take most of a backfill's time.
 
 mod distinct;
+mod effort;
 mod nullable;
-
-use std::cell::RefCell;
 
 use anyhow::Result;
 use arrow_array::Array;
@@ -28,33 +27,14 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
-use zstd::bulk::Compressor;
-use zstd::zstd_safe::CParameter::{LiteralCompressionMode, MinMatch, TargetLength};
-use zstd::zstd_safe::ParamSwitch;
 
-use super::{ZSTD_LEVEL, compression};
+use self::effort::Effort;
+use super::compression;
 
 const SCALAR_PAGE_ROWS: usize = 4 * PAGE_ROWS;
 
 /// With its levels, such a page is about one of zstd's blocks.
 const JOINED_BYTES: usize = 64 << 10;
-
-/// How many bytes zstd passes over between looks for a match. Codes and measures have few long matches, and Huffman
-/// coding alone makes them as small in half the time. Shared keys and a dictionary's values are much like their
-/// neighbours, so there it looks everywhere.
-const MATCH_STEP: u32 = 256;
-
-thread_local! {
-    /// For distinct values, and for all others.
-    static COMPRESSORS: RefCell<[Compressor<'static>; 2]> = RefCell::new([0, MATCH_STEP].map(|step| {
-        let mut compressor = Compressor::new(ZSTD_LEVEL).expect("the level is valid");
-        // Short matches in packed counts are chance, and cost more than they save.
-        for setting in [MinMatch(7), TargetLength(step), LiteralCompressionMode(ParamSwitch::Enable)] {
-            compressor.set_parameter(setting).expect("the setting is valid");
-        }
-        compressor
-    }));
-}
 
 /// One column of a row group, encoded.
 pub struct ColumnChunk {
@@ -143,6 +123,9 @@ impl ChunkBuilder {
 
     fn count_lists(mut self, lists: &PackedCounts) -> Result<ColumnChunk> {
         self.dictionary(&lists.dictionary, lists.of)?;
+        // Growing would copy them.
+        self.page.reserve(2 * JOINED_BYTES);
+        self.written.inner_mut().reserve(lists.pages.iter().map(|page| page.bits.len()).sum::<usize>() / 2);
         let mut lengths = &lists.lengths[..];
         for pages in joined(&lists.pages) {
             let rows = pages.iter().map(|page| page.rows).sum();
@@ -184,8 +167,11 @@ impl ChunkBuilder {
         // Most pages hold only bytes, on which the rest of the work is quick.
         type Numbers<'n> = (&'n [i64], Option<Vec<u8>>);
         let as_bytes = |page: &[i64]| {
-            let are_small = page.iter().fold(0, |bits, number| bits | number) >> 8 == 0;
-            are_small.then(|| Vec::from_iter(page.iter().map(|number| *number as u8)))
+            let (mut bytes, mut bits) = (vec![0; page.len()], 0);
+            for (byte, number) in bytes.iter_mut().zip(page) {
+                (*byte, bits) = (*number as u8, bits | number);
+            }
+            (bits >> 8 == 0).then_some(bytes)
         };
         let pages: Vec<_> = numbers.chunks(SCALAR_PAGE_ROWS).map(|page| (page, as_bytes(page))).collect();
         let bounds_of = |(page, bytes): &Numbers| match bytes {
@@ -283,12 +269,18 @@ impl ChunkBuilder {
     fn repetition_levels(&mut self, lengths: &[u16]) {
         self.levels(|runs| {
             for same in packed::runs(lengths) {
-                let mut row = vec![2, 0];
+                let start = runs.len();
+                runs.extend([2, 0]);
                 if same[0] > 1 {
-                    put_number(&mut row, 2 * u64::from(same[0] - 1));
-                    row.push(1);
+                    put_number(runs, 2 * u64::from(same[0] - 1));
+                    runs.push(1);
                 }
-                runs.extend_from_slice(&row.repeat(same.len()));
+                let bytes = (runs.len() - start) * same.len();
+                while let done = runs.len() - start
+                    && done < bytes
+                {
+                    runs.extend_from_within(start..start + done.min(bytes - done));
+                }
             }
         });
     }
@@ -323,16 +315,16 @@ impl ChunkBuilder {
     }
 
     fn dictionary_page(&mut self, values: usize) -> Result<()> {
-        self.compress(true).and_then(|page| self.put_dictionary_page(page, values))
+        self.compress(Effort::Search).and_then(|page| self.put_dictionary_page(page, values))
     }
 
     fn data_page(&mut self, values: usize, encoding: Encoding) -> Result<()> {
-        self.compress(false).and_then(|page| self.put_data_page(page, values, encoding))
+        self.compress(Effort::Huffman).and_then(|page| self.put_data_page(page, values, encoding))
     }
 
     /// Empties the page at hand. Returns it compressed, and its size before that.
-    fn compress(&mut self, are_distinct: bool) -> Result<(Bytes, usize)> {
-        let compressed = COMPRESSORS.with_borrow_mut(|both| both[usize::from(!are_distinct)].compress(&self.page))?;
+    fn compress(&mut self, effort: Effort) -> Result<(Bytes, usize)> {
+        let compressed = effort.compress(&self.page)?;
         let size = self.page.len();
         self.page.clear();
         Ok((compressed.into(), size))
@@ -352,7 +344,7 @@ impl ChunkBuilder {
         fill(self);
         // Where numbers are compressed anew for each file, a search costs more than the few bytes that it saves.
         let is_worth_a_search = shared.is_some() || self.descriptor.physical_type() != parquet::basic::Type::INT64;
-        let (page, size) = self.compress(is_worth_a_search)?;
+        let (page, size) = self.compress(if is_worth_a_search { Effort::Search } else { Effort::Huffman })?;
         // A copy, which leaves behind the room that compression might have needed.
         shared.iter_mut().for_each(|pages| pages.push((Bytes::copy_from_slice(&page), size)));
         Ok((page, size))

@@ -61,11 +61,6 @@ impl AccumulatorTable {
         self.len() == 0
     }
 
-    /// The bytes that it has allocated.
-    pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.keys.memory() + self.states.memory()
-    }
-
     /// Hands `take` a block for each bucket that has rows.
     pub fn blocks(&self, mut take: impl FnMut(u8, &[u8])) {
         // The rows are read in the order that they lie in memory.

@@ -1,7 +1,7 @@
 //! When one metric occurred for each key of a [`KeySeries`], kept up from the period before.
 
 use super::results::Results;
-use super::roll::{DATELIST_BITS, aged, slide};
+use super::roll::{DATELIST_BITS, Totals, aged, slide};
 use super::{KeySeries, Metric, Output};
 use crate::aggregate::occurrences::Occurrences;
 use crate::period::Period;
@@ -16,7 +16,7 @@ pub struct Occurred {
     pub results: Results,
     pub bits: Vec<i64>,
     /// Per window, the periods in which it occurred.
-    pub periods: Vec<Vec<i64>>,
+    pub periods: Vec<Totals>,
     /// By period of the series, the code of each active row's value.
     codes: Vec<Vec<u32>>,
     /// An earlier period may lack some of the metric's events, and is passed over.
@@ -44,7 +44,7 @@ impl Occurred {
             lifetimes,
             results,
             bits: vec![0; shown(Output::Bits, rows)],
-            periods: (0..shown(Output::Days, metric.windows.len())).map(|_| vec![0; rows]).collect(),
+            periods: (0..shown(Output::Days, metric.windows.len())).map(|_| vec![0; rows].into()).collect(),
             codes,
             known_from,
             now: key_series.start - 1,

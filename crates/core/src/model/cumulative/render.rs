@@ -11,7 +11,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use self::outputs::Outputs;
 use super::key_series::are_leading;
-use super::roll::{DATELIST_BITS, Growth, Roll};
+use super::roll::{DATELIST_BITS, Growth, Roll, Totals};
 use super::tally::{Counting, Tally};
 use super::{Cumulative, Extra, KeySeries, Metric, Output};
 use crate::aggregate::Accumulator;
@@ -210,7 +210,7 @@ impl<'a> Renderer<'a> {
             Extra::Identified => columns.push(flags(&shown.pick(&key_series.identified), |from| from <= roll.now)),
             Extra::DaysActive => {
                 let windows = roll.active_periods.iter().zip(&model.windows);
-                columns.extend(windows.map(|(totals, window)| numbers(shown, unknown_over(*window), totals)))
+                columns.extend(windows.map(|(totals, window)| window_totals(shown, unknown_over(*window), totals)))
             }
             Extra::Totals => model.added_totals().for_each(|total| self.add_output(total, shown, columns)),
             Extra::Datelist => columns.push(numbers(shown, unknown_over(DATELIST_BITS), &roll.datelists())),
@@ -229,4 +229,12 @@ impl<'a> Renderer<'a> {
 
 fn numbers(shown: &Shown, unknown: Option<NullBuffer>, by_row: &[i64]) -> Column {
     Column::Array(Arc::new(Int64Array::new(shown.pick(by_row).into_owned().into(), unknown)))
+}
+
+/// The same, with no copy where the rows allow.
+fn window_totals(shown: &Shown, unknown: Option<NullBuffer>, by_row: &Totals) -> Column {
+    if !are_leading(&shown.rows) {
+        return numbers(shown, unknown, by_row);
+    }
+    Column::Array(Arc::new(Int64Array::new(by_row.slice(0, shown.rows.len()), unknown)))
 }

@@ -1,5 +1,7 @@
 //! What each key of a [`KeySeries`] has come to in one period, kept up from the period before.
 
+use arrow_buffer::ScalarBuffer;
+
 use super::key_series::RowLifetimes;
 use super::{Cumulative, Extra, KeySeries, Metric, Output, windows};
 use crate::{aggregate::Accumulator, period::Period};
@@ -23,6 +25,9 @@ impl Growth {
     pub const NAMES: [&str; 5] = ["new", "retained", "resurrected", "churned", "stale"];
 }
 
+/// One window's total for each row. A snapshot shares it, and has mostly been written when the next period changes it.
+pub type Totals = ScalarBuffer<i64>;
+
 /// Each row's windows and lifetime values as of one period.
 pub struct Roll<'a> {
     model: &'a Cumulative,
@@ -35,11 +40,11 @@ pub struct Roll<'a> {
     /// Per row, its `datelist_int` as of its last active period. Empty unless that is shown.
     datelists: Vec<u64>,
     /// Per metric, window and row. Empty unless the metric is narrow.
-    pub counts: Vec<Vec<Vec<i64>>>,
+    pub counts: Vec<Vec<Totals>>,
     /// Per metric: its first word says all, and can be rolled by adding one period and taking off another.
     pub is_narrow: Vec<bool>,
     /// Per window and row. Empty unless that is shown.
-    pub active_periods: Vec<Vec<i64>>,
+    pub active_periods: Vec<Totals>,
 }
 
 /// Bits, so many periods later.
@@ -62,7 +67,8 @@ impl<'a> Roll<'a> {
     /// As of the period before the series' first.
     pub fn new(model: &'a Cumulative, key_series: &'a KeySeries) -> Self {
         let rows = key_series.firsts.len();
-        let zeros = |windows: &[i32], is_kept: bool| vec![vec![0; rows]; if is_kept { windows.len() } else { 0 }];
+        let zeros =
+            |windows: &[i32], is_kept: bool| vec![Totals::from(vec![0; rows]); if is_kept { windows.len() } else { 0 }];
         let is_narrow: Vec<bool> = model.metrics.iter().map(|metric| is_narrow(metric, key_series)).collect();
         let counts = model.metrics.iter().zip(&is_narrow);
         let counts =
@@ -139,13 +145,16 @@ impl<'a> Roll<'a> {
 pub fn slide<Counts: Iterator<Item = (usize, u64)>>(
     windows: &[i32],
     (old, new): (Period, Period),
-    totals: &mut [Vec<i64>],
+    totals: &mut [Totals],
     counts_in: impl Fn(Period) -> Counts,
 ) {
-    for (totals, window) in totals.iter_mut().map(Vec::as_mut_slice).zip(windows) {
+    for (shared, window) in totals.iter_mut().zip(windows) {
+        let mut owned = Vec::from(std::mem::take(shared));
+        let totals = &mut owned[..];
         let entering = (old.max(new - *window) + 1).through(new);
         entering.flat_map(&counts_in).for_each(|(row, count)| totals[row] += count as i64);
         let leaving = (old - *window + 1).through(old.min(new - *window));
         leaving.flat_map(&counts_in).for_each(|(row, count)| totals[row] -= count as i64);
+        *shared = owned.into();
     }
 }

@@ -352,9 +352,13 @@ fn measure(
     event: (&[Value<'_>], Instant),
     row: &mut impl RowWriter,
 ) -> Result<(), String> {
-    let mut done = 0;
-    while let Some(Some(text)) = counted_texts.get(done) {
-        count_text(text, event.0, row);
+    let (mut done, mut last) = (0, (usize::MAX, 0));
+    while let Some(Some((column, wanted))) = counted_texts.get(done) {
+        // Most such counts look at one column.
+        if last.0 != *column {
+            last = (*column, tag_of(&event.0[*column]));
+        }
+        row.packed(&[u64::from(last.1 == *wanted)]);
         done += 1;
     }
     if done < counted_texts.len() {
@@ -364,9 +368,8 @@ fn measure(
 }
 
 #[inline(always)]
-fn count_text((column, wanted): &(usize, u128), record: &[Value<'_>], row: &mut impl RowWriter) {
-    let tag = if let Value::Text(text) = &record[*column] { to_tag(text.as_bytes()) } else { u128::MAX };
-    row.packed(&[u64::from(tag == *wanted)]);
+fn tag_of(value: &Value<'_>) -> u128 {
+    if let Value::Text(text) = value { to_tag(text.as_bytes()) } else { u128::MAX }
 }
 
 /// Apart, so that the code for a few counts stays small.
@@ -380,7 +383,7 @@ fn measure_any(
     let mut computed = None;
     for (metric, text) in metrics.iter().zip(counted_texts) {
         match text {
-            Some(text) => count_text(text, event.0, row),
+            Some((column, wanted)) => row.packed(&[u64::from(tag_of(&event.0[*column]) == *wanted)]),
             None => metric.measure(event, &mut computed, row)?,
         }
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::KeySeries;
+use crate::cache::prefetch;
 use crate::period::Period;
 use crate::table::packed::{
     Dictionary, OWN_CODES, PAGE_ROWS, PackedCounts, PageWriter, SPARE_BYTES, runs, set_code, width_for,
@@ -12,6 +13,9 @@ use crate::value::Type;
 
 /// Every period's file has the whole dictionary, so a larger one would cost more than it saves.
 const MOST_CODES_PER_ROW: usize = 16;
+
+/// A share's series are larger than the processor's own cache, so each is fetched this far ahead.
+const AHEAD_BYTES: usize = 1024;
 
 /// One metric's arrays for all rows and periods of a [`KeySeries`].
 pub struct CountSeries {
@@ -43,15 +47,13 @@ impl CountSeries {
         let (span, rows) = (periods.clone().count(), key_series.firsts.len());
         let counts = Vec::from_iter(periods.clone().map(counts_in));
         // Each period's rows and their counts, for each page that has some.
-        let by_page = || {
-            periods.clone().zip(&counts).flat_map(|(period, counts)| {
-                let mut counts = &counts[..];
-                pages_of(key_series.rows_in(period))
-                    .map(move |rows| (period, rows, counts.split_off(..rows.len()).expect("each row has a count")))
-            })
-        };
+        let by_page = Vec::from_iter(periods.zip(&counts).flat_map(|(period, counts)| {
+            let mut counts = &counts[..];
+            pages_of(key_series.rows_in(period))
+                .map(move |rows| (period, rows, counts.split_off(..rows.len()).expect("each row has a count")))
+        }));
         let (mut largest, mut large) = (vec![0; rows.div_ceil(PAGE_ROWS)], Vec::new());
-        for (_, rows, counts) in by_page() {
+        for (_, rows, counts) in &by_page {
             // All of their bits together are quicker to find than the largest, and need as wide a code.
             let mut most = counts.iter().fold(0, |bits, count| bits | count);
             if most >= OWN_CODES {
@@ -70,7 +72,7 @@ impl CountSeries {
             (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + SPARE_BYTES])
         };
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
-        for (period, rows, counts) in by_page() {
+        for (period, rows, counts) in by_page {
             let (age, page) = ((key_series.end - period) as usize, rows[0] as usize / PAGE_ROWS);
             let (width, bits) = (pages[page].0, &mut pages[page].1[..]);
             let cells = rows.iter().map(|row| *row as usize % PAGE_ROWS * span + age).zip(counts);
@@ -99,6 +101,7 @@ impl CountSeries {
             for same in runs(lengths) {
                 let rows = rows.split_off(..same.len()).expect("each row has a length");
                 let starts = rows.iter().map(|row| (*row as usize % PAGE_ROWS * self.span + age) * width);
+                let starts = starts.inspect(|start| bits.get(start / 8 + AHEAD_BYTES).into_iter().for_each(prefetch));
                 page.copy(bits, starts, usize::from(same[0]) * width);
             }
             pages.push(page.finish());

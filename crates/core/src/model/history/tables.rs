@@ -19,11 +19,21 @@ struct InContext<'v, 'a> {
     previous: Option<&'v Version<'a>>,
 }
 
-fn in_context<'v, 'a>(versions: &'v [Version<'a>], at: usize) -> Option<InContext<'v, 'a>> {
+/// The version with that index, if it starts at `from`.
+#[inline(always)]
+fn in_context<'v, 'a>(versions: &'v [Version<'a>], at: usize, from: Instant) -> Option<InContext<'v, 'a>> {
+    let version = versions.get(at).filter(|version| version.from == from)?;
     let previous = at.checked_sub(1).and_then(|before| versions.get(before));
-    Some(InContext { version: versions.get(at)?, previous, until: versions.get(at + 1).map(|next| next.from) })
+    Some(InContext { version, previous, until: versions.get(at + 1).map(|next| next.from) })
 }
 
+/// Of two cells.
+#[inline(always)]
+fn differ(before: &[u8], after: &[u8]) -> bool {
+    !are_same(before, after) && !row::is_untracked(before) && !row::is_untracked(after)
+}
+
+#[inline(always)]
 fn borrowed(placed: &PlacedRow<Vec<u8>>) -> PlacedRow<&[u8]> {
     placed.as_ref().map(|(partition, row)| (*partition, &row[..]))
 }
@@ -82,13 +92,25 @@ impl History {
         row::cells(old).zip(row::cells(new)).enumerate().filter(|(at, _)| self.tracked.binary_search(at).is_ok())
     }
 
-    pub(super) fn changed_columns<'r>(&'r self, before: &'r [u8], after: &'r [u8]) -> impl Iterator<Item = usize> + 'r {
-        let differ =
-            |before, after| !are_same(before, after) && !row::is_untracked(before) && !row::is_untracked(after);
-        self.tracked_cells(before, after).filter(move |(_, (before, after))| differ(*before, *after)).map(|(at, _)| at)
+    /// Whether there are any [`Self::changed_columns`].
+    pub(super) fn is_change(&self, before: &[u8], after: &[u8]) -> bool {
+        let mut later = row::cells(after);
+        for (at, before) in row::cells(before).enumerate() {
+            let Some(after) = later.next() else { break };
+            if differ(before, after) && self.tracked.binary_search(&at).is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
-    fn history_row(&self, key: &[u8], InContext { version, until, .. }: InContext<'_, '_>) -> PlacedRow<Vec<u8>> {
+    pub(super) fn changed_columns<'r>(&'r self, before: &'r [u8], after: &'r [u8]) -> impl Iterator<Item = usize> + 'r {
+        self.tracked_cells(before, after).filter(|(_, (before, after))| differ(before, after)).map(|(at, _)| at)
+    }
+
+    #[inline(always)]
+    fn history_row(&self, key: &[u8], side: &Option<InContext<'_, '_>>) -> PlacedRow<Vec<u8>> {
+        let InContext { version, until, .. } = (*side)?;
         if version.is_deleted && self.deletes != Deletes::NewRecord {
             return None;
         }
@@ -113,7 +135,8 @@ impl History {
         Some((until.map_or(Partition::Day(Day::MAX), |until| Partition::at(until, &self.calendar)), cells))
     }
 
-    fn change_row(&self, key: &[u8], InContext { version, previous, .. }: InContext<'_, '_>) -> PlacedRow<Vec<u8>> {
+    fn change_row(&self, key: &[u8], side: &Option<InContext<'_, '_>>) -> PlacedRow<Vec<u8>> {
+        let InContext { version, previous, .. } = (*side)?;
         let previous = previous.filter(|previous| !previous.is_deleted && !version.is_deleted)?;
         let names: Vec<&str> =
             self.changed_columns(previous.known_row(), &version.row).map(|at| self.columns[at].name.as_str()).collect();
@@ -141,12 +164,11 @@ impl History {
     ) {
         let first = |versions: &[Version<'_>]| versions.partition_point(|version| version.from < starts.start);
         let (mut old_at, mut new_at) = (first(old), first(new));
-        while let Some(from) =
-            [old.get(old_at), new.get(new_at)].into_iter().flatten().map(|version| version.from).min()
+        let start = |versions: &[Version<'_>], at: usize| versions.get(at).map_or(starts.end, |version| version.from);
+        while let from = start(old, old_at).min(start(new, new_at))
             && from < starts.end
         {
-            let [was, is] = [in_context(old, old_at), in_context(new, new_at)]
-                .map(|side| side.filter(|side| side.version.from == from));
+            let (was, is) = (in_context(old, old_at, from), in_context(new, new_at, from));
             let is_first = (old_at, new_at) == (0, 0);
             (old_at, new_at) = (old_at + usize::from(was.is_some()), new_at + usize::from(is.is_some()));
             for (index, one) in watched.iter().enumerate() {
@@ -157,11 +179,11 @@ impl History {
                 continue;
             }
             let id = (from.0 ^ i64::MIN).to_be_bytes();
-            let rows = [was, is].map(|side| side.and_then(|side| self.history_row(key, side)));
-            effects.replace(0, &id, borrowed(&rows[0]), borrowed(&rows[1]));
+            let (old_row, new_row) = (self.history_row(key, &was), self.history_row(key, &is));
+            effects.replace(0, &id, borrowed(&old_row), borrowed(&new_row));
             if self.changes_table.is_some() {
-                let rows = [was, is].map(|side| side.and_then(|side| self.change_row(key, side)));
-                effects.replace(1, &id, borrowed(&rows[0]), borrowed(&rows[1]));
+                let (old_row, new_row) = (self.change_row(key, &was), self.change_row(key, &is));
+                effects.replace(1, &id, borrowed(&old_row), borrowed(&new_row));
             }
         }
     }

@@ -89,7 +89,7 @@ impl<'a> Sweep<'a> {
         self.held_at = Some(from);
         let is_no_change = |last: Option<&Version<'_>>| match last {
             Some(last) if is_deleted || last.is_deleted => is_deleted == last.is_deleted,
-            Some(last) => history.changed_columns(last.known_row(), &self.last_row).next().is_none(),
+            Some(last) => !history.is_change(last.known_row(), &self.last_row),
             None => is_deleted,
         };
         if is_no_change(last) {

@@ -12,7 +12,7 @@ use super::super::roll::{DATELIST_BITS, Roll};
 use super::super::series::CountSeries;
 use super::super::windows::{self, FOREVER, Windows};
 use super::super::{Cumulative, KeySeries, Metric, Output};
-use super::{Renderer, Shown, numbers};
+use super::{Renderer, Shown, numbers, window_totals};
 use crate::aggregate::occurrences::Occurrences;
 use crate::aggregate::shape::AccumulatorRow;
 use crate::aggregate::{Accumulator, Single};
@@ -147,7 +147,7 @@ impl<'a> Renderer<'a> {
             Output::Windows => columns.extend(metric.windows.iter().enumerate().map(|(index, window)| {
                 let unknown = unknown_over(*window, known_from);
                 match self.roll.counts[at].get(index) {
-                    Some(totals) if of == Type::Int => numbers(shown, unknown, totals),
+                    Some(totals) if of == Type::Int => window_totals(shown, unknown, totals),
                     Some(totals) => decimals(of, &shown.pick(totals), unknown),
                     None => self.window(own, *window, shown, unknown),
                 }
@@ -159,7 +159,7 @@ impl<'a> Renderer<'a> {
             Output::Days => {
                 let windows = own.occurred.periods.iter().zip(&metric.windows);
                 columns.extend(
-                    windows.map(|(days, window)| numbers(shown, unknown_over(*window, occurrences_from()), days)),
+                    windows.map(|(days, window)| window_totals(shown, unknown_over(*window, occurrences_from()), days)),
                 );
             }
             _ => columns.push(self.of_occurrences(metric, output, &own.occurred, shown)),
