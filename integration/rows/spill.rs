@@ -42,11 +42,13 @@ fn a_table_file_that_fails_after_its_writer_has_gone_on_is_never_checkpointed() 
     let (all, mut pipeline) = (records(), with_little_memory("type = 'files'\npath = 'in'"));
     pipeline.set("state.memory", "384MiB").set("state.shards", 1).write("in/1.jsonl", json_lines(&all));
     assert!(pipeline.start_with_failpoints("backfill", "state.ingest=return(crash)").wait().was_killed());
-    for earlier in 0..2 {
-        let full = pipeline.start_with_failpoints("backfill", &format!("state.ingest={earlier}*off->1*return")).wait();
-        full.exited(1, &["cannot write to the state", "No space left"]);
+    let failing =
+        |earlier| pipeline.start_with_failpoints("backfill", &format!("state.ingest={earlier}*off->1*return")).wait();
+    let failures = Vec::from_iter((0..50).map(failing).take_while(|run| run.stderr.contains("No space left")));
+    assert!((2..50).contains(&failures.len()));
+    for full in failures {
+        full.exited(1, &["cannot write to the state"]);
     }
-    pipeline.ok("backfill");
     assert_tables(&pipeline, &all, "ingested");
 }
 

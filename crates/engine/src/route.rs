@@ -272,6 +272,10 @@ impl<'a> Buffers<'a> {
             all.extend(written.collect::<Result<Vec<_>>>()?);
             room = room.saturating_sub(self.0.iter().map(|buffers| buffers[operator].memory()).sum());
         }
+        // A replay that is then given up has its folder removed.
+        if !may_wait {
+            view.shards.await_writes()?;
+        }
         Ok(all)
     }
 }

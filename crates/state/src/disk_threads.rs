@@ -1,7 +1,7 @@
 //! Threads for work on many shards that mostly waits for the disk. Opening one, or making or removing its snapshot, is
 //! a dozen small syncs, so far more can go on at once than there are cores.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use dayroll_io::activity;
@@ -11,6 +11,15 @@ pub(crate) const MOST: usize = 16;
 /// The simulation, which has one thread, must make the same files each time.
 pub(crate) fn is_simulated() -> bool {
     cfg!(feature = "test-hooks") && rayon::current_num_threads() == 1
+}
+
+/// On a thread of its own, or on this one where the system has none to spare.
+pub(crate) fn start(work: impl FnOnce() + Send + 'static) {
+    let work = Arc::new(Mutex::new(Some(work)));
+    let run = move || work.lock().expect("no holder panics").take().into_iter().for_each(|work| work());
+    if is_simulated() || std::thread::Builder::new().spawn(run.clone()).is_err() {
+        run();
+    }
 }
 
 /// Returns an error if there was one, once all threads have ended.

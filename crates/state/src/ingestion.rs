@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use dayroll_io::failpoint::failpoint;
 use rocksdb::{DB, DBCompressionType, IngestExternalFileOptions, Options, SstFileWriter};
 
@@ -22,12 +22,12 @@ enum Progress {
     Done,
     Running(Receiver<Result<()>>),
     /// It stays so, since the database lacks a write that its caller took for made.
-    Failed(String),
+    Failed(anyhow::Error),
 }
 
 impl Ingestion {
     /// Returns once the sorted `write` is in a file at `path`. The last one must have been waited for.
-    pub fn start(&self, db: Arc<DB>, options: Options, path: PathBuf, write: &mut SortedWrite) -> Result<()> {
+    pub fn start(&self, db: Arc<DB>, options: Options, path: PathBuf, write: &mut SortedWrite) {
         let ((give_back, given_back), (report, outcome)) = (channel(), channel());
         let lent = std::mem::take(write);
         let work = move || {
@@ -37,15 +37,10 @@ impl Ingestion {
             _ = report.send(ingested);
         };
         let mut progress = self.0.lock().expect("no holder panics");
-        if disk_threads::is_simulated() {
-            work();
-        } else {
-            std::thread::Builder::new().name("ingestion".to_owned()).spawn(work)?;
-        }
+        disk_threads::start(work);
         *progress = Progress::Running(outcome);
         // Where it does not come back the work has failed, as the next wait says.
         *write = given_back.recv().unwrap_or_default();
-        Ok(())
     }
 
     /// Until the database has the write.
@@ -54,11 +49,16 @@ impl Ingestion {
         if let Progress::Running(outcome) = &*progress {
             *progress = match outcome.recv().map_err(Into::into).flatten() {
                 Ok(()) => Progress::Done,
-                Err(error) => Progress::Failed(format!("{error:#}")),
+                Err(error) => Progress::Failed(error),
             };
         }
         let Progress::Failed(why) = &*progress else { return Ok(()) };
-        Err(anyhow!("{why}")).context("cannot write to the state")
+        // Callers tell by its type that the disk is at fault, and whether the state is damaged.
+        let copy: anyhow::Error = match why.downcast_ref::<rocksdb::Error>() {
+            Some(own) => own.clone().into(),
+            None => std::io::Error::other(format!("{why:#}")).into(),
+        };
+        Err(copy).context("cannot write to the state")
     }
 }
 
@@ -92,4 +92,22 @@ fn ingest(
     let mut options = IngestExternalFileOptions::default();
     options.set_move_files(true);
     Ok(db.ingest_external_file_opts(&options, vec![path])?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_wait_after_a_failure_blames_the_disk() {
+        let (folder, ingestion, mut write) =
+            (tempfile::tempdir().unwrap(), Ingestion::default(), SortedWrite::default());
+        let db = Arc::new(DB::open_default(folder.path()).unwrap());
+        write.add(b"key", Some(b"value"));
+        ingestion.start(db, Options::default(), folder.path().join("missing/table.sst"), &mut write);
+        for _ in 0..2 {
+            let error = ingestion.wait().unwrap_err();
+            assert!(crate::damage::is_of_the_disk(&error) && error.root_cause().is::<rocksdb::Error>(), "{error:#}");
+        }
+    }
 }

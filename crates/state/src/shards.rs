@@ -241,10 +241,18 @@ impl Shards {
             self.write(shard, batch)?;
         } else {
             let path = self.folder.join(format!("live/shard-{shard}.sst"));
-            self.change(shard, |db| self.shards[shard].ingestion.start(db.clone(), self.options.clone(), path, write))?;
+            self.change(shard, |db| {
+                self.shards[shard].ingestion.start(db.clone(), self.options.clone(), path, write);
+                Ok(())
+            })?;
         }
         write.clear();
         Ok(())
+    }
+
+    /// Until no write is left in the background.
+    pub fn await_writes(&self) -> Result<()> {
+        self.shards.iter().try_for_each(|shard| shard.ingestion.wait())
     }
 
     pub(crate) fn get(&self, shard: Shard, key: &[u8]) -> Result<Option<Vec<u8>>> {
