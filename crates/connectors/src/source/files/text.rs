@@ -1,6 +1,6 @@
 //! Reads one JSON or CSV file in chunks, from a mark on.
 
-use std::io::{Read, Take};
+use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dayroll_core::position::Mark;
@@ -18,7 +18,9 @@ pub const HEAD_BYTES: u64 = 256 << 10;
 const JSON_HEAD_BYTES: u64 = 32 << 10;
 
 pub struct TextFile<'a> {
-    file: Take<Content>,
+    file: Content,
+    /// How many more of its bytes may be read.
+    left: u64,
     columns: &'a [Column],
     layout: Layout,
     /// It is JSON, and its records are not one to a line. They are numbered in place of the lines.
@@ -83,9 +85,9 @@ impl<'a> TextFile<'a> {
         if let (Layout::Csv(header), Some(line)) = (&mut layout, &mark.later_header) {
             *header = Header::read(line.as_bytes(), header.dialect).context("its header cannot be read any more")?;
         }
-        let file = file.content(mark.bytes)?.take(end - mark.bytes);
+        let (file, left) = (file.content(mark.bytes)?, end - mark.bytes);
         let is_sequence = format != Format::Csv && is_sequence(&head);
-        let mut text = Self { file, columns, layout, is_sequence, body, sequel, pending: Vec::new() };
+        let mut text = Self { file, left, columns, layout, is_sequence, body, sequel, pending: Vec::new() };
         text.fill(1)?;
         ensure!(
             !mark.open_ended || is_sequence || matches!(text.pending[..], [] | [b'\n' | b'\r']),
@@ -137,14 +139,14 @@ impl<'a> TextFile<'a> {
 
     /// Returns whether that was the last of the file.
     fn fill(&mut self, bytes: usize) -> Result<bool> {
-        let wanted = self.file.limit().min(bytes as u64);
+        let wanted = self.left.min(bytes as u64);
         self.pending.reserve_exact(wanted as usize);
         // Through `Content`, the room would be cleared first.
-        let read = self.file.get_mut().reader.by_ref().take(wanted).read_to_end(&mut self.pending)?;
-        self.file.set_limit(self.file.limit() - read as u64);
-        let is_packed = self.file.get_ref().packed.is_some();
-        ensure!(read == bytes || self.file.limit() == 0 || is_packed, "it became shorter while it was read");
-        Ok(self.file.limit() == 0 || read < bytes)
+        let read = self.file.reader.by_ref().take(wanted).read_to_end(&mut self.pending)?;
+        self.left -= read as u64;
+        let is_packed = self.file.packed.is_some();
+        ensure!(read == bytes || self.left == 0 || is_packed, "it became shorter while it was read");
+        Ok(self.left == 0 || read < bytes)
     }
 
     /// Passes over a line that is too long to hold. Its first part goes on as a record, to be rejected for its size.
@@ -182,7 +184,7 @@ impl FileReader for TextFile<'_> {
             if consumed > 0 {
                 mark.advance(&self.pending[..consumed], lines);
                 mark.open_ended = self.pending[consumed - 1] != self.line_end();
-                note_stored(mark, self.file.get_ref());
+                note_stored(mark, &self.file);
                 let rest = self.pending.split_off(consumed);
                 let (layout, bytes) = (self.layout.clone(), std::mem::replace(&mut self.pending, rest));
                 if let Some(header) = next_header {
@@ -200,7 +202,7 @@ impl FileReader for TextFile<'_> {
                     mark.lines + 1,
                     MAX_RECORD_BYTES >> 20
                 );
-                return self.skip_long_line(mark).inspect(|_| note_stored(mark, self.file.get_ref()));
+                return self.skip_long_line(mark).inspect(|_| note_stored(mark, &self.file));
             }
             if exhausted {
                 return Ok(None);
