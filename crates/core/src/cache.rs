@@ -1,5 +1,12 @@
 //! Helps the processor's cache where it cannot foresee what is needed.
 
+const LINE_BYTES: usize = 64;
+
+/// How many of the cache's lines so many bytes fill.
+pub fn lines_in(bytes: usize) -> usize {
+    bytes.div_ceil(LINE_BYTES)
+}
+
 /// An empty vector whose room has just been written. A record may go to any of a hundred such, which is more than the
 /// processor fetches ahead for, so each would wait for memory at every new line.
 pub(crate) fn vec_with_capacity<T: Clone + Default>(capacity: usize) -> Vec<T> {
@@ -37,6 +44,5 @@ pub fn batch_ahead<T>(items: &[T], index: usize) -> impl Iterator<Item = &T> {
 /// As [`prefetch`], for the first `lines` lines of some bytes.
 #[inline(always)]
 pub fn prefetch_start(bytes: &[u8], lines: usize) {
-    const LINE_BYTES: usize = 64;
     bytes.iter().step_by(LINE_BYTES).take(lines).for_each(prefetch);
 }

@@ -12,7 +12,7 @@ use dayroll_core::table::row::Rows;
 use dayroll_io::clock::Uptime;
 use dayroll_state::erasure::ErasedRows;
 use dayroll_state::manifest::{BackfillPlan, Lane};
-use dayroll_state::{Lock, Manifest, Slot};
+use dayroll_state::{Lock, Manifest, Shards, Slot};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::executor::{Backlog, Executor, Maintenance};
@@ -94,6 +94,13 @@ impl<'a> Checkpointer<'a> {
             self.manifest.swap_with_lane(0);
             std::mem::swap(&mut self.manifest.backfill, plan);
         }
+    }
+
+    /// Gives up the replay that this is the state of.
+    pub fn discard_replay(&self) -> Result<()> {
+        // A file that is still being written would keep its folder from being removed.
+        self.executor.shards().into_iter().for_each(Shards::await_writes);
+        self.lock.discard_replay()
     }
 
     /// After a failed write the shards may not match the manifest, so nothing more is committed.

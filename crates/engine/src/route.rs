@@ -3,7 +3,7 @@
 use anyhow::Result;
 use dayroll_connectors::decode::{Decoder, Origin, TRUNCATE};
 use dayroll_connectors::source::{self, Chunk, Message, SourceConfig};
-use dayroll_core::cache::prefetch_start;
+use dayroll_core::cache::{lines_in, prefetch_start};
 use dayroll_core::calendar::Instant;
 use dayroll_core::model::erased::ColumnFilter;
 use dayroll_core::model::guard::{Sample, list_name};
@@ -174,8 +174,9 @@ pub(crate) fn route<'a>(
     let erased = manifest.column_filter(source.columns.iter().map(|column| &column.name));
     let (rejects, sample, reasons) = Default::default();
     let mut routing = Routing { source, manifest, chunk, routers, erased, rejects, sample, reasons };
+    let lines_each = lines_in(chunk.bytes.len() / chunk.records.len().max(1)).min(lines_in(AHEAD_BYTES));
     for raw in &chunk.records {
-        prefetch_start(chunk.bytes.get(raw.span.end as usize + AHEAD_BYTES..).unwrap_or_default(), 2);
+        prefetch_start(chunk.bytes.get(raw.span.end as usize + AHEAD_BYTES..).unwrap_or_default(), lines_each);
         let (parts, mut part, earlier_rejects) = (chunk.parts_of(raw), 0, routing.rejects.count);
         // In place, since a whole value that is moved just after it was made stalls the processor.
         match &mut values[time_at] {
@@ -271,10 +272,6 @@ impl<'a> Buffers<'a> {
             let written = filled.map(|(shard, buffer)| Ok((operator, buffer.write(view, Shard(shard), each)?)));
             all.extend(written.collect::<Result<Vec<_>>>()?);
             room = room.saturating_sub(self.0.iter().map(|buffers| buffers[operator].memory()).sum());
-        }
-        // A replay that is then given up has its folder removed.
-        if !may_wait {
-            view.shards.await_writes()?;
         }
         Ok(all)
     }

@@ -250,9 +250,9 @@ impl Shards {
         Ok(())
     }
 
-    /// Until no write is left in the background.
-    pub fn await_writes(&self) -> Result<()> {
-        self.shards.iter().try_for_each(|shard| shard.ingestion.wait())
+    /// Until no write is left in the background. A failure is reported at its shard's next use.
+    pub fn await_writes(&self) {
+        self.shards.iter().for_each(|shard| _ = shard.ingestion.wait());
     }
 
     pub(crate) fn get(&self, shard: Shard, key: &[u8]) -> Result<Option<Vec<u8>>> {

@@ -31,7 +31,7 @@ fn new_bar(source: &SourceConfig) -> ProgressBar {
 /// Lets the next backfill choose new ends, since mending what stopped this one may move them.
 pub fn abandon_plan(state: &Checkpointer<'_>) {
     let abandoned = match state.slot {
-        Some(Slot::Replay) => state.lock.discard_replay(),
+        Some(Slot::Replay) => state.discard_replay(),
         Some(_) if state.committed().backfill.is_none() => Ok(()),
         Some(slot) => state.lock.write_manifest(slot, &Manifest { backfill: None, ..state.committed().clone() }),
         None => Ok(()),

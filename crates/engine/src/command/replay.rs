@@ -344,7 +344,7 @@ pub fn finish(job: &Job, state: &mut Checkpointer<'_>, old: Old, force: bool) ->
     if state.manifest.sinks.is_empty() {
         let report = take_over(job, state, &old).map_err(explain_damage)?.join("\n  ");
         if !report.is_empty() && !force {
-            state.lock.discard_replay()?;
+            state.discard_replay()?;
             bail!("{report}\n  The state is as it was. To do just that: dayroll backfill --replay --force");
         } else if !report.is_empty() {
             tracing::warn!("{report}");
