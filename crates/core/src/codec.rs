@@ -10,7 +10,7 @@ const DECODE_LIMIT: usize = 1 << 30;
 
 /// The version byte, and then the value.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(128);
+    let mut bytes = Vec::with_capacity(512);
     bytes.push(VERSION);
     bincode::serde::encode_into_std_write(value, &mut bytes, bincode::config::standard())
         .expect("a Vec takes any value");

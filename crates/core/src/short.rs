@@ -5,7 +5,7 @@ fn word<const BYTES: usize>(bytes: &[u8], at: usize) -> [u8; BYTES] {
     *bytes[at..].first_chunk().expect("it is in range")
 }
 
-/// `a == b`, with no call for up to 32 bytes.
+/// `a == b`, with no call for up to 48 bytes.
 #[inline(always)]
 pub fn are_same(a: &[u8], b: &[u8]) -> bool {
     match a.len() {
@@ -15,6 +15,7 @@ pub fn are_same(a: &[u8], b: &[u8]) -> bool {
         length @ 4..8 => (word::<4>(a, 0) == word(b, 0)) & (word::<4>(a, length - 4) == word(b, length - 4)),
         length @ 8..16 => (word::<8>(a, 0) == word(b, 0)) & (word::<8>(a, length - 8) == word(b, length - 8)),
         length @ 16..=32 => (word::<16>(a, 0) == word(b, 0)) & (word::<16>(a, length - 16) == word(b, length - 16)),
+        length @ 33..=48 => (word::<32>(a, 0) == word(b, 0)) & (word::<16>(a, length - 16) == word(b, length - 16)),
         _ => a == b,
     }
 }
@@ -97,19 +98,31 @@ fn special_bits(bytes: [u8; 16]) -> u32 {
     }
 }
 
+/// Turns each digit of a word into its value, by exclusive or.
+pub(crate) const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+
+/// The top bit of the first byte that is above 9, and perhaps of later ones.
+#[inline(always)]
+pub(crate) fn not_digits(values: u64) -> u64 {
+    (values.wrapping_add(u64::from_le_bytes([0x76; 8])) | values) & u64::from_le_bytes([0x80; 8])
+}
+
+/// The number with these 8 digits, of which the lowest byte is the first.
+#[inline(always)]
+pub(crate) fn join_digits(values: u64) -> i64 {
+    let pairs = (values * 10 + (values >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+    ((fours & 0xFFFF) * 10_000 + (fours >> 32)) as i64
+}
+
 /// The number that the digits from `at` on spell, which wraps beyond 18 of them, and where they end.
 #[inline(always)]
 pub fn take_digits(bytes: &[u8], mut at: usize) -> (i64, usize) {
-    const EACH: u64 = 0x0101_0101_0101_0101;
     // Up to 7 need no branch, which their varying count would mispredict.
     if let Some(next) = bytes.get(at..at + 8) {
-        let digits = u64::from_le_bytes(word(next, 0)) ^ (EACH * u64::from(b'0'));
-        let others = (digits.wrapping_add(EACH * 0x76) | digits) & (EACH << 7);
-        if let count @ 1..8 = others.trailing_zeros() / 8 {
-            let digits = digits << (64 - 8 * count);
-            let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
-            let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
-            return (((fours & 0xFFFF) * 10_000 + (fours >> 32)) as i64, at + count as usize);
+        let digits = u64::from_le_bytes(word(next, 0)) ^ ZEROS;
+        if let count @ 1..8 = not_digits(digits).trailing_zeros() / 8 {
+            return (join_digits(digits << (64 - 8 * count)), at + count as usize);
         }
     }
     let mut number = 0_i64;
@@ -166,9 +179,9 @@ mod tests {
 
     #[test]
     fn one_byte_is_noticed_wherever_it_lies() {
-        for length in 0..40 {
+        for length in 0..52 {
             let plain = vec![b'a'; length];
-            assert!(are_same(&plain, &plain) && !are_same(&plain, &[b'a'; 40]) && find_special(&plain, 0).is_none());
+            assert!(are_same(&plain, &plain) && !are_same(&plain, &[b'a'; 52]) && find_special(&plain, 0).is_none());
             for (at, byte) in (0..length).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
                 let mut other = plain.clone();
                 other[at] = byte;

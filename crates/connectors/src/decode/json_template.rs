@@ -15,7 +15,7 @@ use jiter::{Jiter, Peek};
 
 use super::column::Reading;
 use super::json::read_text;
-use super::{Column, Field, Found};
+use super::{Column, Field, Found, json_skip};
 
 /// Records that keep missing are not worth the attempt.
 const MOST_LESSONS: u32 = 64;
@@ -155,6 +155,9 @@ fn scan<'a>(bytes: &'a [u8], at: usize, is_wanted: bool, length: &Cell<UsualLeng
 fn scan_other(rest: &[u8], is_wanted: bool) -> Option<&[u8]> {
     if rest[0] == b'{' || rest[0].is_ascii_whitespace() || (rest[0] == b'[' && is_wanted) {
         return None;
+    }
+    if let Some(end) = json_skip::end_of(rest, 0) {
+        return Some(&rest[..end]);
     }
     let mut json = Jiter::new(rest);
     json.next_skip().ok()?;

@@ -16,6 +16,7 @@ pub mod framed;
 mod json;
 mod json_mend;
 pub(crate) mod json_sequence;
+mod json_skip;
 mod json_template;
 mod left_out;
 mod lists;

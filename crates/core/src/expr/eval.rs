@@ -47,10 +47,10 @@ impl Node {
             }
             Self::Same(both) => Value::Bool(both[0].operand(record)? == both[1].operand(record)?),
             Self::In(needle, list) => {
-                let needle = needle.eval(record)?;
+                let needle = needle.operand(record)?;
                 let mut found = Some(false);
                 for item in list {
-                    match needle.compare(&item.eval(record)?) {
+                    match needle.compare(&item.operand(record)?) {
                         Some(Ordering::Equal) => return Ok(Value::Bool(true)),
                         Some(_) => {}
                         None => found = None,

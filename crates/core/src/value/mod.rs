@@ -265,7 +265,7 @@ impl Value<'_> {
             (Self::Int(a), Value::Int(b)) => Some(a.cmp(b)),
             (Self::Float(a), Value::Float(b)) => a.partial_cmp(b),
             (Self::Decimal(a), Value::Decimal(b)) => Some(a.cmp(b)),
-            (Self::Text(a), Value::Text(b)) => Some(a.as_ref().cmp(b.as_ref())),
+            (Self::Text(a), Value::Text(b)) => Some(crate::short::compare(a.as_bytes(), b.as_bytes())),
             (Self::Date(a), Value::Date(b)) => Some(a.cmp(b)),
             (Self::Time(a), Value::Time(b)) => Some(a.cmp(b)),
             (Self::List(_) | Self::Map(_), _) => self.compare_nested(other),

@@ -1,5 +1,7 @@
 //! Exact decimal numbers, held as an integer and a scale.
 
+use crate::short::{ZEROS, join_digits, not_digits, to_word};
+
 pub(crate) const MAX_PRECISION: u8 = 38;
 
 #[inline]
@@ -15,11 +17,10 @@ pub(crate) fn fits_precision(unscaled: i128, precision: u8) -> bool {
     unscaled.unsigned_abs() < LIMITS[usize::from(precision)]
 }
 
-/// Digits with at most one point and no exponent, which is nearly every number, while they fit 64 bits.
-#[inline]
-fn parse_short(text: &[u8], scale: u8) -> Option<i128> {
-    let (digits, mut number, mut places) = (text.strip_prefix(b"-").unwrap_or(text), 0_i64, None);
-    if !(1..=18).contains(&digits.len()) || digits == b"." {
+/// The number that they spell without their point, and how many follow that.
+fn digit_by_digit(digits: &[u8]) -> Option<(i64, u8)> {
+    let (mut number, mut places) = (0, None);
+    if digits.len() > 18 {
         return None;
     }
     for (at, byte) in digits.iter().enumerate() {
@@ -29,7 +30,28 @@ fn parse_short(text: &[u8], scale: u8) -> Option<i128> {
             _ => return None,
         }
     }
-    let scaled = i128::from(number) * i128::from(10_i64.checked_pow(scale.checked_sub(places.unwrap_or(0))?.into())?);
+    Some((number, places.unwrap_or(0)))
+}
+
+/// The same for up to 8 bytes, with no loop, whose varying length would be mispredicted.
+#[inline(always)]
+fn within_a_word(text: &[u8]) -> Option<(i64, u8)> {
+    let digits = (to_word(text) ^ ZEROS).unbounded_shl(64 - 8 * text.len() as u32);
+    let (point, below) = match not_digits(digits).trailing_zeros() / 8 {
+        8 => return (!text.is_empty()).then(|| (join_digits(digits), 0)),
+        point => (point, (1 << (8 * point)) - 1),
+    };
+    let joined = (digits & below) << 8 | digits & !below << 8;
+    let is_number = (digits >> (8 * point)) as u8 == b'.' ^ b'0' && not_digits(joined) == 0 && text.len() > 1;
+    is_number.then(|| (join_digits(joined), 7 - point as u8))
+}
+
+/// Digits with at most one point and no exponent, which is nearly every number, while they fit 64 bits.
+#[inline]
+fn parse_short(text: &[u8], scale: u8) -> Option<i128> {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    let (number, places) = if digits.len() <= 8 { within_a_word(digits) } else { digit_by_digit(digits) }?;
+    let scaled = i128::from(number) * i128::from(10_i64.checked_pow(scale.checked_sub(places)?.into())?);
     Some(if digits.len() < text.len() { -scaled } else { scaled })
 }
 
@@ -117,7 +139,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..100_000 {
             let text: String = (0..random.usize(0..22))
-                .map(|_| char::from(*random.choice(b"0123456789012345678900.-").unwrap()))
+                .map(|_| char::from(*random.choice(b"0123456789012345678900..-/:").unwrap()))
                 .collect();
             let scale = random.u8(0..22);
             assert_eq!(super::parse_scaled(&text, scale), super::parse_any(&text, scale), "{text} at {scale}");

@@ -90,9 +90,11 @@ impl Routed {
     pub fn new(model: &Cumulative, shards: usize, records: usize) -> Self {
         let share = records / shards * 9 / 8;
         let Shape { width, variable, .. } = &model.shape;
+        // With the lengths: those of a number, or of a UUID.
+        let key_bytes = if model.key.is_one_number() { 6 } else { 40 };
         let plain = |share: usize| {
             if model.dedupe.is_none() {
-                let stored = KeyedRows::with_capacity(share * (6 + width + 12 * variable.len()));
+                let stored = KeyedRows::with_capacity(share * (key_bytes + width + 12 * variable.len()));
                 return RoutedRows { stored, ..RoutedRows::default() };
             }
             RoutedRows {

@@ -7,6 +7,7 @@ use super::versions::Sweep;
 use crate::codec;
 use crate::model::keyed::change::{Context, Kind};
 use crate::record::position::{Dump, Order};
+use crate::short::are_same;
 
 /// A page starts with a few rows of its own, which would outweigh fewer records than this.
 const FEWEST_PAGE_ENTRIES: usize = 8;
@@ -38,7 +39,7 @@ pub struct Page {
 pub fn encode(sealed_at: Option<(Place, bool)>, sealed: &Sweep<'_>, entries: &mut [Entry<'_>]) -> Vec<u8> {
     let mut last: &[u8] = &[];
     for entry in entries.iter_mut().filter(|entry| entry.has_row()) {
-        if std::mem::replace(&mut last, entry.row) == entry.row {
+        if are_same(std::mem::replace(&mut last, entry.row), entry.row) {
             entry.row = &[];
         }
     }
