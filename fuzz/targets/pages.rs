@@ -10,7 +10,7 @@ use dayroll_connectors::sink::parquet::{ParquetFile, read};
 use dayroll_connectors::sink::postgres::binary::put_cell;
 use dayroll_core::calendar::Day;
 use dayroll_core::table::coded::Coded;
-use dayroll_core::table::packed::{Dictionary, PackedCounts, PageWriter, pack, width_for};
+use dayroll_core::table::packed::{Dictionary, PackedCounts, PageWriter, SPARE_BYTES, pack, width_for};
 use dayroll_core::table::{Batch, Column, Field, Identity, Partition, Table, arrow, cells};
 use dayroll_core::value::{Type, Value};
 
@@ -18,7 +18,7 @@ use dayroll_core::value::{Type, Value};
 fn endings(of: Type, numbers: &[i64], lengths: &[u16]) -> Column {
     let dictionary = Arc::new(Dictionary::new(numbers.iter().map(|number| *number as u64)));
     let width = width_for(dictionary.counts.len() as u64 - 1);
-    let source = [pack(numbers, width, |number| dictionary.code(number as u64)).bits, vec![0; 8]].concat();
+    let source = [pack(numbers, width, |number| dictionary.code(number as u64)).bits, vec![0; SPARE_BYTES]].concat();
     let mut page = PageWriter::new(lengths.len(), lengths.iter().copied().map(usize::from).sum(), width);
     for length in lengths.iter().copied().map(usize::from) {
         page.copy(&source, [(numbers.len() - length) * width].into_iter(), length * width);

@@ -7,6 +7,7 @@ use arrow_array::ArrayRef;
 use bytes::Bytes;
 
 use super::arrow;
+use crate::short::to_word;
 use crate::value::{Type, Value};
 
 /// Rows per page. Each page has its own code width, so a few heavy users widen only their own.
@@ -46,9 +47,13 @@ impl Dictionary {
     }
 }
 
-/// Bits per code. A power of two keeps codes within bytes, where zstd finds their patterns.
+/// Bits per code. A power of two keeps codes within bytes, where zstd finds their patterns. Beyond 16 bits the next
+/// would waste more than that saves.
 pub fn width_for(largest_code: u64) -> usize {
-    (largest_code.max(1).ilog2() as usize + 1).next_power_of_two()
+    match largest_code.max(1).ilog2() as usize + 1 {
+        bits @ ..=16 => bits.next_power_of_two(),
+        bits => bits,
+    }
 }
 
 /// A column of lists, as pages of dictionary codes.
@@ -83,10 +88,8 @@ impl PackedCounts {
     #[inline]
     pub(crate) fn count_at(&self, page: usize, at: usize) -> i64 {
         let PackedPage { width, bits, .. } = &self.pages[page];
-        let code = match width {
-            ..8 => usize::from(bits[at * width / 8] >> (at * width % 8)) & ((1 << width) - 1),
-            _ => bits[at * width / 8..][..width / 8].iter().rev().fold(0, |code, byte| code << 8 | usize::from(*byte)),
-        };
+        let (start, end) = (at * width, (at + 1) * width);
+        let code = (to_word(&bits[start / 8..end.div_ceil(8)]) >> (start % 8) & ((1 << width) - 1)) as usize;
         self.dictionary.counts[code] as i64
     }
 
@@ -107,13 +110,29 @@ impl PackedCounts {
 const STEP_BITS: usize = 56;
 
 /// A copy of a fixed size needs no call, so reads and writes may run this far past what they are for.
-pub(crate) const SPARE_BYTES: usize = 32;
+pub const SPARE_BYTES: usize = 64;
 
 /// `bytes` must have 8 bytes to spare at its end.
 #[inline]
 fn read_bits(bytes: &[u8], at: usize, count: usize) -> u64 {
     let word = u64::from_le_bytes(bytes[at / 8..at / 8 + 8].try_into().expect("8 bytes"));
     (word >> (at % 8)) & ((1 << count) - 1)
+}
+
+/// Appends `count` bits for each of the `starts` to the `written` ones, and returns how many there are then. Both are
+/// whole bytes, and `bytes_at` may give more.
+#[inline(always)]
+fn copy_bytes<Bytes: AsRef<[u8]>>(
+    bits: &mut [u8],
+    written: usize,
+    starts: impl Iterator<Item = usize>,
+    count: usize,
+    bytes_at: impl Fn(usize) -> Bytes,
+) -> usize {
+    8 * starts.map(bytes_at).fold(written / 8, |at, bytes| {
+        bits[at..][..bytes.as_ref().len()].copy_from_slice(bytes.as_ref());
+        at + count / 8
+    })
 }
 
 /// Appends up to 120 bits from each of the `starts` to the `written` ones, and returns how many there are then.
@@ -142,14 +161,17 @@ fn copy_double_words(
     written
 }
 
-/// Sets the code with that index in zeroed `bytes`.
+/// Sets the code with that index in zeroed `bytes`, which must have 8 to spare at their end.
 #[inline(always)]
 pub(crate) fn set_code(bytes: &mut [u8], index: usize, width: usize, code: u64) {
     let at = index * width;
     match width {
         ..=8 => bytes[at / 8] |= (code as u8) << (at % 8),
         16 => bytes[at / 8..][..2].copy_from_slice(&(code as u16).to_le_bytes()),
-        _ => bytes[at / 8..][..4].copy_from_slice(&(code as u32).to_le_bytes()),
+        _ => {
+            let word: &mut [u8; 8] = bytes[at / 8..].first_chunk_mut().expect("it has bytes to spare");
+            *word = (u64::from_le_bytes(*word) | code << (at % 8)).to_le_bytes();
+        }
     }
 }
 
@@ -170,16 +192,19 @@ impl PageWriter {
     #[inline]
     pub fn copy(&mut self, source: &[u8], starts: impl Iterator<Item = usize>, count: usize) {
         let (bits, mut written) = (&mut self.page.bits[..], self.written);
-        if self.page.width >= 8 && count / 8 <= SPARE_BYTES {
-            for start in starts {
-                bits[written / 8..][..SPARE_BYTES].copy_from_slice(&source[start / 8..][..SPARE_BYTES]);
-                written += count;
-            }
-        } else if self.page.width >= 8 {
-            for start in starts {
-                bits[written / 8..][..count / 8].copy_from_slice(&source[start / 8..][..count / 8]);
-                written += count;
-            }
+        if self.page.width.is_multiple_of(8) {
+            written = match count / 8 {
+                ..=32 => copy_bytes(bits, written, starts, count, |start| &source[start / 8..][..32]),
+                33..=SPARE_BYTES => {
+                    copy_bytes(bits, written, starts, count, |start| &source[start / 8..][..SPARE_BYTES])
+                }
+                bytes => copy_bytes(bits, written, starts, count, |start| &source[start / 8..][..bytes]),
+            };
+        } else if (count | written).is_multiple_of(8) && count < 128 {
+            let word =
+                |start: usize| u128::from_le_bytes(*source[start / 8..].first_chunk().expect("it has bytes to spare"));
+            written = copy_bytes(bits, written, starts, count, |start| (word(start) >> (start % 8)).to_le_bytes());
+            bits[written / 8..][..16].fill(0);
         } else if count > STEP_BITS && count <= 2 * STEP_BITS + 8 {
             written = copy_double_words(bits, written, source, starts, count);
         } else {
@@ -238,7 +263,11 @@ pub fn pack<T: Copy>(values: &[T], width: usize, code: impl Fn(T) -> u64) -> Pac
     let mut bits: Vec<u8> = match width {
         ..=8 => return pack_bytes(&Vec::from_iter(codes.map(|code| code as u8)), width),
         16 => Vec::from_iter(codes.map(|code| (code as u16).to_le_bytes())).into_flattened(),
-        _ => Vec::from_iter(codes.map(|code| (code as u32).to_le_bytes())).into_flattened(),
+        _ => {
+            let mut bits = vec![0; values.len() * width / 8 + SPARE_BYTES];
+            codes.enumerate().for_each(|(at, code)| set_code(&mut bits, at, width, code));
+            bits
+        }
     };
     bits.resize(values.len().div_ceil(8) * width, 0);
     PackedPage { rows: values.len(), values: values.len(), width, bits }
@@ -253,7 +282,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let source = Vec::from_iter((0..1024 + SPARE_BYTES).map(|_| rng.u8(..)));
         let bit = |bytes: &[u8], at: usize| bytes[at / 8] >> (at % 8) & 1;
-        for (width, length) in itertools::iproduct!([1, 2, 4, 8, 16], 1..140) {
+        for (width, length) in itertools::iproduct!([1, 2, 4, 8, 16, 17], 1..140) {
             // The second run starts wherever the first has ended.
             let runs = [length, rng.usize(1..140)].map(|length| (length, [(); 9].map(|()| rng.usize(..300) * width)));
             let (mut page, mut expected) = (PageWriter::new(18, 9 * (runs[0].0 + runs[1].0), width), Vec::new());

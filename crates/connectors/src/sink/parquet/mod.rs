@@ -4,6 +4,7 @@ mod bucket;
 mod config;
 mod draft;
 mod folder;
+mod frame;
 mod pages;
 #[cfg(test)]
 mod tests;

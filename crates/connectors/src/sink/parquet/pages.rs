@@ -6,9 +6,9 @@ mod effort;
 mod nullable;
 
 use anyhow::Result;
-use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Int64Type};
+use arrow_array::{Array, StringArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use bytes::Bytes;
@@ -30,6 +30,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use self::effort::Effort;
 use super::compression;
+use super::frame::Records;
 
 const SCALAR_PAGE_ROWS: usize = 4 * PAGE_ROWS;
 
@@ -110,6 +111,8 @@ struct ChunkBuilder {
     written: TrackedWrite<Vec<u8>>,
     /// The page being put together, before compression.
     page: Vec<u8>,
+    /// Its parts whose values have one width.
+    records: Vec<Records>,
     dictionary_bytes: usize,
     uncompressed_bytes: usize,
     values: usize,
@@ -118,7 +121,7 @@ struct ChunkBuilder {
 impl ChunkBuilder {
     fn new(descriptor: ColumnDescPtr) -> Self {
         let (written, page) = (TrackedWrite::new(Vec::new()), Vec::new());
-        Self { descriptor, written, page, dictionary_bytes: 0, uncompressed_bytes: 0, values: 0 }
+        Self { descriptor, written, page, records: Vec::new(), dictionary_bytes: 0, uncompressed_bytes: 0, values: 0 }
     }
 
     fn count_lists(mut self, lists: &PackedCounts) -> Result<ColumnChunk> {
@@ -141,17 +144,16 @@ impl ChunkBuilder {
 
     fn keys(mut self, keys: &dyn Array, shared: Option<&SharedPages>) -> Result<ColumnChunk> {
         let numbers = keys.as_primitive_opt::<Int64Type>().map(|numbers| &numbers.values()[..]);
-        for (index, start) in (0..keys.len()).step_by(SCALAR_PAGE_ROWS).enumerate() {
-            let rows = start..keys.len().min(start + SCALAR_PAGE_ROWS);
-            let (count, shared) = (rows.len(), shared.filter(|_| rows.len() == SCALAR_PAGE_ROWS));
+        // Only whole pages are shared.
+        let page_rows = if numbers.is_some() { SCALAR_PAGE_ROWS } else { PAGE_ROWS };
+        for (index, start) in (0..keys.len()).step_by(page_rows).enumerate() {
+            let rows = start..keys.len().min(start + page_rows);
+            let (count, shared) = (rows.len(), shared.filter(|_| rows.len() == page_rows));
             let page = self.compress_once(shared, index, |chunk| {
                 chunk.definition_levels(count);
                 match numbers {
                     Some(numbers) => chunk.plain_integers(&numbers[rows]),
-                    None => {
-                        let texts = keys.as_string::<i32>();
-                        rows.for_each(|row| chunk.plain_text(texts.value(row)));
-                    }
+                    None => chunk.plain_texts(&keys.as_string::<i32>().slice(start, count)),
                 }
             })?;
             self.put_data_page(page, count, Encoding::PLAIN)?;
@@ -167,13 +169,10 @@ impl ChunkBuilder {
         // Most pages hold only bytes, on which the rest of the work is quick.
         type Numbers<'n> = (&'n [i64], Option<Vec<u8>>);
         let as_bytes = |page: &[i64]| {
-            let (mut bytes, mut bits) = (vec![0; page.len()], 0);
-            for (byte, number) in bytes.iter_mut().zip(page) {
-                (*byte, bits) = (*number as u8, bits | number);
-            }
-            (bits >> 8 == 0).then_some(bytes)
+            let bits = page.iter().fold(0, |bits, number| bits | number);
+            (bits >> 8 == 0).then(|| page.iter().map(|number| *number as u8).collect())
         };
-        let pages: Vec<_> = numbers.chunks(SCALAR_PAGE_ROWS).map(|page| (page, as_bytes(page))).collect();
+        let pages: Vec<Numbers> = numbers.chunks(SCALAR_PAGE_ROWS).map(|page| (page, as_bytes(page))).collect();
         let bounds_of = |(page, bytes): &Numbers| match bytes {
             Some(bytes) => bounds(bytes).map(i64::from),
             None => bounds(page),
@@ -206,7 +205,7 @@ impl ChunkBuilder {
         }
         for page in numbers.chunks(SCALAR_PAGE_ROWS) {
             self.definition_levels(page.len());
-            page.iter().for_each(|number| self.page.extend_from_slice(&number.to_be_bytes()));
+            self.plain(page.iter().map(|number| number.to_be_bytes()));
             self.data_page(page.len(), Encoding::PLAIN)?;
         }
         let [least, most] = bounds(numbers).map(|bound| Some(bound.to_be_bytes().to_vec().into()));
@@ -222,10 +221,25 @@ impl ChunkBuilder {
     }
 
     fn plain_integers(&mut self, numbers: &[i64]) {
+        self.plain(numbers.iter().map(|number| number.to_le_bytes()));
+    }
+
+    fn plain<const WIDTH: usize>(&mut self, values: impl ExactSizeIterator<Item = [u8; WIDTH]>) {
         let start = self.page.len();
-        self.page.resize(start + size_of_val(numbers), 0);
-        let (words, _) = self.page[start..].as_chunks_mut();
-        words.iter_mut().zip(numbers).for_each(|(word, number)| *word = number.to_le_bytes());
+        self.page.resize(start + values.len() * WIDTH, 0);
+        self.page[start..].as_chunks_mut().0.iter_mut().zip(values).for_each(|(room, value)| *room = value);
+        self.records.push(Records { bytes: start..self.page.len(), width: WIDTH });
+    }
+
+    /// None is null.
+    fn plain_texts(&mut self, texts: &StringArray) {
+        let (start, offsets) = (self.page.len(), texts.offsets());
+        self.page.reserve((offsets[texts.len()] - offsets[0]) as usize + 4 * texts.len() + 16);
+        (0..texts.len()).for_each(|row| self.plain_text(texts.value(row)));
+        let width = 4 + texts.value(0).len();
+        if width <= Records::MOST_WIDTH && offsets.lengths().all(|length| 4 + length == width) {
+            self.records.push(Records { bytes: start..self.page.len(), width });
+        }
     }
 
     #[inline(always)]
@@ -267,22 +281,19 @@ impl ChunkBuilder {
 
     /// Level 0 starts a row, and level 1 continues it.
     fn repetition_levels(&mut self, lengths: &[u16]) {
+        let mut records = Vec::new();
         self.levels(|runs| {
             for same in packed::runs(lengths) {
-                let start = runs.len();
-                runs.extend([2, 0]);
+                let (start, mut row) = (runs.len(), vec![2, 0]);
                 if same[0] > 1 {
-                    put_number(runs, 2 * u64::from(same[0] - 1));
-                    runs.push(1);
+                    put_number(&mut row, 2 * u64::from(same[0] - 1));
+                    row.push(1);
                 }
-                let bytes = (runs.len() - start) * same.len();
-                while let done = runs.len() - start
-                    && done < bytes
-                {
-                    runs.extend_from_within(start..start + done.min(bytes - done));
-                }
+                runs.extend(row.repeat(same.len()));
+                records.push(Records { bytes: start..runs.len(), width: row.len() });
             }
         });
+        self.records.extend(records);
     }
 
     /// Nothing is null, so this is one run.
@@ -305,11 +316,9 @@ impl ChunkBuilder {
     }
 
     fn dictionary(&mut self, Dictionary { counts, pages }: &Dictionary, of: Type) -> Result<()> {
-        let page = self.compress_once(Some(pages), 0, |chunk| {
-            counts.iter().for_each(|count| match of {
-                Type::Int => chunk.page.extend(count.to_le_bytes()),
-                _ => chunk.page.extend(i128::from(*count as i64).to_be_bytes()),
-            })
+        let page = self.compress_once(Some(pages), 0, |chunk| match of {
+            Type::Int => chunk.plain(counts.iter().map(|count| count.to_le_bytes())),
+            _ => chunk.plain(counts.iter().map(|count| i128::from(*count as i64).to_be_bytes())),
         })?;
         self.put_dictionary_page(page, counts.len())
     }
@@ -319,12 +328,12 @@ impl ChunkBuilder {
     }
 
     fn data_page(&mut self, values: usize, encoding: Encoding) -> Result<()> {
-        self.compress(Effort::Huffman).and_then(|page| self.put_data_page(page, values, encoding))
+        self.compress(Effort::Quick).and_then(|page| self.put_data_page(page, values, encoding))
     }
 
     /// Empties the page at hand. Returns it compressed, and its size before that.
     fn compress(&mut self, effort: Effort) -> Result<(Bytes, usize)> {
-        let compressed = effort.compress(&self.page)?;
+        let compressed = effort.compress(&self.page, &std::mem::take(&mut self.records))?;
         let size = self.page.len();
         self.page.clear();
         Ok((compressed.into(), size))
@@ -342,9 +351,8 @@ impl ChunkBuilder {
             return Ok(page.clone());
         }
         fill(self);
-        // Where numbers are compressed anew for each file, a search costs more than the few bytes that it saves.
-        let is_worth_a_search = shared.is_some() || self.descriptor.physical_type() != parquet::basic::Type::INT64;
-        let (page, size) = self.compress(if is_worth_a_search { Effort::Search } else { Effort::Huffman })?;
+        let unshared = if self.records.is_empty() { Effort::Search } else { Effort::Quick };
+        let (page, size) = self.compress(if shared.is_some() { Effort::Both } else { unshared })?;
         // A copy, which leaves behind the room that compression might have needed.
         shared.iter_mut().for_each(|pages| pages.push((Bytes::copy_from_slice(&page), size)));
         Ok((page, size))

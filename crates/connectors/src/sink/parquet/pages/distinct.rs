@@ -57,8 +57,8 @@ pub fn encode(array: &dyn Array, mut chunk: ChunkBuilder) -> Result<ColumnChunk>
     for start in (0..texts.len()).step_by(SCALAR_PAGE_ROWS) {
         let rows = start..texts.len().min(start + SCALAR_PAGE_ROWS);
         chunk.definition_levels(rows.len());
+        chunk.plain_texts(&texts.slice(start, rows.len()));
         for text in rows.clone().map(|row| texts.value(row)) {
-            chunk.plain_text(text);
             least = std::cmp::min_by(least, text.as_bytes(), |a, b| short::compare(a, b));
             most = std::cmp::max_by(most, text.as_bytes(), |a, b| short::compare(a, b));
         }

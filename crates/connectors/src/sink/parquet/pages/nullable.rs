@@ -77,8 +77,8 @@ impl ChunkBuilder {
         self.data_page(slots, Encoding::RLE_DICTIONARY)
     }
 
-    fn end_with_words(&mut self, words: impl Iterator<Item = [u8; 8]>, slots: usize) -> Result<()> {
-        self.page.extend_from_slice(Vec::from_iter(words).as_flattened());
+    fn end_with_words(&mut self, words: impl ExactSizeIterator<Item = [u8; 8]>, slots: usize) -> Result<()> {
+        self.plain(words);
         self.data_page(slots, Encoding::PLAIN)
     }
 }
