@@ -44,11 +44,15 @@ fn a_table_file_that_fails_after_its_writer_has_gone_on_is_never_checkpointed() 
     assert!(pipeline.start_with_failpoints("backfill", "state.ingest=return(crash)").wait().was_killed());
     let failing =
         |earlier| pipeline.start_with_failpoints("backfill", &format!("state.ingest={earlier}*off->1*return")).wait();
-    let failures = Vec::from_iter((0..50).map(failing).take_while(|run| run.stderr.contains("No space left")));
-    assert!((2..50).contains(&failures.len()));
-    for full in failures {
-        full.exited(1, &["cannot write to the state"]);
+    let (mut failures, mut run) = (0, failing(0));
+    while run.stderr.contains("No space left") {
+        run.exited(1, &["cannot write to the state"]);
+        failures += 1;
+        assert!(failures < 50);
+        run = failing(failures);
     }
+    assert!(failures >= 2);
+    run.exited(0, &[]);
     assert_tables(&pipeline, &all, "ingested");
 }
 

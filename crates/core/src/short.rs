@@ -74,11 +74,12 @@ pub fn compare(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
 #[inline(always)]
 pub fn has_nul(text: &str) -> bool {
     const EACH: u64 = 0x0101_0101_0101_0101;
-    if text.len() > 8 {
-        return text.as_bytes().contains(&0);
+    let zeros = |word: u64| word.wrapping_sub(EACH) & !word & EACH << 7;
+    let bytes = text.as_bytes();
+    match bytes.last_chunk() {
+        Some(last) => bytes.as_chunks().0.iter().chain([last]).any(|word| zeros(u64::from_le_bytes(*word)) != 0),
+        None => zeros(to_word(bytes) | u64::MAX << (8 * bytes.len())) != 0,
     }
-    let word = to_word(text.as_bytes()) | u64::MAX.unbounded_shl(8 * text.len() as u32);
-    word.wrapping_sub(EACH) & !word & EACH << 7 != 0
 }
 
 /// A bit for each byte that [`find_special`] looks for.

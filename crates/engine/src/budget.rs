@@ -1,5 +1,7 @@
 //! Shares `state.memory` out.
 
+use dayroll_io::memory::container_limit;
+
 const MIB: usize = 1 << 20;
 
 /// The bytes that the process may use, and the threads that share them.
@@ -69,24 +71,6 @@ impl Budget {
         const BYTES_EACH: usize = 640;
         (self.total / 8).max(16 * MIB) / BYTES_EACH
     }
-}
-
-/// The tightest memory limit on this process's control group or those above it.
-fn container_limit() -> Option<usize> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, file) = match controllers {
-            "" => ("/sys/fs/cgroup", "memory.max"),
-            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let limit_of = |group: &std::path::Path| {
-            std::fs::read_to_string(format!("{root}/{}/{file}", group.display())).ok()?.trim().parse::<usize>().ok()
-        };
-        std::path::Path::new(group).ancestors().filter_map(limit_of).min()
-    });
-    limits.min()
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ pub mod draft;
 pub mod failpoint;
 pub mod flag;
 pub mod location;
+pub mod memory;
 pub mod sequential;
 pub mod store;
 pub mod timer;

@@ -5,14 +5,14 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use crate::memory::{container_limit, of_machine};
+
 /// A multiple of the page cache's largest unit, which is freed only whole.
 const RELEASE_BYTES: u64 = 4 << 20;
 
-static MACHINE_MEMORY: LazyLock<Option<u64>> = LazyLock::new(|| {
-    let report = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes: u64 = report.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
-    Some(kibibytes << 10)
-});
+/// What the page cache can take at most. It counts towards a container's limit.
+static CACHE_BYTES: LazyLock<Option<usize>> =
+    LazyLock::new(|| [of_machine(), container_limit()].into_iter().flatten().min());
 
 /// The bytes of a file from `start` to its `size`. Unlike its wrappers, a plain file reads into memory that has not been
 /// cleared.
@@ -21,8 +21,8 @@ pub fn read(mut file: File, start: u64, size: u64) -> io::Result<Box<dyn Read>> 
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Sequential);
     let rest = size.saturating_sub(start);
-    Ok(match *MACHINE_MEMORY {
-        Some(memory) if size > memory / 2 => Box::new(Releasing { file, position: start }.take(rest)),
+    Ok(match *CACHE_BYTES {
+        Some(room) if size > room as u64 / 2 => Box::new(Releasing { file, position: start }.take(rest)),
         _ => Box::new(file.take(rest)),
     })
 }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use crate::leb128::{put_bytes, take_bytes};
 use crate::model::shard::Shard;
-use crate::short::{has_nul, to_word};
+use crate::short::{are_same, has_nul, to_word};
 use crate::value::{Type, Value};
 
 /// PostgreSQL cannot index much more than 2,700 bytes.
@@ -47,10 +47,17 @@ pub(crate) fn check_length(cells: &[u8], parts: usize) -> Result<(), String> {
 
 /// A key of up to 7 bytes lies in its tag, below its length; a longer one has its hash there.
 /// So most integer keys compare in one instruction, with no look at other memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Key<'a> {
     pub tag: u64,
     long: &'a [u8],
+}
+
+impl PartialEq for Key<'_> {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.tag == other.tag && (Self::is_short(self.tag) || are_same(self.long, other.long))
+    }
 }
 
 /// The order of [`Key::put_sortable`].

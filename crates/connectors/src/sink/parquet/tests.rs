@@ -11,10 +11,11 @@ fn counts(random: &mut fastrand::Rng, count: usize) -> Vec<i64> {
     (0..count).map(|_| if random.u32(..rarity) == 0 { random.i64(0..) } else { random.i64(0..small) }).collect()
 }
 
-fn lists(random: &mut fastrand::Rng, rows: usize) -> (Column, ArrayRef) {
-    let longest = [1, 30, 200][random.usize(..3)];
+fn lists(random: &mut fastrand::Rng, rows: usize, are_distinct: bool) -> (Column, ArrayRef) {
+    let longest = if are_distinct { 30 } else { [1, 30, 200][random.usize(..3)] };
     let lengths: Arc<[u16]> = (0..rows).map(|_| random.u16(1..=longest)).collect();
-    let elements = counts(random, lengths.iter().map(|length| usize::from(*length)).sum());
+    let count = lengths.iter().map(|length| usize::from(*length)).sum();
+    let elements = if are_distinct { (0..count).map(|_| random.i64(0..)).collect() } else { counts(random, count) };
     let dictionary = Arc::new(Dictionary::new(elements.iter().map(|count| *count as u64)));
     let mut rest = &elements[..];
     let page = |lengths: &[u16]| {
@@ -61,7 +62,8 @@ fn ready_made_pages_read_back_as_they_were_given() {
             ),
             Arc::new(Date32Array::from_iter_values((0..rows).map(|_| random.i32(-2..1 << (seed % 14))))),
         ];
-        let (packed, plain) = lists(&mut random, rows);
+        let (packed, plain) = lists(&mut random, rows, seed == 4);
+        assert!(seed != 4 || matches!(&packed, Column::CountLists(lists) if lists.pages[0].width == 17));
         assert_eq!(&packed.to_array(), &plain);
         let labels = [Value::text(""), Value::text("é"), Value::text("third"), Value::Null];
         let (first, last) = (if seed % 5 == 0 { 2 } else { 0 }, 3 + (seed % 2) as usize);

@@ -72,6 +72,9 @@ impl CountSeries {
             (width, vec![0; (rows.min(PAGE_ROWS) * span * width).div_ceil(8) + SPARE_BYTES])
         };
         let mut pages: Vec<_> = largest.iter().map(blank_page).collect();
+        let large = dictionary.counts.iter().copied().zip(0..).skip(OWN_CODES as usize);
+        let large: foldhash::HashMap<u64, u32> = large.collect();
+        let code_of = |count: u64| if count < OWN_CODES { count } else { large[&count].into() };
         for (period, rows, counts) in by_page {
             let (age, page) = ((key_series.end - period) as usize, rows[0] as usize / PAGE_ROWS);
             let (width, bits) = (pages[page].0, &mut pages[page].1[..]);
@@ -80,7 +83,7 @@ impl CountSeries {
                 1 => cells.for_each(|(at, count)| set_code(bits, at, 1, *count)),
                 2 => cells.for_each(|(at, count)| set_code(bits, at, 2, *count)),
                 4 => cells.for_each(|(at, count)| set_code(bits, at, 4, *count)),
-                _ => cells.for_each(|(at, count)| set_code(bits, at, width, dictionary.code(*count))),
+                _ => cells.for_each(|(at, count)| set_code(bits, at, width, code_of(*count))),
             }
         }
         Some(Self { of, dictionary: Arc::new(dictionary), pages, span, end: key_series.end })
@@ -98,11 +101,21 @@ impl CountSeries {
                 continue;
             }
             let mut page = PageWriter::new(rows.len(), lengths.iter().map(|length| usize::from(*length)).sum(), *width);
+            let (row_bits, first) = (self.span * width, age * width);
+            let ahead = (8 * AHEAD_BYTES).next_multiple_of(row_bits);
             for same in runs(lengths) {
+                let count = usize::from(same[0]) * width;
                 let rows = rows.split_off(..same.len()).expect("each row has a length");
-                let starts = rows.iter().map(|row| (*row as usize % PAGE_ROWS * self.span + age) * width);
-                let starts = starts.inspect(|start| bits.get(start / 8 + AHEAD_BYTES).into_iter().for_each(prefetch));
-                page.copy(bits, starts, usize::from(same[0]) * width);
+                let starts = rows.iter().map(move |row| *row as usize % PAGE_ROWS * row_bits + first);
+                let fetch = |at: usize| bits.get((at + ahead) / 8).into_iter().for_each(prefetch);
+                match count {
+                    ..=128 => page.copy(bits, starts.inspect(|start| fetch(*start)), count),
+                    _ => page.copy(
+                        bits,
+                        starts.inspect(|start| [*start, start + count].into_iter().for_each(fetch)),
+                        count,
+                    ),
+                }
             }
             pages.push(page.finish());
         }

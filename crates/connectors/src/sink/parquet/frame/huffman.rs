@@ -1,8 +1,6 @@
 //! Huffman coding of a block's literals. RFC 8878, 4.2.
 
-#[cfg(target_arch = "x86_64")]
-use super::avx512;
-use super::stream::{Entries, Stream};
+use super::stream::{Entries, put_stream};
 use super::weights::put_weights;
 
 /// The longest code that the format allows.
@@ -11,22 +9,12 @@ pub const MOST_BITS: usize = 11;
 /// How often each byte occurs.
 fn count(literals: &[u8]) -> [u32; 256] {
     // In several tables, since one count cannot be raised again until it has been stored.
-    let mut tables = [[0; 256]; 4];
-    let mut add = |bytes: &[u8]| {
-        let (fours, rest) = bytes.as_chunks::<4>();
-        for four in fours {
-            tables.iter_mut().zip(four).for_each(|(table, byte)| table[usize::from(*byte)] += 1);
-        }
-        rest.iter().for_each(|byte| tables[0][usize::from(*byte)] += 1);
-    };
-    #[allow(unused_mut, reason = "only some processors take any")]
-    let mut rest = literals;
-    #[cfg(target_arch = "x86_64")]
-    avx512::take_all_but_zeros(&mut rest, &mut add);
-    add(rest);
-    let mut counts = std::array::from_fn(|byte| tables.iter().map(|table| table[byte]).sum());
-    counts[0] = literals.len() as u32 - counts[1..].iter().sum::<u32>();
-    counts
+    let (mut tables, (words, rest)) = ([[0; 256]; 8], literals.as_chunks::<8>());
+    for word in words {
+        tables.iter_mut().zip(word).for_each(|(table, byte)| table[usize::from(*byte)] += 1);
+    }
+    rest.iter().for_each(|byte| tables[0][usize::from(*byte)] += 1);
+    std::array::from_fn(|byte| tables.iter().map(|table| table[byte]).sum())
 }
 
 /// How many codes there are of each length, for at least two ascending counts.
@@ -69,8 +57,9 @@ pub struct Code {
 impl Code {
     /// For one block's literals. `None` if they are all the same.
     pub fn of(literals: &[u8]) -> Option<Self> {
-        let counted = (0..).zip(count(literals)).filter(|(_, count)| *count > 0);
-        let mut ranked = Vec::from_iter(counted.map(|(byte, count)| count << 8 | byte));
+        let mut ranked = Vec::with_capacity(256);
+        ranked
+            .extend((0..).zip(count(literals)).filter(|(_, count)| *count > 0).map(|(byte, count)| count << 8 | byte));
         ranked.get(1)?;
         ranked.sort_unstable();
         let codes = codes_by_length(&Vec::from_iter(ranked.iter().map(|rank| rank >> 8)));
@@ -98,13 +87,7 @@ impl Code {
         let sizes = bytes.len();
         bytes.extend([0; 6]);
         for (index, quarter) in literals.chunks(literals.len().div_ceil(4)).enumerate() {
-            let size = Stream::append_to(bytes, |stream| {
-                #[allow(unused_mut, reason = "only some processors take any")]
-                let mut rest = quarter;
-                #[cfg(target_arch = "x86_64")]
-                avx512::take_from_end(&mut rest, &self.entries, stream);
-                stream.put_literals(rest, &self.entries);
-            });
+            let size = put_stream(bytes, quarter, &self.entries);
             if index < 3 {
                 bytes[sizes + 2 * index..][..2].copy_from_slice(&size.to_le_bytes());
             }

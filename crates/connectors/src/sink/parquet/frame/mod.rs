@@ -1,8 +1,6 @@
 //! Writes a page as a zstd frame (RFC 8878) with no search for matches, since its writer knows where bytes repeat.
 //! The library has no call for that which leaves out its costs for each match and each literal.
 
-#[cfg(target_arch = "x86_64")]
-mod avx512;
 mod bits;
 mod blocks;
 mod huffman;

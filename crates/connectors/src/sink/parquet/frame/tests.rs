@@ -4,14 +4,7 @@ use super::*;
 
 /// The frame, once the library has read it back.
 fn checked(page: &[u8], records: &[Records]) -> Option<Vec<u8>> {
-    let frame = compress(page, records);
-    #[cfg(target_arch = "x86_64")]
-    {
-        avx512::IS_OFF.set(true);
-        assert!(compress(page, records) == frame);
-        avx512::IS_OFF.set(false);
-    }
-    frame.inspect(|frame| {
+    compress(page, records).inspect(|frame| {
         assert!(zstd::bulk::decompress(frame, page.len()).unwrap() == page);
         // Unlike the other, this reader holds blocks to the window's size.
         assert!(zstd::stream::decode_all(&frame[..]).unwrap() == page);
