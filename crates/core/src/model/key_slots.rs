@@ -111,11 +111,6 @@ impl KeySlots {
     pub fn count(&self) -> usize {
         self.keys.len()
     }
-
-    /// The bytes that it has allocated.
-    pub fn memory(&self) -> usize {
-        size_of_val(&self.entries[..]) + self.keys.memory()
-    }
 }
 
 #[cfg(test)]

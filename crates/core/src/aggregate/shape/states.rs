@@ -11,7 +11,6 @@ pub struct Held {
     /// How much of `small` no word points to any more.
     unused: usize,
     buffers: Vec<Vec<u8>>,
-    buffered_bytes: usize,
 }
 
 const BUFFER: usize = 1 << 63;
@@ -32,7 +31,6 @@ impl Held {
     #[cold]
     fn add_buffer(&mut self, bytes: &[u8]) -> u64 {
         self.buffers.push(bytes.to_vec());
-        self.buffered_bytes += bytes.len();
         (BUFFER | (self.buffers.len() - 1)) as u64
     }
 }
@@ -112,9 +110,7 @@ impl States {
             (number, words[at + 1]) = (from.0, held.add(from.1));
         } else if word & BUFFER != 0 {
             let bytes = &mut held.buffers[word - BUFFER];
-            held.buffered_bytes -= bytes.capacity();
             aggregate.merge(&mut number, bytes, from);
-            held.buffered_bytes += bytes.capacity();
         } else {
             let (start, length) = (word >> 16, word & LONG);
             scratch.clear();
@@ -142,13 +138,5 @@ impl States {
             }
         }
         held.unused = 0;
-    }
-
-    /// The bytes that it has allocated.
-    pub fn memory(&self) -> usize {
-        let Held { small, buffers, buffered_bytes, .. } = &self.held;
-        let buffered = size_of::<Vec<u8>>() * buffers.capacity() + buffered_bytes;
-        // The small states move as they grow, and the allocator keeps their old place for a while.
-        8 * self.words.capacity() + 2 * small.capacity() + self.scratch.capacity() + buffered
     }
 }
