@@ -80,3 +80,14 @@ fn codes_are_about_as_short_as_the_librarys_and_long_repeats_are_left_to_it() {
     page[20_000..].fill(0);
     assert!(checked(&page, &[]).is_none());
 }
+
+#[test]
+fn a_few_weights_are_described_plainly() {
+    for (weights, expected) in
+        [(&[1][..], &[128, 0x10][..]), (&[2, 1], &[129, 0x21]), (&[3, 0, 2, 1, 1], &[132, 0x30, 0x21, 0x10])]
+    {
+        let mut bytes = Vec::new();
+        weights::put_weights(&mut bytes, weights).unwrap();
+        assert_eq!(bytes, expected);
+    }
+}

@@ -1,4 +1,4 @@
-//! How a block describes its Huffman code: by each byte's weight, coded with FSE. RFC 8878, 4.1.1 and 4.2.1.2.
+//! How a block describes its Huffman code: by each byte's weight. RFC 8878, 4.1.1 and 4.2.1.
 
 use super::bits::BitWriter;
 use super::huffman::MOST_BITS;
@@ -6,6 +6,9 @@ use super::huffman::MOST_BITS;
 const ACCURACY: u32 = 6;
 const STATES: usize = 1 << ACCURACY;
 const WEIGHTS: usize = MOST_BITS + 1;
+
+/// So few take 4 bits each. FSE would save nothing, and Trino's reader (aircompressor) misreads a handful in it.
+const MOST_PLAIN: usize = 32;
 
 /// How many states each weight gets. That all get one spares the format's rule for those with none.
 fn shares_of(weights: &[u8]) -> [usize; WEIGHTS] {
@@ -51,8 +54,9 @@ fn states_of(shares: &[usize; WEIGHTS]) -> [[u8; STATES]; WEIGHTS] {
 /// Of the bytes from 0 to before the last that has a code. `None` if they take more room than the format has for them.
 pub fn put_weights(bytes: &mut Vec<u8>, weights: &[u8]) -> Option<()> {
     const FIRST_PLAIN: u8 = 128;
-    if let [only] = weights {
-        bytes.extend([FIRST_PLAIN, only << 4]);
+    if weights.len() <= MOST_PLAIN {
+        bytes.push(FIRST_PLAIN + (weights.len() - 1) as u8);
+        bytes.extend(weights.chunks(2).map(|two| two[0] << 4 | two.get(1).unwrap_or(&0)));
         return Some(());
     }
     let (start, shares) = (bytes.len(), shares_of(weights));
