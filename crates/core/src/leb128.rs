@@ -1,5 +1,7 @@
 //! Unsigned LEB128, as the state's blocks and Parquet's run headers use it.
 
+use crate::short::{append, append_start};
+
 /// The top bits of a number of 8 bytes.
 const CONTINUED: u64 = 0x0080_8080_8080_8080;
 
@@ -14,7 +16,7 @@ pub fn put_number(bytes: &mut Vec<u8>, mut number: u64) {
         number = number & 0xFFF_FFFF | (number >> 28) << 32;
         number = number & 0x3FFF_0000_3FFF | (number & 0x0FFF_C000_0FFF_C000) << 2;
         number = number & 0x007F_007F_007F_007F | (number & 0x3F80_3F80_3F80_3F80) << 1;
-        return bytes.extend_from_slice(&(number | CONTINUED).to_le_bytes());
+        return append_start(bytes, (number | CONTINUED).to_le_bytes(), 8);
     }
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -53,7 +55,7 @@ pub fn take_number(bytes: &mut &[u8]) -> Option<u64> {
 #[inline(always)]
 pub(crate) fn put_bytes(bytes: &mut Vec<u8>, more: &[u8]) {
     put_number(bytes, more.len() as u64);
-    crate::short::append(bytes, more);
+    append(bytes, more);
 }
 
 /// The same for what `write` appends.

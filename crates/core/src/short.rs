@@ -37,19 +37,33 @@ pub fn to_tag(bytes: &[u8]) -> u128 {
     (bytes.len() as u128) << 64 | u128::from(to_word(&bytes[..bytes.len().min(8)]))
 }
 
-/// `bytes.extend_from_slice(more)`, with no call for up to 16 bytes.
+/// Appends the first `length` of `all`. A copy of a fixed size needs no call.
+#[inline(always)]
+pub(crate) fn append_start<const BYTES: usize>(bytes: &mut Vec<u8>, all: [u8; BYTES], length: usize) {
+    bytes.reserve(BYTES);
+    let held = bytes.len();
+    bytes.spare_capacity_mut()[..BYTES].write_copy_of_slice(&all);
+    // SAFETY: so many have just been written.
+    unsafe { bytes.set_len(held + length.min(BYTES)) }
+}
+
+/// Appends up to twice `BYTES` bytes, and no fewer than those, as two copies that may overlap.
+#[inline(always)]
+fn append_both_ends<const BYTES: usize>(bytes: &mut Vec<u8>, more: &[u8]) {
+    append_start(bytes, word::<BYTES>(more, 0), more.len() - BYTES);
+    append_start(bytes, word::<BYTES>(more, more.len() - BYTES), BYTES);
+}
+
+/// `bytes.extend_from_slice(more)`, with no call for up to 64 bytes.
 #[inline(always)]
 pub fn append(bytes: &mut Vec<u8>, more: &[u8]) {
-    let end = bytes.len() + more.len();
     match more.len() {
-        0..=8 => bytes.extend_from_slice(&to_word(more).to_le_bytes()),
-        length @ 9..=16 => {
-            let high = u64::from_le_bytes(word(more, length - 8)) >> (128 - 8 * length);
-            bytes.extend_from_slice([word(more, 0), high.to_le_bytes()].as_flattened());
-        }
+        length @ 0..=8 => append_start(bytes, to_word(more).to_le_bytes(), length),
+        9..=16 => append_both_ends::<8>(bytes, more),
+        17..=32 => append_both_ends::<16>(bytes, more),
+        33..=64 => append_both_ends::<32>(bytes, more),
         _ => bytes.extend_from_slice(more),
     }
-    bytes.truncate(end);
 }
 
 /// The first 8 bytes, as a number that sorts as they do.
@@ -70,7 +84,7 @@ pub fn compare(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
     head(a).cmp(&head(b)).then_with(|| compare_tails(a, b))
 }
 
-/// `text.contains('\0')`, with no call for up to 8 bytes.
+/// `text.contains('\0')`, with no call.
 #[inline(always)]
 pub fn has_nul(text: &str) -> bool {
     const EACH: u64 = 0x0101_0101_0101_0101;
@@ -176,6 +190,17 @@ mod tests {
             let bytes = [b"x", digits.as_bytes(), &[if next.is_ascii_digit() { b',' } else { next }], &rest].concat();
             assert_eq!(take_digits(&bytes, 1), (digits.parse().unwrap_or(0), 1 + count));
         }
+    }
+
+    #[test]
+    fn bytes_of_any_length_are_appended_whole() {
+        let (all, mut bytes, mut expected) = (Vec::from_iter(1..80), Vec::new(), Vec::new());
+        for length in 0..all.len() {
+            append(&mut bytes, &all[..length]);
+            expected.extend_from_slice(&all[..length]);
+            bytes.shrink_to_fit();
+        }
+        assert_eq!(bytes, expected);
     }
 
     #[test]

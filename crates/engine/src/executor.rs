@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use dayroll_connectors::sink::SinkTransaction;
 use dayroll_connectors::source::Message;
 use dayroll_core::model::shard::Shard;
+use dayroll_core::short::append;
 use dayroll_core::table::row::Rows;
 use dayroll_core::table::{APPENDED_SEGMENT_ROWS, Batch, Partition, Segment, SegmentId, Table, builtin};
 use dayroll_state::checkpoint_store::Entry;
@@ -246,7 +247,7 @@ impl Scan {
                 rows.bytes.reserve((expected_rows * row.len() / 8 * 9).min(most_bytes / 2));
             }
             row_id.clear();
-            id.iter().for_each(|part| row_id.extend_from_slice(part));
+            id.iter().for_each(|part| append(&mut row_id, part));
             rows.push(row);
             ids.push(&row_id);
             let is_full = rows.bytes.len() + ids.bytes.len() + rows.count * 16 * table.fields.len() >= most_bytes;

@@ -27,28 +27,9 @@ pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     crate::activity::note();
     #[cfg(target_os = "linux")]
     if bytes.len() >= 65_536 {
-        start_writeback(path);
+        crate::writeback::start(path, bytes.len());
     }
     Ok(())
-}
-
-/// On a thread of its own, since a busy disk makes the caller wait. It is only advice, so it may be dropped.
-#[cfg(target_os = "linux")]
-fn start_writeback(path: &Path) {
-    use std::sync::{LazyLock, mpsc};
-    const MOST_WAITING: usize = 256;
-    static WAITING: LazyLock<mpsc::SyncSender<PathBuf>> = LazyLock::new(|| {
-        let (sender, paths) = mpsc::sync_channel::<PathBuf>(MOST_WAITING);
-        let advise = move || {
-            for file in paths.iter().flat_map(std::fs::File::open) {
-                // Pages that are on the disk already are freed for the next write, and the others stay.
-                let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
-            }
-        };
-        let _ = std::thread::Builder::new().name("writeback".to_owned()).spawn(advise);
-        sender
-    });
-    let _ = WAITING.try_send(path.to_owned());
 }
 
 /// Creates a folder and any missing parents, durably.

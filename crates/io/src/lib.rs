@@ -12,3 +12,5 @@ pub mod memory;
 pub mod sequential;
 pub mod store;
 pub mod timer;
+#[cfg(target_os = "linux")]
+mod writeback;

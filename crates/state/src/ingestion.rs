@@ -3,14 +3,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context, Result};
 use dayroll_io::failpoint::failpoint;
 use rocksdb::{DB, DBCompressionType, IngestExternalFileOptions, Options, SstFileWriter};
 
-use super::disk_threads;
 use super::sorted_write::{Action, SortedWrite};
+use super::{disk_threads, shards};
 
 /// A database's last such write.
 #[derive(Default)]
@@ -27,11 +27,10 @@ enum Progress {
 
 impl Ingestion {
     /// Returns once the sorted `write` is in a file at `path`. The last one must have been waited for.
-    pub fn start(&self, db: Arc<DB>, options: Options, path: PathBuf, write: &mut SortedWrite) {
-        let ((give_back, given_back), (report, outcome)) = (channel(), channel());
-        let lent = std::mem::take(write);
+    pub fn start(&self, db: Arc<DB>, path: PathBuf, write: &SortedWrite) -> Result<()> {
+        let (table, (report, outcome)) = (fill_table(&path, write)?, channel());
         let work = move || {
-            let ingested = ingest(&db, options, &path, lent, |lent| _ = give_back.send(lent));
+            let ingested = ingest(&db, table, &path);
             // Whoever waits may be about to close it.
             drop(db);
             _ = report.send(ingested);
@@ -39,8 +38,7 @@ impl Ingestion {
         let mut progress = self.0.lock().expect("no holder panics");
         disk_threads::start(work);
         *progress = Progress::Running(outcome);
-        // Where it does not come back the work has failed, as the next wait says.
-        *write = given_back.recv().unwrap_or_default();
+        Ok(())
     }
 
     /// Until the database has the write.
@@ -69,24 +67,25 @@ impl Drop for Ingestion {
     }
 }
 
-fn ingest(
-    db: &DB,
-    mut options: Options,
-    path: &Path,
-    write: SortedWrite,
-    give_back: impl FnOnce(SortedWrite),
-) -> Result<()> {
-    if !write.is_worth_compressing() {
+fn fill_table(path: &Path, write: &SortedWrite) -> Result<SstFileWriter<'static>> {
+    // A writer borrows its options, and moves to another thread.
+    static COMPRESSED: LazyLock<Options> = LazyLock::new(|| shards::options(0, 1));
+    static PLAIN: LazyLock<Options> = LazyLock::new(|| {
+        let mut options = COMPRESSED.clone();
         options.set_compression_type(DBCompressionType::None);
-    }
-    let mut table = SstFileWriter::create(&options);
+        options
+    });
+    let mut table = SstFileWriter::create(if write.is_worth_compressing() { &COMPRESSED } else { &PLAIN });
     table.open(path)?;
     write.iter().try_for_each(|(key, value, action)| match action {
         Action::Put => table.put(key, value),
         Action::Merge => table.merge(key, value),
         Action::Delete => table.delete(key),
     })?;
-    give_back(write);
+    Ok(table)
+}
+
+fn ingest(db: &DB, mut table: SstFileWriter<'_>, path: &Path) -> Result<()> {
     failpoint("state.ingest")?;
     table.finish()?;
     let mut options = IngestExternalFileOptions::default();
@@ -102,9 +101,10 @@ mod tests {
     fn every_wait_after_a_failure_blames_the_disk() {
         let (folder, ingestion, mut write) =
             (tempfile::tempdir().unwrap(), Ingestion::default(), SortedWrite::default());
-        let db = Arc::new(DB::open_default(folder.path()).unwrap());
+        drop(DB::open_default(folder.path()).unwrap());
+        let db = Arc::new(DB::open_for_read_only(&Options::default(), folder.path(), false).unwrap());
         write.add(b"key", Some(b"value"));
-        ingestion.start(db, Options::default(), folder.path().join("missing/table.sst"), &mut write);
+        ingestion.start(db, folder.path().join("table"), &write).unwrap();
         for _ in 0..2 {
             let error = ingestion.wait().unwrap_err();
             assert!(crate::damage::is_of_the_disk(&error) && error.root_cause().is::<rocksdb::Error>(), "{error:#}");

@@ -13,7 +13,7 @@ use dayroll_core::model::keyed::pages::Store;
 use dayroll_core::model::rows::RowModel;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::period::Period;
-use dayroll_core::short::are_same;
+use dayroll_core::short::{append, are_same};
 use dayroll_core::table::{Partition, row};
 use rocksdb::DBRawIterator;
 use serde::{Deserialize, Serialize};
@@ -272,7 +272,7 @@ impl Store for Visit<'_, '_> {
             let table = keyed.tables[edit.table];
             row_key.clear();
             table.put_row_prefix(row_key, edit.partition, self.hash, self.key);
-            row_key.extend_from_slice(&effects.bytes[edit.id]);
+            append(row_key, &effects.bytes[edit.id]);
             let Edits { edited, segments, last_segment } =
                 edits.entry((edit.table, edit.partition)).or_insert_with(|| {
                     let segments = table.partitions.get(&edit.partition).map_or(0, |stored| stored.changed.len());

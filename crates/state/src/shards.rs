@@ -11,6 +11,7 @@ use dayroll_core::table::Generation;
 use dayroll_io::{activity, disk, failpoint::failpoint};
 use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
+use rocksdb::perf::{PerfStatsLevel, set_perf_stats};
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, DBRawIterator, Env,
     MergeOperands, Options, ReadOptions, WriteBatch, WriteBufferManager, WriteOptions,
@@ -72,7 +73,7 @@ fn memtables(memory: usize, shards: usize) -> usize {
     (memory / 4 * 3).max(shards << 20)
 }
 
-fn options(memory: usize, shards: usize) -> Options {
+pub(super) fn options(memory: usize, shards: usize) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&Cache::new_lru_cache((memory / 4).max(1 << 20)));
     table.set_block_size(16 << 10);
@@ -169,6 +170,8 @@ impl Shards {
     /// `None` for a shard that has never been written, unless `create`.
     fn db(&self, index: Shard, create: bool) -> Result<Option<&Arc<DB>>> {
         activity::note();
+        // Each thread would otherwise count its every comparison of keys.
+        set_perf_stats(PerfStatsLevel::Disable);
         let shard = &self.shards[index];
         anyhow::ensure!(self.holds(index), "shard {index} is with another replica");
         shard.ingestion.wait()?;
@@ -241,10 +244,7 @@ impl Shards {
             self.write(shard, batch)?;
         } else {
             let path = self.folder.join(format!("live/shard-{shard}.sst"));
-            self.change(shard, |db| {
-                self.shards[shard].ingestion.start(db.clone(), self.options.clone(), path, write);
-                Ok(())
-            })?;
+            self.change(shard, |db| self.shards[shard].ingestion.start(db.clone(), path, write))?;
         }
         write.clear();
         Ok(())

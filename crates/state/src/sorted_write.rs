@@ -1,6 +1,7 @@
 //! A buffer that turns scattered writes into one write in key order.
 
 use dayroll_core::cache::{batch_ahead, prefetch_start};
+use dayroll_core::short::append;
 
 /// From this size on, a write goes straight into a table file, past the memtable.
 const FILE_BYTES: usize = 256 << 10;
@@ -64,8 +65,8 @@ impl SortedWrite {
     fn push(&mut self, key: &[u8], value: &[u8], action: Action) {
         let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
         let (head, start) = (u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded)), self.bytes.len());
-        self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(value);
+        append(&mut self.bytes, key);
+        append(&mut self.bytes, value);
         let end = self.bytes.len().try_into().expect("writes are kept far below 4 GiB");
         self.entries.push(Entry { head, key: start as u32, value: (start + key.len()) as u32, end, action });
     }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use crate::leb128::{put_bytes, take_bytes};
 use crate::model::shard::Shard;
-use crate::short::{are_same, has_nul, to_word};
+use crate::short::{append_start, are_same, has_nul, to_word};
 use crate::value::{Type, Value};
 
 /// PostgreSQL cannot index much more than 2,700 bytes.
@@ -140,9 +140,7 @@ impl<'a> Key<'a> {
     #[inline(always)]
     pub fn put_with_length(self, bytes: &mut Vec<u8>) {
         if Self::is_short(self.tag) {
-            let end = bytes.len() + 1 + (self.tag >> 56) as usize;
-            bytes.extend_from_slice(&self.tag.rotate_left(8).to_le_bytes());
-            return bytes.truncate(end);
+            return append_start(bytes, self.tag.rotate_left(8).to_le_bytes(), 1 + (self.tag >> 56) as usize);
         }
         put_bytes(bytes, self.long);
     }

@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
-use arrow_array::{Array, ArrayRef, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray, StructArray};
-use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray,
+    StructArray,
+};
+use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 
 use super::packed::pack;
 use super::{Field, row};
 use crate::calendar::{Day, Instant};
 use crate::expr::Vector;
+use crate::short::append;
 use crate::value::{Type, Value};
 
 /// Timestamps are microseconds in UTC.
@@ -50,27 +54,42 @@ pub fn field(field: &Field) -> ArrowField {
 
 /// A value of another type becomes null.
 pub fn array<'a>(of: Type, values: impl Iterator<Item = Value<'a>>) -> ArrayRef {
-    macro_rules! collect {
-        ($array:ty, $variant:pat => $native:expr) => {
-            values.map(|value| if let $variant = value { Some($native) } else { None }).collect::<$array>()
+    macro_rules! only {
+        ($variant:pat => $native:expr) => {
+            values.map(|value| if let $variant = value { Some($native) } else { None })
         };
     }
     match of {
-        Type::Bool => Arc::new(collect!(BooleanArray, Value::Bool(value) => value)),
-        Type::Text => Arc::new(collect!(StringArray, Value::Text(text) => text)),
-        Type::Int => Arc::new(collect!(PrimitiveArray<Int64Type>, Value::Int(number) => number)),
-        Type::Float => Arc::new(collect!(PrimitiveArray<Float64Type>, Value::Float(number) => number)),
-        Type::Date => Arc::new(collect!(PrimitiveArray<Date32Type>, Value::Date(day) => day.0)),
-        Type::Decimal { .. } => Arc::new(
-            collect!(PrimitiveArray<Decimal128Type>, Value::Decimal(number) => number).with_data_type(data_type(of)),
-        ),
-        Type::Timestamp => Arc::new(
-            collect!(PrimitiveArray<TimestampMicrosecondType>, Value::Time(time) => time.0)
-                .with_data_type(data_type(of)),
-        ),
+        Type::Bool => Arc::new(BooleanArray::from_iter(only!(Value::Bool(value) => value))),
+        Type::Text => Arc::new(StringArray::from_iter(only!(Value::Text(text) => text))),
+        Type::Int => numbers::<Int64Type>(of, only!(Value::Int(number) => number)),
+        Type::Float => numbers::<Float64Type>(of, only!(Value::Float(number) => number)),
+        Type::Date => numbers::<Date32Type>(of, only!(Value::Date(day) => day.0)),
+        Type::Decimal { .. } => numbers::<Decimal128Type>(of, only!(Value::Decimal(number) => number)),
+        Type::Timestamp => numbers::<TimestampMicrosecondType>(of, only!(Value::Time(time) => time.0)),
         Type::List(of) => list_array(*of, &Vec::from_iter(values)),
         Type::Map(of) => map_array(*of, &Vec::from_iter(values)),
     }
+}
+
+/// Unlike Arrow's own, it sets no bit for each value until one is null.
+fn numbers<T: ArrowPrimitiveType>(of: Type, values: impl Iterator<Item = Option<T::Native>>) -> ArrayRef {
+    let mut nulls = NullBufferBuilder::new(values.size_hint().0);
+    let numbers = Vec::from_iter(values.inspect(|value| nulls.append(value.is_some())).map(Option::unwrap_or_default));
+    Arc::new(PrimitiveArray::<T>::new(numbers.into(), nulls.finish()).with_data_type(data_type(of)))
+}
+
+/// Checks them for UTF-8 all at once. One that is not becomes null.
+fn texts<'a>(all: impl Iterator<Item = Option<&'a [u8]>>) -> ArrayRef {
+    let (mut nulls, mut bytes) = (NullBufferBuilder::new(all.size_hint().0), Vec::new());
+    let ends = OffsetBuffer::from_lengths(all.map(|text| {
+        nulls.append(text.is_some());
+        append(&mut bytes, text.unwrap_or_default());
+        text.map_or(0, <[u8]>::len)
+    }));
+    let unchecked = BinaryArray::new(ends, bytes.into(), nulls.finish());
+    let one_by_one = |_| unchecked.iter().map(|text| str::from_utf8(text?).ok()).collect();
+    Arc::new(StringArray::try_from_binary(unchecked.clone()).unwrap_or_else(one_by_one))
 }
 
 /// `None` for a type that no vector has.
@@ -136,7 +155,9 @@ fn map_array(of: Type, values: &[Value<'_>]) -> ArrayRef {
 
 /// As [`array`], of values as a row has them. No list or map is made on the way.
 pub(crate) fn from_cells<'a>(of: Type, cells: impl Iterator<Item = &'a [u8]>) -> ArrayRef {
-    if !of.is_nested() {
+    if of == Type::Text {
+        return texts(cells.map(row::text_bytes));
+    } else if !of.is_nested() {
         return array(of, cells.map(row::value));
     }
     let mut inner = Vec::new();

@@ -243,18 +243,15 @@ impl Batch {
         // Each column takes the next cell off every row.
         let mut rests: Vec<_> = rows.iter().map(row::cells).collect();
         let column = |field: &Field| {
-            let values = rests.iter_mut().map(
-                #[inline(always)]
-                |rest| row::value(rest.next().unwrap_or(row::NULL)),
-            );
+            let cells = rests.iter_mut().map(|rest| rest.next().unwrap_or(row::NULL));
             if !field.of.is_nested() {
-                return Column::Array(arrow::array(field.of, values));
+                return Column::Array(arrow::from_cells(field.of, cells));
             }
             let split = |value| match value {
                 Value::Text(names) => Value::list(names.split(LIST_SEPARATOR).map(Value::text)),
                 other => other,
             };
-            Column::Array(arrow::array(field.of, values.map(split)))
+            Column::Array(arrow::array(field.of, cells.map(row::value).map(split)))
         };
         Self::new(rows.count, fields.iter().map(column).collect())
     }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::calendar::{Day, Instant};
 use crate::leb128::{put_bytes, put_number, take_bytes, take_number};
-use crate::short::{append, to_word};
+use crate::short::{append, append_start, to_word};
 use crate::value::{Type, Value};
 
 pub(crate) const NULL: &[u8] = &[0];
@@ -49,9 +49,7 @@ pub(crate) fn put(row: &mut Vec<u8>, value: &Value<'_>) {
     }
     // Its header and payload are one word.
     let length = 8 - zigzag.leading_zeros() as usize / 8;
-    let end = row.len() + 1 + length;
-    row.extend_from_slice(&(zigzag << 8 | (length as u64) << 4 | tag).to_le_bytes());
-    row.truncate(end);
+    append_start(row, (zigzag << 8 | (length as u64) << 4 | tag).to_le_bytes(), 1 + length);
 }
 
 fn put_any(row: &mut Vec<u8>, value: &Value<'_>) {
@@ -71,9 +69,7 @@ fn put_any(row: &mut Vec<u8>, value: &Value<'_>) {
     let zigzag = (number << 1 ^ number >> 127) as u128;
     let length = 16 - zigzag.leading_zeros() as usize / 8;
     put_number(row, (length as u64) << 4 | tag);
-    // A fixed-size copy and a cut cost less than a copy of varying size.
-    row.extend_from_slice(&zigzag.to_le_bytes());
-    row.truncate(row.len() - (16 - length));
+    append_start(row, zigzag.to_le_bytes(), length);
 }
 
 /// Appends the cell that [`put`] makes of the first cell's value.
@@ -144,6 +140,16 @@ pub fn value(cell: &[u8]) -> Value<'_> {
         Some((7, number)) => Value::Time(Instant(number)),
         _ => any_value(cell),
     }
+}
+
+/// The bytes of the first cell's text, not yet checked for UTF-8. `None` if it has none.
+#[inline(always)]
+pub(crate) fn text_bytes(mut cell: &[u8]) -> Option<&[u8]> {
+    let mut header = take_number(&mut cell)?;
+    if header & 15 == u64::from(UNTRACKED) {
+        header = take_number(&mut cell)?;
+    }
+    cell.get(..(header >> 4) as usize).filter(|_| header & 15 == 5)
 }
 
 /// The tag of the first cell and its payload as an integer, if that has up to 7 bytes.

@@ -7,7 +7,7 @@ use super::versions::Version;
 use super::{Deletes, History};
 use crate::calendar::{Day, Instant};
 use crate::model::keyed::change::{Effects, PlacedRow};
-use crate::short::are_same;
+use crate::short::{append, are_same};
 use crate::table::{Field, Identity, LIST_SEPARATOR, Partition, Table, row};
 use crate::value::{Type, Value};
 
@@ -115,13 +115,13 @@ impl History {
             return None;
         }
         let mut cells = Vec::with_capacity(version.row.len() + 96);
-        cells.extend_from_slice(key);
-        cells.extend_from_slice(&version.from.0.to_le_bytes());
+        append(&mut cells, key);
+        append(&mut cells, &version.from.0.to_le_bytes());
         let id = xxhash_rust::xxh3::xxh3_128(&cells);
         let mut hex = [0; 32];
         let id = uuid::Uuid::from_u128(id).simple().encode_lower(&mut hex);
         cells.clear();
-        cells.extend_from_slice(&version.row);
+        append(&mut cells, &version.row);
         row::put(&mut cells, &Value::Time(version.from));
         row::put(&mut cells, &until.map_or(Value::Null, Value::Time));
         row::put(&mut cells, &Value::Text((&*id).into()));

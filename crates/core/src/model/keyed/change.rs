@@ -11,6 +11,7 @@ use crate::model::history::dependent::Watched;
 use crate::model::key::hash_of_cells;
 use crate::period::Period;
 use crate::record::position::{Dump, Order, Origin, RecordPosition};
+use crate::short::append;
 use crate::table::{Partition, Partitioner, row};
 
 /// Stored: add variants at the end only.
@@ -70,7 +71,7 @@ impl Changes {
             }
         }
         bytes.extend_from_slice(version);
-        bytes.extend_from_slice(row);
+        append(bytes, row);
     }
 
     /// Adds those that were read after its own.
@@ -166,8 +167,9 @@ pub struct Edit {
 }
 
 impl Effects {
+    #[inline(always)]
     fn hold(&mut self, bytes: &[u8]) -> Range<usize> {
-        self.bytes.extend_from_slice(bytes);
+        append(&mut self.bytes, bytes);
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 

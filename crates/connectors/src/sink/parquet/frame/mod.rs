@@ -29,8 +29,11 @@ pub fn compress(page: &[u8], records: &[Records]) -> Option<Vec<u8>> {
             frame.put_block(&page[done..at], Some(first));
             done = at + first.length;
         }
+        if length == width {
+            continue;
+        }
         let (others, mut literals) = (&page[done..end - (end - done) % width], Vec::new());
-        for some in even_parts(others, width).filter(|_| length < width) {
+        for some in even_parts(others, width) {
             match width - length {
                 kept @ ..=8 if width >= 8 => keep_starts(some, (width, kept), 8, &mut literals),
                 kept => keep_starts(some, (width, kept), kept, &mut literals),

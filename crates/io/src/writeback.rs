@@ -1,0 +1,41 @@
+//! Gets appended bytes to the disk early, so that their sync has little to wait for. A thread of its own does it, since a
+//! busy disk makes the caller wait. It is only advice: a request may be dropped, and the sync reports any failure.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use rustix::fs::{Advice, fadvise};
+
+const MOST_WAITING: usize = 256;
+
+/// A disk's own cache, or a virtual disk's host, may hold gigabytes until it is told to store them.
+const FLUSH_BYTES: usize = 16 << 20;
+
+/// For a file that has grown by so many bytes.
+pub(crate) fn start(path: &Path, bytes: usize) {
+    static REQUESTS: LazyLock<SyncSender<(PathBuf, usize)>> = LazyLock::new(|| {
+        let (sender, requests) = sync_channel(MOST_WAITING);
+        let _ = std::thread::Builder::new().name("writeback".to_owned()).spawn(|| serve(requests));
+        sender
+    });
+    let _ = REQUESTS.try_send((path.to_owned(), bytes));
+}
+
+fn serve(requests: Receiver<(PathBuf, usize)>) {
+    let mut unflushed = 0;
+    while let Ok(first) = requests.recv() {
+        let waiting = Vec::from_iter([first].into_iter().chain(requests.try_iter().take(MOST_WAITING)));
+        for (path, bytes) in &waiting {
+            // Pages that are on the disk already are freed for the next write, and the others stay.
+            let _ = File::open(path).map(|file| fadvise(&file, 0, None, Advice::DontNeed));
+            unflushed += bytes;
+        }
+        if unflushed >= FLUSH_BYTES {
+            // Not through the file: Linux reports a failed write only once, and its real sync must hear of it.
+            let _ = waiting[0].0.parent().map(|folder| File::open(folder)?.sync_data());
+            unflushed = 0;
+        }
+    }
+}
