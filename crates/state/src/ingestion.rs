@@ -10,7 +10,7 @@ use dayroll_io::failpoint::failpoint;
 use rocksdb::{DB, DBCompressionType, IngestExternalFileOptions, Options, SstFileWriter};
 
 use super::sorted_write::{Action, SortedWrite};
-use super::{disk_threads, shards};
+use super::{db_options, disk_threads};
 
 /// A database's last such write.
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl Drop for Ingestion {
 
 fn fill_table(path: &Path, write: &SortedWrite) -> Result<SstFileWriter<'static>> {
     // A writer borrows its options, and moves to another thread.
-    static COMPRESSED: LazyLock<Options> = LazyLock::new(|| shards::options(0, 1));
+    static COMPRESSED: LazyLock<Options> = LazyLock::new(|| db_options::options(0, 1));
     static PLAIN: LazyLock<Options> = LazyLock::new(|| {
         let mut options = COMPRESSED.clone();
         options.set_compression_type(DBCompressionType::None);

@@ -12,6 +12,7 @@
 pub mod checkpoint_store;
 pub mod config;
 pub mod damage;
+mod db_options;
 mod disk_threads;
 pub mod erasure;
 pub mod follower;

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result};
-use dayroll_core::model::cumulative::accumulators::merge_blocks;
 use dayroll_core::model::shard::Shard;
 use dayroll_core::table::Generation;
 use dayroll_io::{activity, disk, failpoint::failpoint};
@@ -13,21 +12,15 @@ use rayon::prelude::*;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::perf::{PerfStatsLevel, set_perf_stats};
 use rocksdb::{
-    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, DBRawIterator, Env,
-    MergeOperands, Options, ReadOptions, WriteBatch, WriteBufferManager, WriteOptions,
+    BottommostLevelCompaction, CompactOptions, DB, DBRawIterator, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
+use super::db_options::{memtables, options};
 use super::disk_threads;
 use super::ingestion::Ingestion;
 use super::snapshot_files::{open_copy, open_whole, paths_in, remove_all_but, snapshot_path};
 use super::sorted_write::{Action, SortedWrite};
 use super::space::Space;
-
-/// Pinned, so that a newer RocksDB does not change what is stored.
-const TABLE_FORMAT_VERSION: i32 = 6;
-
-/// Packed blocks have few repeats, so a quicker search for them loses little.
-const LZ4_ACCELERATION: i32 = 4;
 
 /// How much of a rewrite may wait to be written.
 const REWRITE_BYTES: usize = 8 << 20;
@@ -62,48 +55,6 @@ struct Database {
     snapshot: Mutex<Generation>,
     changed: AtomicBool,
     is_purged: AtomicBool,
-}
-
-fn merge(_: &[u8], stored: Option<&[u8]>, more: &MergeOperands) -> Option<Vec<u8>> {
-    merge_blocks(stored.into_iter().chain(more))
-}
-
-/// Of all shards' memtables together.
-fn memtables(memory: usize, shards: usize) -> usize {
-    (memory / 4 * 3).max(shards << 20)
-}
-
-pub(super) fn options(memory: usize, shards: usize) -> Options {
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache((memory / 4).max(1 << 20)));
-    table.set_block_size(16 << 10);
-    table.set_format_version(TABLE_FORMAT_VERSION);
-    let mut options = Options::default();
-    let memtables = memtables(memory, shards);
-    options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager(memtables, false));
-    options.set_write_buffer_size((memtables / shards).min(64 << 20));
-    options.set_arena_block_size(128 << 10);
-    options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_compression_options(-14, -LZ4_ACCELERATION, 0, 0);
-    options.set_merge_operator_associative("dayroll.cells", merge);
-    // Compacting early rewrites a backfill's data several times over, on the cores that it needs itself.
-    options.set_level_zero_file_num_compaction_trigger(12);
-    options.set_level_zero_slowdown_writes_trigger(30);
-    options.set_level_zero_stop_writes_trigger(50);
-    options.set_disable_auto_compactions(disk_threads::is_simulated());
-    // All databases share these threads, and a flush mostly waits for the disk.
-    let mut threads = Env::new().expect("RocksDB has a default");
-    threads.set_high_priority_background_threads(disk_threads::MOST as i32 / 2);
-    options.create_if_missing(true);
-    // Most reads are scans, and RocksDB takes a file that was written whole out of the page cache.
-    options.set_advise_random_on_open(false);
-    options.set_max_file_opening_threads(1);
-    options.set_log_level(rocksdb::LogLevel::Warn);
-    options.set_keep_log_file_num(1);
-    options.set_stats_dump_period_sec(0);
-    options.set_manifest_preallocation_size(4 << 10);
-    options
 }
 
 impl Shards {

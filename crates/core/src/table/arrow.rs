@@ -56,7 +56,10 @@ pub fn field(field: &Field) -> ArrowField {
 pub fn array<'a>(of: Type, values: impl Iterator<Item = Value<'a>>) -> ArrayRef {
     macro_rules! only {
         ($variant:pat => $native:expr) => {
-            values.map(|value| if let $variant = value { Some($native) } else { None })
+            values.map(
+                #[inline(always)]
+                |value| if let $variant = value { Some($native) } else { None },
+            )
         };
     }
     match of {
@@ -74,20 +77,28 @@ pub fn array<'a>(of: Type, values: impl Iterator<Item = Value<'a>>) -> ArrayRef 
 
 /// Unlike Arrow's own, it sets no bit for each value until one is null.
 fn numbers<T: ArrowPrimitiveType>(of: Type, values: impl Iterator<Item = Option<T::Native>>) -> ArrayRef {
-    let mut nulls = NullBufferBuilder::new(values.size_hint().0);
-    let numbers = Vec::from_iter(values.inspect(|value| nulls.append(value.is_some())).map(Option::unwrap_or_default));
+    let (mut nulls, mut numbers) = (NullBufferBuilder::new(values.size_hint().0), Vec::new());
+    numbers.extend(values.map(
+        #[inline(always)]
+        |value| {
+            nulls.append(value.is_some());
+            value.unwrap_or_default()
+        },
+    ));
     Arc::new(PrimitiveArray::<T>::new(numbers.into(), nulls.finish()).with_data_type(data_type(of)))
 }
 
 /// Checks them for UTF-8 all at once. One that is not becomes null.
 fn texts<'a>(all: impl Iterator<Item = Option<&'a [u8]>>) -> ArrayRef {
     let (mut nulls, mut bytes) = (NullBufferBuilder::new(all.size_hint().0), Vec::new());
-    let ends = OffsetBuffer::from_lengths(all.map(|text| {
+    let mut ends = Vec::with_capacity(all.size_hint().0 + 1);
+    ends.push(0);
+    all.for_each(|text| {
         nulls.append(text.is_some());
         append(&mut bytes, text.unwrap_or_default());
-        text.map_or(0, <[u8]>::len)
-    }));
-    let unchecked = BinaryArray::new(ends, bytes.into(), nulls.finish());
+        ends.push(i32::try_from(bytes.len()).expect("a batch is far smaller"));
+    });
+    let unchecked = BinaryArray::new(OffsetBuffer::new(ends.into()), bytes.into(), nulls.finish());
     let one_by_one = |_| unchecked.iter().map(|text| str::from_utf8(text?).ok()).collect();
     Arc::new(StringArray::try_from_binary(unchecked.clone()).unwrap_or_else(one_by_one))
 }

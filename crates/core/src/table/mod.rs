@@ -243,7 +243,10 @@ impl Batch {
         // Each column takes the next cell off every row.
         let mut rests: Vec<_> = rows.iter().map(row::cells).collect();
         let column = |field: &Field| {
-            let cells = rests.iter_mut().map(|rest| rest.next().unwrap_or(row::NULL));
+            let cells = rests.iter_mut().map(
+                #[inline(always)]
+                |rest| rest.next().unwrap_or(row::NULL),
+            );
             if !field.of.is_nested() {
                 return Column::Array(arrow::from_cells(field.of, cells));
             }

@@ -123,11 +123,14 @@ pub fn encode(values: &[Value<'_>]) -> Vec<u8> {
 /// Each cell with its header, undecoded. It stops at damage.
 #[inline]
 pub fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    std::iter::from_fn(move || {
-        let mut rest = row;
-        let length = (take_number(&mut rest)? >> 4) as usize;
-        row.split_off(..row.len() - rest.len() + length)
-    })
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let mut rest = row;
+            let length = (take_number(&mut rest)? >> 4) as usize;
+            row.split_off(..row.len() - rest.len() + length)
+        },
+    )
 }
 
 /// The value of the first cell.

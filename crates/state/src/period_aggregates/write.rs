@@ -128,8 +128,9 @@ impl PeriodAggregates<'_> {
                 writer.merge_block(&Space::FirstSeen.key(self.id, &[&[bucket]]), &first_seen.to_block())?;
             }
         }
-        self.shards.write_sorted(shard, &mut blocks)?;
-        writer.finish()
+        // The file comes last, since any later write would wait for the disk to have it.
+        writer.finish()?;
+        self.shards.write_sorted(shard, &mut blocks)
     }
 
     /// The closed periods in one bucket's `arrivals` that come before their key's stored first one.

@@ -96,8 +96,8 @@ impl<'a> Sweep<'a> {
             return self.learn();
         }
         // A change at the very time that a version starts corrects that version.
-        self.versions.pop_if(|last| last.from == from);
-        if !is_no_change(self.versions.last()) {
+        let is_correction = self.versions.pop_if(|last| last.from == from).is_some();
+        if !is_correction || !is_no_change(self.versions.last()) {
             let row = self.versions.last().filter(|_| is_deleted).map_or(&self.last_row, |last| &last.row).clone();
             self.versions.push(Version { from, is_deleted, row, learned: Cow::default() });
         }
