@@ -20,15 +20,13 @@ pub fn sync_many(paths: &[PathBuf]) -> io::Result<()> {
     paths.iter().try_for_each(|path| sync(path))
 }
 
-/// Appends to a file that is to be synced later. Linux is asked to start on a large write now, so the sync waits less.
+/// Appends to a file that is to be synced later. Linux is asked to start on it now, so the sync waits less.
 pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = std::fs::File::options().create(true).append(true).open(path)?;
     file.write_all(bytes)?;
     crate::activity::note();
     #[cfg(target_os = "linux")]
-    if bytes.len() >= 65_536 {
-        crate::writeback::start(path, bytes.len());
-    }
+    crate::writeback::note_growth(path, bytes.len() as u64, io::Seek::stream_position(&mut file)?);
     Ok(())
 }
 

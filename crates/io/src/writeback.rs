@@ -10,20 +10,25 @@ use rustix::fs::{Advice, fadvise};
 
 const MOST_WAITING: usize = 256;
 
-/// A disk's own cache, or a virtual disk's host, may hold gigabytes until it is told to store them.
-const FLUSH_BYTES: usize = 16 << 20;
+/// A file is written back each time that it has grown past a multiple of this.
+const STEP_BYTES: u64 = 64 << 10;
 
-/// For a file that has grown by so many bytes.
-pub(crate) fn start(path: &Path, bytes: usize) {
-    static REQUESTS: LazyLock<SyncSender<(PathBuf, usize)>> = LazyLock::new(|| {
+/// A disk's own cache, or a virtual disk's host, may hold gigabytes until it is told to store them.
+const FLUSH_BYTES: u64 = 16 << 20;
+
+/// A file has grown by so many `bytes`, to this `size`.
+pub(crate) fn note_growth(path: &Path, bytes: u64, size: u64) {
+    static REQUESTS: LazyLock<SyncSender<(PathBuf, u64)>> = LazyLock::new(|| {
         let (sender, requests) = sync_channel(MOST_WAITING);
         let _ = std::thread::Builder::new().name("writeback".to_owned()).spawn(|| serve(requests));
         sender
     });
-    let _ = REQUESTS.try_send((path.to_owned(), bytes));
+    if let steps @ 1.. = size / STEP_BYTES - size.saturating_sub(bytes) / STEP_BYTES {
+        let _ = REQUESTS.try_send((path.to_owned(), steps * STEP_BYTES));
+    }
 }
 
-fn serve(requests: Receiver<(PathBuf, usize)>) {
+fn serve(requests: Receiver<(PathBuf, u64)>) {
     let mut unflushed = 0;
     while let Ok(first) = requests.recv() {
         let waiting = Vec::from_iter([first].into_iter().chain(requests.try_iter().take(MOST_WAITING)));

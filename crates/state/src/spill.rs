@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use dayroll_io::{activity, failpoint::failpoint};
 
+use super::disk_threads;
+
 /// Made as they are needed: one for each thread that writes at once, since writes to one file take turns.
 pub struct SpillFiles<'a> {
     folder: &'a Path,
@@ -50,6 +52,9 @@ impl Spilled {
         activity::note();
         let before = bytes.len();
         bytes.resize(before + self.bytes, 0);
-        self.file.read_exact_at(&mut bytes[before..], self.start).context("cannot read a temporary file in `state.dir`")
+        let read = self.file.read_exact_at(&mut bytes[before..], self.start);
+        // Giving up a file's blocks may wait for the disk.
+        Arc::into_inner(self.file).into_iter().for_each(|file| disk_threads::start(|| drop(file)));
+        read.context("cannot read a temporary file in `state.dir`")
     }
 }
