@@ -1,6 +1,6 @@
 //! A buffer that turns scattered writes into one write in key order.
 
-use dayroll_core::cache::{batch_ahead, prefetch_start};
+use dayroll_core::cache::prefetch_start;
 use dayroll_core::short::append;
 
 /// From this size on, a write goes straight into a table file, past the memtable.
@@ -9,6 +9,9 @@ const FILE_BYTES: usize = 256 << 10;
 /// The same for blocks, which are large, and so cost the memtable little. A file of whole periods overlaps no other, so
 /// it is never compacted.
 const FILE_BYTES_OF_BLOCKS: usize = 1 << 20;
+
+/// In key order the entries lie all over the buffer, so each is fetched this far ahead.
+const AHEAD_ENTRIES: usize = 4;
 
 const SAMPLES: usize = 8;
 const SAMPLE_BYTES: usize = 8 << 10;
@@ -110,7 +113,7 @@ impl SortedWrite {
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8], Action)> {
         let Self { bytes, entries, .. } = self;
         entries.iter().enumerate().map(move |(at, entry)| {
-            batch_ahead(entries, at).for_each(|later| prefetch_start(&bytes[later.key as usize..], 3));
+            entries.get(at + AHEAD_ENTRIES).inspect(|later| prefetch_start(&bytes[later.key as usize..], 3));
             let (key, value) =
                 bytes[entry.key as usize..entry.end as usize].split_at((entry.value - entry.key) as usize);
             (key, value, entry.action)

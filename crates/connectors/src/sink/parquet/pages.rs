@@ -125,7 +125,7 @@ impl ChunkBuilder {
     }
 
     fn count_lists(mut self, lists: &PackedCounts) -> Result<ColumnChunk> {
-        self.dictionary(&lists.dictionary, lists.of)?;
+        self.dictionary(&lists.dictionary.counts, Some(&lists.dictionary.pages), lists.of)?;
         // Growing would copy them.
         self.page.reserve(2 * JOINED_BYTES);
         self.written.inner_mut().reserve(lists.pages.iter().map(|page| page.bits.len()).sum::<usize>() / 2);
@@ -183,7 +183,7 @@ impl ChunkBuilder {
         let large = || others().filter(|number| **number > 255).map(|number| *number as u64);
         if least >= 0 && large().nth(numbers.len() / 8).is_none() {
             let dictionary = Dictionary::new(large().chain([most as u64]));
-            self.dictionary(&dictionary, Type::Int)?;
+            self.dictionary(&dictionary.counts, None, Type::Int)?;
             let code = |((page, bytes), [_, most]): (&Numbers, [i64; 2])| {
                 let width = width_for(dictionary.code(most as u64));
                 match bytes {
@@ -315,8 +315,8 @@ impl ChunkBuilder {
         self.data_page(values, Encoding::RLE_DICTIONARY)
     }
 
-    fn dictionary(&mut self, Dictionary { counts, pages }: &Dictionary, of: Type) -> Result<()> {
-        let page = self.compress_once(Some(pages), 0, |chunk| match of {
+    fn dictionary(&mut self, counts: &[u64], shared: Option<&SharedPages>, of: Type) -> Result<()> {
+        let page = self.compress_once(shared, 0, |chunk| match of {
             Type::Int => chunk.plain(counts.iter().map(|count| count.to_le_bytes())),
             _ => chunk.plain(counts.iter().map(|count| i128::from(*count as i64).to_be_bytes())),
         })?;

@@ -157,7 +157,7 @@ impl Numbers<'_> {
             return Ok(Self::Words(numbers.iter().map(|number| number.to_le_bytes()).collect()));
         }
         let dictionary = Dictionary::new(large.iter().map(|at| numbers[*at] as u64).chain([most.into()]));
-        chunk.dictionary(&dictionary, Type::Int)?;
+        chunk.dictionary(&dictionary.counts, None, Type::Int)?;
         large.iter().for_each(|at| codes[*at] = dictionary.code(numbers[*at] as u64) as u32);
         codes.iter_mut().for_each(|code| *code += 1);
         Ok(Self::Codes(codes.into()))
