@@ -33,14 +33,6 @@ pub fn prefetch<T>(item: &T) {
     let _ = address;
 }
 
-/// The items to fetch when the one with this index has its turn: the next batch, or none. A fetch from anywhere in a
-/// large buffer stalls while its address is translated, and those of one batch stall together.
-#[inline(always)]
-pub fn batch_ahead<T>(items: &[T], index: usize) -> impl Iterator<Item = &T> {
-    const BATCH: usize = 32;
-    items.iter().skip(index + BATCH).take(if index.is_multiple_of(BATCH) { BATCH } else { 0 })
-}
-
 /// As [`prefetch`], for the first `lines` lines of some bytes.
 #[inline(always)]
 pub fn prefetch_start(bytes: &[u8], lines: usize) {

@@ -5,7 +5,6 @@ pub mod refusals;
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
-use dayroll_core::cache::batch_ahead;
 use dayroll_core::calendar::Instant;
 use dayroll_core::model::history::dependent::TouchedKey;
 use dayroll_core::model::keyed::change::{Change, Changes, Context, Effects};
@@ -31,6 +30,9 @@ const TOUCHED_KEY_BYTES: usize = 5 << 20;
 
 /// About what a change takes while it is applied, beside its own bytes.
 const WORKING_BYTES: usize = 256;
+
+/// In the order of their hashes the changes lie all over their buffer, so each is fetched this far ahead.
+const AHEAD_CHANGES: usize = 16;
 
 const PAGE_BYTES: usize = 16 << 10;
 
@@ -135,7 +137,7 @@ impl Keyed<'_> {
             }
             same_hash.clear();
             for (_, start) in run {
-                batch_ahead(&order, done).for_each(|(_, later)| all.prefetch(*later));
+                order.get(done + AHEAD_CHANGES).inspect(|(_, later)| all.prefetch(*later));
                 done += 1;
                 same_hash.push(all.get(*start));
             }
