@@ -25,5 +25,6 @@ fn find_certificate_authorities() {
 fn main() -> std::process::ExitCode {
     #[cfg(feature = "vendored")]
     find_certificate_authorities();
+    dayroll_io::memory::TRIM.get_or_init(|| || mimalloc::collect(true));
     cli::main()
 }

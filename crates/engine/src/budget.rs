@@ -38,6 +38,11 @@ impl Budget {
         self.total / 8 * 3
     }
 
+    /// A process that holds more after a flush gives back what it has freed, which the next work may be unable to use.
+    pub fn untrimmed(self) -> usize {
+        self.total / 5 * 4
+    }
+
     /// Memtables and the block cache.
     pub fn rocksdb(self) -> usize {
         self.total / 8

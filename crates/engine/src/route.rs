@@ -273,6 +273,7 @@ impl<'a> Buffers<'a> {
             all.extend(written.collect::<Result<Vec<_>>>()?);
             room = room.saturating_sub(self.0.iter().map(|buffers| buffers[operator].memory()).sum());
         }
+        dayroll_io::memory::trim_above(view.budget.untrimmed());
         Ok(all)
     }
 }
