@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, Mode, OFlags, fadvise, fdatasync, open};
 
 const MOST_WAITING: usize = 256;
 
@@ -38,9 +38,13 @@ fn serve(requests: Receiver<(PathBuf, u64)>) {
             unflushed += bytes;
         }
         if unflushed >= FLUSH_BYTES {
-            // Not through the file: Linux reports a failed write only once, and its real sync must hear of it.
-            let _ = waiting[0].0.parent().map(|folder| File::open(folder)?.sync_data());
+            let _ = waiting[0].0.parent().map(flush_disk_of);
             unflushed = 0;
         }
     }
+}
+
+/// Through a nameless file. Linux reports a failed write only once, and the real syncs of the others must hear of it.
+fn flush_disk_of(folder: &Path) -> rustix::io::Result<()> {
+    fdatasync(open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?)
 }

@@ -26,7 +26,8 @@ enum Progress {
 }
 
 impl Ingestion {
-    /// Returns once the sorted `write` is in a file at `path`. The last one must have been waited for.
+    /// Puts the sorted `write` in a file at `path`, and leaves its end to the thread. A shard has one writer, which must
+    /// have waited for the last.
     pub fn start(&self, db: Arc<DB>, path: PathBuf, write: &SortedWrite) -> Result<()> {
         let (table, (report, outcome)) = (fill_table(&path, write)?, channel());
         let work = move || {
