@@ -55,7 +55,7 @@ impl Budget {
 
     /// Chunks decoded in one round. Half as many again may wait for the next.
     pub fn round_chunks(self) -> usize {
-        8 * self.workers
+        6 * self.workers
     }
 
     /// Of a source whose models make `routed_bytes` of each record, which with many metrics is far more than its text.
