@@ -4,6 +4,7 @@
 //! nearly every key. This one probes linearly, so that a search mostly ends in the line where it starts.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 
 use super::key::{Key, KeyList};
 use crate::cache::prefetch;
@@ -62,7 +63,17 @@ impl KeySlots {
 
     #[inline(always)]
     fn find(&self, key: Key<'_>) -> Result<usize, usize> {
-        self.search(key.tag, |slot| Key::is_short(key.tag) || self.keys.get(slot) == key)
+        self.search(
+            key.tag,
+            #[inline(always)]
+            |slot| self.has_at(slot, key),
+        )
+    }
+
+    /// Of a slot whose tag is the key's.
+    #[inline(always)]
+    fn has_at(&self, slot: usize, key: Key<'_>) -> bool {
+        Key::is_short(key.tag) || self.keys.get(slot) == key
     }
 
     /// Says that the key will soon be looked for.
@@ -74,6 +85,13 @@ impl KeySlots {
     /// `None` for a key that was never added.
     #[inline(always)]
     pub fn slot_of(&self, key: Key<'_>) -> Option<usize> {
+        // Nine keys in ten are in one of these two, and a branch between them would often be mispredicted.
+        if let [first, second, ..] = &self.entries[self.home(key.tag)..] {
+            let Entry { tag, slot } = *select_unpredictable(first.tag == key.tag, first, second);
+            if tag == key.tag && slot != FREE && self.has_at(slot as usize, key) {
+                return Some(slot as usize);
+            }
+        }
         self.find(key).ok()
     }
 
@@ -138,5 +156,6 @@ mod tests {
         keys[1].tag = keys[0].tag;
         let mut slots = KeySlots::new(0);
         assert_eq!([0, 1, 0, 1].map(|at| slots.add(keys[at])), [(0, true), (1, true), (0, false), (1, false)]);
+        assert_eq!(keys.map(|key| slots.slot_of(key)), [Some(0), Some(1)]);
     }
 }
