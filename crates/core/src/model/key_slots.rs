@@ -21,6 +21,10 @@ struct Entry {
     slot: u32,
 }
 
+/// Where the search for a key starts, until another key is added.
+#[derive(Clone, Copy, Default)]
+pub struct Home(usize);
+
 /// See the module.
 pub struct KeySlots {
     /// Random, so that chosen keys cannot make it slow.
@@ -78,15 +82,23 @@ impl KeySlots {
 
     /// Says that the key will soon be looked for.
     #[inline(always)]
-    pub fn prefetch(&self, key: Key<'_>) {
-        prefetch(&self.entries[self.home(key.tag)]);
+    pub fn prefetch(&self, key: Key<'_>) -> Home {
+        let home = self.home(key.tag);
+        prefetch(&self.entries[home]);
+        Home(home)
     }
 
     /// `None` for a key that was never added.
     #[inline(always)]
     pub fn slot_of(&self, key: Key<'_>) -> Option<usize> {
+        self.slot_from(Home(self.home(key.tag)), key)
+    }
+
+    /// The same for a key that was prefetched, which is then not hashed again.
+    #[inline(always)]
+    pub fn slot_from(&self, Home(home): Home, key: Key<'_>) -> Option<usize> {
         // Nine keys in ten are in one of these two, and a branch between them would often be mispredicted.
-        if let [first, second, ..] = &self.entries[self.home(key.tag)..] {
+        if let [first, second, ..] = &self.entries[home..] {
             let Entry { tag, slot } = *select_unpredictable(first.tag == key.tag, first, second);
             if tag == key.tag && slot != FREE && self.has_at(slot as usize, key) {
                 return Some(slot as usize);

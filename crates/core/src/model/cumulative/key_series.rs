@@ -166,7 +166,7 @@ impl<'a> KeySeriesBuilder<'a> {
         }
         let mut keys = KeySlots::new(slots.len());
         for some in slots.chunks(PREFETCHED_KEYS) {
-            some.iter().for_each(|slot| keys.prefetch(key(slot)));
+            some.iter().for_each(|slot| _ = keys.prefetch(key(slot)));
             some.iter().for_each(|slot| _ = keys.add(key(slot)));
         }
         let totals = model.stored().filter(|metric| model.shows_total(metric));

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::accumulators::{Block, DAMAGED};
 use crate::aggregate::shape::{AccumulatorRow, Part, RowWriter, Shape, push_words, span};
 use crate::model::key::Key;
-use crate::model::key_slots::{KeySlots, PREFETCHED_KEYS};
+use crate::model::key_slots::{Home, KeySlots, PREFETCHED_KEYS};
 use crate::short::append;
 
 /// See the module.
@@ -105,16 +105,17 @@ impl<'a> PeriodReader<'a> {
             (&carried[..], &carried[before..])
         };
         words.resize(end + block.rows * shape.width, 0);
-        let (first, width, mut keys) = (end, shape.width, [Key::from_bytes(&[]); PREFETCHED_KEYS]);
+        let (first, width) = (end, shape.width);
+        let mut keys = [(Key::from_bytes(&[]), Home::default()); PREFETCHED_KEYS];
         for done in (0..block.rows).step_by(PREFETCHED_KEYS) {
             let (keys, from) = (&mut keys[..PREFETCHED_KEYS.min(block.rows - done)], end);
-            for (at, key) in keys.iter_mut().enumerate() {
+            for (at, (key, home)) in keys.iter_mut().enumerate() {
                 *key = Key::take_with_length(&mut rest).context(DAMAGED)?;
-                slots.prefetch(*key);
+                *home = slots.prefetch(*key);
                 shape.take(whole, &mut rest, &mut words[from + at * width..][..width]).context(DAMAGED)?;
             }
-            for (own, key) in keys.iter().enumerate().map(|(at, key)| (from + at * width, *key)) {
-                let Some(row) = slots.slot_of(key) else {
+            for (own, (key, home)) in keys.iter().enumerate().map(|(at, key)| (from + at * width, *key)) {
+                let Some(row) = slots.slot_from(home, key) else {
                     pass_over(key);
                     continue;
                 };
