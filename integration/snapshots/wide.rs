@@ -103,3 +103,14 @@ fn many_metrics_stay_near_the_budget() {
         json!(Vec::from_iter((0..10).map(|n| json!([[2000 * n, 2000 * n], 4000 * n, n]))))
     );
 }
+
+#[test]
+fn a_shard_whose_keys_are_estimated_publishes_each_of_them_once() {
+    const KEYS: usize = 40_000;
+    let mut pipeline = pipeline(&[], (0..KEYS).map(|key| format!("{key:05},2026-03-01,,1")));
+    pipeline.set("state.shards", 1).set("state.memory", "4MiB").ok("backfill");
+    let rows = tables::read(&pipeline.path("warehouse/users"));
+    let mut keys = Vec::from_iter(rows.iter().map(|row| row["key"].as_str().unwrap()));
+    keys.sort_unstable();
+    assert!(keys == Vec::from_iter((0..KEYS).map(|key| format!("{key:05}"))));
+}

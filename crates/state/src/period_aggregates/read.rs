@@ -35,6 +35,10 @@ pub struct Reading {
 /// In a sample of so few, none can be told to be an exception.
 const FEW_PLACES: usize = 4;
 
+/// So many buckets, each with so many keys, give a shard's size to about 3%.
+const SAMPLE_BUCKETS: u8 = 16;
+const SAMPLE_BUCKET_KEYS: usize = 48;
+
 impl PeriodAggregates<'_> {
     /// One for each key that is active in each of the periods.
     pub fn count_rows(&self, periods: RangeInclusive<Period>) -> Result<usize> {
@@ -48,14 +52,33 @@ impl PeriodAggregates<'_> {
         Ok(rows)
     }
 
-    /// Each bucket that has keys, with their number and their bytes.
+    /// Each of these buckets that has keys, with their number and their bytes.
+    fn count_in(&self, (shard, buckets): Span) -> Result<Vec<(Place, usize, usize)>> {
+        let mut counts = Vec::new();
+        self.scan_buckets(Space::FirstSeen, shard, buckets, |bucket, block| {
+            counts.push((Place { shard, bucket }, block.rows, block.bytes()));
+            Ok(())
+        })?;
+        Ok(counts)
+    }
+
+    /// Exactly.
+    pub fn count_keys(&self) -> Result<usize> {
+        let of_shard = |shard| Ok(self.count_in((shard, ALL_BUCKETS))?.iter().map(|(_, keys, _)| keys).sum::<usize>());
+        self.shards.held().into_par_iter().map(of_shard).sum()
+    }
+
+    /// Each bucket that may have keys, with about their number and their bytes. A hash spreads keys evenly, so the
+    /// first buckets of a large shard stand for the others, each of which would take a merge to count.
     pub fn census(&self) -> Result<Vec<(Place, usize, usize)>> {
         let of_shard = |shard| {
-            let mut buckets = Vec::new();
-            self.scan_buckets(Space::FirstSeen, shard, ALL_BUCKETS, |bucket, block| {
-                buckets.push((Place { shard, bucket }, block.rows, block.bytes()));
-                Ok(())
-            })?;
+            let (mut buckets, others) = (self.count_in((shard, 0..=SAMPLE_BUCKETS - 1))?, SAMPLE_BUCKETS..=u8::MAX);
+            let sampled = usize::from(SAMPLE_BUCKETS);
+            if buckets.iter().filter(|(_, keys, _)| *keys >= SAMPLE_BUCKET_KEYS).count() < sampled {
+                return Ok([buckets, self.count_in((shard, others))?].concat());
+            }
+            let (keys, bytes) = buckets.iter().fold((0, 0), |all, (_, keys, bytes)| (all.0 + keys, all.1 + bytes));
+            buckets.extend(others.map(|bucket| (Place { shard, bucket }, keys.div_ceil(sampled), bytes / sampled)));
             Ok(buckets)
         };
         Ok(self.shards.held().into_par_iter().map(of_shard).collect::<Result<Vec<_>>>()?.concat())

@@ -135,7 +135,7 @@ impl Importer<'_, '_> {
         let seeded = reading.seeder.filter(|(_, seeder)| seeder.keys > 0);
         let (day, seeder) = seeded.with_context(|| format!("the files have no row{when}"))?;
         self.state.flush()?;
-        let (rows, keys) = (seeder.keys, self.aggregates()?.census()?.iter().map(|(_, keys, _)| keys).sum::<usize>());
+        let (rows, keys) = (seeder.keys, self.aggregates()?.count_keys()?);
         ensure!(rows == keys, "the snapshot has {rows} rows for {keys} keys, and must have one for each");
 
         let (periods, coverage) = (&model.periods, seeder.coverage());
