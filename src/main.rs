@@ -22,9 +22,16 @@ fn find_certificate_authorities() {
     }
 }
 
-fn main() -> std::process::ExitCode {
+/// Skips the exit handlers, in which the allocator gives its memory back in thousands of small calls.
+fn exit(status: i32) -> ! {
+    drop(std::io::Write::flush(&mut std::io::stdout()));
+    // SAFETY: it takes any status, and the command has closed its files.
+    unsafe { libc::_exit(status) }
+}
+
+fn main() {
     #[cfg(feature = "vendored")]
     find_certificate_authorities();
     dayroll_io::memory::TRIM.get_or_init(|| || mimalloc::collect(true));
-    cli::main()
+    exit(cli::main())
 }

@@ -19,7 +19,6 @@ mod wait;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -200,12 +199,13 @@ fn execute(command: Command, settings: &Settings) -> Result<()> {
     }
 }
 
-pub fn main() -> ExitCode {
+/// Returns the exit status.
+pub fn main() -> i32 {
     let Cli { command, settings } = Cli::parse();
     let _failpoints = fail::FailScenario::setup();
     start_logging(settings.log_format, if matches!(command, Command::Demo(_)) { "warn" } else { "info" });
     raise_open_file_limit();
-    let Err(error) = execute(command, &settings) else { return ExitCode::SUCCESS };
+    let Err(error) = execute(command, &settings) else { return 0 };
     let error = match damage::is_damage(&error).then(|| settings.job(Vec::new())) {
         Some(Ok(job)) => damage::explain(error, &job.state),
         _ => error,
@@ -214,5 +214,5 @@ pub fn main() -> ExitCode {
         LogFormat::Json => tracing::error!("{error:#}"),
         LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {error:#}")),
     }
-    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    if error.is::<Usage>() { 2 } else { 1 }
 }
