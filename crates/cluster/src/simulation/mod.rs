@@ -230,9 +230,10 @@ fn the_tables_equal_a_recount_whatever_fails() {
 }
 
 /// In the seeds whose files go through the owner. A former owner cannot commit staged ones, since the next has swept them.
+/// Few seeds show the bug, and any change of schedule moves them. The search ends at the first.
 #[test]
 fn without_fencing_a_seed_fails_and_its_replay_fails_alike() {
-    let (mut traces, failure) = simulate((0..400).step_by(2), Fencing::Off);
+    let (mut traces, failure) = simulate((0..4000).step_by(2), Fencing::Off);
     let (seed, failure) = (2 * (traces.len() as u64 - 1), failure.expect("the planted bug is found"));
     assert!(failure.contains("differs from the recount") || failure.contains("has gone back"), "{failure}");
     let (mut replayed, again) = simulate(seed..seed + 1, Fencing::Off);
